@@ -1,0 +1,33 @@
+/* What GEMM and convolution both are:
+ *
+ *     out[batch, row, column] = epilogue(sum over depth of a[batch, row, depth] * b[batch, column, depth])
+ *
+ * Each of the four is a *mode*: any number of neighbouring axes of the views. A convolution's batch is its group, its
+ * rows are (image, *output position), its columns the group's output channels, its depth (*tap, input channel).
+ * Modes stay unmerged here, so that each back end can block them in its own way. */
+#ifndef TW_OPS_CONTRACTION_H
+#define TW_OPS_CONTRACTION_H
+
+#include "epilogue/epilogue.h"
+#include "jit/access.h"
+#include "ops/operator.h"
+
+typedef struct tw_contraction {
+    int batch_axes;                        /* may be zero */
+    int row_axes, column_axes, depth_axes; /* at least one each */
+    tw_access a;                           /* (batch, row, depth) */
+    tw_access b;                           /* (batch, column, depth) */
+    tw_access out;                         /* (batch, row, column) */
+    const tw_expression *epilogue;
+    const tw_access *operands; /* viewed as `out` is. Without a view, operand i is the run's scalar i */
+    int operand_count;
+    tw_precision precision;
+} tw_contraction;
+
+/* The hooks of tw_operator, for a task whose detail starts with its tw_contraction. */
+int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
+tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
+tw_status tw_contraction_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
+void tw_contraction_explain(const tw_task *task, tw_text *text);
+
+#endif

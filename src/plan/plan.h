@@ -1,0 +1,19 @@
+/* Planning and running, for any operator. src/api/ has each one's entry points. */
+#ifndef TW_PLAN_PLAN_H
+#define TW_PLAN_PLAN_H
+
+#include "ops/operator.h"
+
+/* Validates a caller's problem struct and fills `task`, whose arena is set. */
+typedef tw_status (*tw_task_builder)(const void *problem, tw_task *task);
+
+tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *problem, const tw_plan_options *options,
+                         tw_plan **plan);
+
+/* Refuses NULL, and a plan that was made for another operator. */
+tw_status tw_plan_task(const tw_plan *plan, const tw_operator *op, const tw_task **task);
+
+/* Checks the call against the task (sizes, pointers, overlap, workspace), then launches. */
+tw_status tw_plan_run(const tw_plan *plan, const tw_call *call);
+
+#endif

@@ -1,0 +1,15 @@
+# Each test_*.c is one program. It links the static library, so it may call internal functions.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(test_support PUBLIC SOURCE_ROOT="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC tilewave_static m)
+
+foreach(source IN LISTS tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
