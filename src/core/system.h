@@ -1,0 +1,87 @@
+/* All that is specific to the operating system. */
+#ifndef TW_CORE_SYSTEM_H
+#define TW_CORE_SYSTEM_H
+
+#include "core/arena.h"
+
+#include <pthread.h>
+
+/* ---- Threads and time ---- */
+
+typedef pthread_mutex_t tw_lock;
+#define TW_LOCK_INITIALIZER PTHREAD_MUTEX_INITIALIZER
+
+void tw_lock_acquire(tw_lock *lock);
+void tw_lock_release(tw_lock *lock);
+
+/* Sleeps, without the lock, until some thread calls tw_wake_all. It may also wake for no reason. */
+void tw_lock_wait(tw_lock *lock);
+void tw_wake_all(void);
+
+/* Calls `work` once for each index below `count`, on up to one thread a processor. For long jobs: it starts threads. */
+void tw_run_in_parallel(int count, void (*work)(void *context, int index), void *context);
+
+/* A steady clock. */
+double tw_seconds(void);
+
+/* ---- The host ---- */
+
+int tw_host_processors(void); /* that this process may use */
+int64_t tw_host_memory_bytes(void);
+int64_t tw_host_cache_bytes(int level); /* of data; 0 if unknown */
+void tw_host_model(char *name, size_t capacity);
+
+/* NULL if the variable is unset or empty, or the process runs with raised privileges. */
+const char *tw_environment(const char *name);
+
+/* ---- Shared libraries. Opening gives NULL, and sets the thread's message, if it fails. ---- */
+
+void *tw_library_open(const char *path);
+void *tw_library_open_bytes(const void *bytes, size_t size);
+void tw_library_close(void *library);
+
+/* Sets the function pointer at `function`. False if the library has no such symbol. */
+bool tw_library_function(void *library, const char *name, void *function);
+
+/* The folder of the file that holds Tilewave, or "". */
+const char *tw_own_folder(tw_arena *arena);
+
+/* ---- Files. Those that give false or NULL set the thread's message. ---- */
+
+/* The whole file, followed by a zero byte. */
+char *tw_file_read(tw_arena *arena, const char *path, size_t *size);
+
+/* Readers see the old file or the whole new one, whenever the writer dies. Only its owner may read it. */
+bool tw_file_replace(const char *path, const void *bytes, size_t size);
+
+/* Adds the bytes in one piece, which other writers cannot split. */
+bool tw_file_append(const char *path, const void *bytes, size_t size);
+
+void tw_file_touch(const char *path);
+void tw_file_remove(const char *path);
+
+typedef struct tw_file_info {
+    int64_t bytes;
+    double modified; /* seconds since 1970 */
+    bool is_trusted; /* it is this user's or root's, and nobody else may write to it */
+} tw_file_info;
+
+bool tw_file_get_info(const char *path, tw_file_info *info);
+
+/* The paths that match a shell pattern, sorted, then NULL. `folder` is taken literally. */
+const char **tw_files_matching(tw_arena *arena, const char *folder, const char *pattern);
+
+/* Makes the folder and its missing parents, for their owner alone. */
+bool tw_folder_create(const char *path);
+
+/* A new private folder for temporary files. */
+const char *tw_folder_create_temporary(tw_arena *arena);
+void tw_folder_remove(const char *path); /* with all that it holds */
+
+/* ---- Programs ---- */
+
+/* Runs the program that PATH finds for arguments[0], with no shell; NULL ends the list. `output` gets what it wrote
+ * to both streams. Returns its exit status, or -1, with the thread's message set, if it could not start or was killed. */
+int tw_program_run(tw_arena *arena, const char *const *arguments, const char **output);
+
+#endif

@@ -1,0 +1,83 @@
+/* Every kind of device, behind one table of functions. */
+#ifndef TW_DEVICE_DEVICE_H
+#define TW_DEVICE_DEVICE_H
+
+#include "jit/compiler.h"
+#include "jit/launch.h"
+
+#include <tilewave/device.h>
+
+enum { TW_MEMORY_ALIGNMENT = 256 };
+
+/* Memory that a run was given: the bytes from a tensor's lowest element to its highest, or the workspace. */
+typedef struct tw_region {
+    const char *name;
+    uintptr_t begin, end;
+    bool is_writable;
+} tw_region;
+
+/* One launch of one run. */
+typedef struct tw_dispatch {
+    const tw_launch *launch;
+    void *code;     /* from `load` */
+    int64_t blocks; /* at least one, and a multiple of the cluster */
+    void *arguments;
+    void *stream;
+    const tw_region *regions; /* all that the kernel may touch; some are empty */
+    int region_count;
+} tw_dispatch;
+
+/* Any function but `open` may be NULL: the step is then skipped, or done in host memory, or timed by the host's clock.
+ * Without `launch`, plans compile but cannot run. All but `count` and `open` are called between `enter` and `leave`,
+ * from many threads at once. */
+typedef struct tw_backend {
+    const char *name; /* what a device's name starts with */
+
+    /* How many tw_device_list reports, as "NAME:0" and on. */
+    int (*count)(void);
+
+    /* `rest` follows the first colon of the name, or is "". Fills `device`, which arrives zeroed but for `backend`.
+     * If a device of the resulting name is open already, this one is dropped, so `state` must not own anything. */
+    tw_status (*open)(const char *rest, tw_device *device);
+
+    /* Makes the device current for this thread. `leave` is called only if `must_leave` was set. */
+    tw_status (*enter)(const tw_device *device, bool *must_leave);
+    void (*leave)(const tw_device *device);
+
+    /* Once for each distinct kernel. `binary` lasts until `unload`, but `launch` may not. */
+    tw_status (*load)(const tw_device *device, const tw_launch *launch, const tw_binary *binary, void **code);
+    void (*unload)(const tw_device *device, void *code);
+
+    /* Once for each plan that uses the kernel: does whatever would otherwise slow its first launch. */
+    tw_status (*prepare)(const tw_device *device, const tw_launch *launch, void *code);
+
+    tw_map_encoder encode_map; /* its first argument is the tw_device */
+    tw_status (*launch)(const tw_device *device, const tw_dispatch *dispatch);
+
+    tw_status (*allocate)(const tw_device *device, size_t bytes, void **memory);
+    tw_status (*free)(const tw_device *device, void *memory);
+    tw_status (*copy)(const tw_device *device, void *to, const void *from, size_t bytes);
+    tw_status (*synchronize)(const tw_device *device, void *stream);
+    tw_status (*time)(const tw_device *device, tw_queue_function queue, void *context, int repeats, double *seconds);
+} tw_backend;
+
+struct tw_device {
+    const tw_backend *backend;
+    const tw_compiler *compiler; /* NULL for the CPU, which runs no kernels */
+    char name[48];               /* the one spelling of all that mean this device: "cuda:0" */
+    char model[96];
+    tw_target target;     /* of the CPU's, only `name`, `sms` and `cache_bytes` are set */
+    int64_t memory_bytes; /* default: the host's */
+    int ordinal;
+    void *state;
+    struct tw_device *next;
+};
+
+/* device.c lists them all. */
+extern const tw_backend tw_cpu_backend, tw_cuda_backend, tw_offline_backend, tw_sim_backend;
+
+/* Brackets calls to the backend. */
+tw_status tw_device_enter(const tw_device *device, bool *must_leave);
+void tw_device_leave(const tw_device *device, bool must_leave);
+
+#endif
