@@ -1,0 +1,136 @@
+/* Hopper: clusters, the copy engine (TMA) and warpgroup matrix instructions (wgmma). */
+#ifndef TW_ARCH_SM90_H
+#define TW_ARCH_SM90_H
+
+#include "arch/nvidia.h"
+
+/* Four waves together give registers to the block's pool, or wait to take some. `count` is a literal multiple of 8. */
+#define TW_SHRINK_REGISTERS(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
+#define TW_GROW_REGISTERS(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))
+
+/* True in one lane of the wave, all of which calls it. The compiler then keeps that lane's work in scalar registers. */
+TW_DEVICE bool tw_elect(void) {
+    tw_u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
+/* The engines (copy and matrix) see ordinary writes to shared memory, and new barriers, only across this fence. */
+TW_DEVICE void tw_fence_engines(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/* The inverse of tw_read_matrices. */
+TW_DEVICE void tw_write_matrices(tw_shared row, tw_bytes data, bool transpose) {
+#define TW_WRITE_MATRICES(form) \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" form ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), \
+                 "r"(data.word[0]), "r"(data.word[1]), "r"(data.word[2]), "r"(data.word[3]) \
+                 : "memory")
+    if (transpose) TW_WRITE_MATRICES(".trans");
+    if (!transpose) TW_WRITE_MATRICES("");
+}
+
+/* ---- Clusters: TW_CLUSTER consecutive blocks. A block's rank is tw_block() % TW_CLUSTER. ---- */
+
+/* Every thread of the cluster calls it. It also publishes new barriers to the other blocks. */
+TW_DEVICE void tw_cluster_sync(void) {
+    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned;"
+                 "barrier.cluster.wait.aligned;" ::
+                     : "memory");
+    __syncthreads();
+}
+
+/* Arrives at the barrier of the same address in block `rank`, which must not have exited. */
+TW_DEVICE void tw_barrier_arrive_at(tw_shared barrier, int rank) {
+    asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+
+/* ---- The copy engine. One thread moves a box; coordinates run from the innermost axis. ---- */
+
+/* Adds to the bytes that the barrier's phase waits for. It is not an arrival. */
+TW_DEVICE void tw_barrier_expect(tw_shared barrier, int bytes) {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+TW_DEVICE void tw_map_prefetch(const tw_map *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
+
+#define TW_AT_1 "{%3}"
+#define TW_AT_2 "{%3, %4}"
+#define TW_AT_3 "{%3, %4, %5}"
+#define TW_AT_4 "{%3, %4, %5, %6}"
+#define TW_AT_5 "{%3, %4, %5, %6, %7}"
+
+#define TW_BOX_LOAD_AS(rank, mode, cast, tail) \
+    asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes" cast \
+                 " [%0], [%1, " TW_AT_##rank "], [%2]" tail ";" ::"r"(to), \
+                 "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), \
+                 "h"((unsigned short)tap[0]), "h"((unsigned short)tap[1]), "h"((unsigned short)tap[2]), \
+                 "h"((unsigned short)multicast) \
+                 : "memory")
+#define TW_BOX_LOAD(axes, mode, tail) \
+    if (rank == axes && !multicast) TW_BOX_LOAD_AS(axes, mode, "", tail); \
+    if (rank == axes && multicast) TW_BOX_LOAD_AS(axes, mode, ".multicast::cluster", tail ", %11")
+
+/* `at` has five entries, of which `rank` count. What lies outside the tensor arrives as zeros. With a mask of ranks
+ * in `multicast`, the box lands at `to`, and counts on `barrier`, in each of those blocks. */
+TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at, int multicast) {
+    const int tap[3] = {0, 0, 0};
+    TW_BOX_LOAD(1, "", "");
+    TW_BOX_LOAD(2, "", "");
+    TW_BOX_LOAD(3, "", "");
+    TW_BOX_LOAD(4, "", "");
+    TW_BOX_LOAD(5, "", "");
+}
+
+/* The pixels that follow `at`, each shifted by `tap`, which has three entries, width first. */
+TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at,
+                                  const int *tap, int multicast) {
+    TW_BOX_LOAD(3, ".im2col", ", {%8}");
+    TW_BOX_LOAD(4, ".im2col", ", {%8, %9}");
+    TW_BOX_LOAD(5, ".im2col", ", {%8, %9, %10}");
+}
+
+/* What lies outside the tensor is dropped. */
+TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at) {
+#define TW_BOX_STORE(axes) \
+    if (rank == axes) \
+    asm volatile("cp.async.bulk.tensor." #axes "d.global.shared::cta.bulk_group [%1, " TW_AT_##axes \
+                 "], [%0];" ::"r"(from), \
+                 "l"(map), "n"(0), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]) \
+                 : "memory")
+    TW_BOX_STORE(1);
+    TW_BOX_STORE(2);
+    TW_BOX_STORE(3);
+    TW_BOX_STORE(4);
+    TW_BOX_STORE(5);
+}
+
+#define TW_WAIT_GROUP(instruction, pending) \
+    if (pending == 0) asm volatile(instruction " 0;" ::: "memory"); \
+    if (pending == 1) asm volatile(instruction " 1;" ::: "memory"); \
+    if (pending == 2) asm volatile(instruction " 2;" ::: "memory"); \
+    if (pending >= 3) asm volatile(instruction " 3;" ::: "memory")
+
+/* Closes this thread's group of stores. Waiting lets the newest `pending` groups, at most 3, still be reading shared
+ * memory. A block waits for all before it exits. */
+TW_DEVICE void tw_box_stores_commit(void) { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+TW_DEVICE void tw_box_stores_wait(int pending) { TW_WAIT_GROUP("cp.async.bulk.wait_group.read", pending); }
+
+/* ---- wgmma: begin, issue the prelude's tw_mma any number of times, commit, wait. Four waves do each together. ---- */
+
+TW_DEVICE void tw_mma_begin(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TW_DEVICE void tw_mma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+TW_DEVICE void tw_mma_wait(int pending) { TW_WAIT_GROUP("wgmma.wait_group.sync.aligned", pending); }
+
+/* For the prelude's tw_mma. */
+#define TW_SUMS(constraint, i) constraint(d[i]), constraint(d[i + 1]), constraint(d[i + 2]), constraint(d[i + 3])
+TW_DEVICE tw_u64 tw_descriptor(const tw_u32 *words) { return (tw_u64)words[1] << 32 | words[0]; }
+
+/* Keeps the compiler from moving a use of a register that wgmma owns across the begin or the wait beside it. */
+TW_DEVICE void tw_pin(float *value) { asm volatile("" : "+f"(*value)::"memory"); }
+TW_DEVICE void tw_pin(int *value) { asm volatile("" : "+r"(*value)::"memory"); }
+TW_DEVICE void tw_pin(tw_u32 *value) { asm volatile("" : "+r"(*value)::"memory"); }
+TW_DEVICE void tw_pin(double *) {}
+
+#endif

@@ -1,0 +1,41 @@
+#include "jit/atom.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+int tw_digits_extent(const tw_digit *digits) {
+    int extent = 1;
+    for (int i = 0; i < TW_MAX_DIGITS && digits[i].extent; i++) extent *= digits[i].extent;
+    return extent;
+}
+
+static void add_digits(const tw_digit *digits, int number, int *row, int *column) {
+    for (int i = 0; i < TW_MAX_DIGITS && digits[i].extent; number /= digits[i++].extent) {
+        *row += number % digits[i].extent * digits[i].row;
+        *column += number % digits[i].extent * digits[i].column;
+    }
+}
+
+void tw_distribution_cell(const tw_distribution *distribution, int thread, int element, int *row, int *column) {
+    *row = *column = 0;
+    add_digits(distribution->thread, thread, row, column);
+    add_digits(distribution->element, element, row, column);
+}
+
+static bool find_wgmma(const char *name, tw_atom *atom) {
+    static const char prefix[] = "wgmma_64x";
+    if (strncmp(name, prefix, sizeof prefix - 1) != 0) return false;
+    long n = strtol(name + sizeof prefix - 1, NULL, 10);
+    if (n < 0 || n > 256) return false;
+    for (tw_dtype a = TW_F16; a <= TW_I8; a++)
+        for (tw_dtype b = TW_F16; b <= TW_I8; b++)
+            if ((tw_wgmma_atom(a, b, (int)n, TW_IN_SHARED, atom) && !strcmp(atom->name, name)) ||
+                (tw_wgmma_atom(a, b, (int)n, TW_IN_REGISTERS, atom) && !strcmp(atom->name, name)))
+                return true;
+    return false;
+}
+
+tw_status tw_atom_find(const char *name, tw_atom *atom) {
+    if (find_wgmma(name, atom)) return TW_OK;
+    return tw_fail(TW_INVALID_ARGUMENT, "no matrix atom is named '%s'; one that is: wgmma_64x256x16_bf16", name);
+}

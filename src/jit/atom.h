@@ -1,0 +1,62 @@
+/* Matrix atoms: one row of data for each matrix instruction. Kernels, the simulator and `tilewave layout` all read it.
+ *
+ * An atom computes D (m x n) += A (m x k) * B (k x n). The waves that issue it together are a *team*. */
+#ifndef TW_JIT_ATOM_H
+#define TW_JIT_ATOM_H
+
+#include "core/text.h"
+#include "jit/target.h"
+
+typedef enum tw_home { TW_IN_REGISTERS, TW_IN_AGPRS, TW_IN_SHARED } tw_home;
+typedef enum tw_atom_operand { TW_ATOM_A, TW_ATOM_B, TW_ATOM_D } tw_atom_operand;
+
+/* One digit of a thread's or an element's number, and how far each step of it moves through the matrix. */
+typedef struct tw_digit {
+    int extent, row, column;
+} tw_digit;
+
+enum { TW_MAX_DIGITS = 4 };
+
+/* Digits run from the least significant, and an extent of zero ends them. Rows and columns are (m, k) for A,
+ * (n, k) for B and (m, n) for D. An operand in shared memory has no digits. */
+typedef struct tw_distribution {
+    tw_dtype dtype; /* TW_F32 in A and B of a tf32 instruction */
+    tw_home home;
+    tw_digit thread[TW_MAX_DIGITS];
+    tw_digit element[TW_MAX_DIGITS];
+} tw_distribution;
+
+typedef struct tw_atom tw_atom;
+
+/* Whether an operand in shared memory is contiguous along m or n, rather than k. */
+typedef struct tw_atom_use {
+    bool a_is_transposed, b_is_transposed;
+} tw_atom_use;
+
+struct tw_atom {
+    char name[48];
+    char instruction[80];
+    int m, n, k;
+    int waves;
+    bool is_async;
+    tw_distribution operands[3];
+
+    /* Writes the statements of tw_mma(tw_sum *d, const tw_u32 *a, const tw_u32 *b, bool accumulate) for hardware.
+     * `a` and `b` are an operand's registers, or the low and high words of its shared-memory descriptor. Without
+     * `accumulate`, an asynchronous atom overwrites `d`; the others always add. */
+    void (*emit)(tw_text *text, const tw_atom *atom, tw_atom_use use);
+};
+
+/* Hopper's m64nNk(32 bytes). False if there is none for these types and this width. */
+bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom);
+
+/* By name, such as "wgmma_64x256x16_bf16", or with "_rs" after it for A in registers. */
+tw_status tw_atom_find(const char *name, tw_atom *atom);
+
+int tw_digits_extent(const tw_digit *digits); /* threads in the team, or elements in a thread */
+void tw_distribution_cell(const tw_distribution *distribution, int thread, int element, int *row, int *column);
+
+/* For the simulator, which supplies it: the statements of tw_mma in a simulated kernel. */
+void tw_sim_emit_atom(tw_text *text, const tw_atom *atom, tw_atom_use use);
+
+#endif
