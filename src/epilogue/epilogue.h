@@ -4,7 +4,52 @@
 
 #include "core/text.h"
 
-typedef struct tw_expression tw_expression;
+enum {
+    TW_MAX_EXPRESSION_LENGTH = 4096, /* bytes of text */
+    TW_MAX_EXPRESSION_STEPS = 512,   /* names, numbers, operators and calls */
+    TW_MAX_EXPRESSION_NESTING = 32,  /* parentheses, calls and signs inside one another */
+    TW_MAX_EXPRESSION_STACK = 4 * (TW_MAX_EXPRESSION_NESTING + 1),
+    TW_MAX_NAME_LENGTH = 63,
+};
+
+/* Each pops its arguments, of which the last is on top, and pushes its result. */
+typedef enum tw_operation {
+    TW_OP_SUBJECT,
+    TW_OP_OPERAND,
+    TW_OP_NUMBER,
+    TW_OP_NEGATE,
+    TW_OP_ADD,
+    TW_OP_SUBTRACT,
+    TW_OP_MULTIPLY,
+    TW_OP_DIVIDE,
+    TW_OP_MIN,
+    TW_OP_MAX,
+    TW_OP_CLAMP, /* (x, low, high) */
+    TW_OP_RELU,
+    TW_OP_LEAKY_RELU, /* (x, slope) */
+    TW_OP_GELU,
+    TW_OP_GELU_TANH,
+    TW_OP_SILU,
+    TW_OP_SIGMOID,
+    TW_OP_TANH,
+    TW_OP_SCALED, /* (factor, x): the product, but zero if the factor is, whatever x holds */
+} tw_operation;
+
+typedef struct tw_step {
+    tw_operation operation;
+    int operand;      /* of TW_OP_OPERAND */
+    const char *name; /* of that, or of the subject */
+    double number;    /* of TW_OP_NUMBER */
+} tw_step;
+
+/* The tree in postfix order: a program for a stack of `stack_size` values. */
+typedef struct tw_expression {
+    const tw_step *steps;
+    int step_count;
+    int stack_size;
+} tw_expression;
+
+int tw_operation_arity(tw_operation operation);
 
 /* `subject` names the value that is transformed: "acc". NULL or blank `source` is that value alone. */
 tw_status tw_expression_parse(tw_arena *arena, const char *source, const char *subject, const tw_operand *operands,
@@ -16,7 +61,17 @@ bool tw_expression_uses(const tw_expression *expression, int operand);
 /* Roughly the instructions that one element costs on a GPU. */
 int tw_expression_cost(const tw_expression *expression);
 
+/* With the C library's functions, in double. */
 double tw_expression_evaluate(const tw_expression *expression, double subject, const double *operands);
+
+/* A value, and how far a right computation of it may lie from it. */
+typedef struct tw_estimate {
+    double value, error;
+} tw_estimate;
+
+/* The same value, and a bound for computing it in `real` (TW_F32 or TW_F64) from an inexact subject. */
+tw_estimate tw_expression_estimate(const tw_expression *expression, tw_dtype real, tw_estimate subject,
+                                   const double *operands);
 
 void tw_expression_print(tw_text *text, const tw_expression *expression);
 
