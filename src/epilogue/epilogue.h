@@ -32,7 +32,7 @@ typedef enum tw_operation {
     TW_OP_SILU,
     TW_OP_SIGMOID,
     TW_OP_TANH,
-    TW_OP_SCALED, /* (factor, x): the product, but zero if the factor is, whatever x holds */
+    TW_OP_SCALED, /* (scalar, tensor): the product, but zero if the scalar is, as with BLAS's beta */
 } tw_operation;
 
 typedef struct tw_step {
@@ -57,6 +57,9 @@ tw_status tw_expression_parse(tw_arena *arena, const char *source, const char *s
 
 bool tw_expression_is_identity(const tw_expression *expression);
 bool tw_expression_uses(const tw_expression *expression, int operand);
+
+/* The scalar that multiplies every use of a tensor operand, or -1. Where it is zero, the tensor need not be read. */
+int tw_expression_gate(const tw_expression *expression, int operand);
 
 /* Roughly the instructions that one element costs on a GPU. */
 int tw_expression_cost(const tw_expression *expression);
