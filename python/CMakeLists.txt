@@ -1,0 +1,27 @@
+# The Python package, assembled in this folder of the build tree: put it on PYTHONPATH, or let pip install it.
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The package needs the headers of Python 3.11 or later")
+  endif()
+  message(STATUS "No headers of Python 3.11 or later: the Python package is left out")
+  return()
+endif()
+
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
+add_library(tilewave_native MODULE ${native_sources})
+target_include_directories(tilewave_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_link_libraries(tilewave_native PRIVATE tilewave_static)
+target_link_options(tilewave_native PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(tilewave_native PROPERTIES
+  OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tilewave)
+
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     tilewave/*.py tilewave/*.pyi tilewave/py.typed)
+foreach(module ${modules})
+  configure_file(${module} ${module} COPYONLY)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS tilewave_native DESTINATION tilewave COMPONENT python)
+endif()

@@ -1,0 +1,168 @@
+/* One call: its arrays, opened. Their signature finds the plan, and their pointers run it. */
+#include "native.h"
+
+#include <string.h>
+
+enum { WORKSPACE_ALIGNMENT = 256, SIGNATURE_HEADER = 6 };
+
+typedef struct call_object {
+    PyVarObject base;
+    Py_ssize_t array_count, operand_count;
+    unsigned long written; /* a bit for each array */
+    array arrays[];        /* the operator's arrays, then the operands */
+} call_object;
+
+static void call_dealloc(PyObject *object) {
+    call_object *self = (call_object *)object;
+    for (Py_ssize_t i = 0; i < self->array_count + self->operand_count; i++) array_close(&self->arrays[i]);
+    free_object(object);
+}
+
+static bool open_arrays(call_object *self, PyObject *names, PyObject *arrays, PyObject *operands) {
+    for (Py_ssize_t i = 0; i < self->array_count; i++) {
+        PyObject *name = PyTuple_GetItem(names, i);
+        array_use use = self->written >> i & 1 ? ARRAY_WRITTEN : ARRAY_READ;
+        if (!name || !array_open(&self->arrays[i], name, PyTuple_GetItem(arrays, i), use)) return false;
+    }
+    PyObject *name, *value;
+    array *operand = self->arrays + self->array_count;
+    for (Py_ssize_t i = 0, position = 0; i < self->operand_count && PyDict_Next(operands, &position, &name, &value);
+         i++)
+        if (!array_open(&operand[i], name, value, ARRAY_READ)) return false;
+    return true;
+}
+
+/* open_call(names, written, arrays, operands) */
+PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    (void)module;
+    if (count != 4 || !PyTuple_Check(arguments[2]) || PyTuple_Size(arguments[2]) > MAX_ARRAYS)
+        return PyErr_Format(PyExc_TypeError, "open_call takes names, a mask, a tuple of arrays and operands");
+    PyObject *names = arguments[0], *arrays = arguments[2], *operands = arguments[3];
+    if (operands != Py_None && !PyDict_Check(operands))
+        return PyErr_Format(PyExc_TypeError, "operands is a %S, but must be a dict", Py_TYPE(operands));
+    Py_ssize_t array_count = PyTuple_Size(arrays), operand_count = operands == Py_None ? 0 : PyDict_Size(operands);
+    if (operand_count > TW_MAX_OPERANDS)
+        return PyErr_Format(PyExc_ValueError, "there are %zd operands, but the most is %d", operand_count,
+                            TW_MAX_OPERANDS);
+
+    call_object *self = (call_object *)PyType_GenericAlloc(call_type, array_count + operand_count);
+    if (!self) return NULL;
+    self->array_count = array_count;
+    self->operand_count = operand_count;
+    self->written = PyLong_AsUnsignedLong(arguments[1]);
+    if (PyErr_Occurred() || !open_arrays(self, names, arrays, operands)) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* All that a plan depends on, as 64-bit words. _dispatch.decode reads them. */
+static PyObject *call_signature(PyObject *object, void *unused) {
+    (void)unused;
+    const call_object *self = (call_object *)object;
+    int64_t words[(MAX_ARRAYS + TW_MAX_OPERANDS) * (SIGNATURE_HEADER + 2 * TW_MAX_RANK)], *next = words;
+    for (Py_ssize_t i = 0; i < self->array_count + self->operand_count; i++) {
+        const array *item = &self->arrays[i];
+        const tw_tensor *tensor = &item->tensor;
+        *next++ = item->framework;
+        if (!item->object) continue;
+        *next++ = item->device_type;
+        *next++ = item->device_id;
+        *next++ = tensor->dtype;
+        *next++ = tensor->alignment;
+        *next++ = tensor->rank;
+        for (int axis = 0; axis < tensor->rank; axis++) *next++ = tensor->extents[axis];
+        for (int axis = 0; axis < tensor->rank; axis++) *next++ = tensor->strides[axis];
+    }
+    return PyBytes_FromStringAndSize((char *)words, (char *)next - (char *)words);
+}
+
+/* Fills an absent array from its framework's allocator, which is handed the call's first array as a model. */
+static bool allocate(const call_object *self, array *absent, PyObject *allocator) {
+    PyObject *made = PyObject_CallFunctionObjArgs(allocator, self->arrays[0].object, NULL);
+    bool ok = made && array_open(absent, allocator, made, ARRAY_NEW);
+    Py_XDECREF(made);
+    return ok;
+}
+
+/* Where neither DLPack nor `find_stream` knows the framework's stream, the run takes the default one and waits. */
+static bool choose_stream(const array *first, PyObject *find_stream, void **stream, bool *waits) {
+    if (first->device_type == DL_CPU) return true;
+    if (first->exchange) return first->exchange->current_stream(first->device_type, first->device_id, stream) == 0;
+    if ((*waits = find_stream == Py_None)) return true;
+    PyObject *handle = PyObject_CallNoArgs(find_stream);
+    if (handle) *stream = PyLong_AsVoidPtr(handle);
+    Py_XDECREF(handle);
+    return !PyErr_Occurred();
+}
+
+static void put_pointer(char *args, size_t offset, const void *pointer) {
+    memcpy(args + offset, &pointer, sizeof pointer);
+}
+
+static bool launch(const call_object *self, const plan_object *plan, const array *workspace, PyObject *find_stream) {
+    const operator_binding *binding = plan->binding;
+    _Alignas(max_align_t) char args[MAX_ARGS_SIZE] = {0};
+    memcpy(args, &binding->args_size, sizeof(size_t));
+    for (Py_ssize_t i = 0; i < self->array_count; i++)
+        if (self->arrays[i].object) put_pointer(args, plan->pointer_offsets[i], self->arrays[i].value.data);
+
+    tw_operand_value operands[TW_MAX_OPERANDS];
+    for (Py_ssize_t i = 0; i < self->operand_count; i++) operands[i] = self->arrays[self->array_count + i].value;
+    if (self->operand_count) put_pointer(args, plan->operands_offset, operands);
+
+    if (workspace->object) {
+        const char *start = workspace->value.data;
+        size_t skipped = -(uintptr_t)start % WORKSPACE_ALIGNMENT;
+        size_t size = (size_t)workspace->tensor.extents[0] - skipped;
+        put_pointer(args, binding->workspace_offset, start + skipped);
+        memcpy(args + binding->workspace_size_offset, &size, sizeof size);
+    }
+
+    void *stream = NULL;
+    bool waits = false;
+    if (!choose_stream(&self->arrays[0], find_stream, &stream, &waits)) return false;
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status = binding->run(plan->plan, args, stream);
+    if (status == TW_OK && waits) status = tw_device_synchronize(plan->device, stream);
+    PyEval_RestoreThread(thread);
+    return succeeded(status);
+}
+
+static PyObject *written_arrays(const call_object *self) {
+    PyObject *results = PyTuple_New(__builtin_popcountl(self->written));
+    for (Py_ssize_t i = 0, next = 0; results && i < self->array_count; i++) {
+        PyObject *object = self->arrays[i].object;
+        if (self->written >> i & 1) PyTuple_SetItem(results, next++, Py_NewRef(object ? object : Py_None));
+    }
+    return results;
+}
+
+/* run(plan, allocators, find_stream), with an allocator or None for each array and then for the workspace. */
+static PyObject *call_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+    call_object *self = (call_object *)object;
+    const plan_object *plan = count == 3 && Py_IS_TYPE(arguments[0], plan_type) ? (plan_object *)arguments[0] : NULL;
+    if (!plan || plan->array_count != self->array_count || plan->operand_count != self->operand_count)
+        return PyErr_Format(PyExc_TypeError, "run takes a plan for these arrays, allocators and a stream finder");
+
+    array workspace = {0};
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i <= self->array_count; i++) {
+        PyObject *allocator = PyTuple_GetItem(arguments[1], i);
+        array *target = i < self->array_count ? &self->arrays[i] : &workspace;
+        ok = allocator && (allocator == Py_None || allocate(self, target, allocator));
+    }
+    ok = ok && launch(self, plan, &workspace, arguments[2]);
+    array_close(&workspace); /* a GPU framework's allocator reuses it only behind our work, on the same stream */
+    return ok ? written_arrays(self) : NULL;
+}
+
+static PyMethodDef methods[] = {{"run", (PyCFunction)(void (*)(void))call_run, METH_FASTCALL, NULL}, {0}};
+static PyGetSetDef properties[] = {{.name = "signature", .get = call_signature}, {0}};
+static PyType_Slot slots[] = {{Py_tp_dealloc, call_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}};
+
+PyType_Spec call_spec = {
+    .name = "tilewave._native.Call",
+    .basicsize = sizeof(call_object),
+    .itemsize = sizeof(array),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = slots,
+};

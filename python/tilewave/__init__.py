@@ -1,0 +1,24 @@
+"""Machine-learning operators on NumPy arrays, PyTorch tensors and any other DLPack array, without copies."""
+
+from . import _native
+from ._conv import conv
+from ._devices import CacheCounters, Device, cache_counters, device, devices
+from ._dispatch import plan, plan_options
+from ._gemm import gemm
+from ._native import Plan, UnsupportedError
+
+__version__ = _native.version
+
+__all__ = [
+    "CacheCounters",
+    "Device",
+    "Plan",
+    "UnsupportedError",
+    "cache_counters",
+    "conv",
+    "device",
+    "devices",
+    "gemm",
+    "plan",
+    "plan_options",
+]

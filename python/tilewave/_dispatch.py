@@ -1,0 +1,211 @@
+"""The path of every call: open the arrays, find the plan for their signature, run it."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, ParamSpec
+
+from . import _native
+from ._frameworks import ABSENT, DLPACK_DEVICES, FRAMEWORKS, SCALAR, Allocator, Framework
+from ._layout import DTYPES_BY_CODE, Layout, parse_dtype
+
+PLAN_CACHE_SIZE = 2048
+WORKSPACE_ALIGNMENT = 256
+
+Parameters = ParamSpec("Parameters")
+
+
+@dataclasses.dataclass
+class Request:
+    """A call's arrays, as an operator sees them while it describes its problem."""
+
+    arrays: dict[str, Layout]  # those that were given
+    operands: dict[str, Layout | None]  # None is a scalar
+    framework: Framework
+    new_arrays: dict[str, Layout] = dataclasses.field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Layout:
+        if name not in self.arrays:
+            raise TypeError(f"{name} is None, but must be an array")
+        return self.arrays[name]
+
+    def output(
+        self, name: str, shape: Sequence[int], default_dtype: str, dtype: object = None, order: Sequence[int] | None = None
+    ) -> Layout:
+        """The caller's array for this output, or else a new one with its axes in `order`."""
+        given = self.arrays.get(name)
+        wanted_dtype = None if dtype is None else parse_dtype(dtype)
+        if given is None:
+            order = order if self.framework.has_strides else None
+            self.new_arrays[name] = Layout.packed(wanted_dtype or default_dtype, shape, order)
+            return self.new_arrays[name]
+        if given.shape != tuple(shape):
+            raise ValueError(f"{name} has shape {given.shape}, but the result has {tuple(shape)}")
+        if wanted_dtype not in (None, given.dtype):
+            raise ValueError(f"{name} has dtype {given.dtype}, but out_dtype is {wanted_dtype}")
+        return given
+
+
+class Operator:
+    """One of the C API's operators. `describe(request, *options)` returns the fields of its problem."""
+
+    def __init__(
+        self, name: str, inputs: Sequence[str], outputs: Sequence[str], describe: Callable[..., dict[str, Any]]
+    ) -> None:
+        self.name, self.names, self.describe = name, (*inputs, *outputs), describe
+        self.written = (1 << len(self.names)) - (1 << len(inputs))
+
+    def __call__(
+        self, arrays: tuple[Any, ...], operands: dict[str, Any] | None, device: str | None, options: tuple[Any, ...]
+    ) -> tuple[Any, ...]:
+        """Returns the outputs."""
+        call = _native.open_call(self.names, self.written, arrays, operands)
+        key = (self, call.signature, tuple(operands) if operands else (), device, _settings.get())
+        try:
+            prepared = _prepare(*key, options)
+        except TypeError:
+            if (frozen := _freeze(options)) == options:
+                raise
+            prepared = _prepare(*key, frozen)
+        if _is_planning.get():
+            raise _Planned(prepared.plan)
+        return call.run(*prepared)
+
+
+def _freeze(value: Any) -> Any:
+    """Makes options such as `stride=[2, 2]` hashable."""
+    return tuple(map(_freeze, value)) if isinstance(value, list | tuple) else value
+
+
+class _Settings(NamedTuple):
+    instance: str | None = None
+    max_sms: int | None = None
+    max_workspace: int | None = None
+    no_compile: bool | None = None
+
+
+class _Prepared(NamedTuple):
+    plan: _native.Plan
+    allocators: tuple[Allocator | None, ...]  # for each array, then the workspace
+    find_stream: Callable[[], int] | None
+
+
+class _Argument(NamedTuple):
+    framework: int
+    device: str = ""
+    layout: Layout | None = None
+
+
+class _Planned(Exception):
+    """Carries a plan out of an operator before it runs."""
+
+
+_DEFAULT_SETTINGS = _Settings()
+_settings = contextvars.ContextVar("tilewave.plan_options", default=_DEFAULT_SETTINGS)
+_is_planning = contextvars.ContextVar("tilewave.plan", default=False)
+
+
+def _decode(signature: bytes) -> Iterator[_Argument]:
+    words = iter(memoryview(signature).cast("q"))
+    for framework in words:
+        if framework in (ABSENT, SCALAR):
+            yield _Argument(framework)
+            continue
+        device_type, ordinal, dtype, alignment, rank = itertools.islice(words, 5)
+        shape, strides = tuple(itertools.islice(words, rank)), tuple(itertools.islice(words, rank))
+        kind = DLPACK_DEVICES[device_type]
+        device = kind if kind == "cpu" else f"{kind}:{ordinal}"
+        yield _Argument(framework, device, Layout(DTYPES_BY_CODE[dtype], shape, strides, alignment))
+
+
+def _check_arguments(arrays: dict[str, _Argument], operands: dict[str, _Argument]) -> _Argument:
+    """Returns the first array, whose framework and device the call follows."""
+    first_name, first = next(iter(arrays.items()))
+    for name, argument in arrays.items():
+        if argument.framework == SCALAR or first.framework == ABSENT:
+            raise TypeError(f"{name} is {'None' if first.framework == ABSENT else 'a number'}, but must be an array")
+    for name, argument in operands.items():
+        if argument.framework == ABSENT:
+            raise TypeError(f"operand {name} is None, but must be an array or a number")
+    for name, argument in (*arrays.items(), *operands.items()):
+        if argument.layout and argument.device != first.device:
+            raise ValueError(f"{name} is on {argument.device}, but {first_name} is on {first.device}")
+        if argument.layout and argument.framework != first.framework and first.device != "cpu":
+            raise TypeError(f"{name} and {first_name} are GPU arrays of two libraries, whose streams may differ")
+    return first
+
+
+def _choose_device(wanted: str | None, home: str) -> str:
+    if wanted is None or (wanted := str(wanted)) in ("auto", home, home.partition(":")[0]):
+        return home
+    if home == "cpu" and wanted.startswith("sim:"):
+        return wanted
+    if wanted.partition(":")[0] not in (*DLPACK_DEVICES.values(), "sim"):
+        raise ValueError(f"device is {wanted!r}, but must be cpu, cuda[:N], hip[:N] or sim:ARCH")
+    raise ValueError(f"device is {wanted!r}, but the arrays are on {home}, and they are never copied")
+
+
+@functools.lru_cache(maxsize=PLAN_CACHE_SIZE)
+def _prepare(
+    operator: Operator,
+    signature: bytes,
+    operand_names: tuple[str, ...],
+    device: str | None,
+    settings: _Settings,
+    options: tuple[Any, ...],
+) -> _Prepared:
+    arguments = _decode(signature)
+    arrays = dict(zip(operator.names, arguments, strict=False))
+    operands = dict(zip(operand_names, arguments, strict=True))
+    first = _check_arguments(arrays, operands)
+    framework, device = FRAMEWORKS[first.framework], _choose_device(device, first.device)
+
+    request = Request(
+        {name: argument.layout for name, argument in arrays.items() if argument.layout},
+        {name: argument.layout for name, argument in operands.items()},
+        framework,
+    )
+    problem = operator.describe(request, *options)
+    plan = _native.make_plan(operator.name, device, problem, settings._asdict(), operator.names)
+
+    workspace = Layout.packed("i8", [plan.workspace_size + WORKSPACE_ALIGNMENT - 1]) if plan.workspace_size else None
+    new_arrays = [*map(request.new_arrays.get, operator.names), workspace]
+    return _Prepared(
+        plan,
+        tuple(framework.allocator(layout, first.device) if layout else None for layout in new_arrays),
+        None if first.device == "cpu" else framework.stream_finder(first.device),
+    )
+
+
+@contextlib.contextmanager
+def plan_options(
+    *,
+    instance: str | None = None,
+    max_sms: int | None = None,
+    max_workspace: int | None = None,
+    no_compile: bool | None = None,
+) -> Iterator[None]:
+    """Sets the options of `tw_plan_options` for the calls in a `with` block. Those left at None are inherited."""
+    given = (instance, max_sms, max_workspace, no_compile)
+    merged: list[Any] = [old if new is None else new for new, old in zip(given, _settings.get(), strict=True)]
+    token = _settings.set(_Settings(*merged))
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def plan(operator: Callable[Parameters, Any], /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> _native.Plan:
+    """Plans and compiles `operator(*args, **kwargs)` without running it. The call then finds its plan in the cache."""
+    token = _is_planning.set(True)
+    try:
+        operator(*args, **kwargs)
+    except _Planned as planned:
+        found: _native.Plan = planned.args[0]
+        return found
+    finally:
+        _is_planning.reset(token)
+    raise TypeError(f"{operator!r} called none of Tilewave's operators")
