@@ -39,7 +39,7 @@ bool tw_term_is_constant(tw_term term);
 bool tw_term_equals(tw_term term, int64_t constant); /* is it that very constant? */
 bool tw_term_varies(tw_term term);                   /* does it depend on a variable? */
 
-/* A uniform term's value with every variable at its maximum, and at given values. */
+/* A uniform term's value with every variable at its maximum, and at given values (NULL for the maxima). */
 int64_t tw_term_planned(tw_term term);
 int64_t tw_term_evaluate(tw_term term, const int64_t *variables);
 

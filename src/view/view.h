@@ -79,6 +79,7 @@ bool tw_view_affine(const tw_view *view, tw_affine *affine);
  * over the plan's range, and looks at the values of arguments: a kernel that uses it is specialised on the answer. */
 int tw_view_vector(const tw_view *view, int axis, int limit);
 
+/* One indented line for each link, from the root. */
 void tw_view_print(tw_text *text, const tw_view *view);
 
 #endif
