@@ -33,7 +33,12 @@ class Request:
         return self.arrays[name]
 
     def output(
-        self, name: str, shape: Sequence[int], default_dtype: str, dtype: object = None, order: Sequence[int] | None = None
+        self,
+        name: str,
+        shape: Sequence[int],
+        default_dtype: str,
+        dtype: object = None,
+        order: Sequence[int] | None = None,
     ) -> Layout:
         """The caller's array for this output, or else a new one with its axes in `order`."""
         given = self.arrays.get(name)

@@ -1,0 +1,125 @@
+#!/usr/bin/env python3
+"""Times Tilewave beside the best library for each row of the given tables. docs/benchmarks.md has the method."""
+
+import argparse
+import concurrent.futures
+import contextlib
+import csv
+import dataclasses
+import json
+import os
+import statistics
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "build" / "python"))
+
+import torch
+
+import tilewave
+from harness.case import Case
+from harness.measure import Result, measure
+from harness.tables import read_cases
+from harness.timing import Clock, CpuClock, CudaClock
+
+RESUME_VARIABLE = "TILEWAVE_COMPARE_RESULTS"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", type=Path, metavar="TABLE.csv")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--csv", type=Path, metavar="OUT", help="write family,name,ours_us,peer_us,error")
+    parser.add_argument("--only", metavar="NAMES", help="comma-separated row names, which may have wildcards")
+    parser.add_argument("--dtypes", metavar="TYPES", help="comma-separated types whose rows to keep")
+    parser.add_argument("--instances", metavar="NAMES", help="also time these instances; wildcards as in --only")
+    parser.add_argument("--quick", action="store_true", help="tune the peer only briefly: for development, not records")
+    return parser.parse_args()
+
+
+def compile_ahead(cases: list[Case], instances: str | None) -> None:
+    """Compiles on all cores. A row that fails here fails again, and is reported, when its turn comes."""
+
+    def plan(case: Case, instance: str | None = None) -> list[tuple[Case, str]]:
+        with contextlib.suppress(Exception), tilewave.plan_options(instance=instance):
+            return [(case, name) for name in case.other_instances(case.plan(case.make_inputs()), instances)]
+        return []
+
+    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        others = [other for found in pool.map(plan, cases) for other in found]
+        list(pool.map(lambda other: plan(*other), others))
+    torch.cuda.empty_cache()
+
+
+def print_row(result: Result) -> None:
+    if result.failure:
+        print(f"{result.name:22} FAILED: {result.failure}", flush=True)
+        return
+    print(
+        f"{result.name:22}{result.ours_us:10.1f}{result.peer_us:10.1f}{result.ratio:7.2f}x  "
+        f"{result.error:.1e} {result.peer_error:.1e} {'' if result.is_right else 'WRONG '}"
+        f"{result.instance} vs {result.peer}"
+    )
+    for instance, (microseconds, error) in sorted(result.others.items(), key=lambda item: item[1]):
+        print(f"{'':22}{microseconds:10.1f}{result.peer_us / microseconds:17.2f}x  {error:.1e} {'':7} {instance}")
+    sys.stdout.flush()
+
+
+def print_means(results: list[Result]) -> None:
+    for family in dict.fromkeys(result.family for result in results):
+        rows = [result for result in results if result.family == family]
+        ratios = [row.ratio for row in rows if row.is_right]
+        mean = f"geometric mean {statistics.geometric_mean(ratios):.3f}x, worst {min(ratios):.2f}x, " if ratios else ""
+        print(f"{family}: {mean}{len(ratios)} of {len(rows)} rows right")
+
+
+def write_csv(path: Path, results: list[Result]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["family", "name", "ours_us", "peer_us", "error"])
+        writer.writerows([r.family, r.name, f"{r.ours_us:.2f}", f"{r.peer_us:.2f}", f"{r.error:.3e}"] for r in results)
+
+
+def run_row(case: Case, clock: Clock, instances: str | None) -> Result:
+    try:
+        return measure(case, clock, instances)
+    except Exception as error:  # one row's failure must not cost the others
+        return Result(case.family, case.name, failure=f"{type(error).__name__}: {error}".splitlines()[0])
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    try:
+        tilewave.device(arguments.device)
+        cases = read_cases(arguments.tables, arguments.device, arguments.only, arguments.dtypes)
+    except (OSError, RuntimeError, ValueError) as error:
+        print(f"compare.py: {error}", file=sys.stderr)
+        return 2
+
+    torch.set_grad_enabled(False)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark_limit = 5 if arguments.quick else 0
+    Case.is_quick = arguments.quick
+    results = [Result(**fields) for fields in json.loads(os.environ.get(RESUME_VARIABLE, "[]"))]
+    clock = CudaClock() if arguments.device == "cuda" else CpuClock()
+    if arguments.device == "cuda":
+        compile_ahead(cases[len(results) :], arguments.instances)
+    if not results:
+        print(tilewave.device(arguments.device).model + (", peers not fully tuned" if arguments.quick else ""))
+        print(f"{'':22}{'ours µs':>10}{'peer µs':>10}{'speed':>8}  error   peer's  instance", flush=True)
+
+    for case in cases[len(results) :]:
+        results.append(run_row(case, clock, arguments.instances))
+        print_row(results[-1])
+        if arguments.csv:
+            write_csv(arguments.csv, results)
+        if results[-1].failure and len(results) < len(cases) and not clock.is_usable():
+            # A fault poisons the CUDA context, so a fresh process takes the remaining rows.
+            os.environ[RESUME_VARIABLE] = json.dumps([dataclasses.asdict(result) for result in results])
+            os.execv(sys.executable, sys.orig_argv)
+    print_means(results)
+    return 0 if all(result.is_right for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+"""Convolution against autotuned cuDNN, or oneDNN, in whichever memory format is faster."""
+
+import functools
+
+import torch
+
+import tilewave
+
+from .case import Binder, Call, Case, Inputs
+
+
+class Conv(Case):
+    family = "conv"
+    columns = frozenset({"name", "dtype", "n", "groups", "c", "k", "size", "filter", "stride", "pad", "dilation"})
+
+    def __init__(self, row: dict[str, str], device: str) -> None:
+        super().__init__(row, device)
+        self.n, self.groups, self.c, self.k = (int(row[column]) for column in ("n", "groups", "c", "k"))
+        self.size, self.filter = self.integers("size"), self.integers("filter")
+        self.stride, self.pad, self.dilation = self.integers("stride"), self.integers("pad"), self.integers("dilation")
+
+    def make_inputs(self) -> Inputs:
+        x, w = self.random(self.n, *self.size, self.c), self.random(self.k, *self.filter, self.c // self.groups)
+        return x.movedim(-1, 1), w.movedim(-1, 1)
+
+    def ours(self, inputs: Inputs) -> torch.Tensor:
+        return tilewave.conv(
+            inputs[0],
+            inputs[1],
+            stride=self.stride,
+            padding=self.pad,
+            dilation=self.dilation,
+            groups=self.groups,
+            precision="tf32" if self.is_tf32 else None,
+        )
+
+    def _torch(self, inputs: Inputs, channels_last: bool) -> Call:
+        stride, pad, dilation = self.stride, self.pad, self.dilation
+        if len(self.size) == 1:  # PyTorch keeps channels last only from two dimensions up
+            inputs = tuple(tensor.unsqueeze(2) for tensor in inputs)
+            stride, pad, dilation = (1, *stride), (0, *pad), (1, *dilation)
+        last = torch.channels_last if len(stride) == 2 else torch.channels_last_3d
+        x, w = (tensor.clone(memory_format=last if channels_last else torch.contiguous_format) for tensor in inputs)
+        no_extra = (0,) * len(stride)
+        return functools.partial(torch.convolution, x, w, None, stride, pad, dilation, False, no_extra, self.groups)
+
+    def peers(self) -> dict[str, Binder]:
+        library = "cuDNN" if self.device == "cuda" else "oneDNN"
+        peers: dict[str, Binder] = {f"{library} channels-last": functools.partial(self._torch, channels_last=True)}
+        if not self.is_quick:
+            peers[f"{library} channels-first"] = functools.partial(self._torch, channels_last=False)
+        return peers
+
+    def reference(self, inputs: Inputs) -> torch.Tensor:
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False, benchmark_limit=None, allow_tf32=False):
+            wide = tuple(tensor.to(self.wide_dtype) for tensor in inputs)
+            result: torch.Tensor = self._torch(wide, channels_last=False)()
+        return result

@@ -1,0 +1,131 @@
+"""Times rivals against each other: in turns, with the same number of calls in a turn, and the order alternating."""
+
+import abc
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+import tilewave
+
+from .case import Call
+
+Rival: TypeAlias = Sequence[Call]  # one call for each set of inputs
+
+
+class Timing(NamedTuple):
+    seconds: float  # for one call: the median over the turns
+    last_result: Any  # of a timed call on the last set of inputs
+
+
+def _turn_order(rivals: int, rounds: int) -> Iterator[int]:
+    for round_number in range(rounds):
+        yield from reversed(range(rivals)) if round_number % 2 else range(rivals)
+
+
+class Clock(abc.ABC):
+    turn_seconds: float  # long enough to hide the cost of starting and timing a turn
+    race_seconds: float  # slow rows get fewer rounds
+
+    def __init__(self, device: str) -> None:
+        self.cache_bytes = tilewave.device(device).cache_bytes
+
+    def set_count(self, set_bytes: int) -> int:
+        """How many sets of inputs it takes to push each one out of the cache before its next use."""
+        return (
+            1 if set_bytes > 8 * self.cache_bytes else min(max(2 * self.cache_bytes // max(set_bytes, 1) + 1, 2), 256)
+        )
+
+    def estimate(self, rival: Rival) -> float:
+        """Also warms the rival up, so that its tuning and compiling are over."""
+        rival[0]()
+        return self.run([rival], passes=1, rounds=2)[0].seconds
+
+    def race(self, rivals: Sequence[Rival], estimates: Sequence[float]) -> list[Timing]:
+        sets = len(rivals[0])
+        typical = max(min(estimates), max(estimates) / 8, 1e-6)
+        passes = math.ceil(self.turn_seconds / (sets * typical))
+        pairs_of_rounds = int(self.race_seconds / (2 * passes * sets * max(sum(estimates), 1e-6)))
+        return self.run(rivals, passes, 2 * min(max(pairs_of_rounds, 2), 8))
+
+    def is_usable(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
+        """In a turn, one rival goes through all its calls `passes` times."""
+
+
+def _call_all(rival: Rival, passes: int) -> Any:
+    *calls, last = list(rival) * passes
+    for call in calls:
+        call()
+    return last()
+
+
+class CpuClock(Clock):
+    turn_seconds, race_seconds = 0.02, 1.5
+    settling_seconds = 0.1  # a library's idle threads spin for a while, on cores that the next one needs
+
+    def __init__(self) -> None:
+        super().__init__("cpu")
+
+    def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
+        times: list[list[float]] = [[] for _ in rivals]
+        results: list[Any] = [None] * len(rivals)
+        for index in _turn_order(len(rivals), rounds):
+            time.sleep(self.settling_seconds)
+            rivals[index][-1]()  # wakes its threads
+            start = time.perf_counter()
+            results[index] = _call_all(rivals[index], passes)
+            times[index].append((time.perf_counter() - start) / (passes * len(rivals[index])))
+        return [Timing(statistics.median(turns), result) for turns, result in zip(times, results, strict=True)]
+
+
+class CudaClock(Clock):
+    """A turn is one replay of a CUDA graph. Replays are queued back to back, so the GPU never waits for the host."""
+
+    turn_seconds, race_seconds = 0.002, 0.15
+
+    def __init__(self) -> None:
+        super().__init__("cuda")
+        torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+
+    @staticmethod
+    def _capture(rival: Rival, passes: int) -> tuple[torch.cuda.CUDAGraph, Any]:
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()  # torch.cuda.graph would also collect garbage, which takes longer than a whole race
+        try:
+            return graph, _call_all(rival, passes)
+        finally:
+            graph.capture_end()
+
+    def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
+        if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(None).total_memory // 2:
+            torch.cuda.empty_cache()  # the allocator cannot do this once it is capturing
+        graphs, results = zip(*(self._capture(rival, passes) for rival in rivals), strict=True)
+        order = list(_turn_order(len(rivals), rounds))
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]
+        for graph in graphs:
+            graph.replay()  # the first replay uploads the graph
+        marks[0].record()
+        for index, mark in zip(order, marks[1:], strict=True):
+            graphs[index].replay()
+            mark.record()
+        torch.cuda.synchronize()
+
+        times: list[list[float]] = [[] for _ in rivals]
+        for index, (start, end) in zip(order, itertools.pairwise(marks), strict=True):
+            times[index].append(start.elapsed_time(end) / 1e3 / (passes * len(rivals[index])))
+        return [Timing(statistics.median(turns), result) for turns, result in zip(times, results, strict=True)]
+
+    def is_usable(self) -> bool:
+        try:
+            torch.randn(1, device="cuda").item()
+        except RuntimeError:
+            return False
+        return True
