@@ -1,0 +1,11 @@
+/* The program's commands. Each takes the words after its name, and sets the exit status if it gets as far as results.
+ */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "input/input.h"
+
+/* Plans each row, runs it unless the options name an architecture, and prints the results. */
+tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status);
+
+#endif

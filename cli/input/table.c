@@ -1,0 +1,163 @@
+/* Tables as people save them. The header is the first line that names every column which some operation needs. */
+#include "input/input.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_TITLE_LINES = 100 };
+
+typedef struct scanner {
+    const char *at;
+    int line;
+    char delimiter;
+} scanner;
+
+typedef struct record {
+    const char *cells[MAX_COLUMNS];
+    int count; /* without the empty cells at its end */
+    int line;
+} record;
+
+/* A quoted cell may hold delimiters, line breaks and doubled quotes. */
+static tw_status scan_cell(scanner *text, const char **cell) {
+    const char stops[] = {text->delimiter, '\n', 0};
+    char contents[MAX_CELL_BYTES + 1];
+    const char *at = text->at + strspn(text->at, " ");
+    bool is_quoted = *at == '"';
+    size_t length = 0;
+    for (at += is_quoted; is_quoted ? at[0] != '"' || at[1] == '"' : !strchr(stops, *at); at++) {
+        if (!*at) return fail("a quote is never closed");
+        if (length == MAX_CELL_BYTES) return fail("a cell is longer than %d bytes", MAX_CELL_BYTES);
+        at += is_quoted && *at == '"';
+        text->line += *at == '\n';
+        contents[length++] = *at;
+    }
+    if (is_quoted) at += 1 + strspn(at + 1, " ");
+    if (!strchr(stops, *at)) return fail("text follows a closing quote; write a quote inside quotes twice");
+    contents[length] = 0;
+    *cell = length ? keep_text("%s", trim(contents)) : "";
+    text->at = at;
+    return TW_OK;
+}
+
+static tw_status scan_record(scanner *text, record *found) {
+    found->line = text->line;
+    found->count = 0;
+    for (int column = 0;; column++) {
+        if (column == MAX_COLUMNS) return fail("line %d has more than %d columns", found->line, MAX_COLUMNS);
+        if (scan_cell(text, &found->cells[column]))
+            return fail("line %d, column %d: %s", found->line, column + 1, failure_message(BAD_INPUT));
+        if (*found->cells[column]) found->count = column + 1;
+        if (*text->at != text->delimiter) break;
+        text->at++;
+    }
+    if (*text->at) text->at++, text->line++;
+    return TW_OK;
+}
+
+static int find_column(const record *header, const char *name) {
+    for (int column = 0; column < header->count; column++)
+        if (is_spelling_of(header->cells[column], name)) return column;
+    return -1;
+}
+
+/* How well a line serves as an operation's header. */
+typedef struct match {
+    const cli_operation *operation;
+    record header;
+    scanner rest;
+    int known;
+    const char *missing;
+} match;
+
+static bool is_better(const match *a, const match *b) {
+    return !a->missing != !b->missing ? !a->missing : a->known > b->known;
+}
+
+static void match_line(scanner text, match *best) {
+    match tried = {.rest = text};
+    if (scan_record(&tried.rest, &tried.header) != TW_OK) return;
+    for (int i = 0; operations[i]; i++) {
+        tried.operation = operations[i], tried.known = 0, tried.missing = NULL;
+        for (const cli_field *field = operations[i]->fields; field->name; field++) {
+            bool is_there = find_column(&tried.header, field->name) >= 0;
+            tried.known += is_there;
+            if (!is_there && field->is_required && !tried.missing) tried.missing = field->name;
+        }
+        if (is_better(&tried, best)) *best = tried;
+    }
+}
+
+static tw_status find_header(const char *text, match *best) {
+    *best = (match){.known = 1, .missing = ""};
+    for (int line = 1; *text && line <= MAX_TITLE_LINES; line++) {
+        for (const char *delimiter = ",;\t|"; *delimiter; delimiter++)
+            match_line((scanner){text, line, *delimiter}, best);
+        if (!best->missing) return TW_OK;
+        text += strcspn(text, "\n");
+        text += *text == '\n';
+    }
+    if (!best->operation)
+        return fail("no header found: a table needs a line of column names such as m,n,k, parted by commas, "
+                    "semicolons or tabs");
+    return fail("line %d looks like the header of a %s table, but has no column '%s'", best->header.line,
+                best->operation->name, best->missing);
+}
+
+/* A column that may be a misspelt field would change the problem without a word, so it is refused. */
+static tw_status check_header(const record *header, const cli_field *fields) {
+    for (int column = 0; column < header->count; column++) {
+        const char *name = header->cells[column], *nearest = nearest_field(fields, name);
+        if (find_field(fields, name) >= 0) {
+            if (find_column(header, name) == column) continue;
+            return fail("line %d, column %d: '%s' is there twice", header->line, column + 1, name);
+        }
+        if (nearest && find_column(header, nearest) < 0)
+            return fail("line %d, column %d: '%s' is not a field; did you mean '%s'?", header->line, column + 1, name,
+                        nearest);
+        if (*name && !is_spelling_of(name, "op")) fprintf(stderr, "tilewave: ignoring the column '%s'\n", name);
+    }
+    return TW_OK;
+}
+
+static bool repeats_header(const record *cells, const record *header) {
+    for (int column = 0; column < cells->count && cells->count == header->count; column++)
+        if (strcasecmp(cells->cells[column], header->cells[column]) != 0) return false;
+    return cells->count == header->count;
+}
+
+static tw_status parse_record(const record *cells, const match *table, cli_rows *list) {
+    const record *header = &table->header;
+    if (cells->count > header->count)
+        return fail("line %d, column %d: '%s' has no header; quote a cell that holds a delimiter", cells->line,
+                    cells->count, cells->cells[cells->count - 1]);
+
+    /* The column `op` may name another operation, so that one table holds reductions and permutes. */
+    int op = find_column(header, "op");
+    const cli_operation *named = op >= 0 && op < cells->count ? find_operation(cells->cells[op]) : NULL;
+    cli_row problem = new_row(named ? named : table->operation);
+    for (int column = 0; column < cells->count; column++) {
+        int index = find_field(problem.operation->fields, header->cells[column]);
+        if (index < 0 || !*cells->cells[column]) continue;
+        if (parse_value(&problem.operation->fields[index], cells->cells[column], &problem.values[index]))
+            return fail("line %d, column %d (%s): %s", cells->line, column + 1, header->cells[column],
+                        failure_message(BAD_INPUT));
+    }
+    if (!problem.values[NAME].text) problem.values[NAME].text = keep_text("line %d", cells->line);
+    if (add_row(list, problem, true)) return fail("line %d: %s", cells->line, failure_message(BAD_INPUT));
+    return TW_OK;
+}
+
+tw_status parse_table(const char *text, cli_rows *list) {
+    match table;
+    TRY(find_header(text, &table));
+    TRY(check_header(&table.header, table.operation->fields));
+    int count_before = list->count;
+    for (record cells; *table.rest.at;) {
+        TRY(scan_record(&table.rest, &cells));
+        bool is_comment = cells.count == 1 && cells.cells[0][0] == '#';
+        if (cells.count && !is_comment && !repeats_header(&cells, &table.header))
+            TRY(parse_record(&cells, &table, list));
+    }
+    return list->count > count_before ? TW_OK : fail("no rows follow the header on line %d", table.header.line);
+}

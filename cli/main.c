@@ -1,0 +1,128 @@
+/* The `tilewave` program: its commands and their help. */
+#include "commands.h"
+#include "output/output.h"
+
+#include <errno.h>
+#include <string.h>
+
+static tw_status list_devices(cli_words given, int *exit_status) {
+    (void)exit_status;
+    cli_value options[OPTION_COUNT] = {0};
+    TRY(parse_flags(given, options, NULL, NULL));
+    tw_device *devices[64];
+    int32_t count = 1;
+    TRY(options[DEVICE].text ? tw_device_open(options[DEVICE].text, devices)
+                             : tw_device_list(devices, COUNT(devices), &count));
+    for (int i = 0; i < count && i < COUNT(devices); i++) {
+        tw_device_info info = {.struct_size = sizeof info};
+        TRY(tw_device_get_info(devices[i], &info));
+        (options[JSON].integer ? print_device_json : print_device)(&info);
+    }
+    return TW_OK;
+}
+
+static tw_status read_tables(cli_words given, cli_value *options, cli_rows *list) {
+    cli_words paths = {0};
+    TRY(parse_flags(given, options, NULL, &paths));
+    complete_values(option_fields, options);
+    if (paths.count == 0) return fail("name a table, or - for standard input");
+    for (int i = 0; i < paths.count; i++) TRY(read_rows(paths.items[i], list));
+    return TW_OK;
+}
+
+static tw_status run_tables(cli_words given, int *exit_status) {
+    cli_value options[OPTION_COUNT] = {0};
+    cli_rows list = {0};
+    TRY(read_tables(given, options, &list));
+    return profile_rows(options, list, exit_status);
+}
+
+static tw_status compile_tables(cli_words given, int *exit_status) {
+    cli_value options[OPTION_COUNT] = {0};
+    cli_rows list = {0};
+    TRY(read_tables(given, options, &list));
+    if (!options[ARCH].text) return fail("compile needs --arch, such as --arch sm90");
+    return profile_rows(options, list, exit_status);
+}
+
+static tw_status run_operation(const cli_operation *operation, cli_words given, int *exit_status) {
+    cli_value options[OPTION_COUNT] = {0};
+    cli_row problem = new_row(operation);
+    cli_rows list = {0};
+    TRY(parse_flags(given, options, &problem, NULL));
+    complete_values(option_fields, options);
+    TRY(add_row(&list, problem, false));
+    return profile_rows(options, list, exit_status);
+}
+
+typedef struct command {
+    const char *name, *arguments, *help;
+    tw_status (*run)(cli_words given, int *exit_status);
+} command;
+
+static const command commands[] = {
+    {"run", "TABLE...", "verify and time every row", run_tables},
+    {"compile", "TABLE... --arch ARCH", "fill the kernel cache ahead of time; needs no GPU", compile_tables},
+    {"devices", "", "list the devices", list_devices},
+};
+
+static void print_fields(const char *title, const cli_field *fields, int first, int end) {
+    printf("%s", title);
+    for (const cli_field *field = fields + first; field < fields + end; field++) {
+        printf("  %-18s %s", flag_of(field->name), field->help);
+        if (field->may_be_range) printf("; may be a range such as 1..64");
+        if (field->fallback) printf("; default: %s", field->fallback);
+        printf("%s\n", field->is_required ? " (required)" : "");
+    }
+}
+
+static void print_help(const cli_operation *chosen) {
+    if (chosen) {
+        printf("usage: tilewave %s FLAGS: %s, verify the result and time it\n", chosen->name, chosen->help);
+        print_fields("\nThe problem:\n", chosen->fields, SHARED_FIELD_COUNT, count_fields(chosen->fields));
+        print_fields("", chosen->fields, 0, SHARED_FIELD_COUNT);
+    } else {
+        printf("usage: tilewave COMMAND [FLAGS]\n\nCommands:\n");
+        for (int i = 0; operations[i]; i++)
+            printf("  %-30s %s\n", keep_text("%s FLAGS", operations[i]->name), operations[i]->help);
+        for (int i = 0; i < COUNT(commands); i++)
+            printf("  %-30s %s\n", keep_text("%s %s", commands[i].name, commands[i].arguments), commands[i].help);
+        printf("\n`tilewave gemm --help` lists an operator's flags, which are also the columns of its tables.\n");
+    }
+    print_fields("\nCommon flags:\n", option_fields, 0, OPTION_COUNT);
+    printf("\nExit status: 0 right, 1 a wrong result or a fault, 2 bad input.\n");
+}
+
+static tw_status dispatch(cli_words given, int *exit_status) {
+    const char *name = given.count ? given.items[0] : "";
+    const cli_operation *operation = find_operation(name);
+    if (strcmp(name, "--version") == 0) {
+        printf("tilewave %s\n", tw_version());
+        return TW_OK;
+    }
+    bool wants_help = strcmp(name, "help") == 0 || strcmp(name, "-h") == 0;
+    for (int i = 0; i < given.count; i++) wants_help |= strcmp(given.items[i], "--help") == 0;
+    if (wants_help) {
+        print_help(operation);
+        return TW_OK;
+    }
+    if (!given.count) return fail("name a command; `tilewave --help` lists them");
+    cli_words rest = {given.items + 1, given.count - 1};
+    if (operation) return run_operation(operation, rest, exit_status);
+    for (int i = 0; i < COUNT(commands); i++)
+        if (strcmp(name, commands[i].name) == 0) return commands[i].run(rest, exit_status);
+    return fail("there is no command '%s'; `tilewave --help` lists them", name);
+}
+
+int main(int argc, char **argv) {
+    int exit_status = EXIT_RIGHT;
+    tw_status status = dispatch((cli_words){(const char **)argv + 1, argc - 1}, &exit_status);
+    if (status == TW_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = fail("the results could not be written: %s", strerror(errno));
+    if (status != TW_OK) {
+        fprintf(stderr, "tilewave: %s\n", failure_message(status));
+        exit_status = exit_status_of(status);
+    }
+    release_kept();
+    return exit_status;
+}

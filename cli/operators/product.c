@@ -1,0 +1,107 @@
+#include "operators/product.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+tw_dtype product_dtype(const cli_value *values) {
+    tw_dtype in = (tw_dtype)values[IN_DTYPE].integer;
+    if (values[OUT_DTYPE].text) return (tw_dtype)values[OUT_DTYPE].integer;
+    return in == TW_I8 ? TW_I32 : tw_dtype_size(in) == 1 ? TW_BF16 : in;
+}
+
+tw_precision product_precision(const cli_value *values) {
+    return strcmp(values[IN_DTYPE].text, "tf32") == 0 ? TW_PRECISION_TF32 : TW_PRECISION_DEFAULT;
+}
+
+/* The next name in an expression that is neither `acc` nor a function, or NULL. The library checks the grammar. */
+static const char *next_operand_name(const char **expression) {
+    for (const char *at = *expression; *at;) {
+        const char *start = at;
+        bool is_number = isdigit((unsigned char)*at) || *at == '.';
+        while (isalnum((unsigned char)*at) || *at == '_' || (is_number && *at == '.')) at++;
+        int length = (int)(at - start);
+        if (length == 0) at++;
+        if (length == 0 || is_number || at[strspn(at, " \t\n")] == '(') continue;
+        if (length == 3 && strncmp(start, "acc", 3) == 0) continue;
+        *expression = at;
+        return keep_text("%.*s", length, start);
+    }
+    return NULL;
+}
+
+/* "0.5" is a scalar, and "f32:64x1" a packed tensor. */
+static tw_status parse_operand(const char *text, tw_tensor *tensor, double *scalar) {
+    static const cli_field number_field = {.kind = NUMBER, .least = -INT64_MAX};
+    static const cli_field dtype_field = {.kind = DTYPE}, shape_field = {.kind = LIST};
+    cli_value number, dtype, shape = {0};
+    char *rest = keep_text("%s", text);
+    if (!strchr(text, ':')) {
+        TRY(parse_value(&number_field, text, &number));
+        *scalar = number.number;
+        return TW_OK;
+    }
+    TRY(parse_value(&dtype_field, strsep(&rest, ":"), &dtype));
+    if (*rest) TRY(parse_value(&shape_field, rest, &shape));
+    *tensor = stored_as((tw_dtype)dtype.integer, shape.count, shape.list, NULL);
+    return TW_OK;
+}
+
+/* An operand that the row does not describe is known by its name. */
+static void guess_operand(const char *name, const tw_tensor *out, int channel_axis, tw_tensor *tensor, double *scalar) {
+    if (is_spelling_of(name, "alpha|beta|scale"))
+        *scalar = 0.75;
+    else if (strstr(name, "bias") || strstr(name, "scale"))
+        *tensor = stored_as(out->dtype, 1, &out->extents[channel_axis], NULL);
+    else
+        *tensor = *out;
+}
+
+static tw_status add_operands(cli_workload *work, const tw_tensor *out, int channel_axis) {
+    const char *expression = work->row.values[EPILOGUE].text, *settings = work->row.values[OPERANDS].text;
+    tw_operand *operands = NULL;
+    double *scalars = NULL;
+    int count = 0;
+    for (const char *name; expression && (name = next_operand_name(&expression));) {
+        int known = 0;
+        while (known < count && strcmp(operands[known].name, name) != 0) known++;
+        if (known < count) continue;
+        if (count == TW_MAX_OPERANDS) return fail("the epilogue has more than %d operands", TW_MAX_OPERANDS);
+        operands = grow(operands, count, sizeof *operands);
+        scalars = grow(scalars, count, sizeof *scalars);
+        operands[count].name = name;
+        tw_tensor *tensor = &operands[count].tensor;
+        const char *given = find_setting(settings, name);
+        if (!given)
+            guess_operand(name, out, channel_axis, tensor, &scalars[count]);
+        else if (parse_operand(given, tensor, &scalars[count]))
+            return fail("operands: %s: %s; write a number, or DTYPE:SHAPE", name, failure_message(BAD_INPUT));
+        if (tensor->dtype) TRY(add_input(work, FIRST_OPERAND + count, name, tensor, STANDARD_NORMAL));
+        count++;
+    }
+    work->operands = operands;
+    work->scalars = scalars;
+    work->operand_count = count;
+    return check_setting_names(work, "operands", settings);
+}
+
+tw_status add_product(cli_workload *work, const char *left_name, tw_tensor *left, const char *right_name,
+                      tw_tensor *right, tw_tensor *out, double depth, int channel_axis) {
+    /* Sums come out near 1, where activations bend. One-byte types lack the range for that. */
+    bool is_narrow = tw_dtype_size(right->dtype) == 1;
+    cli_distribution weights = {.spread = is_narrow ? 1 : 1 / sqrt(fmax(depth, 1))};
+    TRY(add_input(work, LEFT, left_name, left, STANDARD_NORMAL));
+    TRY(add_input(work, RIGHT, right_name, right, weights));
+    TRY(add_output(work, PRODUCT, "out", out, depth));
+    work->flops = 2 * depth * (double)element_count(out);
+    work->math_dtype = work->row.values[IN_DTYPE].text;
+    return add_operands(work, out, channel_axis);
+}
+
+const tw_operand_value *operand_values(const cli_workload *work, const cli_call *call, tw_operand_value *values) {
+    for (int i = 0; i < work->operand_count; i++)
+        values[i] = work->operands[i].tensor.dtype ? (tw_operand_value){.data = call->pointers[FIRST_OPERAND + i]}
+                                                   : (tw_operand_value){.scalar = work->scalars[i]};
+    return values;
+}

@@ -1,0 +1,107 @@
+#include "profile/profile.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const cli_trial untried = {.verdict = COMPILED, .estimated_seconds = NAN, .seconds = NAN, .error = NAN};
+
+void fail_trial(cli_trial *trial, tw_status status) {
+    trial->status = status;
+    trial->verdict = exit_status_of(status) == EXIT_WRONG ? FAULT : REFUSED;
+    trial->message = keep_text("%s", failure_message(status));
+}
+
+static void refuse_slow_code(cli_trial *trial) {
+    for (int i = 0; i < tw_plan_kernel_count(trial->plan); i++) {
+        tw_kernel_info kernel = {.struct_size = sizeof kernel};
+        tw_plan_kernel(trial->plan, i, &kernel);
+        const char *flaw = kernel.spill_bytes > 0   ? "spills registers"
+                           : kernel.stack_bytes > 0 ? "has a stack frame"
+                           : kernel.is_serialized   ? "has serialised matrix instructions"
+                                                    : NULL;
+        if (!flaw) continue;
+        trial->verdict = SLOW_CODE;
+        trial->message = keep_text("%s %s", kernel.name, flaw);
+    }
+}
+
+typedef struct request {
+    const cli_setup *setup;
+    const cli_workload *work;
+    cli_trial *trial;
+} request;
+
+static void plan_request(void *requests, int64_t index) {
+    const request *asked = (request *)requests + index;
+    const cli_value *options = asked->setup->options;
+    cli_trial *trial = asked->trial;
+    tw_plan_options plan_options = {
+        .struct_size = sizeof plan_options,
+        .no_compile = options[NO_COMPILE].integer,
+        .max_sms = (int32_t)smaller(options[MAX_SMS].integer, INT32_MAX),
+        .max_workspace = {options[MAX_WORKSPACE].integer, options[MAX_WORKSPACE].text != NULL},
+        .instance = trial->instance};
+    tw_status status =
+        asked->work->row.operation->plan(asked->setup->device, asked->work->problem, &plan_options, &trial->plan);
+    if (status != TW_OK)
+        fail_trial(trial, status);
+    else if (options[STRICT].integer)
+        refuse_slow_code(trial);
+}
+
+/* The first plan knows the other instances that can serve, cheapest first. */
+static void list_trials(const cli_value *options, cli_job *job) {
+    const tw_plan *plan = job->trials[0].plan;
+    int64_t wanted = options[TOP].text ? options[TOP].integer : options[ALL].integer ? INT32_MAX : 1;
+    job->trials[0].instance = keep_text("%s", tw_plan_instance(plan));
+    for (int i = 0; i < tw_plan_candidate_count(plan); i++) {
+        tw_candidate candidate = {.struct_size = sizeof candidate};
+        if (tw_plan_candidate(plan, i, &candidate) != TW_OK || candidate.refusal) continue;
+        if (strcmp(candidate.instance, job->trials[0].instance) == 0) {
+            job->trials[0].estimated_seconds = candidate.estimated_seconds;
+        } else if (job->count < wanted) {
+            job->trials = grow(job->trials, job->count, sizeof(cli_trial));
+            cli_trial *added = &job->trials[job->count++];
+            *added = untried;
+            added->instance = keep_text("%s", candidate.instance);
+            added->estimated_seconds = candidate.estimated_seconds;
+        }
+    }
+}
+
+void plan_jobs(const cli_setup *setup, const cli_row *problems, cli_job *jobs, int count) {
+    request *requests = allocate(count, sizeof *requests);
+    int firsts = 0, others = 0;
+    for (cli_job *job = jobs; job < jobs + count; job++) {
+        job->trials = grow(NULL, 0, sizeof(cli_trial));
+        job->count = 1;
+        job->trials[0] = untried;
+        job->trials[0].instance = setup->options[INSTANCE].text;
+        job->trials[0].is_default = !job->trials[0].instance;
+        tw_status status = describe_workload(&problems[job - jobs], &job->work);
+        if (status != TW_OK)
+            fail_trial(&job->trials[0], status);
+        else
+            requests[firsts++] = (request){setup, &job->work, &job->trials[0]};
+    }
+    in_parallel(firsts, plan_request, requests);
+    free(requests);
+
+    for (cli_job *job = jobs; job < jobs + count; job++) {
+        if (job->trials[0].plan) list_trials(setup->options, job);
+        others += job->count - 1;
+    }
+    request *next = requests = allocate(others, sizeof *requests);
+    for (cli_job *job = jobs; job < jobs + count; job++)
+        for (int i = 1; i < job->count; i++) *next++ = (request){setup, &job->work, &job->trials[i]};
+    in_parallel(others, plan_request, requests);
+    free(requests);
+}
+
+void destroy_plans(cli_job *job) {
+    for (cli_trial *trial = job->trials; trial < job->trials + job->count; trial++) {
+        if (trial->plan) tw_plan_destroy(trial->plan);
+        trial->plan = NULL;
+    }
+}

@@ -1,0 +1,92 @@
+/* Taking rows through planning, measuring and printing. */
+#include "commands.h"
+#include "output/output.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static tw_status select_rows(const char *only, cli_rows *list) {
+    bool *is_wanted = keep(list->count, sizeof(bool));
+    for (char *rest = keep_text("%s", only); rest;) {
+        const char *pattern = trim(strsep(&rest, ","));
+        bool is_found = false;
+        for (int i = 0; i < list->count; i++) {
+            const char *name = name_of(&list->items[i]);
+            if (strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0) is_found = is_wanted[i] = true;
+        }
+        if (!is_found) return fail("--only: no row is called '%s'", pattern);
+    }
+    int kept = 0;
+    for (int i = 0; i < list->count; i++)
+        if (is_wanted[i]) list->items[kept++] = list->items[i];
+    list->count = kept;
+    return TW_OK;
+}
+
+static tw_status open_setup(const cli_value *options, cli_setup *opened) {
+    const char *name = options[DEVICE].text, *arch = options[ARCH].text, *sms = options[SMS].text;
+    if (options[INSTANCE].text && (options[ALL].integer || options[TOP].text))
+        return fail("--instance names one instance, so it cannot go with --all or --top");
+    if (!arch && (sms || options[STRICT].integer)) return fail("--sms and --strict need --arch");
+    if (arch) name = keep_text("offline:%s%s%s", arch, sms ? ":" : "", sms ? sms : "");
+    *opened = (cli_setup){.options = options, .info.struct_size = sizeof opened->info};
+    TRY(tw_device_open(name, &opened->device));
+    return tw_device_get_info(opened->device, &opened->info);
+}
+
+/* Fastest first; the rest keep their order, which is by estimate. */
+static void rank_trials(cli_job *job) {
+    for (int i = 1; i < job->count; i++) {
+        cli_trial moved = job->trials[i];
+        int at = i;
+        for (; at > 0 && !isnan(moved.seconds) && !(job->trials[at - 1].seconds <= moved.seconds); at--)
+            job->trials[at] = job->trials[at - 1];
+        job->trials[at] = moved;
+    }
+}
+
+/* A wrong result outranks a refusal. Returns whether the device still works. */
+static bool tally(const cli_job *job, int *exit_status) {
+    bool device_works = true;
+    for (const cli_trial *trial = job->trials; trial < job->trials + job->count; trial++) {
+        if (trial->verdict == REFUSED && *exit_status == EXIT_RIGHT) *exit_status = EXIT_BAD_INPUT;
+        if (trial->verdict == WRONG_RESULT || trial->verdict == SLOW_CODE || trial->verdict == FAULT)
+            *exit_status = EXIT_WRONG;
+        device_works &= trial->status != TW_DEVICE_ERROR;
+    }
+    return device_works;
+}
+
+tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status) {
+    if (options[ONLY].text) TRY(select_rows(options[ONLY].text, &list));
+    cli_setup setup;
+    TRY(open_setup(options, &setup));
+    int name_width = (int)strlen("name");
+    for (int i = 0; i < list.count; i++)
+        name_width = (int)larger(name_width, smaller((int64_t)strlen(name_of(&list.items[i])), 40));
+    if (!options[JSON].integer) print_heading(&setup, name_width);
+
+    /* Rows are planned a batch at a time: every processor compiles, and none does while a row is timed. */
+    int batch = processor_count() * (options[ARCH].text ? 8 : 1);
+    cli_job *jobs = allocate(batch, sizeof *jobs);
+    bool device_works = true;
+    for (int first = 0; first < list.count && device_works; first += batch) {
+        int count = (int)smaller(batch, list.count - first);
+        plan_jobs(&setup, list.items + first, jobs, count);
+        for (cli_job *job = jobs; job < jobs + count; destroy_plans(job++)) {
+            if (!device_works) continue;
+            if (!options[ARCH].text) measure_job(&setup, job);
+            rank_trials(job);
+            if (options[JSON].integer)
+                print_job_json(&setup, job);
+            else
+                print_job(&setup, job, name_width);
+            device_works = tally(job, exit_status);
+        }
+    }
+    free(jobs);
+    if (!device_works) fprintf(stderr, "tilewave: nothing more can run after a device fault\n");
+    return TW_OK;
+}

@@ -1,0 +1,125 @@
+#include "support.h"
+
+#include <ctype.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local char failure[2048];
+
+void set_failure(const char *format, ...) {
+    char message[sizeof failure];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    memcpy(failure, message, sizeof failure);
+}
+
+const char *failure_message(tw_status status) { return status == BAD_INPUT ? failure : tw_last_error(); }
+
+int exit_status_of(tw_status status) {
+    if (status == TW_OK) return EXIT_RIGHT;
+    return status == TW_DEVICE_ERROR || status == TW_COMPILE_FAILED ? EXIT_WRONG : EXIT_BAD_INPUT;
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size ? size : 1);
+    if (memory) return memory;
+    fprintf(stderr, "tilewave: the host has no memory for %zu items of %zu bytes\n", count, size);
+    exit(EXIT_BAD_INPUT);
+}
+
+typedef struct kept_block {
+    struct kept_block *previous;
+    max_align_t contents[];
+} kept_block;
+
+static _Atomic(kept_block *) last_kept;
+
+void *keep(size_t count, size_t size) {
+    kept_block *block = allocate(1, sizeof *block + count * size);
+    block->previous = atomic_exchange(&last_kept, block);
+    return block->contents;
+}
+
+char *keep_text(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = keep(size, 1);
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void release_kept(void) {
+    for (kept_block *block = atomic_exchange(&last_kept, NULL), *previous; block; block = previous) {
+        previous = block->previous;
+        free(block);
+    }
+}
+
+void *grow(void *items, int count, size_t size) {
+    bool is_full = (count & (count - 1)) == 0; /* capacities are powers of two */
+    if (!is_full) return items;
+    void *grown = keep(count ? 2 * (size_t)count : 1, size);
+    return count ? memcpy(grown, items, count * size) : grown;
+}
+
+static int folded(char letter) { return letter == '-' || letter == ' ' ? '_' : tolower((unsigned char)letter); }
+
+bool is_spelling_of(const char *word, const char *spellings) {
+    for (;;) {
+        size_t length = strcspn(spellings, "|"), same = 0;
+        while (same < length && folded(word[same]) == folded(spellings[same])) same++;
+        if (same == length && !word[length]) return true;
+        if (!spellings[length]) return false;
+        spellings += length + 1;
+    }
+}
+
+char *trim(char *text) {
+    while (isspace((unsigned char)*text)) text++;
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1])) text[--length] = 0;
+    return text;
+}
+
+int64_t saturating_product(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+int processor_count(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+typedef struct shared_loop {
+    void (*work)(void *context, int64_t index);
+    void *context;
+    int64_t count;
+    _Atomic int64_t next;
+} shared_loop;
+
+static void *take_turns(void *argument) {
+    shared_loop *loop = argument;
+    for (int64_t index; (index = loop->next++) < loop->count;) loop->work(loop->context, index);
+    return NULL;
+}
+
+void in_parallel(int64_t count, void (*work)(void *context, int64_t index), void *context) {
+    shared_loop loop = {work, context, count, 0};
+    pthread_t threads[CPU_SETSIZE];
+    int64_t wanted = smaller(count, processor_count()) - 1, started = 0;
+    while (started < wanted && pthread_create(&threads[started], NULL, take_turns, &loop) == 0) started++;
+    take_turns(&loop);
+    while (started > 0) pthread_join(threads[--started], NULL);
+}
