@@ -97,7 +97,6 @@ def main() -> int:
         return 2
 
     torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.benchmark_limit = 5 if arguments.quick else 0
     Case.is_quick = arguments.quick
     results = [Result(**fields) for fields in json.loads(os.environ.get(RESUME_VARIABLE, "[]"))]

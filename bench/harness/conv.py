@@ -52,7 +52,7 @@ class Conv(Case):
         return peers
 
     def reference(self, inputs: Inputs) -> torch.Tensor:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, benchmark_limit=None, allow_tf32=False):
-            wide = tuple(tensor.to(self.wide_dtype) for tensor in inputs)
-            result: torch.Tensor = self._torch(wide, channels_last=False)()
+        result: torch.Tensor = self._torch(
+            tuple(tensor.to(self.wide_dtype) for tensor in inputs), channels_last=False
+        )()
         return result

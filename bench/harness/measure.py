@@ -41,8 +41,9 @@ def relative_error(result: Any, reference: torch.Tensor) -> float:
     return float(wrong / whole if whole else wrong)
 
 
-def allow_tf32(is_allowed: bool) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = is_allowed
+def _configure_torch(autotune: bool, tf32: bool) -> None:
+    torch.backends.cudnn.benchmark = autotune
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
 
 
 def _finalists(case: Case, clock: Clock, sets: list[Inputs]) -> dict[str, tuple[Rival, float]]:
@@ -73,11 +74,11 @@ def measure(case: Case, clock: Clock, instances: str | None) -> Result:
     for instance in case.other_instances(plan, instances):
         ours[instance] = [functools.partial(_forced, case, instance, inputs) for inputs in sets]
     entrants = [(rival, clock.estimate(rival)) for rival in ours.values()]
-    allow_tf32(case.is_tf32)
+    _configure_torch(autotune=True, tf32=case.is_tf32)
     peers = _finalists(case, clock, sets)
     timings = clock.race(*zip(*entrants, *peers.values(), strict=True))
 
-    allow_tf32(False)
+    _configure_torch(autotune=False, tf32=False)
     reference = case.reference(sets[-1])
     scores = [(timing.seconds * 1e6, relative_error(timing.last_result, reference)) for timing in timings]
     others = dict(zip(ours, scores, strict=False))

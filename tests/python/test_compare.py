@@ -1,0 +1,68 @@
+"""The benchmark harness: its output, its failures, and the fairness of its turns."""
+
+import csv
+import sys
+
+import pytest
+import torch
+
+import compare
+from harness.gemm import Gemm
+from harness.timing import CpuClock
+
+TABLES = {
+    "gemm": "name,dtype,layout,batch,m,n,k\nsmall,f32,nt,1,33,65,17\nbatched,f64,tn,3,8,9,10\n",
+    "conv": "name,dtype,n,groups,c,k,size,filter,stride,pad,dilation\nline,f32,2,2,4,6,19,3,2,1,1\n",
+}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(CpuClock, "settling_seconds", 0)
+    monkeypatch.setattr(CpuClock, "turn_seconds", 1e-4)
+    monkeypatch.setattr(CpuClock, "set_count", lambda self, set_bytes: 2)
+    for family, text in TABLES.items():
+        (tmp_path / f"{family}.csv").write_text(text)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["compare.py", "--device", "cpu", "--csv", "out", *arguments])
+        with torch.enable_grad():
+            status = compare.main()
+        out = tmp_path / "out"
+        return status, list(csv.DictReader(out.read_text().splitlines())) if out.exists() else []
+
+    return run
+
+
+def test_every_family_is_timed_and_checked(run):
+    status, rows = run(*(f"{family}.csv" for family in TABLES))
+    assert status == 0
+    assert list(rows[0]) == ["family", "name", "ours_us", "peer_us", "error"]
+    assert {row["family"] for row in rows} == set(TABLES)
+    assert all(float(row["ours_us"]) > 0 and float(row["peer_us"]) > 0 and float(row["error"]) < 1e-5 for row in rows)
+
+
+def test_a_wrong_or_failing_row_is_reported_and_the_rest_go_on(run, monkeypatch, capsys):
+    right = Gemm.ours
+    monkeypatch.setattr(Gemm, "ours", lambda self, inputs: right(self, inputs) * {"small": 1.001}[self.name])
+    status, rows = run("gemm.csv", "conv.csv")
+    assert status == 1
+    assert [row["name"] for row in rows] == ["small", "batched", "line"]
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert "WRONG" in lines["small"]
+    assert "FAILED" in lines["batched"]
+    assert "1 of 1 rows right" in lines["conv:"]
+
+
+def test_only_selects_rows_and_refuses_a_misspelt_name(run, capsys):
+    assert run("gemm.csv", "--only", "smal") == (2, [])
+    assert "no row is named smal" in capsys.readouterr().err
+    assert [row["name"] for row in run("gemm.csv", "conv.csv", "--only", "sm*,line")[1]] == ["small", "line"]
+
+
+def test_rivals_take_equal_turns_in_alternating_order(monkeypatch):
+    monkeypatch.setattr(CpuClock, "settling_seconds", 0)
+    log = []
+    CpuClock().run([[lambda name=name: log.append(name)] for name in "ab"], passes=2, rounds=2)
+    assert "".join(log) == "aaabbbbbbaaa"  # each turn starts with one untimed call

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import strategies as st
+
+import tilewave
+from support import assert_exact, wide
+
+CONVS = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}
+
+
+def reference(x, w, *, stride, padding, dilation, groups):
+    padded = F.pad(wide(x), [amount for pair in reversed(padding) for amount in pair])
+    return CONVS[x.ndim](padded, wide(w), stride=stride, dilation=dilation, groups=groups)
+
+
+def draw_problem(draw, target):
+    axes, groups = draw(st.sampled_from([2, 1, 3])), draw(st.sampled_from([1, 2, 5]))
+    channels = st.sampled_from([8, 1, 3, 16])
+
+    def per_axis(values):
+        return [draw(values) for _ in range(axes)]
+
+    taps, stride, dilation = (per_axis(st.sampled_from(values)) for values in ([3, 1, 2], [1, 2, 3], [1, 2]))
+    padding = per_axis(st.tuples(st.integers(0, 3), st.integers(0, 3)))
+    least = [max((t - 1) * d + 1 - sum(p), 1) for t, d, p in zip(taps, dilation, padding, strict=True)]
+    size = [extent + draw(st.integers(0, 6)) for extent in least]
+    c, k, dtype = draw(channels), draw(channels), draw(st.sampled_from(target.dtypes))
+    x = target.strided(draw, (draw(st.integers(1, 3)), groups * c, *size), dtype)
+    w = target.strided(draw, (groups * k, c, *taps), dtype)
+    return x, w, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
+def test_matches_torch_for_any_geometry_and_strides(target):
+    @target.check
+    def _(draw):
+        x, w, geometry = draw_problem(draw, target)
+        assert_exact(tilewave.conv(x, w, **geometry, device=target.device), reference(x, w, **geometry))
+
+
+def test_a_vector_operand_is_per_channel_even_when_the_width_matches(target):
+    x, w = target.integers(2, 6, 8, 16).movedim(-1, 1), target.integers(8, 3, 3, 16).movedim(-1, 1)
+    operands = {"bias": target.integers(8), "residual": target.integers(2, 8, 6, 8)}
+    result = tilewave.conv(
+        x, w, padding=1, epilogue="relu(acc + bias) + residual", operands=operands, device=target.device
+    )
+    assert_exact(
+        result, F.conv2d(wide(x), wide(w), wide(operands["bias"]), padding=1).relu() + wide(operands["residual"])
+    )
+
+
+def test_writes_a_channel_slice_beside_its_input(hardware):
+    both = hardware.integers(2, 9, 9, 32).movedim(-1, 1)
+    x, out, w = both[:, :16], both[:, 16:], hardware.integers(16, 16, 3, 3)
+    expected = torch.cat([wide(x), F.conv2d(wide(x), wide(w), padding=1)], 1)
+    tilewave.conv(x, w, padding=1, out=out)
+    assert_exact(both, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", ["same", "valid", 2, (1, 2), [np.int64(1)]], ids=str)
+def test_padding_forms_mean_what_they_do_in_torch(padding):
+    x, w = torch.randint(-2, 3, (1, 2, 9, 8)).float(), torch.randint(-2, 3, (3, 2, 4, 3)).float()
+    expected = F.conv2d(wide(x), wide(w), padding=padding, dilation=(1, 2))
+    assert_exact(tilewave.conv(x, w, padding=padding, dilation=(1, 2)), expected)
+
+
+def test_same_padding_with_a_stride_rounds_the_size_up():
+    result = tilewave.conv(torch.ones(1, 1, 7, 8), torch.ones(1, 1, 3, 3), stride=2, padding="same")
+    assert result[0, 0].tolist() == [[6, 6, 6, 4], [9, 9, 9, 6], [9, 9, 9, 6], [6, 6, 6, 4]]
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_the_output_follows_the_memory_format(channels, memory_format):
+    x = torch.empty(2, channels, 5, 5, memory_format=memory_format).fill_(1)
+    assert tilewave.conv(x, torch.ones(6, channels, 3, 3)).is_contiguous(memory_format=memory_format)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "keywords", "error", "message"),
+    [
+        ((4, 8), (4, 4), {}, ValueError, "one to three spatial"),
+        ((1, 4, 8, 8), (4, 4, 3), {}, ValueError, "one to three spatial"),
+        ((1, 4, 8, 8), (4, 3, 3, 3), {}, ValueError, "channels"),
+        ((1, 4, 8, 8), (3, 1, 3, 3), {"groups": 3}, ValueError, "groups"),
+        ((1, 4, 2, 2), (4, 4, 3, 3), {}, ValueError, "filter"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"groups": 0}, ValueError, "groups is 0"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"stride": 0}, ValueError, "stride is 0"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"stride": 1.5}, TypeError, "stride has 1.5"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"stride": 2**64}, ValueError, "stride .* overflows"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"dilation": (1, 1, 1)}, ValueError, "2 spatial axes"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"padding": -1}, ValueError, "padding is -1"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"padding": "full"}, ValueError, "padding is 'full'"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"padding": [(1, 2, 3), 1]}, ValueError, r"\(low, high\)"),
+    ],
+)
+def test_bad_input_names_its_cause(x, w, keywords, error, message):
+    with pytest.raises(error, match=message):
+        tilewave.conv(torch.ones(x), torch.ones(w), **keywords)

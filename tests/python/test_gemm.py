@@ -1,0 +1,103 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import strategies as st
+
+import tilewave
+from support import assert_exact, wide
+
+extents = st.sampled_from([33, 0, 1, 2, 7, 16, 64, 70, 130])
+
+
+def draw_shapes(draw):
+    m, n, k = draw(extents), draw(extents), draw(extents)
+    batch = draw(st.lists(st.integers(1, 3), max_size=2))
+
+    def operand(matrix):
+        if draw(st.integers(0, 5)) == 5:
+            return (k,)
+        own = batch[draw(st.integers(0, len(batch))) :]
+        return (*(draw(st.sampled_from([extent, 1])) for extent in own), *matrix)
+
+    return operand((m, k)), operand((k, n))
+
+
+def test_matches_matmul_for_any_shape_and_strides(target):
+    @target.check
+    def _(draw):
+        dtype = draw(st.sampled_from(target.dtypes))
+        a, b = (target.strided(draw, shape, dtype) for shape in draw_shapes(draw))
+        result = tilewave.gemm(a, b, device=target.device)
+        assert result.dtype == dtype
+        assert_exact(result, wide(a) @ wide(b))
+
+
+def test_operands_broadcast_against_a_strided_output(target):
+    @target.check
+    def _(draw):
+        dtype = draw(st.sampled_from(target.dtypes))
+        a, b = (target.strided(draw, shape, dtype) for shape in draw_shapes(draw))
+        product = wide(a) @ wide(b)
+        tail = product.shape[draw(st.integers(0, product.ndim)) :]
+        bias = target.strided(draw, [draw(st.sampled_from([extent, 1])) for extent in tail], dtype)
+        out, scale = target.strided(draw, product.shape, dtype), draw(st.sampled_from([0.5, -2, 1]))
+        operands = {"scale": scale, "bias": bias}
+        epilogue = "relu(acc * scale + bias)"
+        assert tilewave.gemm(a, b, epilogue=epilogue, operands=operands, out=out, device=target.device) is out
+        assert_exact(out, F.relu(product * scale + wide(bias)))
+
+
+def test_accumulates_into_its_output(target):
+    a, b, c = target.integers(40, 24), target.integers(24, 56), target.integers(40, 56)
+    expected = wide(a) @ wide(b) + wide(c)
+    tilewave.gemm(a, b, epilogue="acc + c", operands={"c": c}, out=c, device=target.device)
+    assert_exact(c, expected)
+
+
+def test_activation_is_rounded_once(target):
+    a, b = target.integers(65, 32) / 4, target.integers(32, 72) / 4
+    result = tilewave.gemm(a, b, epilogue="gelu(acc)", out_dtype=torch.float32, device=target.device)
+    torch.testing.assert_close(result.cpu(), F.gelu(wide(a) @ wide(b)).float())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "widened"), [(torch.int8, torch.int32), (torch.float8_e4m3fn, torch.bfloat16)], ids=str
+)
+def test_narrow_types_widen(dtype, widened):
+    a, b = torch.randint(-3, 4, (2, 19, 32)).to(dtype)
+    result = tilewave.gemm(a, b.T)
+    assert result.dtype == widened
+    assert_exact(result, wide(a) @ wide(b).T)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "keywords", "error", "message"),
+    [
+        ((2, 3), (4, 5), {}, ValueError, "3.*4|4.*3"),
+        ((2, 2, 3), (3, 3, 5), {}, ValueError, "do not broadcast"),
+        ((), (3, 5), {}, ValueError, "a has no axes"),
+        ((2, 3), (3, 5), {"out": torch.ones(2, 4)}, ValueError, r"out has shape \(2, 4\).*\(2, 5\)"),
+        ((2, 3), (3, 5), {"out": torch.ones(2, 5), "out_dtype": "f16"}, ValueError, "out_dtype is f16"),
+        ((2, 3), (3, 5), {"out": torch.ones(5).expand(2, 5)}, ValueError, "out"),
+        ((2, 3), (3, 5), {"out_dtype": torch.bool}, TypeError, "torch.bool"),
+        ((2, 3), (3, 5), {"precision": "fast"}, ValueError, "precision is 'fast'"),
+        ((2, 3), (3, 5), {"epilogue": "acc + bias"}, ValueError, "bias"),
+        ((2, 3), (3, 5), {"epilogue": F.relu}, TypeError, "epilogue .* must be a string"),
+        ((2, 3), (3, 5), {"epilogue": "acc + c", "operands": {"c": torch.ones(4)}}, ValueError, "c"),
+        ((2, 3), (3, 5), {"epilogue": "acc + c", "operands": {"c": None}}, TypeError, "operand c is None"),
+        ((2, 3), (3, 5), {"operands": [1.0]}, TypeError, "must be a dict"),
+        ((2, 3), (3, 5), {"operands": {f"s{i}": 1.0 for i in range(65)}}, ValueError, "65 operands"),
+        ((2, 3), (3, 5), {"device": "cuda"}, ValueError, "the arrays are on cpu"),
+        ((2, 3), (3, 5), {"device": "tpu"}, ValueError, "device is 'tpu'"),
+    ],
+)
+def test_bad_input_names_its_cause(a, b, keywords, error, message):
+    with pytest.raises(error, match=message):
+        tilewave.gemm(torch.ones(a), torch.ones(b), **keywords)
+
+
+def test_an_output_that_overlaps_an_input_is_refused_and_kept():
+    a = torch.ones(4, 4)
+    with pytest.raises(ValueError, match="out"):
+        tilewave.gemm(a, torch.ones(4, 4), out=a)
+    assert a.eq(1).all()
