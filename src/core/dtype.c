@@ -71,6 +71,11 @@ typedef union {
     uint64_t bits;
 } f64_bits;
 
+typedef union {
+    float value;
+    uint32_t bits;
+} f32_bits;
+
 static double power_of_two(int exponent) { return (f64_bits){.bits = (uint64_t)(exponent + 1023) << 52}.value; }
 static uint64_t sign_bit(const tw_dtype_info *type) { return (uint64_t)1 << (8 * type->bytes - 1); }
 
@@ -147,6 +152,22 @@ void tw_dtype_store(tw_dtype dtype, void *array, int64_t index, double value) {
     int bytes = tw_dtype_get(dtype)->bytes;
     uint64_t bits = tw_dtype_encode(dtype, value);
     copy_element((char *)array + index * bytes, &bits, bytes);
+}
+
+/* References spend their time here. An f16's bits, moved to an f32's places, are 2^112 times too small. */
+void tw_dtype_load_run(tw_dtype dtype, const void *array, int64_t first, int64_t stride, int64_t count,
+                       double *values) {
+    const uint16_t *halves = array;
+    for (int64_t i = 0, at = first; i < count; i++, at += stride) {
+        if (dtype == TW_F32)
+            values[i] = ((const float *)array)[at];
+        else if (dtype == TW_BF16)
+            values[i] = (f32_bits){.bits = (uint32_t)halves[at] << 16}.value;
+        else if (dtype == TW_F16 && (halves[at] & 0x7c00) != 0x7c00)
+            values[i] = (f32_bits){.bits = (halves[at] & 0x8000u) << 16 | (halves[at] & 0x7fffu) << 13}.value * 0x1p112;
+        else
+            values[i] = tw_dtype_load(dtype, array, at);
+    }
 }
 
 double tw_dtype_rounding(tw_dtype dtype, double magnitude) {

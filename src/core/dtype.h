@@ -37,6 +37,9 @@ uint64_t tw_dtype_encode(tw_dtype dtype, double value);
 double tw_dtype_load(tw_dtype dtype, const void *array, int64_t index);
 void tw_dtype_store(tw_dtype dtype, void *array, int64_t index, double value);
 
+/* Loads the elements first, first + stride and so on. */
+void tw_dtype_load_run(tw_dtype dtype, const void *array, int64_t first, int64_t stride, int64_t count, double *values);
+
 /* How far encoding may move a value of at most this magnitude, short of overflow: half a unit in its last place. */
 double tw_dtype_rounding(tw_dtype dtype, double magnitude);
 

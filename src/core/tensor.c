@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Packs the axes in the order of `storage`, outermost first. A bad description is left for tw_tensor_check. */
 static tw_tensor pack(tw_dtype dtype, int32_t rank, const int64_t *extents, const int *storage) {
@@ -91,6 +92,10 @@ int64_t tw_tensor_count(const tw_tensor *tensor) {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->extents[axis];
     return count;
+}
+
+bool tw_tensor_has_shape(const tw_tensor *tensor, int rank, const int64_t *extents) {
+    return tensor->rank == rank && memcmp(tensor->extents, extents, sizeof *extents * (size_t)rank) == 0;
 }
 
 tw_span tw_tensor_span(const tw_tensor *tensor) {

@@ -17,6 +17,7 @@ tw_status tw_tensor_check(const char *name, tw_tensor *tensor);
 tw_status tw_tensor_check_output(const char *name, tw_tensor *tensor);
 
 int64_t tw_tensor_count(const tw_tensor *tensor);
+bool tw_tensor_has_shape(const tw_tensor *tensor, int rank, const int64_t *extents);
 
 /* The bytes from the lowest element to just past the highest, relative to the pointer. Both zero if it is empty. */
 typedef struct tw_span {

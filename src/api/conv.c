@@ -1,0 +1,43 @@
+#include "ops/conv/conv.h"
+#include "plan/plan.h"
+
+static tw_status import_args(const tw_conv_args *args, tw_product_args *imported) {
+    tw_conv_args given;
+    TW_TRY(tw_import_struct("args", &given, sizeof given, TW_SIZE_THROUGH(tw_conv_args, batch), args));
+    *imported = (tw_product_args){
+        .tensors = {given.x, given.w, given.out},
+        .operands = given.operands,
+        .workspace = given.workspace,
+        .workspace_size = given.workspace_size,
+        .sizes = {[TW_VARIABLE_BATCH] = given.batch},
+    };
+    return TW_OK;
+}
+
+tw_status tw_conv_plan(tw_device *device, const tw_conv_problem *problem, const tw_plan_options *options,
+                       tw_plan **plan) {
+    return tw_plan_create(device, tw_conv_task, problem, options, plan);
+}
+
+tw_status tw_conv_run(const tw_plan *plan, const tw_conv_args *args, void *stream) {
+    const tw_task *task = NULL;
+    tw_product_args imported;
+    tw_call call;
+    TW_TRY(tw_plan_task(plan, &tw_conv_operator, &task));
+    TW_TRY(import_args(args, &imported));
+    TW_TRY(tw_product_call(task, &imported, &call));
+    call.stream = stream;
+    return tw_plan_run(plan, &call);
+}
+
+tw_status tw_conv_reference(const tw_conv_problem *problem, const tw_conv_args *args, tw_sample *samples,
+                            size_t count) {
+    tw_product_args imported;
+    TW_TRY(import_args(args, &imported));
+    tw_arena arena = {0};
+    tw_conv conv;
+    tw_status status = tw_conv_check(&arena, problem, &conv);
+    if (status == TW_OK) status = tw_conv_sample(&conv, &imported, samples, count);
+    tw_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,35 @@
+#include "core/dtype.h"
+#include "ops/contraction/contraction.h"
+
+static void explain_mode(tw_text *text, const char *name, const tw_view *view, int first, int count) {
+    tw_print(text, "%s %s", name, count ? "" : "1");
+    for (int i = 0; i < count; i++)
+        tw_print(text, "%s%lld", i ? " x " : "", (long long)tw_term_planned(tw_extent(view, first + i)));
+}
+
+static void explain_access(tw_text *text, const tw_task *task, const tw_access *access) {
+    const char *name =
+        access->address.buffer == TW_WORKSPACE ? "workspace" : task->buffers[access->address.buffer].name;
+    tw_print(text, "%s: %s, aligned to %lld bytes\n", name, tw_dtype_name(access->dtype), (long long)access->alignment);
+    tw_view_print(text, access->view);
+    if (text->length && text->bytes[text->length - 1] != '\n') tw_print(text, "\n");
+}
+
+void tw_contraction_explain(const tw_task *task, tw_text *text) {
+    const tw_contraction *contraction = task->detail;
+    const tw_view *a = contraction->a.view, *b = contraction->b.view;
+    int batch_axes = contraction->batch_axes;
+    explain_mode(text, "batch", a, 0, batch_axes);
+    explain_mode(text, ", rows", a, batch_axes, contraction->row_axes);
+    explain_mode(text, ", columns", b, batch_axes, contraction->column_axes);
+    explain_mode(text, ", depth", a, batch_axes + contraction->row_axes, contraction->depth_axes);
+    tw_print(text, "%s\n", contraction->precision == TW_PRECISION_TF32 ? ", in tf32" : "");
+    explain_access(text, task, &contraction->a);
+    explain_access(text, task, &contraction->b);
+    explain_access(text, task, &contraction->out);
+    for (int i = 0; i < contraction->operand_count; i++)
+        if (contraction->operands[i].view) explain_access(text, task, &contraction->operands[i]);
+    tw_print(text, "epilogue: ");
+    tw_expression_print(text, contraction->epilogue);
+    tw_print(text, "\n");
+}

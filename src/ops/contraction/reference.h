@@ -1,0 +1,36 @@
+/* What the references of GEMM and convolution share: a float64 sum that tracks its tolerance, and the epilogue. */
+#ifndef TW_OPS_CONTRACTION_REFERENCE_H
+#define TW_OPS_CONTRACTION_REFERENCE_H
+
+#include "ops/contraction/product.h"
+
+#include <tilewave/inspect.h>
+
+/* One output element's sum of products, as far as it has got. */
+typedef struct tw_sum {
+    const tw_product *product;
+    const tw_call *call;
+    double total, lowest, highest; /* of the running total */
+    double magnitudes;             /* the sum of |a * b| */
+    double input_error;            /* what rounding the inputs may do to the total */
+    int64_t count;
+    bool has_fractions;
+} tw_sum;
+
+/* A run of elements of one side: from `index`, along `axis`. */
+typedef struct tw_run {
+    int64_t index[TW_MAX_RANK];
+    int axis;
+} tw_run;
+
+/* Adds the first `count` products of a run of a and a run of b. */
+void tw_sum_runs(tw_sum *sum, const tw_run *a, const tw_run *b, int64_t count);
+
+/* Adds all the products of the output element at `index`. */
+typedef void (*tw_summation)(const void *context, const int64_t *index, tw_sum *sum);
+
+/* Checks the arguments, which point at host memory, and fills the samples. */
+tw_status tw_product_reference(const tw_product *product, const tw_product_args *args, tw_summation summation,
+                               const void *context, tw_sample *samples, size_t count);
+
+#endif
