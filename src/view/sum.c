@@ -112,18 +112,25 @@ tw_term tw_term_max(tw_arena *arena, tw_term a, tw_term b) {
 
 /* Writes an indexed term as whole * divisor + rest, with rest >= 0. False if no part of it is whole. */
 static bool split(tw_arena *arena, tw_term term, tw_term divisor, tw_term *whole, tw_term *rest) {
-    *whole = &tw_zero;
-    *rest = tw_base_of(term, TW_STAGE_INDEXED);
+    *whole = *rest = &tw_zero;
+    uint64_t taken = 0;
     int count = tw_part_count(term, TW_STAGE_INDEXED);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && count <= 64; i++) {
         tw_part part = tw_part_of(term, i);
         tw_term quotient = tw_term_exact_quotient(arena, part.factor, divisor);
         if (quotient) *whole = tw_term_combine(arena, *whole, 1, &part.atom, &quotient);
+        taken |= (uint64_t)(quotient != NULL) << i;
     }
-    if (*whole == &tw_zero) return false;
-    tw_term carry = tw_term_exact_quotient(arena, *rest, divisor);
-    if (carry) *whole = tw_term_add(arena, *whole, carry);
-    *rest = tw_term_sub(arena, term, tw_term_mul(arena, *whole, divisor));
+    if (!taken) return false;
+    tw_term base = tw_base_of(term, TW_STAGE_INDEXED), carry = tw_term_exact_quotient(arena, base, divisor);
+    if (carry)
+        *whole = tw_term_add(arena, *whole, carry);
+    else
+        *rest = base;
+    for (int i = 0; i < count; i++) {
+        tw_part part = tw_part_of(term, i);
+        if (!(taken >> i & 1)) *rest = tw_term_combine(arena, *rest, 1, &part.atom, &part.factor);
+    }
     return tw_proves_not_negative(*rest) || tw_proves_below(arena, *rest, divisor, TW_INDEX_IN_RANGE);
 }
 
