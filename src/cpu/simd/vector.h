@@ -99,10 +99,17 @@ TW_INLINE tw_f32s tw_select(tw_i32s condition, tw_f32s if_true, tw_f32s if_false
 }
 
 TW_INLINE tw_f32s tw_abs(tw_f32s x) { return (tw_f32s)((tw_i32s)x & INT32_MAX); }
+TW_INLINE tw_i32s tw_is_nan(tw_f32s x) { return x != x; } // NOLINT(misc-redundant-expression)
+
+/* `magnitude` is not negative. */
+TW_INLINE tw_f32s tw_copy_sign(tw_f32s magnitude, tw_f32s sign) {
+    return (tw_f32s)((tw_i32s)magnitude | ((tw_i32s)sign & INT32_MIN));
+}
 
 /* Within 2 ulp. Results under 2^-125 are zero, so that no subnormal slows what follows. */
 TW_INLINE tw_f32s tw_exp(tw_f32s x) {
     const float rounder = 0x1.8p23F; /* adding it leaves an integer in the low bits */
+    x = tw_select(x < -87, tw_splat(-87), x);
     tw_f32s shifted = tw_fma(x, tw_splat(1.44269504F), tw_splat(rounder)), n = shifted - rounder;
     tw_f32s r = tw_fma(n, tw_splat(2.12194440e-4F), tw_fma(n, tw_splat(-0.693359375F), x)); /* x - n ln 2 */
 
@@ -111,8 +118,8 @@ TW_INLINE tw_f32s tw_exp(tw_f32s x) {
     tw_f32s series = tw_splat(2.0F / 5040);
     TW_UNROLL
     for (int i = 0; i < 7; i++) series = tw_fma(series, r, tw_splat(terms[i]));
-    tw_f32s power = (tw_f32s)((((tw_u32s)shifted + 126) << 23) & ~(tw_u32s)(x < -86.6F));
-    return tw_select(x > 88.73F, tw_splat(INFINITY), tw_select(x < -86.6F, tw_splat(0), series * power));
+    tw_f32s power = (tw_f32s)(((tw_u32s)shifted + 126) << 23);
+    return tw_select(x > 88.73F, tw_splat(INFINITY), series * tw_select(x < -86.6F, tw_splat(0), power));
 }
 
 #endif

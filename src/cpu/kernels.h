@@ -1,0 +1,59 @@
+/* The vector code of one level. cpu/simd/ has the bodies. */
+#ifndef TW_CPU_KERNELS_H
+#define TW_CPU_KERNELS_H
+
+#include "cpu/level.h"
+#include "cpu/matrix.h"
+#include "epilogue/epilogue.h"
+
+enum { TW_TILE_ROWS = 6, TW_CACHE_LINE = 64, TW_MAX_VECTOR_BYTES = 64 };
+
+/* sums[i, j] (+)= the sum over k of left[i, k] * right[k, j], all of one type. Offsets and strides are in elements.
+ *
+ * The left operand is reached through two tables, so the same kernel reads a matrix in either order or the windows of
+ * an image. The right one comes in panels, each as many columns wide as the register tile. */
+typedef struct tw_product {
+    int64_t rows, columns, depth;
+    const void *left; /* [i, k] is at row_offsets[i] + depth_offsets[k] */
+    const int64_t *row_offsets, *depth_offsets;
+    const void *right; /* [k, j] is at k * right_stride + j / width * panel_stride + j % width */
+    int64_t right_stride, panel_stride;
+    void *sums; /* [i, j] is at sum_offsets[i] + j */
+    const int64_t *sum_offsets;
+    bool accumulates;
+} tw_product;
+
+/* What a vector's lanes stand for. */
+typedef enum tw_form {
+    TW_FORM_OUTER, /* columns; each left element is broadcast */
+    TW_FORM_LANES, /* columns that each have their own left operand, at +j: the channels of a depthwise filter */
+    TW_FORM_DOT,   /* depth, which is contiguous on both sides; there is one column */
+    TW_FORM_COUNT,
+} tw_form;
+
+typedef void (*tw_multiplier)(const tw_product *product);
+
+/* An array, or with a step of zero one vector that stands for all of it. */
+typedef struct tw_argument {
+    const float *data;
+    int64_t step;
+} tw_argument;
+
+typedef struct tw_cpu_kernels {
+    int vector_bytes;
+    int panel_bytes; /* the width of the register tile */
+    tw_multiplier multiply_f32[TW_FORM_COUNT], multiply_f64[TW_FORM_COUNT], multiply_i32[TW_FORM_COUNT];
+
+    /* Copies elements of `bytes` bytes. `to` has a column stride of one if it has any such stride. */
+    void (*move)(int64_t rows, int64_t columns, int bytes, const tw_matrix *to, const tw_matrix *from);
+
+    /* Changes the type. Both column strides are one. */
+    void (*convert)(int64_t rows, int64_t columns, const tw_matrix *to, const tw_matrix *from);
+
+    /* One step of an epilogue. `count` is rounded up to whole vectors; `to` may be an argument. */
+    void (*apply)(tw_operation operation, int64_t count, float *to, const tw_argument *arguments);
+} tw_cpu_kernels;
+
+TW_DECLARE_LEVELS(tw_cpu_kernels, tw_cpu_kernels);
+
+#endif

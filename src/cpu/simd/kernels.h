@@ -1,0 +1,39 @@
+/* Gathers one level's kernels into its table. */
+#include "cpu/kernels.h"
+
+#include "cpu/simd/convert.h"
+#include "cpu/simd/elementwise.h"
+#include "cpu/simd/move.h"
+
+/* Six rows of these are the accumulators: three quarters of the registers. */
+enum { TILE_VECTORS = TW_VECTOR_REGISTERS / 8 };
+
+#define TYPED(name) name##_f32
+#define SCALAR float
+#define VECTOR tw_f32s
+#define MULTIPLY_ADD tw_fma
+#include "cpu/simd/multiply.h"
+
+#define TYPED(name) name##_f64
+#define SCALAR double
+#define VECTOR tw_f64s
+#define MULTIPLY_ADD tw_fma_f64
+#include "cpu/simd/multiply.h"
+
+/* Unsigned, so that a sum that overflows wraps, as it does on a GPU. */
+#define TYPED(name) name##_i32
+#define SCALAR uint32_t
+#define VECTOR tw_u32s
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#include "cpu/simd/multiply.h"
+
+const tw_cpu_kernels TW_AT_LEVEL(tw_cpu_kernels) = {
+    .vector_bytes = TW_VECTOR_BYTES,
+    .panel_bytes = TW_VECTOR_BYTES * TILE_VECTORS,
+    .multiply_f32 = {multiply_outer_f32, multiply_lanes_f32, multiply_dot_f32},
+    .multiply_f64 = {multiply_outer_f64, multiply_lanes_f64, multiply_dot_f64},
+    .multiply_i32 = {multiply_outer_i32, multiply_lanes_i32, multiply_dot_i32},
+    .move = move,
+    .convert = convert,
+    .apply = apply,
+};

@@ -1,0 +1,133 @@
+/* The microkernels of one type, for tw_product. Included once per type, with SCALAR, VECTOR, MULTIPLY_ADD and TYPED. */
+
+#define LANES ((int)(sizeof(VECTOR) / sizeof(SCALAR)))
+
+/* `count` elements, which is LANES wherever speed matters. */
+TW_INLINE VECTOR TYPED(load)(const SCALAR *from, int count) {
+    return (VECTOR)(__builtin_constant_p(count) && count == LANES ? tw_load(from)
+                                                                  : tw_load_part(from, count * (TW_LANES / LANES)));
+}
+
+TW_INLINE void TYPED(store)(SCALAR *to, VECTOR sum, int count, bool accumulates) {
+    if (accumulates) sum += TYPED(load)(to, count);
+    if (count == LANES)
+        tw_store(to, (tw_f32s)sum);
+    else
+        tw_store_part(to, (tw_f32s)sum, count * (TW_LANES / LANES));
+}
+
+/* Up to six rows of a product. Rows past its end repeat the last, and are not stored. */
+typedef struct {
+    const SCALAR *left[TW_TILE_ROWS];
+    const int64_t *sum_offsets;
+    int64_t rows;
+} TYPED(strip);
+
+TW_INLINE TYPED(strip) TYPED(strip_at)(const tw_product *product, int64_t row) {
+    TYPED(strip) strip = {.sum_offsets = product->sum_offsets + row, .rows = product->rows - row};
+    TW_UNROLL
+    for (int i = 0; i < TW_TILE_ROWS; i++)
+        strip.left[i] = (const SCALAR *)product->left + product->row_offsets[tw_min(row + i, product->rows - 1)];
+    return strip;
+}
+
+/* A register tile of `rows` x `vectors`, with `count` columns in each vector, over the whole depth. */
+TW_INLINE void TYPED(tile)(const tw_product *product, const TYPED(strip) * strip, const SCALAR *right, int64_t column,
+                           const tw_form form, const int rows, const int vectors, int count) {
+    VECTOR sums[TW_TILE_ROWS][TILE_VECTORS];
+    const SCALAR *left[TW_TILE_ROWS];
+    TW_UNROLL
+    for (int i = 0; i < rows; i++) {
+        left[i] = strip->left[i] + (form == TW_FORM_LANES ? column : 0);
+        TW_UNROLL
+        for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
+    }
+
+    const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
+    for (int64_t right_stride = product->right_stride; offset != end; offset++, right += right_stride) {
+        VECTOR b[TILE_VECTORS];
+        TW_UNROLL
+        for (int j = 0; j < vectors; j++) b[j] = TYPED(load)(right + j * LANES, count);
+        TW_UNROLL
+        for (int i = 0; i < rows; i++) {
+            const SCALAR *a = left[i] + *offset;
+            TW_UNROLL
+            for (int j = 0; j < vectors; j++) {
+                VECTOR factor = form == TW_FORM_LANES ? TYPED(load)(a + j * LANES, count) : *a - (VECTOR){0};
+                sums[i][j] = MULTIPLY_ADD(factor, b[j], sums[i][j]);
+            }
+        }
+    }
+
+    SCALAR *to = (SCALAR *)product->sums + column;
+    bool accumulates = product->accumulates;
+    TW_UNROLL
+    for (int i = 0; i < rows; i++) {
+        if (i >= strip->rows) break;
+        SCALAR *row = to + strip->sum_offsets[i];
+        TW_UNROLL
+        for (int j = 0; j < vectors; j++) TYPED(store)(row + j * LANES, sums[i][j], count, accumulates);
+    }
+}
+
+/* Each strip of the left operand stays in the first-level cache while the panels of the right one stream past it. */
+TW_INLINE void TYPED(sweep)(const tw_product *product, const tw_form form) {
+    const int width = TILE_VECTORS * LANES;
+    for (int64_t row = 0; row < product->rows; row += TW_TILE_ROWS) {
+        TYPED(strip) strip = TYPED(strip_at)(product, row);
+        const SCALAR *right = product->right;
+        int64_t column = 0, columns = product->columns;
+        for (; column + width <= columns; column += width, right += product->panel_stride) {
+            if (strip.rows > 4 || form == TW_FORM_LANES)
+                TYPED(tile)(product, &strip, right, column, form, TW_TILE_ROWS, TILE_VECTORS, LANES);
+            else if (strip.rows > 2)
+                TYPED(tile)(product, &strip, right, column, form, 4, TILE_VECTORS, LANES);
+            else
+                TYPED(tile)(product, &strip, right, column, form, 2, TILE_VECTORS, LANES);
+        }
+        if (TILE_VECTORS > 2 && column + 2 * LANES <= columns) {
+            TYPED(tile)(product, &strip, right, column, form, TW_TILE_ROWS, 2, LANES);
+            column += 2 * LANES, right += 2 * LANES;
+        }
+        if (column + LANES <= columns) {
+            TYPED(tile)(product, &strip, right, column, form, TW_TILE_ROWS, 1, LANES);
+            column += LANES, right += LANES;
+        }
+        if (column < columns)
+            TYPED(tile)(product, &strip, right, column, form, TW_TILE_ROWS, 1, (int)(columns - column));
+    }
+}
+
+static void TYPED(multiply_outer)(const tw_product *product) { TYPED(sweep)(product, TW_FORM_OUTER); }
+static void TYPED(multiply_lanes)(const tw_product *product) { TYPED(sweep)(product, TW_FORM_LANES); }
+
+TW_INLINE void TYPED(dot_step)(VECTOR *sums, const TYPED(strip) * strip, const SCALAR *right, int64_t k, int count) {
+    VECTOR b = TYPED(load)(right + k, count);
+    TW_UNROLL
+    for (int i = 0; i < TW_TILE_ROWS; i++) sums[i] = MULTIPLY_ADD(TYPED(load)(strip->left[i] + k, count), b, sums[i]);
+}
+
+static void TYPED(multiply_dot)(const tw_product *product) {
+    for (int64_t row = 0; row < product->rows; row += TW_TILE_ROWS) {
+        TYPED(strip) strip = TYPED(strip_at)(product, row);
+        VECTOR sums[TW_TILE_ROWS] = {{0}};
+        int64_t k = 0, depth = product->depth;
+        for (; k + LANES <= depth; k += LANES) TYPED(dot_step)(sums, &strip, product->right, k, LANES);
+        if (k < depth) TYPED(dot_step)(sums, &strip, product->right, k, (int)(depth - k));
+
+        TW_UNROLL
+        for (int i = 0; i < TW_TILE_ROWS; i++) {
+            if (i >= strip.rows) break;
+            SCALAR total = 0, *to = (SCALAR *)product->sums + strip.sum_offsets[i];
+            VECTOR sum = sums[i];
+            for (int lane = 0; lane < LANES; lane++) total += sum[lane];
+            *to = product->accumulates ? *to + total : total;
+        }
+    }
+}
+
+#undef LANES
+#undef TYPED
+#undef SCALAR
+#undef VECTOR
+#undef MULTIPLY_ADD

@@ -1,0 +1,120 @@
+/* A contraction on the CPU: its views become plain numbers, and each class of sizes gets a schedule. */
+#include "ops/contraction/contraction.h"
+
+#include "core/dtype.h"
+#include "core/integer.h"
+#include "cpu/contract.h"
+
+/* A run takes the first schedule whose limit none of its variable sizes exceeds, so that a plan for a range of sizes
+ * still treats a single row as a matrix-vector product. */
+static const int64_t size_limits[] = {1, 12, 64, INT64_MAX};
+
+typedef struct cpu_plan {
+    tw_cpu_contraction problem;
+    tw_term extents[TW_CPU_MAX_AXES];
+    int schedule_count;
+    struct {
+        int64_t largest[TW_MAX_VARIABLES];
+        tw_schedule *schedule;
+    } sizes[TW_COUNT(size_limits)];
+} cpu_plan;
+
+static void evaluate_extents(const cpu_plan *plan, const int64_t *variables, int64_t *extents) {
+    for (int axis = 0; axis < plan->problem.axis_count; axis++)
+        extents[axis] = tw_term_evaluate(plan->extents[axis], variables);
+}
+
+static bool covers(const int64_t *largest, const int64_t *variables) {
+    for (int i = 0; i < TW_MAX_VARIABLES; i++)
+        if (variables[i] > largest[i]) return false;
+    return true;
+}
+
+static void run(const void *state, const tw_call *call) {
+    const cpu_plan *plan = state;
+    int chosen = 0;
+    while (chosen < plan->schedule_count - 1 && !covers(plan->sizes[chosen].largest, call->variables)) chosen++;
+    int64_t extents[TW_CPU_MAX_AXES];
+    evaluate_extents(plan, call->variables, extents);
+    tw_cpu_contract(plan->sizes[chosen].schedule, extents, call);
+}
+
+/* An access has all modes but one, in order. */
+static void describe(cpu_plan *plan, const tw_access *access, tw_mode absent, tw_cpu_operand *operand) {
+    int axes[TW_CPU_MAX_AXES] = {0}, rank = 0;
+    for (int mode = 0; mode < TW_MODE_COUNT; mode++) {
+        for (int i = 0; mode != (int)absent && i < plan->problem.modes[mode].count; i++, rank++) {
+            axes[rank] = plan->problem.modes[mode].axes[i];
+            plan->extents[axes[rank]] = tw_extent(access->view, rank);
+        }
+    }
+    tw_operand_describe(access, axes, plan->problem.axis_count, operand);
+}
+
+static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
+    const tw_contraction *contraction = task->detail;
+    tw_cpu_contraction *problem = &plan->problem;
+    const int counts[] = {contraction->batch_axes, contraction->row_axes, contraction->column_axes,
+                          contraction->depth_axes};
+    for (int mode = 0; mode < TW_MODE_COUNT; mode++) {
+        if (problem->axis_count + counts[mode] > TW_CPU_MAX_AXES)
+            return tw_fail(TW_UNSUPPORTED, "the CPU contracts over at most %d axes", TW_CPU_MAX_AXES);
+        for (tw_axes *axes = &problem->modes[mode]; axes->count < counts[mode];)
+            axes->axes[axes->count++] = problem->axis_count++;
+    }
+    problem->accumulator = tw_dtype_accumulator(contraction->a.dtype);
+    problem->epilogue = contraction->epilogue;
+    describe(plan, &contraction->a, TW_MODE_COLUMN, &problem->a);
+    describe(plan, &contraction->b, TW_MODE_ROW, &problem->b);
+    for (int i = 0; i < contraction->operand_count; i++) {
+        if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
+        tw_cpu_operand *operand = TW_NEW(task->arena, tw_cpu_operand, 1);
+        if (!operand) return task->arena->status;
+        describe(plan, &contraction->operands[i], TW_MODE_DEPTH, operand);
+        problem->operands[i] = operand;
+    }
+    describe(plan, &contraction->out, TW_MODE_DEPTH, &problem->out);
+    return task->arena->status;
+}
+
+/* "avx2_outer_384x256x256": the level, the form, and a block's rows, columns and depth. */
+static const char *name_schedule(tw_arena *arena, const tw_schedule *schedule) {
+    static const char *const forms[TW_FORM_COUNT] = {"outer", "lanes", "dot"};
+    tw_text name = {.arena = arena};
+    tw_print(&name, "%s_%s", tw_cpu_level_name(tw_cpu_level()), forms[schedule->form]);
+    for (int mode = TW_MODE_ROW; mode < TW_MODE_COUNT; mode++)
+        tw_print(&name, "%s%lld", mode == TW_MODE_ROW ? "_" : "x",
+                 (long long)tw_mode_size(&schedule->modes[mode], schedule->block));
+    return tw_text_string(&name);
+}
+
+tw_status tw_contraction_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job) {
+    cpu_plan *plan = TW_NEW(task->arena, cpu_plan, 1);
+    if (!plan) return task->arena->status;
+    TW_TRY(describe_problem(task, plan));
+    *job = (tw_cpu_job){.state = plan, .run = run};
+
+    for (int i = 0; i < TW_COUNT(size_limits); i++) {
+        int64_t *largest = plan->sizes[plan->schedule_count].largest;
+        bool is_possible = true, is_last = true;
+        for (int v = 0; v < TW_MAX_VARIABLES; v++) {
+            const tw_variable *variable = &task->variables[v];
+            largest[v] = variable->min == variable->max ? variable->max : tw_min(variable->max, size_limits[i]);
+            is_possible &= largest[v] >= variable->min;
+            is_last &= largest[v] == variable->max;
+        }
+        if (!is_possible || (!is_last && plan->problem.is_b_packed)) continue; /* one schedule, one packed format */
+
+        tw_schedule *schedule = plan->sizes[plan->schedule_count++].schedule = TW_NEW(task->arena, tw_schedule, 1);
+        if (!schedule) return task->arena->status;
+        int64_t extents[TW_CPU_MAX_AXES];
+        evaluate_extents(plan, largest, extents);
+        tw_schedule_make(&plan->problem, extents, max_threads, schedule);
+        job->workspace_bytes =
+            (size_t)tw_max((int64_t)job->workspace_bytes, schedule->workers * (int64_t)schedule->worker_bytes);
+        if (!is_last) continue;
+        job->name = name_schedule(task->arena, schedule);
+        break;
+    }
+    return task->arena->status;
+}
