@@ -1,0 +1,110 @@
+/* Between values and the bytes that memory holds. Positions and types are constants once the caller is inlined. */
+#ifndef TW_TILE_CONVERT_H
+#define TW_TILE_CONVERT_H
+
+#include "tile/types.h"
+
+/* Places the low `count` bytes of `part` at byte `at`, where `whole` is still zero. */
+TW_DEVICE void tw_insert(tw_bytes *whole, int at, tw_bytes part, int count) {
+    if (count < 4) whole->word[at / 4] |= part.word[0] << at % 4 * 8;
+    TW_UNROLL
+    for (int i = 0; i < count / 4; i++) whole->word[at / 4 + i] = part.word[i];
+}
+
+TW_DEVICE tw_bytes tw_word(tw_u32 word) {
+    tw_bytes data = {{word, 0, 0, 0}};
+    return data;
+}
+
+TW_DEVICE tw_bytes tw_double_word(tw_u64 bits) {
+    tw_bytes data = {{(tw_u32)bits, (tw_u32)(bits >> 32), 0, 0}};
+    return data;
+}
+
+typedef struct {
+    int fraction_bits, bias;
+    tw_u32 largest, nan; /* codes, without the sign */
+} tw_fp8_format;
+
+TW_DEVICE tw_fp8_format tw_fp8(int dtype) {
+    const tw_fp8_format e4m3 = {3, 7, 0x7e, 0x7f}, e5m2 = {2, 15, 0x7b, 0x7f}, fnuz = {3, 8, 0x7f, 0x80};
+    return dtype == TW_F8E4M3 ? e4m3 : dtype == TW_F8E5M2 ? e5m2 : fnuz;
+}
+
+TW_DEVICE float tw_power_of_two(int exponent) { return tw_bits_f32((tw_u32)(127 + exponent) << 23); }
+
+/* Every fp8 code is an f16 code, shifted and scaled. */
+TW_DEVICE float tw_widen_fp8(int dtype, tw_u32 code) {
+    const tw_fp8_format format = tw_fp8(dtype);
+    if (dtype == TW_F8E5M2) return tw_widen_f16(code << 8);
+    bool is_nan = (code & (format.nan | 0x7f)) == format.nan;
+    float x = tw_widen_f16((code & 0x80) << 8 | (code & 0x7f) << 7) * tw_power_of_two(15 - format.bias);
+    return is_nan ? tw_bits_f32(0x7fc00000) : x;
+}
+
+/* To nearest even, saturating. */
+TW_DEVICE tw_u32 tw_narrow_fp8(int dtype, float x) {
+    const tw_fp8_format format = tw_fp8(dtype);
+    const int dropped = 23 - format.fraction_bits;
+    const float grid = tw_power_of_two(1 - format.bias + dropped); /* adding it rounds to the subnormals' spacing */
+    tw_u32 bits = tw_f32_bits(tw_abs(x));
+    tw_u32 code = ((bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped) -
+                  ((tw_u32)(127 - format.bias) << format.fraction_bits);
+    if (tw_abs(x) < tw_power_of_two(1 - format.bias)) code = tw_f32_bits(tw_abs(x) + grid) - tw_f32_bits(grid);
+    if (code > format.largest) code = format.largest;
+    if (code || dtype != TW_F8E4M3_FNUZ) code |= tw_f32_bits(x) >> 24 & 0x80;
+    return x != x ? format.nan : code;
+}
+
+/* To nearest even, saturating at -limit - 1 and limit; NaN gives zero. */
+TW_DEVICE int tw_narrow_integer(float x, int limit) {
+    const float whole = 8388608.0f; /* from here up every float is an integer */
+    float size = tw_abs(x) < whole ? tw_abs(x) + whole - whole : tw_abs(x), rounded = x < 0 ? -size : size;
+    return x != x ? 0 : rounded >= (float)limit ? limit : rounded <= -(float)limit - 1 ? -limit - 1 : (int)rounded;
+}
+
+/* Element `i` of `data`. */
+TW_DEVICE tw_real tw_unpack(int dtype, tw_bytes data, int i) {
+    if (dtype == TW_F16) return tw_widen_f16(data.word[i / 2] >> i % 2 * 16);
+    if (dtype == TW_BF16) return tw_bits_f32(i % 2 ? data.word[i / 2] & 0xffff0000 : data.word[i / 2] << 16);
+    if (dtype == TW_F32) return tw_bits_f32(data.word[i]);
+    if (dtype == TW_I32) return (tw_real)(int)data.word[i];
+    if (dtype == TW_F64) return (tw_real)tw_bits_f64((tw_u64)data.word[2 * i + 1] << 32 | data.word[2 * i]);
+    if (dtype == TW_I64) return (tw_real)(tw_i64)((tw_u64)data.word[2 * i + 1] << 32 | data.word[2 * i]);
+    tw_u32 code = data.word[i / 4] >> i % 4 * 8 & 0xff;
+    return dtype == TW_I8 ? (tw_real)(signed char)code : (tw_real)tw_widen_fp8(dtype, code);
+}
+
+/* A double goes to a narrow type through f32. Rounding to odd on the way makes the two roundings one. */
+TW_DEVICE float tw_to_narrow(tw_result x) {
+    float near = (float)x;
+    if (sizeof x < 8 || (tw_result)near == x || x != x) return near;
+    bool overshoots = x > 0 ? (tw_result)near > x : (tw_result)near < x;
+    return tw_bits_f32((tw_f32_bits(near) - overshoots) | 1);
+}
+
+/* `count` values, 16 bytes at most. */
+TW_DEVICE tw_bytes tw_pack(int dtype, const tw_result *values, int count) {
+    tw_bytes data = {{0, 0, 0, 0}};
+    TW_UNROLL
+    for (int i = 0; i < count; i++) {
+        tw_result x = values[i];
+        if (dtype == TW_F16 || dtype == TW_BF16) {
+            float low = tw_to_narrow(x), high = i + 1 < count ? tw_to_narrow(values[i + 1]) : 0;
+            if (i % 2 == 0) data.word[i / 2] = dtype == TW_F16 ? tw_pack_f16(low, high) : tw_pack_bf16(low, high);
+        } else if (dtype == TW_F32) {
+            data.word[i] = tw_f32_bits((float)x);
+        } else if (dtype == TW_F64) {
+            tw_insert(&data, 8 * i, tw_double_word(tw_f64_bits((double)x)), 8);
+        } else if (dtype == TW_I32) {
+            data.word[i] = TW_RESULT_IS_INTEGER ? (int)x : tw_narrow_integer((float)x, 0x7fffffff);
+        } else {
+            tw_u32 code =
+                dtype == TW_I8 ? tw_narrow_integer((float)x, 127) & 0xff : tw_narrow_fp8(dtype, tw_to_narrow(x));
+            tw_insert(&data, i, tw_word(code), 1);
+        }
+    }
+    return data;
+}
+
+#endif

@@ -1,0 +1,96 @@
+/* Filling a stage with a window's tile. Invalid elements arrive as zeros. */
+#ifndef TW_TILE_LOAD_H
+#define TW_TILE_LOAD_H
+
+#include "tile/convert.h"
+#include "tile/ring.h"
+
+enum { TW_CHUNK = 16 }; /* bytes of a line that one lane moves */
+
+/* One chunk through registers, for accesses too narrow for an asynchronous copy. */
+TW_DEVICE tw_bytes tw_read_chunk(const tw_args *args, tw_window window, tw_point origin, int line, int byte) {
+    const int width = window.vector * window.layout.bytes;
+    tw_bytes chunk = {{0, 0, 0, 0}};
+    TW_UNROLL
+    for (int i = 0; i < TW_CHUNK; i += width) {
+        tw_place from = tw_locate_point(args, window.view, tw_along(window.layout, origin, line, byte + i));
+        tw_insert(&chunk, i, tw_read_global(from.at, width, from.valid), width);
+    }
+    return chunk;
+}
+
+TW_DEVICE void tw_copy_chunk(const tw_args *args, tw_window window, tw_point origin, int line, int byte, tw_shared to) {
+    const int width = window.vector * window.layout.bytes;
+    TW_UNROLL
+    for (int i = 0; i < TW_CHUNK; i += width) {
+        tw_place from = tw_locate_point(args, window.view, tw_along(window.layout, origin, line, byte + i));
+        tw_copy_async(to + i, from.at, width, from.valid);
+    }
+}
+
+/* Serves any view. Neighbouring lanes take neighbouring chunks, and a lane keeps its place in the line from pass to
+ * pass. With whole-chunk accesses every pass is unrolled, so that what an address owes to its row is computed once for
+ * a tile and not at each step; narrower ones would need too many registers for that. */
+TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin, tw_shared to, int threads) {
+    const tw_layout layout = window.layout;
+    const int width = window.vector * layout.bytes, line_chunks = tw_line_bytes(layout) / TW_CHUNK;
+    const int chunks = tw_lines(layout) * line_chunks, passes = (chunks + threads - 1) / threads;
+    const int together = width == TW_CHUNK ? passes : tw_least(passes, 2);
+    const tw_u32 thread = (tw_u32)tw_thread() % threads;
+    TW_NO_UNROLL
+    for (int first = 0; first < passes; first += together) {
+        tw_bytes held[2];
+        tw_shared held_at[2] = {0, 0};
+        TW_UNROLL
+        for (int i = 0; i < together; i++) {
+            tw_u32 chunk = (first + i) * threads + thread;
+            if (chunks % (together * threads) && chunk >= (tw_u32)chunks) break;
+            int line = chunk / line_chunks, byte = chunk % line_chunks * TW_CHUNK;
+            tw_shared at = to + tw_swizzled(layout, line, byte);
+            if (width >= 4) tw_copy_chunk(args, window, origin, line, byte, at);
+            if (width < 4) held[i] = tw_read_chunk(args, window, origin, line, byte), held_at[i] = at;
+        }
+        TW_UNROLL
+        for (int i = 0; i < together && width < 4; i++)
+            if (chunks % (together * threads) == 0 || (first + i) * threads + thread < (tw_u32)chunks)
+                tw_write_shared(held_at[i], held[i], TW_CHUNK);
+    }
+}
+
+#if TW_HAS_COPY_ENGINE
+/* One box for each slab. Sharers each fetch their part of the lines, for the whole cluster. */
+TW_DEVICE void tw_load_boxes(const tw_args *args, tw_window window, tw_point origin, tw_shared to, tw_shared barrier) {
+    const tw_layout layout = window.layout;
+    const int line = (tw_u32)tw_block() % window.sharers * (tw_lines(layout) / window.sharers);
+    const int multicast = window.sharers > 1 ? (1 << window.sharers) - 1 : 0;
+    tw_barrier_expect(barrier, tw_lines(layout) * tw_line_bytes(layout));
+    TW_UNROLL
+    for (int byte = 0; byte < tw_line_bytes(layout); byte += layout.swizzle) {
+        tw_box box = tw_locate_box(args, window.view, tw_along(layout, origin, line, byte));
+        tw_shared at = to + tw_unswizzled(layout, line, byte);
+        if (window.mover == TW_BY_BOX) tw_box_load(at, box.map, barrier, window.map_rank, box.at, multicast);
+        if (window.mover == TW_BY_IM2COL)
+            tw_box_load_im2col(at, box.map, barrier, window.map_rank, box.at, box.tap, multicast);
+    }
+}
+#endif
+
+/* Starts to load the tile whose corner is `origin` into the stage that was acquired. */
+TW_DEVICE void tw_load(const tw_args *args, const tw_ring *ring, tw_window window, tw_point origin) {
+    tw_shared to = tw_ring_stage(ring) + window.offset;
+    if (window.mover == TW_BY_LANES) tw_gather(args, window, origin, to, ring->shape.load_threads);
+#if TW_HAS_COPY_ENGINE
+    if (window.mover != TW_BY_LANES && (ring->shape.load_threads == 1 || tw_thread() == 0))
+        tw_load_boxes(args, window, origin, to, tw_ring_full(ring, ring->slot));
+#endif
+}
+
+/* Warms what the window's first use will need. It may precede tw_block_start. */
+TW_DEVICE void tw_prepare(const tw_args *args, tw_window window) {
+#if TW_HAS_COPY_ENGINE
+    if (window.mover != TW_BY_LANES && tw_thread() == TW_WAVE_SIZE)
+        tw_map_prefetch(tw_locate_box(args, window.view, tw_point_at(0, 0, 0)).map);
+#endif
+}
+
+#endif

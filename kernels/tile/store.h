@@ -1,0 +1,99 @@
+/* Storing a tile of results. A thread holds a few columns of several rows, and memory wants whole lines, so each wave
+ * shuffles its part through buffers of its own, one *piece* at a time. No wave waits for another. */
+#ifndef TW_TILE_STORE_H
+#define TW_TILE_STORE_H
+
+#include "tile/accumulator.h"
+#include "tile/convert.h"
+
+/* Writes the `count` values that a thread holds of a piece. */
+TW_DEVICE void tw_write_piece(tw_product product, int dtype, tw_tile piece, const tw_result *values, int count) {
+    const tw_layout layout = piece.layout;
+#if TW_HAS_COPY_ENGINE
+    if (product.is_async && layout.bytes == 2 && count % 8 == 0) { /* eight values are a 16x16 block of the wave */
+        int lane = tw_lane(), row = lane & 8, column = lane >> 4 << 3;
+        *(layout.is_transposed ? &column : &row) += lane & 7;
+        TW_UNROLL
+        for (int i = 0; i < count; i += 8)
+            tw_write_matrices(tw_element_at(piece, row, column + 2 * i), tw_pack(dtype, values + i, 8),
+                              layout.is_transposed);
+        return;
+    }
+#endif
+    const int run = layout.is_transposed ? 1 : tw_least(product.run, 16 / layout.bytes);
+    TW_UNROLL
+    for (int i = 0; i < count; i += run) {
+        tw_cell cell = tw_atom_cell(product.id, TW_ATOM_D, tw_lane(), i % product.sums);
+        tw_write_shared(tw_element_at(piece, cell.row, cell.column + i / product.sums * product.n),
+                        tw_pack(dtype, values + i, run), run * layout.bytes);
+    }
+}
+
+/* The masked path, for any view: lanes take neighbouring parts of a line. */
+TW_DEVICE void tw_scatter(const tw_args *args, tw_window window, tw_point origin, tw_shared from) {
+    const tw_layout layout = window.layout;
+    const int width = window.vector * layout.bytes, line_parts = tw_line_bytes(layout) / width;
+    const int parts = tw_lines(layout) * line_parts, passes = (parts + TW_WAVE_SIZE - 1) / TW_WAVE_SIZE;
+    const int together = passes % 8 == 0 ? 8 : passes % 4 == 0 ? 4 : passes % 2 == 0 ? 2 : 1;
+    TW_NO_UNROLL
+    for (int first = 0; first < passes; first += together) {
+        TW_UNROLL
+        for (int i = 0; i < together; i++) {
+            tw_u32 part = (first + i) * TW_WAVE_SIZE + tw_lane();
+            if (parts % TW_WAVE_SIZE && part >= (tw_u32)parts) break;
+            int line = part / line_parts, byte = part % line_parts * width;
+            tw_place to = tw_locate_point(args, window.view, tw_along(layout, origin, line, byte));
+            tw_write_global(to.at, tw_read_shared(from + tw_swizzled(layout, line, byte), width), width, to.valid);
+        }
+    }
+}
+
+/* Returns when the buffer of the tile's piece number `piece` is free. */
+TW_DEVICE void tw_claim_buffer(tw_window window, int piece) {
+#if TW_HAS_COPY_ENGINE
+    if (window.mover == TW_BY_BOX && (piece == 0 || piece >= window.buffers) && tw_lane() == 0)
+        tw_box_stores_wait(piece == 0 ? 0 : window.buffers - 1);
+#endif
+    tw_wave_sync();
+}
+
+TW_DEVICE void tw_send_piece(const tw_args *args, tw_window window, tw_point origin, tw_shared from) {
+#if TW_HAS_COPY_ENGINE
+    if (window.mover == TW_BY_BOX) {
+        tw_fence_engines();
+        tw_wave_sync();
+        if (tw_lane() == 0) {
+            tw_box box = tw_locate_box(args, window.view, origin);
+            if (tw_locate_point(args, window.view, origin).valid) tw_box_store(from, box.map, window.map_rank, box.at);
+            tw_box_stores_commit();
+        }
+        return;
+    }
+#endif
+    tw_wave_sync();
+    tw_scatter(args, window, origin, from);
+}
+
+/* `origin` is the corner of the product's whole tile. The window's layout is one piece: a wave's rows of one atom. */
+TW_DEVICE void tw_store(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
+                        const tw_results *results, tw_point origin) {
+    const tw_layout layout = window.layout;
+    const int count = layout.rows * layout.columns / TW_WAVE_SIZE;
+    const int across = product.column_atoms * product.n / layout.columns;
+    const int wave = tw_wave() - product.first_wave;
+    tw_shared buffers = tw_shared_base() + window.offset + wave * window.buffers * tw_layout_bytes(layout);
+    origin = tw_moved(origin, acc->corner.row + (tw_u32)wave % product.team_waves * layout.rows, acc->corner.column);
+    TW_UNROLL
+    for (int piece = 0; piece < product.row_atoms * across; piece++) {
+        tw_shared buffer = buffers + piece % window.buffers * tw_layout_bytes(layout);
+        tw_claim_buffer(window, piece);
+        tw_write_piece(product, window.view.dtype, tw_tile_at(layout, buffer), results->value + piece * count, count);
+        tw_send_piece(args, window, tw_moved(origin, piece / across * product.m, piece % across * layout.columns),
+                      buffer);
+    }
+}
+
+/* Every wave that stored calls it before it exits. */
+TW_DEVICE void tw_store_finish(tw_window window) { tw_claim_buffer(window, 0); }
+
+#endif

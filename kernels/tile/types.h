@@ -1,0 +1,111 @@
+/* The descriptors that stand in for template parameters. The prelude defines one constant of these types for each
+ * thing that the host binds. Kernels pass them by value to inlined functions, and the compiler folds them away. */
+#ifndef TW_TILE_TYPES_H
+#define TW_TILE_TYPES_H
+
+#include "arch/arch.h"
+#include "tile/index.h"
+
+/* As in tilewave.h. */
+enum { TW_F16 = 1, TW_BF16, TW_F32, TW_F64, TW_F8E4M3, TW_F8E5M2, TW_F8E4M3_FNUZ, TW_I8, TW_I32, TW_I64 };
+
+/* A position in a view of rank three. In an operand of a product, the column is the depth. */
+typedef struct {
+    tw_index batch, row, column;
+} tw_point;
+
+/* A position in a tile. */
+typedef struct {
+    int row, column;
+} tw_cell;
+
+typedef struct {
+    char *at;
+    bool valid;
+} tw_place;
+
+/* Where the copy engine finds a box. */
+typedef struct {
+    const tw_map *map;
+    int at[5], tap[3];
+} tw_box;
+
+typedef struct {
+    int id;
+    int dtype, bytes;
+    int vector; /* elements along the last axis that one access may take */
+} tw_view;
+
+/* A tile in shared memory: *lines* (rows, or columns if transposed) cut into *slabs* of `swizzle` bytes, the 16-byte
+ * pieces of each xor-ed with address bits so that a column of them spreads over the banks. */
+typedef struct {
+    int rows, columns, bytes;
+    int swizzle;
+    bool is_transposed;
+} tw_layout;
+
+typedef struct {
+    tw_layout layout;
+    tw_shared at;
+    /* For a product, each 64 rows are 8 groups of 8 lines, `group_lines` apart. `strips` such blocks lie side by side.
+     * That describes 8x8 pixels of an image patch; a plain tile has 8 and 1. */
+    int group_lines, strips;
+} tw_tile;
+
+enum { TW_BY_LANES, TW_BY_BOX, TW_BY_IM2COL };
+
+/* A tile-sized part of a view, and how it travels between global and shared memory. */
+typedef struct {
+    tw_view view;
+    tw_layout layout;
+    int mover;
+    int vector;   /* by lanes: elements along a line that one access may take */
+    int map_rank; /* by the engine */
+    int sharers;  /* blocks of the cluster that each fetch some lines for all */
+    int offset;   /* loads: in a stage. Stores: of the waves' buffers, in the block's shared memory */
+    int buffers;  /* stores: for each wave */
+} tw_window;
+
+typedef struct {
+    int stages, stage_bytes;
+    int offset, barriers; /* in the block's shared memory */
+    int load_threads;     /* 1 if the copy engine does all the loading */
+    int math_waves;       /* that read each stage */
+    int crews;            /* sets of that many waves, which take turns */
+    bool is_shared;       /* the cluster's blocks write each other's stages */
+} tw_ring_shape;
+
+/* A tile of sums, spread over teams of waves. Each team repeats one matrix atom over its part. */
+typedef struct {
+    int id;
+    int m, n, k;    /* of the atom */
+    int team_waves; /* that issue it together */
+    int sums;       /* a thread's, in one atom */
+    int run;        /* consecutive sums of a thread that are neighbours in a row */
+    bool is_async;
+    bool promotes;   /* the atom adds too coarsely (fp8), so each stage's sums are added in f32 */
+    bool is_grouped; /* column atom j reads its own slice of A: columns from j * B's depth */
+    int first_wave;
+    int row_teams, column_teams;
+    int row_atoms, column_atoms; /* of one team */
+} tw_product;
+
+enum { TW_ATOM_A, TW_ATOM_B, TW_ATOM_D };
+
+/* The constant half of a schedule. A cluster's blocks take neighbouring tiles. */
+typedef struct {
+    int rows, columns; /* of a tile */
+    int row_blocks, column_blocks;
+    bool splits;         /* the last tiles may be cut along the depth */
+    bool batch_is_inner; /* neighbours in the batch run together, as the groups of a convolution should */
+} tw_tiling;
+
+/* The half that depends on sizes. Tiles are counted in clusters. */
+typedef struct {
+    int items, whole_tiles, steps;
+    int row_tiles, column_tiles, parts, batches;
+    int band_rows, last_band_rows;
+    tw_divisor32 by_parts, by_batches, by_batch_tiles, by_band_tiles, by_band_rows, by_last_band_rows;
+} tw_schedule;
+
+#endif

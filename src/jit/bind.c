@@ -1,0 +1,180 @@
+/* The tile API's descriptors (kernels/tile/types.h), and the generated functions behind them. */
+#include "jit/prelude.h"
+
+#include "core/integer.h"
+
+enum { WIDEST_ACCESS = 16, WIDEST_SWIZZLE = 128, TILE_ALIGNMENT = 8 * WIDEST_SWIZZLE };
+
+/* Kernels step a few tiles past an extent. */
+static const int64_t largest_narrow_extent = INT32_MAX - 4096;
+
+/* ---- Views and windows ---- */
+
+int tw_access_vector(const tw_access *access, int axis) {
+    int bytes = (int)tw_dtype_size(access->dtype);
+    return tw_view_vector(access->view, axis, (int)tw_max(1, tw_min(access->alignment, WIDEST_ACCESS) / bytes));
+}
+
+static const char *numbered(tw_prelude *prelude, const char *stem, int number) {
+    tw_text name = {.arena = prelude->arena};
+    tw_print(&name, "%s%d", stem, number);
+    return tw_text_string(&name);
+}
+
+static int add_view(tw_prelude *prelude, const tw_view *view) {
+    for (int axis = 0; axis < tw_rank(view); axis++)
+        if (tw_term_planned(tw_extent(view, axis)) > largest_narrow_extent) prelude->has_wide_index = true;
+    return prelude->view_count++;
+}
+
+static void print_view(tw_text *text, int id, tw_dtype dtype, int vector) {
+    tw_print(text, "{%d, %d, %d, %d}", id, (int)dtype, (int)tw_dtype_size(dtype), vector);
+}
+
+/* With `bounds_only`, for a view that the engine addresses, the place says just whether it is valid. */
+static void emit_place(tw_prelude *prelude, const char *name, int id, const tw_access *access, bool bounds_only) {
+    tw_term index[TW_MAX_VIEW_RANK];
+    for (int axis = 0; axis < tw_rank(access->view); axis++)
+        index[axis] = tw_term_index(prelude->arena, axis, tw_extent(access->view, axis));
+    tw_location location = tw_view_lower(access->view, index);
+    const tw_result results[] = {{"place.valid", location.valid}, {"offset", location.offset}};
+    tw_print(&prelude->places, "    if (view == %d) { /* %s */\n", id, name);
+    if (!bounds_only)
+        tw_print(&prelude->places, "    %s offset;\n", tw_term_is_narrow(location.offset) ? "int" : "tw_i64");
+    tw_emit(&prelude->places, &prelude->slots, results, bounds_only ? 1 : 2);
+    if (!bounds_only) {
+        tw_bind_pointer(prelude, numbered(prelude, "base", id), access->address);
+        tw_print(&prelude->places, "    place.at = (char *)((tw_u64)args->base%d + (tw_u64)offset * %d);\n", id,
+                 (int)tw_dtype_size(access->dtype));
+    }
+    tw_print(&prelude->places, "    }\n");
+}
+
+static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map) {
+    static const char *const at[] = {"box.at[0]", "box.at[1]", "box.at[2]", "box.at[3]", "box.at[4]"};
+    static const char *const tap[] = {"box.tap[0]", "box.tap[1]", "box.tap[2]"};
+    tw_result results[TW_COUNT(at) + TW_COUNT(tap)];
+    int count = 0;
+    for (int i = 0; i < map->layout.rank; i++) results[count++] = (tw_result){at[i], map->at[i]};
+    for (int i = 0; i < TW_COUNT(tap); i++)
+        if (map->tap[i]) results[count++] = (tw_result){tap[i], map->tap[i]};
+    tw_add_field(prelude, "tw_map", numbered(prelude, "map", id), (tw_field){.kind = TW_FIELD_MAP, .map = map});
+    tw_print(&prelude->boxes, "    if (view == %d) { /* %s */\n    box.map = &args->map%d;\n", id, name, id);
+    tw_emit(&prelude->boxes, &prelude->slots, results, count);
+    tw_print(&prelude->boxes, "    }\n");
+}
+
+void tw_bind_view(tw_prelude *prelude, const char *name, const tw_access *access) {
+    int id = add_view(prelude, access->view), rank = tw_rank(access->view);
+    emit_place(prelude, name, id, access, false);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_view %s = ", name);
+    print_view(&prelude->descriptors, id, access->dtype, rank ? tw_access_vector(access, rank - 1) : 1);
+    tw_print(&prelude->descriptors, ";\n");
+}
+
+int tw_swizzle_for(int line_bytes) { return (int)tw_power_of_two_factor(line_bytes, WIDEST_SWIZZLE); }
+
+int tw_window_bytes(const tw_window_spec *window) {
+    int lines = window->box.is_transposed ? window->columns : window->rows;
+    int length = window->box.is_transposed ? window->rows : window->columns;
+    int64_t bytes = tw_round_up(lines, 8) * length * (int64_t)tw_dtype_size(window->geometry->access.dtype);
+    return (int)(window->box.is_store ? bytes : tw_round_up(bytes, TILE_ALIGNMENT));
+}
+
+void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec *window) {
+    tw_access access = window->geometry->access;
+    tw_box_shape box = window->box;
+    access.view = window->view;
+    int id = add_view(prelude, access.view), sharers = window->sharers ? window->sharers : 1, vector = 1;
+    box.lines = (box.is_transposed ? window->columns : window->rows) / sharers;
+    const tw_map_plan *map =
+        window->by_engine ? tw_map_plan_of(prelude->arena, window->geometry, &box, access.view) : NULL;
+    if (map) emit_box(prelude, name, id, map);
+    if (!map) vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
+    if (!map || box.is_store) emit_place(prelude, name, id, &access, map);
+
+    const char *mover = !map ? "TW_BY_LANES" : map->layout.is_im2col ? "TW_BY_IM2COL" : "TW_BY_BOX";
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {", name);
+    print_view(&prelude->descriptors, id, access.dtype, box.is_transposed ? 1 : vector);
+    tw_print(&prelude->descriptors, ", {%d, %d, %d, %d, %d}, %s, %d, %d, %d, %d, %d};\n", window->rows, window->columns,
+             (int)tw_dtype_size(access.dtype), box.slab_bytes, box.is_transposed, mover, vector,
+             map ? map->layout.rank : 0, sharers, window->offset, window->buffers);
+}
+
+/* ---- Pipelines ---- */
+
+void tw_bind_ring(tw_prelude *prelude, const char *name, const tw_ring_spec *ring) {
+    int crews = ring->crews ? ring->crews : 1;
+    int stages = tw_reserve_shared(prelude, ring->stages * ring->stage_bytes, TILE_ALIGNMENT);
+    int barriers = tw_reserve_shared(prelude, 8 * (2 * ring->stages + crews), 8);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_ring_shape %s = {%d, %d, %d, %d, %d, %d, %d, %d};\n", name,
+             ring->stages, ring->stage_bytes, stages, barriers, ring->load_threads, ring->math_waves, crews,
+             ring->is_shared);
+}
+
+static void print_digits(tw_text *text, const char *number, const tw_digit *digits, bool of_row) {
+    for (int i = 0, below = 1; i < TW_MAX_DIGITS && digits[i].extent; below *= digits[i++].extent) {
+        int step = of_row ? digits[i].row : digits[i].column;
+        if (step) tw_print(text, " + %s / %d %s %d * %d", number, below, "%", digits[i].extent, step);
+    }
+}
+
+static void emit_cells(tw_text *text, int id, const tw_atom *atom) {
+    static const char *const operands[] = {"TW_ATOM_A", "TW_ATOM_B", "TW_ATOM_D"};
+    for (int i = 0; i < TW_COUNT(operands); i++) {
+        if (atom->operands[i].home == TW_IN_SHARED) continue;
+        tw_print(text, "    if (product == %d && operand == %s) {\n", id, operands[i]);
+        for (int of_row = 1; of_row >= 0; of_row--) {
+            tw_print(text, "        cell.%s = 0", of_row ? "row" : "column");
+            print_digits(text, "thread", atom->operands[i].thread, of_row);
+            print_digits(text, "element", atom->operands[i].element, of_row);
+            tw_print(text, ";\n");
+        }
+        tw_print(text, "    }\n");
+    }
+}
+
+void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spec *product) {
+    const tw_atom *atom = product->atom;
+    const tw_digit *elements = atom->operands[TW_ATOM_D].element;
+    int id = prelude->product_count++, sums = tw_digits_extent(elements);
+    int run = elements[0].row == 0 && elements[0].column == 1 ? elements[0].extent : 1;
+    prelude->most_sums = (int)tw_max(prelude->most_sums, (int64_t)sums * product->row_atoms * product->column_atoms);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_product %s = {%d, %d, %d, %d, %d, %d, %d, %d, %d, %d, ", name, id,
+             atom->m, atom->n, atom->k, atom->waves, sums, run, atom->is_async, product->promotes, product->is_grouped);
+    tw_print(&prelude->descriptors, "%d, %d, %d, %d, %d}; /* %s */\n", product->first_wave, product->row_teams,
+             product->column_teams, product->row_atoms, product->column_atoms, atom->name);
+    emit_cells(&prelude->cells, id, atom);
+    tw_print(&prelude->atoms, "    if (product == %d) {\n        ", id);
+    (prelude->program->target->is_simulated ? tw_sim_emit_atom : atom->emit)(&prelude->atoms, atom, product->use);
+    tw_print(&prelude->atoms, "\n    }\n");
+}
+
+/* ---- Epilogues ---- */
+
+void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count) {
+    tw_text *text = &prelude->epilogue, values = {.arena = prelude->arena};
+    tw_print(text, "TW_DEVICE tw_view tw_epilogue_view(int tensor) {\n");
+    for (int i = 0; i < count; i++) {
+        if (!tw_expression_uses(expression, i)) {
+            tw_print(&values, "0, ");
+        } else if (operands[i].view) {
+            const char *name = numbered(prelude, "TW_OPERAND_", i);
+            tw_bind_view(prelude, name, &operands[i]);
+            tw_print(text, "    if (tensor == %d) return %s;\n", prelude->epilogue_tensors, name);
+            tw_print(&values, "tensors[%d], ", prelude->epilogue_tensors++);
+        } else {
+            tw_bind_scalar(prelude, numbered(prelude, "scalar", i), i);
+            tw_print(&values, "args->scalar%d, ", i);
+        }
+    }
+    tw_print(text, "    const tw_view none = {0, 0, 0, 0};\n    return none;\n}\n\n"
+                   "TW_DEVICE tw_result tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors) {\n");
+    if (!expression || tw_expression_is_identity(expression)) {
+        tw_print(text, "    return (tw_result)sum;\n}\n");
+        return;
+    }
+    tw_print(text, "    const tw_real value = (tw_real)sum, operand[] = {%s0};\n    return ", tw_text_string(&values));
+    tw_expression_emit(text, expression);
+    tw_print(text, ";\n}\n");
+}

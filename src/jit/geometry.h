@@ -1,0 +1,49 @@
+/* An operand's shape in memory, read off its view: what decides how tiles of it can travel. */
+#ifndef TW_JIT_GEOMETRY_H
+#define TW_JIT_GEOMETRY_H
+
+#include "jit/access.h"
+
+/* A view's axes come in three runs, which a kernel sees merged as (batch, row, column). */
+typedef enum tw_mode { TW_BATCH, TW_ROW, TW_COLUMN } tw_mode;
+
+enum { TW_MAX_SLIDES = TW_MAX_SPATIAL_RANK };
+
+/* An axis of the tensor that a row axis and a column axis both slide along, or that is padded: a convolution's
+ * height. Its coordinate is origin + the sum of steps[mode] * index[axes[mode]]. */
+typedef struct tw_slide {
+    int axes[3]; /* by mode; -1 for none */
+    int64_t steps[3], origin;
+    tw_term extent, stride;
+} tw_slide;
+
+typedef struct tw_geometry {
+    tw_access access;
+    int first_axis[4]; /* of each mode, then the rank */
+
+    /* Whether the view is: origin + the sum of index * stride, plus the slides. If not, the rest means nothing. */
+    bool is_regular;
+    tw_term origin, strides[TW_MAX_VIEW_RANK];
+    int slide_of[TW_MAX_VIEW_RANK]; /* -1 for an axis in none; the others' strides are zero */
+    tw_slide slides[TW_MAX_SLIDES];
+    int slide_count;
+
+    int inner_axis[3]; /* each mode's last axis that is longer than one; else just its last */
+    bool is_flat[3];   /* the mode's axes act as one, with the inner one's stride */
+} tw_geometry;
+
+void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, int row_axes, tw_geometry *geometry);
+
+/* Is the axis one element long at every size in the plan's range? Then its stride does not matter. */
+bool tw_axis_is_single(const tw_geometry *geometry, int axis);
+
+/* Are neighbours along the mode's inner axis neighbours in memory? */
+bool tw_mode_is_contiguous(const tw_geometry *geometry, tw_mode mode);
+
+int64_t tw_mode_size(const tw_geometry *geometry, tw_mode mode, const int64_t *variables); /* NULL: the largest */
+tw_term tw_mode_extent(tw_arena *arena, const tw_geometry *geometry, tw_mode mode);
+
+/* The view with each mode merged into one axis. */
+const tw_view *tw_merge_modes(const tw_geometry *geometry);
+
+#endif

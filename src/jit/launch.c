@@ -1,0 +1,43 @@
+#include "jit/launch.h"
+
+#include "jit/field.h"
+
+#include <string.h>
+
+static char *resolve(tw_address address, const tw_call *call) {
+    char *base = address.buffer == TW_WORKSPACE ? call->workspace : call->buffers[address.buffer];
+    return base ? base + address.bytes : NULL;
+}
+
+static tw_status pack_map(const tw_map_plan *plan, const tw_call *call, tw_map_encoder encode, const void *device,
+                          void *map) {
+    tw_map_layout layout = plan->layout;
+    layout.base = resolve(plan->address, call) + tw_term_evaluate(plan->origin, call->variables) * layout.element_bytes;
+    for (int i = 0; i < layout.rank; i++) {
+        layout.extents[i] = tw_term_evaluate(plan->extents[i], call->variables);
+        layout.stride_bytes[i] = tw_term_evaluate(plan->strides[i], call->variables) * layout.element_bytes;
+    }
+    return encode(device, &layout, map);
+}
+
+tw_status tw_launch_pack(const tw_launch *launch, const tw_call *call, tw_map_encoder encode, const void *device,
+                         void *arguments) {
+    for (int i = 0; i < launch->field_count; i++) {
+        const tw_field *field = &launch->fields[i];
+        char *to = (char *)arguments + field->offset;
+        if (field->kind == TW_FIELD_SLOT) {
+            tw_slot_fill(&field->slot, call->variables, call->buffers, to);
+        } else if (field->kind == TW_FIELD_POINTER) {
+            char *pointer = resolve(field->address, call);
+            memcpy(to, &pointer, sizeof pointer);
+        } else if (field->kind == TW_FIELD_MAP) {
+            TW_TRY(pack_map(field->map, call, encode, device, to));
+        } else {
+            double wide = field->real.scalar < 0 ? field->real.value : call->scalars[field->real.scalar];
+            float narrow = (float)wide;
+            if (field->kind == TW_FIELD_F64) memcpy(to, &wide, sizeof wide);
+            if (field->kind == TW_FIELD_F32) memcpy(to, &narrow, sizeof narrow);
+        }
+    }
+    return TW_OK;
+}
