@@ -45,24 +45,24 @@ static tw_status compile_tables(cli_words given, int *exit_status) {
     return profile_rows(options, list, exit_status);
 }
 
-static tw_status run_operation(const cli_operation *operation, cli_words given, int *exit_status) {
+static tw_status run_problem(cli_words given, int *exit_status) {
     cli_value options[OPTION_COUNT] = {0};
-    cli_row problem = new_row(operation);
     cli_rows list = {0};
-    TRY(parse_flags(given, options, &problem, NULL));
+    TRY(parse_command(given, options, &list));
     complete_values(option_fields, options);
-    TRY(add_row(&list, problem, false));
     return profile_rows(options, list, exit_status);
 }
 
 typedef struct command {
     const char *name, *arguments, *help;
-    tw_status (*run)(cli_words given, int *exit_status);
+    tw_status (*run)(cli_words given, int *exit_status); /* NULL if it states a problem */
 } command;
 
 static const command commands[] = {
-    {"run", "TABLE...", "verify and time every row", run_tables},
+    {"run", "TABLE...", "verify and time every row of tables, or of files of command lines", run_tables},
     {"compile", "TABLE... --arch ARCH", "fill the kernel cache ahead of time; needs no GPU", compile_tables},
+    {"ck", "ARGUMENTS", "run a ckProfiler line: gemm or grouped_conv_fwd", NULL},
+    {"miopen", "ARGUMENTS", "run an MIOpenDriver line: conv, convfp16, convbfp16 or convint8", NULL},
     {"devices", "", "list the devices", list_devices},
 };
 
@@ -108,7 +108,7 @@ static tw_status dispatch(cli_words given, int *exit_status) {
     }
     if (!given.count) return fail("name a command; `tilewave --help` lists them");
     cli_words rest = {given.items + 1, given.count - 1};
-    if (operation) return run_operation(operation, rest, exit_status);
+    if (states_problem(name)) return run_problem(given, exit_status);
     for (int i = 0; i < COUNT(commands); i++)
         if (strcmp(name, commands[i].name) == 0) return commands[i].run(rest, exit_status);
     return fail("there is no command '%s'; `tilewave --help` lists them", name);

@@ -57,7 +57,9 @@ static tw_status decode(const char *bytes, size_t size, char **text) {
 tw_status parse_rows(const char *bytes, size_t size, cli_rows *list) {
     char *text;
     TRY(decode(bytes, size, &text));
-    return parse_table(text, list);
+    int count_before = list->count;
+    TRY(parse_command_lines(text, list));
+    return list->count > count_before ? TW_OK : parse_table(text, list);
 }
 
 tw_status read_rows(const char *path, cli_rows *list) {

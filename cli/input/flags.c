@@ -1,5 +1,6 @@
 #include "input/input.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 const cli_field option_fields[] = {
@@ -15,16 +16,26 @@ const cli_field option_fields[] = {
     [NO_COMPILE] = {"no_compile", SWITCH, "use only kernels that are in the cache"},
     [TIME_MS] = {"time_ms", NUMBER, "milliseconds to spend timing each instance; 0 only verifies", "10"},
     [SAMPLES] = {"samples", INTEGER, "elements of each output to verify; default: by their cost", .least = 1},
+    [PEAK_TFLOPS] = {"peak_tflops", NUMBER, "the roofline's compute rate, instead of the device's"},
+    [PEAK_GBPS] = {"peak_gbps", NUMBER, "the roofline's memory rate, instead of the device's"},
     [STRICT] = {"strict", SWITCH, "with --arch: fail on a spill, a stack frame or serialised matrix instructions"},
     [EXPLAIN] = {"explain", SWITCH, "print the views, the choice, and why each other instance was refused"},
     [EMIT] = {"emit", SWITCH, "print the source that was compiled"},
     [JSON] = {"json", SWITCH, "print one JSON object a line"},
+    [CSV] = {"csv", SWITCH, "print CSV"},
+    [REPORT] = {"report", TEXT, "also write FILE.html, a page with the table and a roofline plot"},
     [OPTION_COUNT] = {0},
 };
 
 void add_word(cli_words *list, const char *word) {
     list->items = grow(list->items, list->count, sizeof *list->items);
     list->items[list->count++] = word;
+}
+
+void add_flag(cli_words *list, const char *name, const int64_t *integers, int count) {
+    const char *flag = flag_of(name);
+    for (int i = 0; i < count; i++) flag = keep_text("%s%c%" PRId64, flag, i ? 'x' : '=', integers[i]);
+    add_word(list, flag);
 }
 
 static tw_status unknown_flag(const char *name, const cli_row *problem) {

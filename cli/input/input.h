@@ -21,10 +21,14 @@ enum {
     NO_COMPILE,
     TIME_MS,
     SAMPLES,
+    PEAK_TFLOPS,
+    PEAK_GBPS,
     STRICT,
     EXPLAIN,
     EMIT,
     JSON,
+    CSV,
+    REPORT,
     OPTION_COUNT
 };
 
@@ -36,6 +40,9 @@ typedef struct cli_words {
 } cli_words;
 
 void add_word(cli_words *list, const char *word);
+
+/* Adds "--name=3x3", from `count` integers. */
+void add_flag(cli_words *list, const char *name, const int64_t *integers, int count);
 
 /* Sorts the words into options, the fields of `problem` and `others`, which start with no dash. Without `problem`
  * or `others`, such words are refused. */
@@ -55,7 +62,19 @@ tw_status add_row(cli_rows *list, cli_row problem, bool is_from_table);
 tw_status read_rows(const char *path, cli_rows *list);
 tw_status parse_rows(const char *bytes, size_t size, cli_rows *list);
 
-/* `text` is UTF-8, and its lines end in '\n'. */
+/* For both, `text` is UTF-8 and its lines end in '\n'. Lines that hold no command are passed over. */
 tw_status parse_table(const char *text, cli_rows *list);
+tw_status parse_command_lines(const char *text, cli_rows *list);
+
+/* ---- Commands that state problems: "gemm --m 64 ...", "ck gemm 1 0 ...", "miopen convfp16 -n 8 ..." ---- */
+
+bool states_problem(const char *command);
+
+/* `given` starts with the command. */
+tw_status parse_command(cli_words given, cli_value *options, cli_rows *list);
+
+/* Each takes the words after the other program's name, and gives ours: an operation, then flags. */
+tw_status translate_ck(cli_words given, cli_words *ours);
+tw_status translate_miopen(cli_words given, cli_words *ours);
 
 #endif

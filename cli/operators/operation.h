@@ -11,7 +11,8 @@ typedef struct cli_operation cli_operation;
 /* One problem as the user gave it: a table's row, or a command line. */
 typedef struct cli_row {
     const cli_operation *operation;
-    cli_value *values; /* in the order of the operation's fields */
+    cli_value *values;        /* in the order of the operation's fields */
+    const cli_value *options; /* the common flags on its line in a file of commands, or NULL */
 } cli_row;
 
 /* Every operation's fields start with these. */
@@ -46,7 +47,7 @@ typedef struct cli_workload {
     void *problem;
     cli_buffer buffers[MAX_BUFFERS]; /* each operation names its slots */
     double flops;
-    const char *math_dtype; /* whose peak rate bounds the flops */
+    const char *math_dtype; /* whose peak rate bounds the flops; NULL if only memory bounds the run */
     const tw_operand *operands;
     const double *scalars; /* for each operand that is no tensor */
     int operand_count;

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 static void print_string(const char *text) {
     if (!text) {
@@ -89,7 +87,7 @@ static void add_kernels(const tw_plan *plan, bool with_source) {
 void print_job_json(const cli_setup *setup, const cli_job *job) {
     const cli_value *options = setup->options;
     for (const cli_trial *trial = job->trials; trial < job->trials + job->count; trial++) {
-        cli_rates reached = rates_of(&job->work, trial);
+        cli_rates reached = rates_of(setup, &job->work, trial);
         open_object(name_of(&job->work.row));
         add_string("instance", trial->instance);
         add_switch("is_default", trial->is_default);
@@ -98,6 +96,7 @@ void print_job_json(const cli_setup *setup, const cli_job *job) {
         add_number("estimate_us", trial->estimated_seconds * 1e6);
         add_number("tflops", reached.tflops);
         add_number("gbps", reached.gbps);
+        add_number("roofline", reached.roofline);
         add_number("error", trial->error);
         add_integer("samples", trial->samples);
         if (trial->message) add_string("message", trial->message);
@@ -111,5 +110,4 @@ void print_job_json(const cli_setup *setup, const cli_job *job) {
         }
         printf("}\n");
     }
-    fflush(stdout);
 }

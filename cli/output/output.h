@@ -11,9 +11,10 @@ extern const char *const verdict_names[];
 /* Rates follow from a trial's time, and are NAN without one. */
 typedef struct cli_rates {
     double tflops, gbps;
+    double roofline; /* the share of the rate that the peaks allow, from 0 to 1 */
 } cli_rates;
 
-cli_rates rates_of(const cli_workload *work, const cli_trial *trial);
+cli_rates rates_of(const cli_setup *setup, const cli_workload *work, const cli_trial *trial);
 
 /* The row's name, or its operation's. */
 const char *name_of(const cli_row *problem);
@@ -21,15 +22,29 @@ const char *name_of(const cli_row *problem);
 /* What tw_plan_explain says. */
 const char *explanation_of(const tw_plan *plan);
 
-/* ---- text.c ---- */
+/* ---- Standard output. Each form prints a row's results as soon as it has them. ---- */
 
-void print_heading(const cli_setup *setup, int name_width);
-void print_job(const cli_setup *setup, const cli_job *job, int name_width);
+void print_heading(const cli_setup *setup);
+void print_job(const cli_setup *setup, const cli_job *job);
 void print_device(const tw_device_info *info);
-
-/* ---- json.c: one object a line ---- */
 
 void print_job_json(const cli_setup *setup, const cli_job *job);
 void print_device_json(const tw_device_info *info);
+
+void print_heading_csv(void);
+void print_job_csv(const cli_setup *setup, const cli_job *job);
+
+/* ---- The HTML report ---- */
+
+typedef struct cli_report {
+    const char *path;
+    struct report_entry *entries;
+    int count;
+} cli_report;
+
+/* Checks that the page can be written, before any time is spent on it. */
+tw_status start_report(const char *path, cli_report *report);
+void add_to_report(cli_report *report, const cli_setup *setup, const cli_job *job);
+tw_status write_report(const cli_report *report, const cli_setup *setup);
 
 #endif

@@ -3,39 +3,18 @@
 #include <math.h>
 #include <string.h>
 
-const char *const verdict_names[] = {
-    [RIGHT_RESULT] = "right", [WRONG_RESULT] = "wrong", [COMPILED] = "compiled",
-    [SLOW_CODE] = "slow",     [REFUSED] = "refused",    [FAULT] = "fault",
-};
-
-cli_rates rates_of(const cli_workload *work, const cli_trial *trial) {
-    if (isnan(trial->seconds)) return (cli_rates){NAN, NAN};
-    return (cli_rates){work->flops / trial->seconds * 1e-12, bytes_moved(work) / trial->seconds * 1e-9};
-}
-
-const char *name_of(const cli_row *problem) {
-    return problem->values[NAME].text ? problem->values[NAME].text : problem->operation->name;
-}
-
-const char *explanation_of(const tw_plan *plan) {
-    size_t size = tw_plan_explain(plan, NULL, 0) + 1;
-    char *text = keep(size, 1);
-    tw_plan_explain(plan, text, size);
-    return text;
-}
-
 void print_device(const tw_device_info *info) {
     printf("%-8s %s (%s), %d %s, %.1f GiB, %.0f MiB of cache\n", info->name, info->model, info->arch, info->sms,
            strcmp(info->name, "cpu") == 0 ? "threads" : "multiprocessors", (double)info->memory_bytes / (1 << 30),
            (double)info->cache_bytes / (1 << 20));
 }
 
-void print_heading(const cli_setup *setup, int name_width) {
-    printf("%s: %s\n%-*s", setup->info.name, setup->info.model, name_width, "name");
+void print_heading(const cli_setup *setup) {
+    printf("%s: %s\n%-*s", setup->info.name, setup->info.model, setup->name_width, "name");
     if (setup->options[ARCH].text)
         printf(" %9s %9s %9s %9s %9s", "threads", "registers", "shared", "spills", "stack");
     else
-        printf(" %11s %11s %9s %8s %8s", "time us", "estimate us", "TFLOP/s", "GB/s", "error");
+        printf(" %11s %11s %9s %8s %8s %8s", "time us", "estimate us", "TFLOP/s", "GB/s", "roofline", "error");
     printf("  %-8s  instance\n", "verdict");
     fflush(stdout);
 }
@@ -47,12 +26,13 @@ static void print_figure(int width, int decimals, double figure) {
         printf(" %*.*f", width, decimals, figure);
 }
 
-static void print_measurement(const cli_workload *work, const cli_trial *trial) {
-    cli_rates reached = rates_of(work, trial);
+static void print_measurement(const cli_setup *setup, const cli_workload *work, const cli_trial *trial) {
+    cli_rates reached = rates_of(setup, work, trial);
     print_figure(11, 1, trial->seconds * 1e6);
     print_figure(11, 1, trial->estimated_seconds * 1e6);
     print_figure(9, reached.tflops < 10 ? 3 : 1, reached.tflops);
     print_figure(8, reached.gbps < 100 ? 1 : 0, reached.gbps);
+    printf(" %8s", isnan(reached.roofline) ? "-" : keep_text("%.0f%%", reached.roofline * 100));
     printf(" %8s", isnan(trial->error) ? "-" : keep_text("%.1e", trial->error));
 }
 
@@ -63,17 +43,17 @@ static void print_resources(const tw_kernel_info *kernel) {
         print_figure(9, 0, kernel->name && figures[i] >= 0 ? (double)figures[i] : NAN);
 }
 
-static void print_trial(const cli_setup *setup, const cli_job *job, const cli_trial *trial, int name_width) {
+static void print_trial(const cli_setup *setup, const cli_job *job, const cli_trial *trial) {
     bool is_compiling = setup->options[ARCH].text;
     int kernels = trial->plan ? tw_plan_kernel_count(trial->plan) : 0;
     for (int line = 0; line == 0 || (is_compiling && line < kernels); line++) {
         tw_kernel_info kernel = {.struct_size = sizeof kernel};
         if (line < kernels) tw_plan_kernel(trial->plan, line, &kernel);
-        printf("%-*s", name_width, name_of(&job->work.row));
+        printf("%-*s", setup->name_width, name_of(&job->work.row));
         if (is_compiling)
             print_resources(&kernel);
         else
-            print_measurement(&job->work, trial);
+            print_measurement(setup, &job->work, trial);
         printf("  %-8s  %s", verdict_names[trial->verdict], trial->instance ? trial->instance : "-");
         if (is_compiling && kernels > 1) printf(": %s", kernel.name);
         printf("%s\n", trial->is_default && job->count > 1 ? " (default)" : "");
@@ -84,9 +64,9 @@ static void print_trial(const cli_setup *setup, const cli_job *job, const cli_tr
     }
 }
 
-void print_job(const cli_setup *setup, const cli_job *job, int name_width) {
+void print_job(const cli_setup *setup, const cli_job *job) {
     for (const cli_trial *trial = job->trials; trial < job->trials + job->count; trial++) {
-        print_trial(setup, job, trial, name_width);
+        print_trial(setup, job, trial);
         if (!trial->plan) continue;
         if (setup->options[EXPLAIN].integer && (trial->is_default || job->count == 1))
             printf("\n%s\n", explanation_of(trial->plan));
@@ -96,5 +76,4 @@ void print_job(const cli_setup *setup, const cli_job *job, int name_width) {
             printf("\n/* Kernel %s, cache key %s */\n%s\n", kernel.name, kernel.cache_key, kernel.source);
         }
     }
-    fflush(stdout);
 }

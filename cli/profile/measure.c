@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { ROUNDS = 3, MOST_REPEATS = 64, MOST_RUNS = 128 };
 static const double burst_seconds = 1e-3; /* long enough to hide the cost of starting a graph */
@@ -77,9 +76,10 @@ static void time_trials(const cli_setup *setup, stopwatch *watches, int count) {
     }
 }
 
-static void run_trials(const cli_setup *setup, cli_job *job, const cli_memory *memory, const cli_expectation *expected,
-                       bool is_timed) {
+static void run_trials(const cli_setup *setup, cli_job *job, const cli_memory *memory,
+                       const cli_expectation *expected) {
     stopwatch *watches = allocate(job->count, sizeof *watches);
+    bool is_timed = setup->is_timed;
     int right = 0;
     for (cli_trial *trial = job->trials; trial < job->trials + job->count; trial++) {
         if (trial->verdict != COMPILED) continue;
@@ -99,15 +99,13 @@ void measure_job(const cli_setup *setup, cli_job *job) {
     for (int i = 0; i < job->count; i++)
         if (job->trials[i].plan && tw_plan_workspace_size(job->trials[i].plan) > workspace_size)
             workspace_size = tw_plan_workspace_size(job->trials[i].plan);
-    bool is_simulated = strncmp(setup->info.name, "sim:", 4) == 0; /* its time says nothing of a GPU's */
-    bool is_timed = setup->options[TIME_MS].number > 0 && !is_simulated;
 
     cli_memory memory;
     cli_expectation *expected = NULL;
-    tw_status status = prepare_memory(setup, &job->work, workspace_size, is_timed, &memory);
+    tw_status status = prepare_memory(setup, &job->work, workspace_size, &memory);
     if (status == TW_OK) status = compute_expectation(setup, &job->work, &memory, &expected);
     if (status == TW_OK)
-        run_trials(setup, job, &memory, expected, is_timed);
+        run_trials(setup, job, &memory, expected);
     else
         for (int i = 0; i < job->count; i++) fail_trial(&job->trials[i], status);
     release_expectation(expected);

@@ -75,8 +75,7 @@ static bool needs_host_copy(const cli_setup *setup, const cli_buffer *buffer) {
     return buffer->is_input && (buffer->is_output || !setup->info.uses_host_memory);
 }
 
-static tw_status count_sets(const cli_setup *setup, const cli_workload *work, size_t workspace_size, bool is_timed,
-                            int *sets) {
+static tw_status count_sets(const cli_setup *setup, const cli_workload *work, size_t workspace_size, int *sets) {
     int64_t on_device = 0, on_host = 0, host_has = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     for (const cli_buffer *buffer = work->buffers; buffer < work->buffers + MAX_BUFFERS; buffer++) {
         if (buffer->name) on_device += block_bytes(&buffer->tensor);
@@ -90,7 +89,7 @@ static tw_status count_sets(const cli_setup *setup, const cli_workload *work, si
         return fail("the inputs need %.4g GB on the host, which has %.4g GB", (double)on_host / 1e9,
                     (double)host_has / 1e9);
     int64_t past_cache = ceil_div(CACHES_TO_ROTATE_PAST * setup->info.cache_bytes, larger(on_device, 1));
-    *sets = is_timed ? (int)larger(1, smaller(past_cache, MAX_SETS)) : 1;
+    *sets = setup->is_timed ? (int)larger(1, smaller(past_cache, MAX_SETS)) : 1;
     return TW_OK;
 }
 
@@ -126,10 +125,9 @@ static tw_status prepare_buffer(const cli_setup *setup, const cli_buffer *buffer
     return TW_OK;
 }
 
-tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_t workspace_size, bool is_timed,
-                         cli_memory *memory) {
+tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_t workspace_size, cli_memory *memory) {
     memset(memory, 0, sizeof *memory);
-    TRY(count_sets(setup, work, workspace_size, is_timed, &memory->set_count));
+    TRY(count_sets(setup, work, workspace_size, &memory->set_count));
     for (int slot = 0; slot < MAX_BUFFERS; slot++)
         if (work->buffers[slot].name) TRY(prepare_buffer(setup, &work->buffers[slot], slot, memory));
     if (workspace_size) TRY(tw_device_allocate(setup->device, workspace_size, &memory->sets[0].workspace));

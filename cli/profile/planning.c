@@ -32,16 +32,22 @@ typedef struct request {
     cli_trial *trial;
 } request;
 
+/* A row's own line may set a plan's options, but the flags of the whole run come first. */
+static const cli_value *plan_option(const cli_setup *setup, const cli_row *problem, int index) {
+    return setup->options[index].text || !problem->options ? &setup->options[index] : &problem->options[index];
+}
+
 static void plan_request(void *requests, int64_t index) {
     const request *asked = (request *)requests + index;
     const cli_value *options = asked->setup->options;
+    const cli_value *max_sms = plan_option(asked->setup, &asked->work->row, MAX_SMS);
+    const cli_value *max_workspace = plan_option(asked->setup, &asked->work->row, MAX_WORKSPACE);
     cli_trial *trial = asked->trial;
-    tw_plan_options plan_options = {
-        .struct_size = sizeof plan_options,
-        .no_compile = options[NO_COMPILE].integer,
-        .max_sms = (int32_t)smaller(options[MAX_SMS].integer, INT32_MAX),
-        .max_workspace = {options[MAX_WORKSPACE].integer, options[MAX_WORKSPACE].text != NULL},
-        .instance = trial->instance};
+    tw_plan_options plan_options = {.struct_size = sizeof plan_options,
+                                    .no_compile = options[NO_COMPILE].integer,
+                                    .max_sms = (int32_t)smaller(max_sms->integer, INT32_MAX),
+                                    .max_workspace = {max_workspace->integer, max_workspace->text != NULL},
+                                    .instance = trial->instance};
     tw_status status =
         asked->work->row.operation->plan(asked->setup->device, asked->work->problem, &plan_options, &trial->plan);
     if (status != TW_OK)
@@ -50,17 +56,20 @@ static void plan_request(void *requests, int64_t index) {
         refuse_slow_code(trial);
 }
 
+static int64_t wanted_count(const cli_value *options) {
+    return options[TOP].text ? options[TOP].integer : options[ALL].integer ? INT32_MAX : 1;
+}
+
 /* The first plan knows the other instances that can serve, cheapest first. */
 static void list_trials(const cli_value *options, cli_job *job) {
     const tw_plan *plan = job->trials[0].plan;
-    int64_t wanted = options[TOP].text ? options[TOP].integer : options[ALL].integer ? INT32_MAX : 1;
     job->trials[0].instance = keep_text("%s", tw_plan_instance(plan));
     for (int i = 0; i < tw_plan_candidate_count(plan); i++) {
         tw_candidate candidate = {.struct_size = sizeof candidate};
         if (tw_plan_candidate(plan, i, &candidate) != TW_OK || candidate.refusal) continue;
         if (strcmp(candidate.instance, job->trials[0].instance) == 0) {
             job->trials[0].estimated_seconds = candidate.estimated_seconds;
-        } else if (job->count < wanted) {
+        } else if (job->count < wanted_count(options)) {
             job->trials = grow(job->trials, job->count, sizeof(cli_trial));
             cli_trial *added = &job->trials[job->count++];
             *added = untried;
@@ -77,7 +86,8 @@ void plan_jobs(const cli_setup *setup, const cli_row *problems, cli_job *jobs, i
         job->trials = grow(NULL, 0, sizeof(cli_trial));
         job->count = 1;
         job->trials[0] = untried;
-        job->trials[0].instance = setup->options[INSTANCE].text;
+        job->trials[0].instance =
+            wanted_count(setup->options) == 1 ? plan_option(setup, &problems[job - jobs], INSTANCE)->text : NULL;
         job->trials[0].is_default = !job->trials[0].instance;
         tw_status status = describe_workload(&problems[job - jobs], &job->work);
         if (status != TW_OK)

@@ -6,11 +6,20 @@
 
 #include <tilewave/device.h>
 
+/* A device's highest rates, NAN where they are not known. */
+typedef struct cli_peaks {
+    double gbps;
+    double f64, f32, tf32, f16, f8, i8; /* TFLOP/s; f16 stands for bf16 too */
+} cli_peaks;
+
 /* What holds for every row. */
 typedef struct cli_setup {
     const cli_value *options;
     tw_device *device;
     tw_device_info info;
+    bool is_timed;
+    cli_peaks peaks;
+    int name_width;
 } cli_setup;
 
 typedef enum cli_verdict {
@@ -63,8 +72,7 @@ typedef struct cli_memory {
 } cli_memory;
 
 /* Each buffer on the device has GUARD_BYTES of room on both sides. Call release_memory even after a failure. */
-tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_t workspace_size, bool is_timed,
-                         cli_memory *memory);
+tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_t workspace_size, cli_memory *memory);
 void release_memory(const cli_setup *setup, cli_memory *memory);
 
 /* ---- verify.c ---- */
@@ -80,6 +88,12 @@ void release_expectation(cli_expectation *expected);
 /* Runs the trial's plan once over poisoned outputs, and gives it its verdict and error. */
 tw_status verify_trial(const cli_setup *setup, const cli_workload *work, const cli_memory *memory,
                        const cli_expectation *expected, cli_trial *trial);
+
+/* ---- roofline.c ---- */
+
+/* From the options, else the maker's figures for a GPU, or a short measurement for the CPU. */
+cli_peaks find_peaks(const cli_value *options, const tw_device_info *info);
+double peak_tflops(const cli_peaks *peaks, const char *dtype);
 
 /* ---- measure.c ---- */
 

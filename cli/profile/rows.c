@@ -25,15 +25,23 @@ static tw_status select_rows(const char *only, cli_rows *list) {
     return TW_OK;
 }
 
-static tw_status open_setup(const cli_value *options, cli_setup *opened) {
+static tw_status open_setup(const cli_value *options, cli_rows list, cli_setup *opened) {
     const char *name = options[DEVICE].text, *arch = options[ARCH].text, *sms = options[SMS].text;
     if (options[INSTANCE].text && (options[ALL].integer || options[TOP].text))
         return fail("--instance names one instance, so it cannot go with --all or --top");
     if (!arch && (sms || options[STRICT].integer)) return fail("--sms and --strict need --arch");
+    if (options[JSON].integer && options[CSV].integer) return fail("choose one of --json and --csv");
     if (arch) name = keep_text("offline:%s%s%s", arch, sms ? ":" : "", sms ? sms : "");
     *opened = (cli_setup){.options = options, .info.struct_size = sizeof opened->info};
     TRY(tw_device_open(name, &opened->device));
-    return tw_device_get_info(opened->device, &opened->info);
+    TRY(tw_device_get_info(opened->device, &opened->info));
+    bool is_simulated = strncmp(opened->info.name, "sim:", 4) == 0; /* its time says nothing of a GPU's */
+    opened->is_timed = options[TIME_MS].number > 0 && !arch && !is_simulated;
+    if (opened->is_timed) opened->peaks = find_peaks(options, &opened->info);
+    opened->name_width = (int)strlen("name");
+    for (int i = 0; i < list.count; i++)
+        opened->name_width = (int)larger(opened->name_width, (int64_t)strnlen(name_of(&list.items[i]), 40));
+    return TW_OK;
 }
 
 /* Fastest first; the rest keep their order, which is by estimate. */
@@ -62,11 +70,13 @@ static bool tally(const cli_job *job, int *exit_status) {
 tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status) {
     if (options[ONLY].text) TRY(select_rows(options[ONLY].text, &list));
     cli_setup setup;
-    TRY(open_setup(options, &setup));
-    int name_width = (int)strlen("name");
-    for (int i = 0; i < list.count; i++)
-        name_width = (int)larger(name_width, smaller((int64_t)strlen(name_of(&list.items[i])), 40));
-    if (!options[JSON].integer) print_heading(&setup, name_width);
+    cli_report report = {0};
+    TRY(open_setup(options, list, &setup));
+    if (options[REPORT].text) TRY(start_report(options[REPORT].text, &report));
+    if (options[CSV].integer)
+        print_heading_csv();
+    else if (!options[JSON].integer)
+        print_heading(&setup);
 
     /* Rows are planned a batch at a time: every processor compiles, and none does while a row is timed. */
     int batch = processor_count() * (options[ARCH].text ? 8 : 1);
@@ -79,14 +89,13 @@ tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status
             if (!device_works) continue;
             if (!options[ARCH].text) measure_job(&setup, job);
             rank_trials(job);
-            if (options[JSON].integer)
-                print_job_json(&setup, job);
-            else
-                print_job(&setup, job, name_width);
+            (options[JSON].integer ? print_job_json : options[CSV].integer ? print_job_csv : print_job)(&setup, job);
+            fflush(stdout);
+            if (report.path) add_to_report(&report, &setup, job);
             device_works = tally(job, exit_status);
         }
     }
     free(jobs);
     if (!device_works) fprintf(stderr, "tilewave: nothing more can run after a device fault\n");
-    return TW_OK;
+    return report.path ? write_report(&report, &setup) : TW_OK;
 }

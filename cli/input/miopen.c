@@ -1,0 +1,161 @@
+/* The flags of MIOpenDriver's convolutions, with its defaults. */
+#include "input/input.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct driver_flag {
+    char letter;
+    const char *name, *fallback;
+} driver_flag;
+
+/* Those without a fallback steer the driver and not the problem, and are passed over. */
+static const driver_flag driver_flags[] = {
+    {'n', "batchsize", "100"},
+    {'c', "in_channels", "3"},
+    {'k', "out_channels", "32"},
+    {'!', "in_d", "32"},
+    {'H', "in_h", "32"},
+    {'W', "in_w", "32"},
+    {'@', "fil_d", "3"},
+    {'y', "fil_h", "3"},
+    {'x', "fil_w", "3"},
+    {'#', "conv_stride_d", "1"},
+    {'u', "conv_stride_h", "1"},
+    {'v', "conv_stride_w", "1"},
+    {'$', "pad_d", "0"},
+    {'p', "pad_h", "0"},
+    {'q', "pad_w", "0"},
+    {'^', "dilation_d", "1"},
+    {'l', "dilation_h", "1"},
+    {'j', "dilation_w", "1"},
+    {'%', "trans_output_pad_d", "0"},
+    {'Y', "trans_output_pad_h", "0"},
+    {'X', "trans_output_pad_w", "0"},
+    {'I', "in_layout", "NCHW"},
+    {'f', "fil_layout", "NCHW"},
+    {'O', "out_layout", "NCHW"},
+    {'U', "in_cast_type", "-1"},
+    {'R', "wei_cast_type", "-1"},
+    {'T', "out_cast_type", "-1"},
+    {'_', "spatial_dim", "2"},
+    {'g', "group_count", "1"},
+    {'F', "forw", "0"},
+    {'m', "mode", "conv"},
+    {'z', "pad_mode", "default"},
+    {'b', "bias", "0"},
+    {'r', "pad_val", "0"},
+    {'Z', "tensor_vect", "0"},
+    {'L', "vector_length", "1"},
+    {'i', "iter"},
+    {'V', "verify"},
+    {'C', "verification_cache"},
+    {'t', "time"},
+    {'w', "wall"},
+    {'s', "search"},
+    {'P', "printconv"},
+    {'o', "dump_output"},
+    {'d', "in_data"},
+    {'e', "weights"},
+    {'a', "in_bias"},
+    {'D', "dout_data"},
+    {'S', "solution"},
+    {'G', "gpualloc"},
+};
+
+/* Each flag's text, by its letter. */
+typedef const char *driver_line[128];
+
+static const driver_flag *find_driver_flag(const char *word) {
+    for (const driver_flag *flag = driver_flags; word[0] == '-' && flag < driver_flags + COUNT(driver_flags); flag++)
+        if (word[1] == '-' ? strcmp(word + 2, flag->name) == 0 : word[1] == flag->letter && !word[2]) return flag;
+    return NULL;
+}
+
+/* Words that are not the driver's go to `others`. */
+static tw_status read_line(cli_words given, driver_line line, cli_words *others) {
+    for (int i = 0; i < COUNT(driver_flags); i++) line[(int)driver_flags[i].letter] = driver_flags[i].fallback;
+    for (int at = 1; at < given.count; at++) {
+        const char *word = given.items[at];
+        const driver_flag *flag = find_driver_flag(word);
+        if (!flag && word[0] == '-' && word[1] != '-') return fail("there is no flag %s", word);
+        if (flag && at + 1 == given.count) return fail("%s needs a value", word);
+        if (flag)
+            line[(int)flag->letter] = given.items[++at];
+        else
+            add_word(others, word);
+    }
+    for (const driver_flag *flag = driver_flags; flag < driver_flags + COUNT(driver_flags); flag++)
+        if (strchr("URTrZL", flag->letter) && strcmp(line[(int)flag->letter], flag->fallback) != 0)
+            return fail("--%s %s has no counterpart here", flag->name, line[(int)flag->letter]);
+    return TW_OK;
+}
+
+static tw_status read_integers(const driver_line line, const char *letters, int64_t least, int64_t *integers) {
+    for (const cli_field integer_field = {.kind = INTEGER, .least = least}; *letters; letters++) {
+        cli_value parsed;
+        if (parse_value(&integer_field, line[(int)*letters], &parsed))
+            return fail("-%c: %s", *letters, failure_message(BAD_INPUT));
+        *integers++ = parsed.integer;
+    }
+    return TW_OK;
+}
+
+enum { SIZE, FILTER, STRIDE, PAD, DILATION, PER_AXIS_COUNT };
+
+/* The driver heeds a padding mode only where dilation changes nothing, and its "same" rounds down on both sides. */
+static tw_status apply_pad_mode(const char *mode, int rank, int64_t axes[][TW_MAX_SPATIAL_RANK]) {
+    if (!is_spelling_of(mode, "default|same|valid")) return fail("-z: '%s' is not default, same or valid", mode);
+    bool is_dilated = false, has_taps = false;
+    for (int axis = 0; axis < rank; axis++) is_dilated |= axes[DILATION][axis] > 1, has_taps |= axes[FILTER][axis] > 1;
+    if (is_spelling_of(mode, "default") || (is_dilated && has_taps)) return TW_OK;
+    for (int axis = 0; axis < rank; axis++) {
+        int64_t last_step = (axes[SIZE][axis] - 1) % axes[STRIDE][axis] + 1;
+        axes[PAD][axis] = is_spelling_of(mode, "same") ? larger(axes[FILTER][axis] - last_step, 0) / 2 : 0;
+    }
+    return TW_OK;
+}
+
+static tw_status add_geometry(const driver_line line, cli_words *ours) {
+    static const char *const names[] = {"size", "filter", "stride", "pad", "dilation"};
+    static const char *const letters[] = {"!HW", "@yx", "#uv", "$pq", "^lj"};
+    int64_t rank, sizes[4], axes[PER_AXIS_COUNT][TW_MAX_SPATIAL_RANK] = {0};
+    TRY(read_integers(line, "_", 2, &rank));
+    if (rank > 3) return fail("--spatial_dim is 2 or 3, not %s", line['_']);
+    for (int i = 0; i < PER_AXIS_COUNT; i++) TRY(read_integers(line, letters[i] + 3 - rank, i != PAD, axes[i]));
+    TRY(apply_pad_mode(line['z'], (int)rank, axes));
+    for (int i = 0; i < PER_AXIS_COUNT; i++) add_flag(ours, names[i], axes[i], (int)rank);
+
+    TRY(read_integers(line, "nckg", 0, sizes));
+    sizes[3] = larger(sizes[3], 1);
+    const char *const size_names[] = {"n", "c", "k", "groups"};
+    for (int i = 0; i < COUNT(size_names); i++) add_flag(ours, size_names[i], &sizes[i], 1);
+    return TW_OK;
+}
+
+tw_status translate_miopen(cli_words given, cli_words *ours) {
+    static const char *const commands[] = {"conv", "convfp16", "convbfp16", "convint8", "convfp8", "convbfp8", NULL};
+    static const char *const dtypes[] = {"f32", "f16", "bf16", "i8", "f8e4m3", "f8e5m2"};
+    static const cli_field command_field = {.kind = CHOICE, .choices = commands};
+    cli_value command;
+    driver_line line = {0};
+    cli_words others = {0};
+    int64_t directions, has_bias;
+    TRY(parse_value(&command_field, given.count ? given.items[0] : "", &command));
+    TRY(read_line(given, line, &others));
+    TRY(read_integers(line, "F", 0, &directions));
+    TRY(read_integers(line, "b", 0, &has_bias));
+    if (strcmp(line['m'], "conv") != 0) return fail("-m %s: only -m conv can be run", line['m']);
+    if (directions != 0 && !(directions & 1)) return fail("-F %s asks only for gradients; -F 1 is forward", line['F']);
+    if (directions != 1) fprintf(stderr, "tilewave: of the directions in -F %s, only forward is run\n", line['F']);
+
+    add_word(ours, "conv");
+    add_word(ours, keep_text("--dtype=%s", dtypes[command.integer]));
+    TRY(add_geometry(line, ours));
+    add_word(ours, keep_text("--layout=%s", line['I']));
+    add_word(ours, keep_text("--w-layout=%s", line['f']));
+    add_word(ours, keep_text("--out-layout=%s", line['O']));
+    if (has_bias) add_word(ours, "--epilogue=acc + bias");
+    for (int i = 0; i < others.count; i++) add_word(ours, others.items[i]);
+    return TW_OK;
+}
