@@ -103,9 +103,8 @@ typedef struct {
 /* The half that depends on sizes. Tiles are counted in clusters. */
 typedef struct {
     int items, whole_tiles, steps;
-    int row_tiles, column_tiles, parts, batches;
-    int band_rows, last_band_rows;
-    tw_divisor32 by_parts, by_batches, by_batch_tiles, by_band_tiles, by_band_rows, by_last_band_rows;
+    int row_tiles, column_tiles;
+    tw_divisor32 parts, batches, batch_tiles, band_tiles, band_rows, last_band_rows;
 } tw_schedule;
 
 #endif

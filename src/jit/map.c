@@ -58,26 +58,30 @@ static void add_axis(sketch *map, int axis, int box, int step) {
         if (map->geometry->slides[slide].axes[mode] >= 0) map->placed |= 1u << map->geometry->slides[slide].axes[mode];
 }
 
-static const char *sketch_line(sketch *map, const tw_box_shape *shape) {
+/* Gives the map an axis for `box` neighbours in a mode, unless some such box would span a seam between its axes. */
+static bool add_run(sketch *map, const tw_box_shape *shape, tw_mode mode, int box) {
     const tw_geometry *geometry = map->geometry;
-    int slab = shape->slab_bytes / map->bytes, inner = geometry->inner_axis[map->along];
-    if (shape->is_padded_to_slabs || shape->patch) inner = geometry->first_axis[map->along + 1] - 1;
-    if (geometry->slide_of[inner] >= 0 ||
-        (tw_term_planned(geometry->strides[inner]) != 1 && !tw_axis_is_single(geometry, inner)))
-        return "its lines are not contiguous";
-    if (shape->is_padded_to_slabs || shape->patch || !geometry->is_flat[map->along]) {
-        if (!shape->is_padded_to_slabs && !shape->patch &&
-            tw_term_alignment(tw_extent(geometry->access.view, inner), slab) < slab)
-            return "a box would span two runs of its last axis";
-        add_axis(map, inner, slab, 1);
-    } else {
-        add_mode(map, map->along, slab);
+    bool is_blocked = mode == TW_COLUMN && shape->column_block;
+    int inner = is_blocked ? geometry->first_axis[3] - 1 : geometry->inner_axis[mode];
+    tw_term extent = tw_extent(geometry->access.view, inner);
+    if (!is_blocked && geometry->is_flat[mode]) {
+        add_mode(map, mode, box);
+        return true;
     }
-    if (shape->is_store) { /* the engine clips a store only at whole grains */
-        int grain = GRAIN / map->bytes;
-        if (tw_term_alignment(tw_extent(geometry->access.view, inner), grain) < grain)
-            return "its lines end within 16 bytes";
-    }
+    if (geometry->slide_of[inner] >= 0) return false;
+    if (is_blocked ? shape->column_block % box : tw_term_varies(extent) || tw_term_planned(extent) % box) return false;
+    add_axis(map, inner, box, 1);
+    return true;
+}
+
+static const char *sketch_line(sketch *map, const tw_box_shape *shape) {
+    int grain = GRAIN / map->bytes;
+    if (!add_run(map, shape, map->along, shape->slab_bytes / map->bytes)) return "its lines are broken";
+    map_axis line = map->axes[0];
+    if (tw_term_planned(stride_of(map, line)) != 1 && extent_of(map, line) != 1) return "its lines are not contiguous";
+    int inner = line.source == OF_MODE ? map->geometry->inner_axis[map->along] : line.which;
+    if (shape->is_store && tw_term_alignment(tw_extent(map->geometry->access.view, inner), grain) < grain)
+        return "its lines do not end at a multiple of 16 bytes";
     return NULL;
 }
 
@@ -132,19 +136,13 @@ static const char *sketch_im2col(sketch *map) {
 }
 
 static const char *sketch_lines(sketch *map, const tw_box_shape *shape) {
-    const tw_geometry *geometry = map->geometry;
-    int inner = geometry->inner_axis[map->across];
     if (shape->patch) {
         sketch_patch(map, shape->patch);
-    } else if (geometry->is_flat[map->across]) {
-        add_mode(map, map->across, shape->lines);
-    } else if (!geometry->slide_count && planned_extent(geometry, inner) % shape->lines == 0 &&
-               !tw_term_varies(tw_extent(geometry->access.view, inner))) {
-        add_axis(map, inner, shape->lines, 1);
-    } else {
-        return shape->is_store ? "its lines are not evenly spaced" : sketch_im2col(map);
+        return NULL;
     }
-    return NULL;
+    if (!map->geometry->slide_count && add_run(map, shape, map->across, shape->lines)) return NULL;
+    if (shape->is_store || (map->across == TW_COLUMN && shape->column_block)) return "its lines are not evenly spaced";
+    return sketch_im2col(map);
 }
 
 static bool is_folded(const sketch *map, int axis) {

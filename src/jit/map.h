@@ -11,8 +11,9 @@ typedef struct tw_box_shape {
     int slab_bytes, lines;
     bool is_store;
 
-    /* The kernel's view pads the last axis along a line to whole slabs, so that no box spans two of its runs. */
-    bool is_padded_to_slabs;
+    /* If not zero, the kernel's view does not merge the columns' axes as they stand: it pads the last to blocks of this
+     * many, which it may reorder. */
+    int column_block;
 
     /* For a box that is a patch of an image: its extent along every axis of the view, and `lines` is unused. */
     const int *patch;

@@ -1,8 +1,6 @@
 /* Hopper's warpgroup atoms. They differ only in width and types, so one function makes every row. */
 #include "jit/atom.h"
 
-#include <stdio.h>
-
 static const struct input {
     const char *name; /* in PTX */
     int bytes;
@@ -32,6 +30,17 @@ static void emit(tw_text *text, const tw_atom *atom, tw_atom_use use) {
              a_is_shared ? "\"l\"(tw_descriptor(a))" : "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])");
 }
 
+/* A plan makes an atom for every instance, and has no time for snprintf. */
+static void spell(char *to, int number) {
+    for (int unit = 100; unit; unit /= 10)
+        if (number >= unit) *to++ = (char)('0' + number / unit % 10);
+}
+
+static void join(char *to, const char **parts) {
+    for (; *parts; parts++)
+        for (const char *from = *parts; *from; from++) *to++ = *from;
+}
+
 bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom) {
     if (a > TW_I8 || !inputs[a].name || (a != b && !(is_fp8(a) && is_fp8(b)))) return false;
     if (n < 8 || n > 256 || n % (a == TW_I8 && n > 32 ? 16 : 8)) return false;
@@ -55,9 +64,13 @@ bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom)
                                                       TW_IN_REGISTERS,
                                                       {{4, 0, per_word}, {8, 1, 0}, {4, 16, 0}},
                                                       {{per_word, 0, 1}, {2, 8, 0}, {2, 0, 4 * per_word}}};
-    snprintf(atom->name, sizeof atom->name, "wgmma_64x%dx%d_%s%s%s%s", n, atom->k, inputs[a].name, a == b ? "" : "_",
-             a == b ? "" : inputs[b].name, a_home == TW_IN_REGISTERS ? "_rs" : "");
-    snprintf(atom->instruction, sizeof atom->instruction, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s", n, atom->k,
-             a == TW_I8 ? "s32" : "f32", inputs[a].name, inputs[b].name);
+    char width[4] = {0}, depth[4] = {0};
+    spell(width, n);
+    spell(depth, atom->k);
+    join(atom->name, (const char *[]){"wgmma_64x", width, "x", depth, "_", inputs[a].name, a == b ? "" : "_",
+                                      a == b ? "" : inputs[b].name, a_home == TW_IN_REGISTERS ? "_rs" : "", NULL});
+    join(atom->instruction,
+         (const char *[]){"wgmma.mma_async.sync.aligned.m64n", width, "k", depth, a == TW_I8 ? ".s32." : ".f32.",
+                          inputs[a].name, ".", inputs[b].name, NULL});
     return true;
 }

@@ -1,0 +1,22 @@
+/* The host's half of the persistent schedule of kernels/tile/schedule.h. */
+#ifndef TW_JIT_SCHEDULE_H
+#define TW_JIT_SCHEDULE_H
+
+#include "jit/prelude.h"
+
+typedef struct tw_schedule_spec {
+    int rows, columns;             /* of a tile */
+    int row_blocks, column_blocks; /* of a cluster */
+    int clusters;                  /* that run at once */
+    int parts;                     /* to cut the last round's tiles in; 0 leaves the code for that out */
+    bool batch_is_inner;
+} tw_schedule_spec;
+
+/* How many parts each of `tiles` tiles is really cut in: the workspace holds two rounds of parts. */
+int64_t tw_schedule_parts(const tw_schedule_spec *schedule, int64_t tiles);
+int64_t tw_schedule_most_parts(const tw_schedule_spec *schedule);
+
+/* Binds TILING and args->schedule for an output of (batch, row, column) `extents`. Returns the blocks to launch. */
+tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_term *extents, tw_term steps);
+
+#endif

@@ -1,0 +1,227 @@
+#include "ops/contraction/arrangement.h"
+
+#include "core/dtype.h"
+#include "core/integer.h"
+
+enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64, MOST_SUMS = 200 };
+static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
+
+/* ---- Operands ---- */
+
+static void read_matrix(tw_arena *arena, const tw_access *access, int batch_axes, int row_axes, tw_matrix *matrix) {
+    const tw_geometry *geometry = &matrix->geometry;
+    tw_geometry_of(arena, access, batch_axes, row_axes, &matrix->geometry);
+    matrix->along = TW_COLUMN;
+    matrix->vector = tw_access_vector(access, geometry->inner_axis[TW_COLUMN]);
+    if (matrix->vector > 1 || tw_mode_is_contiguous(geometry, TW_COLUMN)) return;
+    int vector = tw_access_vector(access, geometry->inner_axis[TW_ROW]);
+    if (vector > 1 || tw_mode_is_contiguous(geometry, TW_ROW)) matrix->along = TW_ROW, matrix->vector = vector;
+}
+
+static tw_access transposed(const tw_contraction *contraction, tw_access access) {
+    int order[TW_MAX_VIEW_RANK], batch = contraction->batch_axes,
+                                 rest = contraction->row_axes + contraction->column_axes;
+    for (int axis = 0; axis < batch + rest; axis++)
+        order[axis] = axis < batch ? axis : batch + (axis - batch + contraction->row_axes) % rest;
+    if (access.view) access.view = tw_reorder(access.view, order);
+    return access;
+}
+
+void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands) {
+    tw_contraction *ours = &operands->contraction;
+    *ours = *contraction;
+    if (swap) {
+        tw_access *extras = TW_NEW(arena, tw_access, contraction->operand_count);
+        ours->operand_count = extras ? contraction->operand_count : 0;
+        for (int i = 0; i < ours->operand_count; i++) extras[i] = transposed(contraction, contraction->operands[i]);
+        ours->operands = extras;
+        ours->a = contraction->b, ours->row_axes = contraction->column_axes;
+        ours->b = contraction->a, ours->column_axes = contraction->row_axes;
+        ours->out = transposed(contraction, contraction->out);
+    }
+    read_matrix(arena, &ours->a, ours->batch_axes, ours->row_axes, &operands->a);
+    read_matrix(arena, &ours->b, ours->batch_axes, ours->column_axes, &operands->b);
+    read_matrix(arena, &ours->out, ours->batch_axes, ours->row_axes, &operands->out);
+}
+
+/* ---- Fitting ---- */
+
+static int or_one(int value) { return value ? value : 1; }
+static int element_bytes(const tw_matrix *matrix) { return (int)tw_dtype_size(matrix->geometry.access.dtype); }
+
+static void arrange_product(tw_arrangement *it) {
+    const tw_instance *instance = it->instance;
+    it->product = (tw_product_spec){
+        .atom = &it->atom,
+        .first_wave = it->load_waves,
+        .row_teams = instance->row_teams,
+        .column_teams = instance->column_teams,
+        .row_atoms = instance->rows / instance->row_teams / it->atom.m,
+        .column_atoms = instance->columns / instance->column_teams / it->atom.n,
+        .promotes = it->atom.is_async && tw_dtype_is_fp8(it->operands->contraction.a.dtype),
+    };
+    it->ring.crews = or_one(instance->crews);
+    it->ring.math_waves = instance->row_teams * instance->column_teams * it->atom.waves;
+    it->math_waves = it->ring.crews * it->ring.math_waves;
+    it->sums =
+        it->product.row_atoms * it->product.column_atoms * tw_digits_extent(it->atom.operands[TW_ATOM_D].element);
+}
+
+/* wgmma reads only 16-bit tiles transposed, in slabs of 32 bytes or more that an atom never starts within. */
+static tw_window_spec input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
+                                   int sharers) {
+    const tw_instance *instance = it->instance;
+    int bytes = element_bytes(matrix), row_slab = tw_swizzle_for((it->atom.is_async ? atom_rows : rows) * bytes);
+    bool transpose = matrix->along == TW_ROW && (!it->atom.is_async || (bytes == 2 && row_slab >= 32));
+    int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(instance->depth_bytes);
+    int depth = instance->depth_bytes / bytes;
+    return (tw_window_spec){
+        .geometry = &matrix->geometry,
+        .rows = rows,
+        .columns = depth,
+        .box = {.is_transposed = transpose,
+                .slab_bytes = transpose ? row_slab : depth_slab,
+                .lines = (transpose ? depth : rows) / sharers},
+        .sharers = sharers,
+    };
+}
+
+/* The engine needs a convolution's channels in whole slabs. The slabs go outside the taps, so that the taps of one
+ * slab find its pixels in the cache. Returns the slab's elements, or 0 if the depth can stay as it is. */
+static int depth_block(const tw_window_spec *window) {
+    if (window->box.is_transposed || window->geometry->is_flat[TW_COLUMN]) return 0;
+    return window->box.slab_bytes / (int)tw_dtype_size(window->geometry->access.dtype);
+}
+
+static const char *refuse_engine(tw_arena *arena, const char *operand, const char *reason) {
+    tw_text text = {.arena = arena};
+    tw_print(&text, "the copy engine cannot load %s: %s", operand, reason);
+    return tw_text_string(&text);
+}
+
+static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_target *target) {
+    const tw_instance *instance = it->instance;
+    const tw_geometry *geometry = &it->operands->a.geometry;
+    bool by_engine = instance->loader == TW_ENGINE, a_is_im2col = false, b_is_im2col = false;
+    it->a = input_window(it, &it->operands->a, instance->rows, it->atom.m, it->schedule.column_blocks);
+    it->b = input_window(it, &it->operands->b, instance->columns, it->atom.n, it->schedule.row_blocks);
+    it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
+
+    int64_t depth = tw_mode_size(geometry, TW_COLUMN, NULL);
+    int block = by_engine ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
+    if (block && depth) {
+        int64_t channels = tw_term_planned(tw_extent(geometry->access.view, geometry->first_axis[3] - 1));
+        depth = depth / channels * tw_round_up(channels, block);
+    }
+    it->a.box.column_block = it->b.box.column_block = block;
+    it->steps = tw_max(1, tw_ceil_div(depth, it->a.columns));
+
+    const char *reason = by_engine ? tw_map_refusal(it->a.geometry, &it->a.box, &a_is_im2col) : NULL;
+    if (reason) return refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
+    reason =
+        it->atom.is_async && target->family == TW_SM90 ? tw_map_refusal(it->b.geometry, &it->b.box, &b_is_im2col) : "";
+    if (reason && by_engine) return refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
+    if ((a_is_im2col || b_is_im2col) && geometry->first_axis[TW_ROW] && depth % it->a.columns) {
+        if (by_engine) return "its last step would reach into the next group";
+        reason = "";
+    }
+    it->a.by_engine = by_engine;
+    it->b.by_engine = !reason;
+    it->b.offset = tw_window_bytes(&it->a);
+    it->ring.stage_bytes = it->b.offset + tw_window_bytes(&it->b);
+    it->ring.load_threads = by_engine ? 1 : it->load_waves * target->wave_size;
+    it->ring.is_shared = it->a.sharers > 1 || it->b.sharers > 1;
+    return NULL;
+}
+
+/* A piece is a wave's rows of one atom, by as many columns as fill a slab. */
+static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
+    const tw_matrix *out = &it->operands->out;
+    int bytes = element_bytes(out), rows = it->atom.m / it->atom.waves, width = it->product.column_atoms * it->atom.n;
+    bool transpose = out->along == TW_ROW, is_im2col = false;
+    int columns =
+        transpose ? (int)tw_power_of_two_factor(width, MOST_PIECE_COLUMNS) : tw_swizzle_for(width * bytes) / bytes;
+    if (!it->atom.is_async) columns = (int)tw_max(columns, it->atom.n);
+    int line_bytes = (transpose ? rows : columns) * bytes;
+    if (line_bytes < 16) return "its tile is too narrow for an output of this type";
+    it->out = (tw_window_spec){
+        .geometry = &out->geometry,
+        .rows = rows,
+        .columns = columns,
+        .box = {.is_transposed = transpose,
+                .slab_bytes = tw_swizzle_for(line_bytes),
+                .lines = transpose ? columns : rows,
+                .is_store = true},
+    };
+    it->out.by_engine = target->family == TW_SM90 && line_bytes == it->out.box.slab_bytes &&
+                        !tw_map_refusal(&out->geometry, &it->out.box, &is_im2col);
+    return NULL;
+}
+
+/* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
+static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
+    int room = target->shared_bytes - TW_BARRIER_BYTES, stage = it->ring.stage_bytes;
+    int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);
+    int pieces = it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
+    int most_buffers = it->out.by_engine ? (int)tw_min(pieces, MOST_BUFFERS) : 1;
+    int stages = (int)tw_min((room - buffer) / stage, ENOUGH_STAGES);
+    if (stages < 2) return "two stages do not fit in shared memory";
+    int buffers = (int)tw_min((room - stages * stage) / buffer, tw_min(most_buffers, 2));
+    it->ring.stages = (int)tw_min((room - buffers * buffer) / stage, MOST_STAGES);
+    it->out.buffers = (int)tw_min((room - it->ring.stages * stage) / buffer, most_buffers);
+    return NULL;
+}
+
+const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
+                       const tw_operands *operands, const tw_target *target, tw_arrangement *it) {
+    *it = (tw_arrangement){.instance = instance, .operands = operands, .load_waves = table->load_waves};
+    if (!table->find_atom(instance, &operands->contraction, target, &it->atom)) return "it has no atom for these types";
+    int cluster = or_one(instance->row_blocks) * or_one(instance->column_blocks);
+    if (cluster > target->sms) return "its cluster needs more multiprocessors";
+    it->schedule = (tw_schedule_spec){
+        .rows = instance->rows,
+        .columns = instance->columns,
+        .row_blocks = or_one(instance->row_blocks),
+        .column_blocks = or_one(instance->column_blocks),
+        .clusters = target->sms / cluster,
+        .parts = instance->splits,
+        .batch_is_inner = operands->a.geometry.slide_count > 0 || operands->b.geometry.slide_count > 0,
+    };
+    arrange_product(it);
+    if (it->sums * (1 + it->product.promotes) > MOST_SUMS) return "its sums do not fit the registers";
+    const char *refusal = arrange_inputs(arena, it, target);
+    if (!refusal) refusal = arrange_output(it, target);
+    if (!refusal) refusal = spend_shared_memory(it, target);
+    if (refusal) return refusal;
+    bool is_too_large = tw_arrangement_tiles(it, NULL) > most_tiles || it->steps > most_steps;
+    return is_too_large ? "the problem has too many tiles" : NULL;
+}
+
+int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables) {
+    const tw_geometry *out = &it->operands->out.geometry;
+    const tw_schedule_spec *schedule = &it->schedule;
+    return tw_mode_size(out, TW_BATCH, variables) *
+           tw_ceil_div(tw_mode_size(out, TW_ROW, variables), (int64_t)schedule->rows * schedule->row_blocks) *
+           tw_ceil_div(tw_mode_size(out, TW_COLUMN, variables), (int64_t)schedule->columns * schedule->column_blocks);
+}
+
+/* Blocks' parts of split tiles, at the worst size in the plan's range. */
+static int64_t most_partial_tiles(const tw_arrangement *it) {
+    const tw_schedule_spec *schedule = &it->schedule;
+    const tw_view *out = it->operands->contraction.out.view;
+    bool varies = false;
+    for (int axis = 0; axis < tw_rank(out); axis++) varies |= tw_term_varies(tw_extent(out, axis));
+    int64_t tiles = tw_arrangement_tiles(it, NULL);
+    int64_t split = varies ? tw_min(tiles, schedule->clusters - 1) : tiles % schedule->clusters;
+    int64_t parts = schedule->parts > 1 ? tw_min(split * schedule->parts, tw_schedule_most_parts(schedule)) : 0;
+    return parts * schedule->row_blocks * schedule->column_blocks;
+}
+
+int64_t tw_partials_bytes(const tw_arrangement *it) {
+    int64_t sum_bytes = (int64_t)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype);
+    return most_partial_tiles(it) * it->instance->rows * it->instance->columns * sum_bytes;
+}
+
+int64_t tw_counters_bytes(const tw_arrangement *it) {
+    return tw_round_up(most_partial_tiles(it) * it->math_waves * 8, 256);
+}

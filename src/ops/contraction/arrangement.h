@@ -1,0 +1,53 @@
+/* An instance fitted to a contraction: how each operand travels, and how shared memory is spent. */
+#ifndef TW_OPS_CONTRACTION_ARRANGEMENT_H
+#define TW_OPS_CONTRACTION_ARRANGEMENT_H
+
+#include "jit/schedule.h"
+#include "ops/contraction/instance.h"
+
+/* One operand, as every instance sees it. */
+typedef struct tw_matrix {
+    tw_geometry geometry;
+    tw_mode along; /* the mode to lay along the lines of a tile: the contiguous one, if either is */
+    int vector;    /* elements along it that one access may take */
+} tw_matrix;
+
+/* A contraction with its operands read. */
+typedef struct tw_operands {
+    tw_contraction contraction;
+    tw_matrix a, b, out;
+} tw_operands;
+
+/* With `swap`, of the transposed contraction: out^T = b * a^T. */
+void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands);
+
+typedef struct tw_arrangement {
+    const tw_instance *instance;
+    const tw_operands *operands;
+    tw_atom atom;
+    tw_product_spec product;
+    tw_window_spec a, b, out; /* without their views */
+    tw_ring_spec ring;
+    tw_schedule_spec schedule;
+    int load_waves, math_waves;
+    int sums;      /* of a thread */
+    int64_t steps; /* of a tile */
+} tw_arrangement;
+
+/* Returns why the instance cannot serve, or NULL. It allocates only for a refusal. */
+const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
+                       const tw_operands *operands, const tw_target *target, tw_arrangement *arrangement);
+
+/* The clusters' tiles at these sizes; NULL for the largest. */
+int64_t tw_arrangement_tiles(const tw_arrangement *arrangement, const int64_t *variables);
+
+/* For the partial sums of split tiles, and their counters. */
+int64_t tw_partials_bytes(const tw_arrangement *arrangement);
+int64_t tw_counters_bytes(const tw_arrangement *arrangement);
+
+/* Returns the estimated seconds, and sets `schedule.parts` to the best for these sizes. */
+double tw_estimate(tw_arrangement *arrangement, const tw_target *target, const int64_t *variables);
+
+tw_status tw_lower_wavelet(const tw_arrangement *arrangement, tw_program *program);
+
+#endif

@@ -1,0 +1,38 @@
+/* Instances of the contraction kernels: one row of data each, in a table for each family of targets. */
+#ifndef TW_OPS_CONTRACTION_INSTANCE_H
+#define TW_OPS_CONTRACTION_INSTANCE_H
+
+#include "jit/atom.h"
+#include "ops/contraction/contraction.h"
+
+typedef enum tw_loader {
+    TW_ENGINE, /* the copy engine moves both operands, as tiles or im2col boxes */
+    TW_GATHER, /* the load waves move A, and B unless the engine can: any view */
+} tw_loader;
+
+typedef struct tw_instance {
+    const char *name;
+    unsigned inputs;                /* a bit for each size of input element, in bytes, that it serves */
+    int rows, columns, depth_bytes; /* of a stage */
+    int row_teams, column_teams;
+    tw_loader loader;
+    int crews;                     /* default 1; 2 is ping-pong */
+    int row_blocks, column_blocks; /* of a cluster; default 1 */
+    int slab_bytes;                /* default: the widest */
+    bool splits;                   /* may cut tiles along the depth */
+    bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
+} tw_instance;
+
+typedef struct tw_instance_table {
+    const tw_instance *instances;
+    int count;
+    int load_waves;
+
+    /* False if the target has no instruction for the contraction's types. */
+    bool (*find_atom)(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
+                      tw_atom *atom);
+} tw_instance_table;
+
+extern const tw_instance_table tw_wgmma_instances;
+
+#endif
