@@ -46,7 +46,7 @@ int64_t tw_partials_bytes(const tw_arrangement *arrangement);
 int64_t tw_counters_bytes(const tw_arrangement *arrangement);
 
 /* Returns the estimated seconds, and sets `schedule.parts` to the best for these sizes. */
-double tw_estimate(tw_arrangement *arrangement, const tw_target *target, const int64_t *variables);
+double tw_arrangement_seconds(tw_arrangement *arrangement, const tw_target *target, const int64_t *variables);
 
 tw_status tw_lower_wavelet(const tw_arrangement *arrangement, tw_program *program);
 

@@ -20,7 +20,7 @@ static double step_clocks(const tw_arrangement *it, const tw_target *target) {
     return fmax(multiply, fmax(shared, feed)) + 0.03 * (shared + feed) + 10;
 }
 
-double tw_estimate(tw_arrangement *it, const tw_target *target, const int64_t *variables) {
+double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const int64_t *variables) {
     const tw_instance *instance = it->instance;
     double area = (double)instance->rows * instance->columns, step = step_clocks(it, target);
     double store = 400 + area * bytes_of(&it->out) / (it->out.by_engine ? 40 : 16);

@@ -26,7 +26,7 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
             choice->refusal =
                 tw_arrange(task->arena, tables[t], instance, &operands[instance->is_swapped], target, &arrangement);
             if (choice->refusal) continue;
-            choice->seconds = tw_estimate(&arrangement, target, variables);
+            choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
             choice->variant = arrangement.schedule.parts * TW_COUNT(tables) + t;
             choice->workspace_bytes = (size_t)(tw_partials_bytes(&arrangement) + tw_counters_bytes(&arrangement));
         }
