@@ -22,7 +22,7 @@ def _onednn(inputs: Inputs) -> Call:
 
 def _scaled_mm(inputs: Inputs) -> Call:
     one = torch.ones((), device=inputs[0].device)
-    return functools.partial(torch._scaled_mm, *inputs, one, one, out_dtype=torch.bfloat16)
+    return functools.partial(torch._scaled_mm, inputs[0], inputs[1], one, one, out_dtype=torch.bfloat16)
 
 
 class Gemm(Case):

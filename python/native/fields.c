@@ -23,16 +23,15 @@ static bool write_integer(void *destination, size_t size, const char *name, PyOb
     return true;
 }
 
-static bool write_integers(void *destination, size_t size, size_t item_size, const char *name, PyObject *values) {
+static bool write_integers(int64_t *destination, size_t size, const char *name, PyObject *values) {
     Py_ssize_t count = PyTuple_Size(values);
     if (count < 0) return false;
-    if ((size_t)count > size / item_size) {
-        PyErr_Format(PyExc_ValueError, "%s has %zd axes, but the most is %zu", name, count, size / item_size);
+    if ((size_t)count > size / sizeof *destination) {
+        PyErr_Format(PyExc_ValueError, "%s has %zd axes, but the most is %zu", name, count, size / sizeof *destination);
         return false;
     }
     for (Py_ssize_t i = 0; i < count; i++)
-        if (!write_integer((char *)destination + i * item_size, item_size, name, PyTuple_GetItem(values, i)))
-            return false;
+        if (!write_integer(&destination[i], sizeof *destination, name, PyTuple_GetItem(values, i))) return false;
     return true;
 }
 
@@ -48,8 +47,8 @@ static bool write_tensor(tw_tensor *tensor, const char *name, PyObject *value) {
     PyObject *extents, *strides;
     if (!PyArg_ParseTuple(value, "sOOL", &dtype, &extents, &strides, &tensor->alignment)) return false;
     tensor->rank = (int32_t)PyTuple_Size(extents);
-    return write_integers(tensor->extents, sizeof tensor->extents, sizeof(int64_t), name, extents) &&
-           write_integers(tensor->strides, sizeof tensor->strides, sizeof(int64_t), name, strides) &&
+    return write_integers(tensor->extents, sizeof tensor->extents, name, extents) &&
+           write_integers(tensor->strides, sizeof tensor->strides, name, strides) &&
            succeeded(tw_dtype_parse(dtype, &tensor->dtype));
 }
 
@@ -80,8 +79,7 @@ static bool write_field(char *base, const field *entry, PyObject *value, tw_oper
     case FIELD_SIZE:
         ((tw_size *)destination)->is_set = true;
         return write_integer(&((tw_size *)destination)->value, sizeof(int64_t), entry->name, value);
-    case FIELD_INT32_ARRAY: return write_integers(destination, entry->size, sizeof(int32_t), entry->name, value);
-    case FIELD_INT64_ARRAY: return write_integers(destination, entry->size, sizeof(int64_t), entry->name, value);
+    case FIELD_INT64_ARRAY: return write_integers(destination, entry->size, entry->name, value);
     }
     return false;
 }

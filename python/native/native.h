@@ -50,7 +50,6 @@ typedef enum field_kind {
     FIELD_INT64,
     FIELD_DOUBLE,
     FIELD_SIZE,
-    FIELD_INT32_ARRAY,
     FIELD_INT64_ARRAY,
 } field_kind;
 
