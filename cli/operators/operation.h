@@ -98,6 +98,8 @@ tw_status check_setting_names(const cli_workload *work, const char *flag, const 
 
 /* ---- Tensors ---- */
 
+static inline bool is_integer(tw_dtype dtype) { return dtype == TW_I8 || dtype == TW_I32 || dtype == TW_I64; }
+
 int64_t element_count(const tw_tensor *tensor);
 
 /* The bytes that a tensor reaches: `before` of them lie below its pointer. */

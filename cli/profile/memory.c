@@ -46,7 +46,7 @@ static tw_status fill_input(const cli_buffer *buffer, int slot, char *elements, 
     }
     tw_dtype dtype = buffer->tensor.dtype;
     cli_distribution shape = buffer->distribution;
-    if (dtype == TW_I8 || dtype == TW_I32 || dtype == TW_I64) shape.spread = 40; /* reaches the ends of i8 */
+    if (is_integer(dtype)) shape.spread *= 40; /* reaches the ends of i8 */
     filling fill = {.elements = elements, .size = tw_dtype_size(dtype), .seed = random_bits(slot)};
     fill.count = bytes / (int64_t)fill.size;
     double values[PALETTE_SIZE];
