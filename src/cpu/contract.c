@@ -64,6 +64,12 @@ static void pack_panels(const run *job, const tw_box *box, char *to) {
     for (int axis = 0; axis < schedule->problem->axis_count; axis++)
         if (panels->strides[axis])
             tw_transfer_add(&transfer, box->extents[axis], panels->strides[axis], schedule->right->axes[axis]);
+    const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
+    int64_t stride = panels->depth_stride;
+    for (int i = depth->count - 1; i >= 0; i--) {
+        tw_transfer_add(&transfer, box->extents[depth->axes[i]], stride, schedule->right->axes[depth->axes[i]]);
+        stride *= box->extents[depth->axes[i]];
+    }
 
     int64_t columns = box->extents[schedule->column_axis], whole = columns / panels->width;
     int rank = transfer.rank;

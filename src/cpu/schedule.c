@@ -168,12 +168,7 @@ static void lay_out_panels(tw_schedule *schedule, const int64_t *extents, int64_
     tw_panels *panels = &schedule->panels;
     *panels = (tw_panels){.width = width};
     panels->depth_stride = schedule->form == TW_FORM_DOT ? 1 : tw_min(width, tw_round_up(columns, lanes));
-    panels->elements = panels->depth_stride;
-    for (int i = depth->count - 1; i >= 0; i--) {
-        panels->strides[depth->axes[i]] = panels->elements;
-        panels->elements *= schedule->block[depth->axes[i]];
-    }
-    panels->panel_stride = skewed(panels->elements, schedule->element_bytes);
+    panels->panel_stride = skewed(panels->depth_stride * tw_mode_size(depth, schedule->block), schedule->element_bytes);
     panels->block_stride = panels->panel_stride * tw_ceil_div(columns, width);
     panels->elements = panels->block_stride * tw_mode_blocks(depth, extents, schedule->block);
     for (int i = batch->count - 1; i >= 0; i--) {

@@ -39,7 +39,7 @@ typedef struct tw_patch {
 
 /* The right operand in panels: (batch, depth block, panel, depth, column). Strides are in elements. */
 typedef struct tw_panels {
-    int64_t strides[TW_CPU_MAX_AXES]; /* of the batch axes, and of the depth axes within a block */
+    int64_t strides[TW_CPU_MAX_AXES]; /* of the batch axes along which the operand moves; else 0 */
     int64_t width, depth_stride, panel_stride, block_stride;
     int64_t elements;
 } tw_panels;

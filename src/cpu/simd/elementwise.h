@@ -56,7 +56,7 @@ static void apply(tw_operation operation, int64_t count, float *to, const tw_arg
     case TW_OP_MAX: EACH(maximum(A, B));
     case TW_OP_CLAMP: EACH(minimum(maximum(A, B), C));
     case TW_OP_RELU: EACH(tw_select(A < 0, zero, A));
-    case TW_OP_LEAKY_RELU: EACH(tw_select(A < 0, A * B, A));
+    case TW_OP_LEAKY_RELU: EACH(tw_select(A > 0, A, A * B));
     case TW_OP_GELU: EACH(gelu(A));
     case TW_OP_GELU_TANH: EACH(gelu_tanh(A));
     case TW_OP_SILU: EACH(times_sigmoid(A, A));
