@@ -17,7 +17,9 @@ typedef struct tw_dtype_info {
     bool saturates;    /* narrowing gives `largest` for anything larger, infinity too */
 } tw_dtype_info;
 
-static inline bool tw_dtype_is_valid(tw_dtype dtype) { return dtype > TW_DTYPE_NONE && (int)dtype < TW_DTYPE_COUNT; }
+static inline bool tw_dtype_is_valid(tw_dtype dtype) {
+    return (int)dtype > TW_DTYPE_NONE && (int)dtype < TW_DTYPE_COUNT;
+}
 
 /* Never NULL: an invalid type has the name "none" and no bytes. */
 const tw_dtype_info *tw_dtype_get(tw_dtype dtype);

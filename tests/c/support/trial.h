@@ -1,0 +1,33 @@
+/* A trial runs one GEMM or convolution through the public API, on random data in guarded memory, and holds every
+ * element of the output against the reference. */
+#ifndef TESTS_TRIAL_H
+#define TESTS_TRIAL_H
+
+#include <stdio.h>
+#include <tilewave.h>
+
+enum { TRIAL_OPERANDS = 8 };
+
+/* One of `gemm` and `conv` has its struct_size set. Their `operands` and `operand_count` are filled in from here. */
+typedef struct trial {
+    tw_gemm_problem gemm;
+    tw_conv_problem conv;
+    tw_operand operands[TRIAL_OPERANDS]; /* up to the first without a name. One named "c" is the output itself */
+    double scalars[TRIAL_OPERANDS];
+    tw_size batch, m;
+    bool integers; /* small ones, on which results are exact */
+    int repeats;   /* further runs, which must give the same bits */
+} trial;
+
+/* The problem to hand to the library, which points into the trial. */
+const void *trial_problem(trial *test);
+
+tw_status trial_plan(tw_device *device, trial *test, const tw_plan_options *options, tw_plan **plan);
+
+/* These report what goes wrong as failed checks. The second makes the default plan. */
+bool trial_run_plan(tw_device *device, trial *test, const tw_plan *plan);
+bool trial_run(tw_device *device, trial *test);
+
+void trial_print(FILE *file, const trial *test);
+
+#endif
