@@ -30,6 +30,7 @@ TW_DEVICE void multiply_tiles(const tw_args *args, tw_ring *ring) {
     for (int item = tw_first_item() + crew * tw_item_stride(); item < args->schedule.items;
          item += RING.crews * tw_item_stride()) {
         tw_work work = tw_work_of(TILING, &args->schedule, item);
+        tw_prefetch_epilogue(args, PRODUCT, &acc, work.origin);
         tw_ring_take_turn(ring, crew);
         TW_NO_UNROLL
         for (int step = work.first_step; step < work.end_step; step++) {

@@ -91,19 +91,21 @@ TW_DEVICE float tw_widen_f16(tw_u32 bits) {
 
 /* ---- Memory. `bytes` is 1, 2, 4, 8 or 16, and the address is a multiple of it. ---- */
 
+#define TW_IF(operand, instruction) "{ .reg .pred p; setp.ne.b32 p, %" #operand ", 0; @p " instruction "; }"
+
 #define TW_LOAD(space, address, valid, bytes) \
     tw_bytes data = {{0, 0, 0, 0}}; \
-    if (bytes == 1) TW_LOAD_AS(space ".u8 %0", address, valid); \
-    if (bytes == 2) TW_LOAD_AS(space ".u16 %0", address, valid); \
-    if (bytes == 4) TW_LOAD_AS(space ".u32 %0", address, valid); \
-    if (bytes == 8) TW_LOAD_AS(space ".v2.u32 {%0, %1}", address, valid); \
-    if (bytes == 16) TW_LOAD_AS(space ".v4.u32 {%0, %1, %2, %3}", address, valid); \
+    if (bytes == 1) TW_LOAD_AS(2, space ".u8 %0, [%1]", address, valid, TW_WORD(0)); \
+    if (bytes == 2) TW_LOAD_AS(2, space ".u16 %0, [%1]", address, valid, TW_WORD(0)); \
+    if (bytes == 4) TW_LOAD_AS(2, space ".u32 %0, [%1]", address, valid, TW_WORD(0)); \
+    if (bytes == 8) TW_LOAD_AS(3, space ".v2.u32 {%0, %1}, [%2]", address, valid, TW_WORD(0), TW_WORD(1)); \
+    if (bytes == 16) \
+        TW_LOAD_AS(5, space ".v4.u32 {%0, %1, %2, %3}, [%4]", address, valid, TW_WORD(0), TW_WORD(1), TW_WORD(2), \
+                   TW_WORD(3)); \
     return data
-#define TW_LOAD_AS(form, address, valid) \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld." form ", [%4]; }" \
-                 : "+r"(data.word[0]), "+r"(data.word[1]), "+r"(data.word[2]), "+r"(data.word[3]) \
-                 : address, "r"((int)(valid)) \
-                 : "memory")
+#define TW_WORD(i) "+r"(data.word[i])
+#define TW_LOAD_AS(flag, form, address, valid, ...) \
+    asm volatile(TW_IF(flag, "ld." form) : __VA_ARGS__ : address, "r"((int)(valid)) : "memory")
 
 #define TW_STORE(space, address, valid, bytes) \
     if (bytes == 1) TW_STORE_AS(space ".u8 [%4], %0", address, valid); \
@@ -112,8 +114,8 @@ TW_DEVICE float tw_widen_f16(tw_u32 bits) {
     if (bytes == 8) TW_STORE_AS(space ".v2.u32 [%4], {%0, %1}", address, valid); \
     if (bytes == 16) TW_STORE_AS(space ".v4.u32 [%4], {%0, %1, %2, %3}", address, valid)
 #define TW_STORE_AS(form, address, valid) \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st." form "; }" ::"r"(data.word[0]), "r"(data.word[1]), \
-                 "r"(data.word[2]), "r"(data.word[3]), address, "r"((int)(valid)) \
+    asm volatile(TW_IF(5, "st." form)::"r"(data.word[0]), "r"(data.word[1]), "r"(data.word[2]), "r"(data.word[3]), \
+                 address, "r"((int)(valid)) \
                  : "memory")
 
 /* The start of the block's shared memory, a multiple of 1024. */

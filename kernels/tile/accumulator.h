@@ -46,12 +46,21 @@ TW_DEVICE int tw_team_thread(tw_product product, const tw_accumulator *acc) {
     return (tw_u32)acc->wave % product.team_waves * TW_WAVE_SIZE + tw_lane();
 }
 
+/* How far a thread's sum `i` lies from its first: the same in every thread. */
+TW_DEVICE tw_cell tw_sum_offset(tw_product product, int i) {
+    int atom = i / product.sums;
+    tw_cell cell = tw_atom_cell(product.id, TW_ATOM_D, 0, i % product.sums);
+    cell.row += atom / product.column_atoms * product.m;
+    cell.column += atom % product.column_atoms * product.n;
+    return cell;
+}
+
 /* Where in the tile this thread's sum `i` lies. */
 TW_DEVICE tw_cell tw_sum_cell(tw_product product, const tw_accumulator *acc, int i) {
-    int atom = i / product.sums;
-    tw_cell cell = tw_atom_cell(product.id, TW_ATOM_D, tw_team_thread(product, acc), i % product.sums);
-    cell.row += acc->corner.row + atom / product.column_atoms * product.m;
-    cell.column += acc->corner.column + atom % product.column_atoms * product.n;
+    tw_cell cell = tw_atom_cell(product.id, TW_ATOM_D, tw_team_thread(product, acc), 0),
+            ahead = tw_sum_offset(product, i);
+    cell.row += acc->corner.row + ahead.row;
+    cell.column += acc->corner.column + ahead.column;
     return cell;
 }
 

@@ -1,39 +1,116 @@
-/* Applying the bound epilogue expression to sums, where they lie in registers. */
+/* Applying the bound epilogue expression to sums, where they lie in registers. The prelude defines
+ * TW_EACH_TENSOR(X) as X(number, view) for each tensor that the expression reads. */
 #ifndef TW_TILE_EPILOGUE_H
 #define TW_TILE_EPILOGUE_H
 
 #include "tile/accumulator.h"
 #include "tile/convert.h"
 
-enum { TW_LONGEST_RUN = 8 };
+/* Sums are swept in batches, and the tensors are read one batch ahead, as far as registers allow. */
+enum { TW_BATCH = TW_EPILOGUE_TENSORS > 4 || TW_MOST_SUMS > 128 ? 8 : TW_EPILOGUE_TENSORS > 2 ? 16 : 32 };
+enum { TW_CACHE_LINE = 128 };
 
-/* `count` neighbours in a row, from a column that is a multiple of it. */
-TW_DEVICE void tw_read_run(const tw_args *args, tw_view view, tw_point first, int count, tw_real *values, int pitch) {
-    const int vector = tw_least(view.vector, count);
+/* One tensor's elements for a batch, as they came from memory. Entry i is the vector that starts at sum i. */
+typedef struct {
+    tw_bytes vectors[TW_BATCH];
+} tw_operand_batch;
+
+TW_DEVICE int tw_operand_vector(tw_product product, tw_view view) { return tw_least(view.vector, product.run); }
+
+/* How many sums back the same vector of a broadcast tensor was read, or 0. */
+TW_DEVICE int tw_repeats(tw_product product, tw_view view, int first, int i) {
+    tw_cell cell = tw_sum_offset(product, first + i);
     TW_UNROLL
-    for (int i = 0; i < count; i += vector) {
-        tw_place from = tw_locate_point(args, view, tw_moved(first, 0, i));
-        tw_bytes data = tw_read_global(from.at, vector * view.bytes, from.valid);
-        TW_UNROLL
-        for (int j = 0; j < vector; j++) values[(i + j) * pitch] = tw_unpack(view.dtype, data, j);
+    for (int back = 1; back <= 2 * product.run; back *= 2) {
+        if (back > i || back < tw_operand_vector(product, view)) continue;
+        tw_cell earlier = tw_sum_offset(product, first + i - back);
+        if ((view.ignores_rows || earlier.row == cell.row) && (view.step == 0 || earlier.column == cell.column))
+            return back;
+    }
+    return 0;
+}
+
+/* `corner` is where the thread's first sum lies. If the view steps evenly, an address is its row's and a constant. */
+TW_DEVICE void tw_read_operand(const tw_args *args, tw_product product, tw_view view, bool is_needed, tw_point origin,
+                               tw_cell corner, int first, tw_operand_batch *batch) {
+    const int vector = tw_operand_vector(product, view);
+    TW_UNROLL
+    for (int i = 0; i < TW_BATCH; i += vector) {
+        if (first + i >= tw_sum_count(product)) break;
+        const tw_cell ahead = tw_sum_offset(product, first + i);
+        const int back = tw_repeats(product, view, first, i);
+        tw_point start = tw_moved(origin, view.ignores_rows ? 0 : corner.row + ahead.row, corner.column);
+        tw_place from = tw_locate_point(args, view, tw_moved(start, 0, view.step ? ahead.column : 0));
+        if (view.step == 1)
+            from.at = (char *)((tw_u64)tw_locate_point(args, view, start).at + ahead.column * view.bytes);
+        batch->vectors[i] =
+            back ? batch->vectors[i - back] : tw_read_global(from.at, vector * view.bytes, is_needed && from.valid);
     }
 }
 
-/* One sweep with no store in it, so that the compiler keeps as many loads in flight as it has registers. */
-TW_DEVICE void tw_apply_epilogue(const tw_args *args, tw_product product, const tw_accumulator *acc, tw_point origin,
+TW_DEVICE void tw_read_operands(const tw_args *args, tw_product product, tw_point origin, tw_cell corner, int first,
+                                tw_operand_batch *batches) {
+#define TW_READ_OPERAND(t, view) \
+    tw_read_operand(args, product, view, tw_epilogue_needs(args, t), origin, corner, first, &batches[t]);
+    TW_EACH_TENSOR(TW_READ_OPERAND)
+}
+
+TW_DEVICE tw_real tw_operand_value(tw_product product, tw_view view, const tw_operand_batch *batch, int i) {
+    const int within = i % tw_operand_vector(product, view);
+    return tw_unpack(view.dtype, batch->vectors[i - within], within);
+}
+
+/* The next multiply seems to the compiler to read the sums. Leaving a result's bits there lets the two share a
+ * register. */
+TW_DEVICE tw_sum tw_as_sum(tw_result value) {
+    const bool is_cast = (tw_sum)0.5f == 0 && !TW_RESULT_IS_INTEGER;
+    return is_cast ? (tw_sum)tw_f32_bits((float)value) : (tw_sum)value;
+}
+
+/* It consumes the sums. */
+TW_DEVICE void tw_apply_epilogue(const tw_args *args, tw_product product, tw_accumulator *acc, tw_point origin,
                                  tw_results *results) {
+    const tw_cell corner = tw_sum_cell(product, acc, 0);
+    tw_operand_batch batches[2][TW_EPILOGUE_TENSORS + 1];
+    tw_read_operands(args, product, origin, corner, 0, batches[0]);
     TW_UNROLL
-    for (int i = 0; i < tw_sum_count(product); i += product.run) {
-        tw_real tensors[TW_LONGEST_RUN][TW_EPILOGUE_TENSORS + 1];
+    for (int first = 0, now = 0; first < tw_sum_count(product); first += TW_BATCH, now ^= 1) {
+        tw_read_operands(args, product, origin, corner, first + TW_BATCH, batches[now ^ 1]);
         TW_UNROLL
-        for (int t = 0; t < TW_EPILOGUE_TENSORS; t++) {
-            tw_cell cell = tw_sum_cell(product, acc, i);
-            tw_read_run(args, tw_epilogue_view(t), tw_moved(origin, cell.row, cell.column), product.run,
-                        (tw_real *)tensors + t, TW_EPILOGUE_TENSORS + 1);
+        for (int i = 0; i < TW_BATCH; i++) {
+            if (first + i >= tw_sum_count(product)) break;
+#define TW_OPERAND_VALUE(t, view) tw_operand_value(product, view, &batches[now][t], i),
+            const tw_real tensors[] = {TW_EACH_TENSOR(TW_OPERAND_VALUE) 0};
+            results->value[first + i] = tw_epilogue(args, acc->sum[first + i], tensors);
+#if TW_HAS_COPY_ENGINE
+            if (TW_EPILOGUE_TENSORS) tw_pin(&results->value[first + i]);
+#endif
+            acc->sum[first + i] = tw_as_sum(results->value[first + i]);
         }
-        TW_UNROLL
-        for (int j = 0; j < product.run; j++) results->value[i + j] = tw_epilogue(args, acc->sum[i + j], tensors[j]);
+        if (TW_EPILOGUE_TENSORS) tw_wave_sync(); /* or the compiler starts every read at once, and spills */
     }
+}
+
+TW_DEVICE void tw_prefetch_operand(const tw_args *args, tw_product product, tw_view view, const tw_accumulator *acc,
+                                   tw_point origin) {
+    const int rows = product.m / product.team_waves, width = TW_CACHE_LINE / view.bytes;
+    const int across = (product.column_atoms * product.n + width - 1) / width;
+    if (view.step != 1 || view.ignores_rows) return;
+    origin = tw_moved(origin, acc->corner.row + (tw_u32)acc->wave % product.team_waves * rows, acc->corner.column);
+    TW_NO_UNROLL
+    for (tw_u32 line = tw_lane(); line < (tw_u32)(product.row_atoms * rows * across); line += TW_WAVE_SIZE) {
+        int row = line / across / rows * product.m + line / across % rows;
+        tw_place place = tw_locate_point(args, view, tw_moved(origin, row, line % across * width));
+        tw_prefetch_global(place.at, place.valid);
+    }
+}
+
+/* Before the multiplies: brings what the wave will read of the output-sized tensors into the cache. */
+TW_DEVICE void tw_prefetch_epilogue(const tw_args *args, tw_product product, const tw_accumulator *acc,
+                                    tw_point origin) {
+#define TW_PREFETCH_OPERAND(t, view) \
+    if (tw_epilogue_needs(args, t)) tw_prefetch_operand(args, product, view, acc, origin);
+    TW_EACH_TENSOR(TW_PREFETCH_OPERAND)
 }
 
 #endif

@@ -37,7 +37,8 @@ TW_DEVICE void tw_ring_advance(tw_ring *ring) {
 
 /* Every thread opens each ring, then calls tw_block_start. */
 TW_DEVICE tw_ring tw_ring_open(tw_ring_shape shape) {
-    tw_ring ring = {shape, tw_shared_base(), 0, 0, 0, 0};
+    /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
+    tw_ring ring = {shape, tw_shuffle(tw_shared_base(), 0), 0, 0, 0, 0};
     int slot = tw_thread();
     if (slot < shape.stages) {
         tw_barrier_init(tw_ring_full(&ring, slot), shape.load_threads);

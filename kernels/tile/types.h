@@ -33,7 +33,9 @@ typedef struct {
 typedef struct {
     int id;
     int dtype, bytes;
-    int vector; /* elements along the last axis that one access may take */
+    int vector;        /* elements along the last axis that one access may take */
+    int step;          /* along the last axis, in elements: 0 or 1, or -1 for anything else */
+    bool ignores_rows; /* of rank three, and broadcast along its rows */
 } tw_view;
 
 /* A tile in shared memory: *lines* (rows, or columns if transposed) cut into *slabs* of `swizzle` bytes, the 16-byte

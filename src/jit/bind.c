@@ -27,12 +27,13 @@ static int add_view(tw_prelude *prelude, const tw_view *view) {
     return prelude->view_count++;
 }
 
-static void print_view(tw_text *text, int id, tw_dtype dtype, int vector) {
-    tw_print(text, "{%d, %d, %d, %d}", id, (int)dtype, (int)tw_dtype_size(dtype), vector);
+static void print_view(tw_text *text, int id, tw_dtype dtype, int vector, int step, bool ignores_rows) {
+    tw_print(text, "{%d, %d, %d, %d, %d, %d}", id, (int)dtype, (int)tw_dtype_size(dtype), vector, step, ignores_rows);
 }
 
 /* With `bounds_only`, for a view that the engine addresses, the place says just whether it is valid. */
-static void emit_place(tw_prelude *prelude, const char *name, int id, const tw_access *access, bool bounds_only) {
+static tw_location emit_place(tw_prelude *prelude, const char *name, int id, const tw_access *access,
+                              bool bounds_only) {
     tw_term index[TW_MAX_VIEW_RANK];
     for (int axis = 0; axis < tw_rank(access->view); axis++)
         index[axis] = tw_term_index(prelude->arena, axis, tw_extent(access->view, axis));
@@ -48,6 +49,7 @@ static void emit_place(tw_prelude *prelude, const char *name, int id, const tw_a
                  (int)tw_dtype_size(access->dtype));
     }
     tw_print(&prelude->places, "    }\n");
+    return location;
 }
 
 static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map) {
@@ -64,11 +66,18 @@ static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map
     tw_print(&prelude->boxes, "    }\n");
 }
 
+static bool steps_by(tw_term offset, int axis, int64_t elements) {
+    tw_term step = tw_term_step(offset, axis);
+    return step && tw_term_equals(step, elements);
+}
+
 void tw_bind_view(tw_prelude *prelude, const char *name, const tw_access *access) {
-    int id = add_view(prelude, access->view), rank = tw_rank(access->view);
-    emit_place(prelude, name, id, access, false);
+    int id = add_view(prelude, access->view), last = tw_rank(access->view) - 1;
+    tw_term offset = emit_place(prelude, name, id, access, false).offset;
+    int step = last < 0 || steps_by(offset, last, 0) ? 0 : steps_by(offset, last, 1) ? 1 : -1;
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_view %s = ", name);
-    print_view(&prelude->descriptors, id, access->dtype, rank ? tw_access_vector(access, rank - 1) : 1);
+    print_view(&prelude->descriptors, id, access->dtype, last < 0 ? 1 : tw_access_vector(access, last), step,
+               last == TW_COLUMN && steps_by(offset, TW_ROW, 0));
     tw_print(&prelude->descriptors, ";\n");
 }
 
@@ -95,7 +104,7 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
 
     const char *mover = !map ? "TW_BY_LANES" : map->layout.is_im2col ? "TW_BY_IM2COL" : "TW_BY_BOX";
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {", name);
-    print_view(&prelude->descriptors, id, access.dtype, box.is_transposed ? 1 : vector);
+    print_view(&prelude->descriptors, id, access.dtype, box.is_transposed ? 1 : vector, -1, false);
     tw_print(&prelude->descriptors, ", {%d, %d, %d, %d, %d}, %s, %d, %d, %d, %d, %d};\n", window->rows, window->columns,
              (int)tw_dtype_size(access.dtype), box.slab_bytes, box.is_transposed, mover, vector,
              map ? map->layout.rank : 0, sharers, window->offset, window->buffers);
@@ -153,23 +162,26 @@ void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spe
 /* ---- Epilogues ---- */
 
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count) {
-    tw_text *text = &prelude->epilogue, values = {.arena = prelude->arena};
-    tw_print(text, "TW_DEVICE tw_view tw_epilogue_view(int tensor) {\n");
+    tw_text *text = &prelude->epilogue, values = {.arena = prelude->arena}, gates = values;
+    tw_print(text, "#define TW_EACH_TENSOR(X)");
     for (int i = 0; i < count; i++) {
         if (!tw_expression_uses(expression, i)) {
             tw_print(&values, "0, ");
         } else if (operands[i].view) {
             const char *name = numbered(prelude, "TW_OPERAND_", i);
+            int tensor = prelude->epilogue_tensors++, gate = tw_expression_gate(expression, i);
             tw_bind_view(prelude, name, &operands[i]);
-            tw_print(text, "    if (tensor == %d) return %s;\n", prelude->epilogue_tensors, name);
-            tw_print(&values, "tensors[%d], ", prelude->epilogue_tensors++);
+            tw_print(text, " X(%d, %s)", tensor, name);
+            tw_print(&values, "tensors[%d], ", tensor);
+            if (gate >= 0) tw_print(&gates, "    if (tensor == %d) return args->scalar%d != 0;\n", tensor, gate);
         } else {
             tw_bind_scalar(prelude, numbered(prelude, "scalar", i), i);
             tw_print(&values, "args->scalar%d, ", i);
         }
     }
-    tw_print(text, "    const tw_view none = {0, 0, 0, 0};\n    return none;\n}\n\n"
-                   "TW_DEVICE tw_result tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors) {\n");
+    tw_print(text, "\n\nTW_DEVICE bool tw_epilogue_needs(const tw_args *args, int tensor) {\n%s    return true;\n}\n\n",
+             tw_text_string(&gates));
+    tw_print(text, "TW_DEVICE tw_result tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors) {\n");
     if (!expression || tw_expression_is_identity(expression)) {
         tw_print(text, "    return (tw_result)sum;\n}\n");
         return;

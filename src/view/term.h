@@ -46,6 +46,9 @@ int64_t tw_term_evaluate(tw_term term, const int64_t *variables);
 /* The largest power of two, up to `limit`, that divides a uniform term at every size in the plan's range. */
 int64_t tw_term_alignment(tw_term term, int64_t limit);
 
+/* What one more of index `axis` adds to the term, or NULL unless that is uniform. */
+tw_term tw_term_step(tw_term term, int axis);
+
 void tw_term_print(tw_text *text, tw_term term);
 
 #endif
