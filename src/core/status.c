@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MESSAGE_CAPACITY = 4096, LARGEST_STRUCT = 1 << 16 };
+enum { LARGEST_STRUCT = 1 << 16 };
 
-static _Thread_local char message[MESSAGE_CAPACITY];
+static _Thread_local char message[TW_MESSAGE_CAPACITY];
 
 #define SPELL(number) #number
 #define VERSION(major, minor, patch) SPELL(major) "." SPELL(minor) "." SPELL(patch)
@@ -30,7 +30,7 @@ const char *tw_status_name(tw_status status) {
 }
 
 void tw_set_error(const char *format, ...) {
-    char composed[MESSAGE_CAPACITY]; /* apart from `message`, which may be among the arguments */
+    char composed[TW_MESSAGE_CAPACITY]; /* apart from `message`, which may be among the arguments */
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(composed, sizeof composed, format, arguments);

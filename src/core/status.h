@@ -7,6 +7,8 @@
 #define TW_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define TW_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+enum { TW_MESSAGE_CAPACITY = 4096 };
+
 /* Sets this thread's message. The arguments may include tw_last_error(), to add context to it. */
 void tw_set_error(const char *format, ...) TW_PRINTF(1);
 
@@ -18,6 +20,9 @@ void tw_set_error(const char *format, ...) TW_PRINTF(1);
         tw_status tried = (call); \
         if (tried != TW_OK) return tried; \
     } while (0)
+
+/* Refuses an argument that is NULL, by its name. */
+#define TW_REQUIRE(pointer) TW_TRY((pointer) ? TW_OK : tw_fail(TW_INVALID_ARGUMENT, #pointer " is NULL"))
 
 /* Copies a caller's struct, which starts with its size, into this release's, and zeroes the fields that it lacks.
  * Refuses NULL, a struct shorter than `least_size`, and a longer one that sets fields this release does not know. */

@@ -43,12 +43,15 @@ void tw_library_close(void *library);
 /* Sets the function pointer at `function`. False if the library has no such symbol. */
 bool tw_library_function(void *library, const char *name, void *function);
 
+/* Declares a field for each row of a table of a library's functions. */
+#define TW_FUNCTION_POINTER(name, result, parameters) result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
+
 /* The folder of the file that holds Tilewave, or "". */
 const char *tw_own_folder(tw_arena *arena);
 
 /* ---- Files. Those that give false or NULL set the thread's message. ---- */
 
-/* The whole file, followed by a zero byte. */
+/* The whole file, followed by a zero byte. What we read decides what runs, so an untrusted file is refused. */
 char *tw_file_read(tw_arena *arena, const char *path, size_t *size);
 
 /* Readers see the old file or the whole new one, whenever the writer dies. Only its owner may read it. */
@@ -68,7 +71,7 @@ typedef struct tw_file_info {
 
 bool tw_file_get_info(const char *path, tw_file_info *info);
 
-/* The paths that match a shell pattern, sorted, then NULL. `folder` is taken literally. */
+/* The paths that match a shell pattern, which may have {a,b}, then NULL. `folder` is taken literally. */
 const char **tw_files_matching(tw_arena *arena, const char *folder, const char *pattern);
 
 /* Makes the folder and its missing parents, for their owner alone. */
@@ -81,7 +84,8 @@ void tw_folder_remove(const char *path); /* with all that it holds */
 /* ---- Programs ---- */
 
 /* Runs the program that PATH finds for arguments[0], with no shell; NULL ends the list. `output` gets what it wrote
- * to both streams. Returns its exit status, or -1, with the thread's message set, if it could not start or was killed. */
+ * to both streams. Returns its exit status, or -1, with the thread's message set, if it could not start or was killed.
+ */
 int tw_program_run(tw_arena *arena, const char *const *arguments, const char **output);
 
 #endif

@@ -28,7 +28,7 @@ typedef struct tw_dispatch {
 } tw_dispatch;
 
 /* Any function but `open` may be NULL: the step is then skipped, or done in host memory, or timed by the host's clock.
- * Without `launch`, plans compile but cannot run. All but `count` and `open` are called between `enter` and `leave`,
+ * Without `launch`, plans compile but cannot run. Those after `leave` are called between `enter` and `leave`,
  * from many threads at once. */
 typedef struct tw_backend {
     const char *name; /* what a device's name starts with */
@@ -39,6 +39,9 @@ typedef struct tw_backend {
     /* `rest` follows the first colon of the name, or is "". Fills `device`, which arrives zeroed but for `backend`.
      * If a device of the resulting name is open already, this one is dropped, so `state` must not own anything. */
     tw_status (*open)(const char *rest, tw_device *device);
+
+    /* Updates the figures that a program can change while the device is open. */
+    void (*refresh)(tw_target *target);
 
     /* Makes the device current for this thread. `leave` is called only if `must_leave` was set. */
     tw_status (*enter)(const tw_device *device, bool *must_leave);
@@ -68,6 +71,7 @@ struct tw_device {
     char model[96];
     tw_target target;     /* of the CPU's, only `name`, `sms` and `cache_bytes` are set */
     int64_t memory_bytes; /* default: the host's */
+    char processor[16];   /* room for `target.processor`, where it is not a row's */
     int ordinal;
     void *state;
     struct tw_device *next;
@@ -75,6 +79,12 @@ struct tw_device {
 
 /* device.c lists them all. */
 extern const tw_backend tw_cpu_backend, tw_cuda_backend, tw_offline_backend, tw_sim_backend;
+
+/* The device's target as it stands now. */
+tw_target tw_device_target(const tw_device *device);
+
+/* Reads a field of a name that is a small number. Returns what follows its colon, or "", or NULL if it is no number. */
+const char *tw_parse_count(const char *text, int *count);
 
 /* Brackets calls to the backend. */
 tw_status tw_device_enter(const tw_device *device, bool *must_leave);

@@ -31,6 +31,4 @@ typedef struct tw_compiler {
     tw_status (*compile)(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary);
 } tw_compiler;
 
-extern const tw_compiler tw_nvrtc;
-
 #endif

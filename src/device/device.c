@@ -1,0 +1,184 @@
+/* Finding devices by name, and the functions of tilewave/device.h. */
+#include "device/device.h"
+
+#include "core/integer.h"
+#include "core/system.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* In the order of tw_device_list. */
+static const tw_backend *const backends[] = {&tw_cuda_backend, &tw_cpu_backend, &tw_offline_backend};
+
+static tw_lock lock = TW_LOCK_INITIALIZER;
+static tw_device *open_devices;
+
+const char *tw_parse_count(const char *text, int *count) {
+    char *end = NULL;
+    long value = strtol(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || value > INT16_MAX || (*end && (*end != ':' || !end[1]))) return NULL;
+    *count = (int)value;
+    return *end ? end + 1 : end;
+}
+
+/* The open device of that name. If there is none, `newcomer` takes the place. */
+static tw_device *find_or_add(const char *name, tw_device *newcomer) {
+    tw_lock_acquire(&lock);
+    tw_device *device = open_devices;
+    while (device && strcmp(device->name, name) != 0) device = device->next;
+    if (!device && newcomer) {
+        newcomer->next = open_devices;
+        device = open_devices = newcomer;
+    }
+    tw_lock_release(&lock);
+    return device;
+}
+
+static tw_status open_with(const tw_backend *backend, const char *rest, tw_device **device) {
+    tw_device *opened = malloc(sizeof *opened);
+    if (!opened) return tw_fail(TW_OUT_OF_MEMORY, "out of host memory");
+    *opened = (tw_device){.backend = backend};
+    tw_status status = backend->open(rest, opened);
+    if (!opened->memory_bytes) opened->memory_bytes = tw_host_memory_bytes();
+    *device = status == TW_OK ? find_or_add(opened->name, opened) : NULL;
+    if (*device != opened) free(opened);
+    return status;
+}
+
+tw_status tw_device_list(tw_device **devices, int32_t capacity, int32_t *count) {
+    TW_REQUIRE(count);
+    if (capacity > 0) TW_REQUIRE(devices);
+    *count = 0;
+    for (int i = 0; i < TW_COUNT(backends); i++) {
+        int present = backends[i]->count ? backends[i]->count() : 0;
+        for (int index = 0; index < present; index++) {
+            char number[16];
+            snprintf(number, sizeof number, "%d", index);
+            tw_device *device = NULL;
+            tw_status status = open_with(backends[i], number, &device);
+            if (status == TW_UNSUPPORTED) continue; /* a GPU that is too old */
+            TW_TRY(status);
+            if (*count < capacity) devices[*count] = device;
+            ++*count;
+        }
+    }
+    return TW_OK;
+}
+
+tw_status tw_device_open(const char *name, tw_device **device) {
+    TW_REQUIRE(device);
+    *device = NULL;
+    TW_REQUIRE(name);
+    *device = find_or_add(name, NULL);
+    if (*device) return TW_OK;
+    int32_t count = 0;
+    if (strcmp(name, "auto") == 0) return tw_device_list(device, 1, &count);
+
+    size_t length = strcspn(name, ":");
+    for (int i = 0; i < TW_COUNT(backends); i++)
+        if (strlen(backends[i]->name) == length && strncmp(backends[i]->name, name, length) == 0)
+            return open_with(backends[i], name[length] ? name + length + 1 : "", device);
+    return tw_fail(TW_INVALID_ARGUMENT,
+                   "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], sim:ARCH and offline:ARCH[:SMS]",
+                   name);
+}
+
+tw_target tw_device_target(const tw_device *device) {
+    tw_target target = device->target;
+    if (device->backend->refresh) device->backend->refresh(&target);
+    return target;
+}
+
+tw_status tw_device_get_info(const tw_device *device, tw_device_info *info) {
+    TW_REQUIRE(device);
+    tw_target target = tw_device_target(device);
+    tw_device_info ours = {.name = device->name,
+                           .model = device->model,
+                           .arch = target.name,
+                           .sms = target.sms,
+                           .uses_host_memory = !device->backend->allocate,
+                           .memory_bytes = device->memory_bytes,
+                           .cache_bytes = target.cache_bytes};
+    return tw_export_struct("info", &ours, sizeof ours, info);
+}
+
+tw_status tw_device_enter(const tw_device *device, bool *must_leave) {
+    *must_leave = false;
+    return device->backend->enter ? device->backend->enter(device, must_leave) : TW_OK;
+}
+
+void tw_device_leave(const tw_device *device, bool must_leave) {
+    if (must_leave) device->backend->leave(device);
+}
+
+/* Returns the status of one of the backend's functions, called with the device current. */
+#define RETURN_FROM_BACKEND(function, ...) \
+    do { \
+        bool must_leave = false; \
+        TW_TRY(tw_device_enter(device, &must_leave)); \
+        tw_status status = device->backend->function(device, __VA_ARGS__); \
+        tw_device_leave(device, must_leave); \
+        return status; \
+    } while (0)
+
+tw_status tw_device_allocate(tw_device *device, size_t bytes, void **memory) {
+    TW_REQUIRE(memory);
+    *memory = NULL;
+    TW_REQUIRE(device);
+    if (bytes > (size_t)device->memory_bytes)
+        return tw_fail(TW_OUT_OF_MEMORY, "%zu bytes were asked of %s, which has %lld", bytes, device->name,
+                       (long long)device->memory_bytes);
+    size_t padded = (size_t)tw_round_up(tw_max((int64_t)bytes, 1), TW_MEMORY_ALIGNMENT);
+    if (device->backend->allocate) RETURN_FROM_BACKEND(allocate, bytes ? bytes : padded, memory);
+    *memory = aligned_alloc(TW_MEMORY_ALIGNMENT, padded);
+    return *memory ? TW_OK : tw_fail(TW_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed", bytes);
+}
+
+tw_status tw_device_free(tw_device *device, void *memory) {
+    TW_REQUIRE(device);
+    if (!memory) return TW_OK;
+    if (device->backend->free) RETURN_FROM_BACKEND(free, memory);
+    free(memory);
+    return TW_OK;
+}
+
+static tw_status copy(const tw_device *device, void *to, const void *from, size_t bytes) {
+    TW_REQUIRE(device);
+    if (!bytes) return TW_OK;
+    TW_REQUIRE(to);
+    TW_REQUIRE(from);
+    if (device->backend->copy) RETURN_FROM_BACKEND(copy, to, from, bytes);
+    memmove(to, from, bytes);
+    return TW_OK;
+}
+
+tw_status tw_device_write(tw_device *device, void *to, const void *from_host, size_t bytes) {
+    return copy(device, to, from_host, bytes);
+}
+
+tw_status tw_device_read(tw_device *device, void *to_host, const void *from, size_t bytes) {
+    return copy(device, to_host, from, bytes);
+}
+
+tw_status tw_device_synchronize(tw_device *device, void *stream) {
+    TW_REQUIRE(device);
+    if (device->backend->synchronize) RETURN_FROM_BACKEND(synchronize, stream);
+    return TW_OK;
+}
+
+tw_status tw_device_time(tw_device *device, tw_queue_function queue, void *context, int32_t repeats, double *seconds) {
+    TW_REQUIRE(device);
+    TW_REQUIRE(queue);
+    TW_REQUIRE(seconds);
+    if (repeats < 1) return tw_fail(TW_INVALID_ARGUMENT, "repeats is %d; it must be at least 1", repeats);
+    if (device->backend->time) RETURN_FROM_BACKEND(time, queue, context, repeats, seconds);
+    TW_TRY(queue(context, NULL));
+    for (int i = 0; i < repeats; i++) {
+        double start = tw_seconds();
+        TW_TRY(queue(context, NULL));
+        seconds[i] = tw_seconds() - start;
+    }
+    return TW_OK;
+}
