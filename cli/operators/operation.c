@@ -72,6 +72,7 @@ tw_status describe_workload(const cli_row *row, cli_workload *work) {
     TRY(row->operation->describe(row->values, work));
     const char *alignment = row->values[ALIGNMENT].text;
     if (alignment && strpbrk(alignment, "=,;")) TRY(check_setting_names(work, "alignment", alignment));
+    TRY(check_setting_names(work, "dtypes", row->values[DTYPES].text));
     return check_setting_names(work, "strides", row->values[STRIDES].text);
 }
 
@@ -90,10 +91,17 @@ tw_tensor stored_as(tw_dtype dtype, int rank, const int64_t *extents, const int 
 static tw_status apply_settings(const cli_value *values, const char *name, tw_tensor *tensor) {
     static const cli_field strides_field = {.kind = LIST, .least = -INT64_MAX},
                            bytes_field = {.kind = INTEGER, .least = 1};
+    static const cli_field dtype_field = {.kind = DTYPE};
+    const char *dtype = find_setting(values[DTYPES].text, name);
     const char *strides = find_setting(values[STRIDES].text, name);
     const char *alignment = find_setting(values[ALIGNMENT].text, name);
     if (!alignment) alignment = find_setting(values[ALIGNMENT].text, "");
-    cli_value parsed;
+    cli_value parsed = {.integer = TW_DTYPE_NONE};
+    if (dtype) {
+        if (!is_spelling_of(dtype, "none") && parse_value(&dtype_field, dtype, &parsed))
+            return fail("dtypes: %s", failure_message(BAD_INPUT));
+        tensor->dtype = (tw_dtype)parsed.integer;
+    }
     if (strides) {
         if (parse_value(&strides_field, strides, &parsed)) return fail("strides: %s", failure_message(BAD_INPUT));
         if (parsed.count != tensor->rank)
@@ -120,7 +128,7 @@ static tw_status add_buffer(cli_workload *work, int slot, tw_tensor *tensor, cli
         return fail("%s is too large: it spans %.3g elements, and the limit is 2^52", buffer.name,
                     fmax(elements, reach));
     buffer.tensor = *tensor;
-    work->buffers[slot] = buffer;
+    work->buffers[slot] = tensor->dtype ? buffer : (cli_buffer){buffer.name};
     return TW_OK;
 }
 
@@ -153,9 +161,10 @@ cli_span span_of(const tw_tensor *tensor) {
 double bytes_moved(const cli_workload *work) {
     double bytes = 0;
     for (const cli_buffer *buffer = work->buffers; buffer < work->buffers + MAX_BUFFERS; buffer++) {
-        if (!buffer->name) continue;
+        if (!buffer->tensor.dtype) continue;
         int64_t packed = element_count(&buffer->tensor) * (int64_t)tw_dtype_size(buffer->tensor.dtype);
-        bytes += (double)smaller(packed, span_of(&buffer->tensor).bytes) * (buffer->is_input + buffer->is_output);
+        double touched = (double)smaller(packed, span_of(&buffer->tensor).bytes) * (1 - buffer->untouched_share);
+        bytes += touched * (buffer->is_input + buffer->is_output);
     }
     return bytes;
 }

@@ -16,11 +16,14 @@ typedef struct cli_row {
 } cli_row;
 
 /* Every operation's fields start with these. */
-enum { NAME, STRIDES, ALIGNMENT, SHARED_FIELD_COUNT };
+enum { NAME, DTYPES, STRIDES, ALIGNMENT, SHARED_FIELD_COUNT };
+/* clang-format off */
 #define SHARED_FIELDS \
     [NAME] = {"name", TEXT, "a label for the results"}, \
+    [DTYPES] = {"dtypes", TEXT, "of any tensor: b=f8e5m2; none leaves an optional one out"}, \
     [STRIDES] = {"strides", TEXT, "of any tensor, in elements: a=0x64x1,out=..."}, \
     [ALIGNMENT] = {"alignment", TEXT, "bytes that pointers are multiples of: 2, or a=2,out=4"}
+/* clang-format on */
 
 /* Inputs are random: normal with this mean and deviation, or uniform over center - spread to center + spread. */
 typedef struct cli_distribution {
@@ -35,8 +38,9 @@ typedef struct cli_buffer {
     tw_tensor tensor; /* with no dtype, the slot is unused */
     bool is_input, is_output;
     cli_distribution distribution;
-    const void *contents;  /* instead of random ones */
-    double reference_cost; /* the reference's multiplications for one element of an output */
+    const double *contents; /* of a rank-1 tensor, instead of random ones */
+    double reference_cost;  /* the reference's multiplications for one element of an output */
+    double untouched_share; /* of its bytes, which a run neither reads nor writes */
 } cli_buffer;
 
 enum { MAX_BUFFERS = 16 + TW_MAX_OPERANDS };
@@ -86,7 +90,8 @@ tw_status describe_workload(const cli_row *row, cli_workload *work);
 /* A packed tensor whose axes are stored in `order`, outermost first; NULL is row-major. */
 tw_tensor stored_as(tw_dtype dtype, int rank, const int64_t *extents, const int *order);
 
-/* Each fills a slot, applies the row's strides and alignment to `tensor`, and checks that it can be addressed. */
+/* Each fills a slot, applies the row's dtypes, strides and alignment to `tensor`, and checks that it can be addressed.
+ */
 tw_status add_input(cli_workload *work, int slot, const char *name, tw_tensor *tensor, cli_distribution distribution);
 tw_status add_output(cli_workload *work, int slot, const char *name, tw_tensor *tensor, double reference_cost);
 

@@ -77,6 +77,8 @@ static tw_status add_operands(cli_workload *work, const tw_tensor *out, int chan
             guess_operand(name, out, channel_axis, tensor, &scalars[count]);
         else if (parse_operand(given, tensor, &scalars[count]))
             return fail("operands: %s: %s; write a number, or DTYPE:SHAPE", name, failure_message(BAD_INPUT));
+        for (int slot = 0; slot < FIRST_OPERAND; slot++)
+            if (strcmp(name, work->buffers[slot].name) == 0) name = keep_text("epilogue.%s", name);
         if (tensor->dtype) TRY(add_input(work, FIRST_OPERAND + count, name, tensor, STANDARD_NORMAL));
         count++;
     }

@@ -5,11 +5,14 @@
 #include "operators/operation.h"
 
 enum { IN_DTYPE = SHARED_FIELD_COUNT, OUT_DTYPE, EPILOGUE, OPERANDS, PRODUCT_FIELD_COUNT };
+/* clang-format off */
 #define PRODUCT_FIELDS \
-    SHARED_FIELDS, [IN_DTYPE] = {"dtype", DTYPE, "of the inputs; tf32 is f32 at TF32 precision", "f16"}, \
-                   [OUT_DTYPE] = {"out_dtype", DTYPE, "default: bf16 for fp8, i32 for i8, else the inputs'"}, \
-                   [EPILOGUE] = {"epilogue", TEXT, "an expression such as 'gelu(acc + bias)'"}, \
-                   [OPERANDS] = {"operands", TEXT, "the epilogue's names: alpha=0.5,bias=f32:4096"}
+    SHARED_FIELDS, \
+    [IN_DTYPE] = {"dtype", DTYPE, "of the inputs; tf32 is f32 at TF32 precision", "f16"}, \
+    [OUT_DTYPE] = {"out_dtype", DTYPE, "default: bf16 for fp8, i32 for i8, else the inputs'"}, \
+    [EPILOGUE] = {"epilogue", TEXT, "an expression such as 'gelu(acc + bias)'"}, \
+    [OPERANDS] = {"operands", TEXT, "the epilogue's names: alpha=0.5,bias=f32:4096"}
+/* clang-format on */
 
 /* Slots: the two factors, the output, then one for each of the epilogue's operands. */
 enum { LEFT, RIGHT, PRODUCT, FIRST_OPERAND };

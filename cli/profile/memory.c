@@ -39,16 +39,19 @@ static void fill_chunk(void *context, int64_t chunk) {
 
 static double random_fraction(uint64_t counter) { return ((double)(random_bits(counter) >> 12) + 0.5) * 0x1p-52; }
 
-static tw_status fill_input(const cli_buffer *buffer, int slot, char *elements, int64_t bytes) {
+static tw_status fill_input(const cli_buffer *buffer, int slot, char *pointer) {
+    tw_dtype dtype = buffer->tensor.dtype;
     if (buffer->contents) {
-        memcpy(elements, buffer->contents, bytes);
+        int64_t step = buffer->tensor.strides[0] * (int64_t)tw_dtype_size(dtype);
+        for (int64_t i = 0; i < buffer->tensor.extents[0]; i++)
+            TRY(tw_convert_from_f64(dtype, &buffer->contents[i], pointer + i * step, 1));
         return TW_OK;
     }
-    tw_dtype dtype = buffer->tensor.dtype;
+    cli_span reached = span_of(&buffer->tensor);
     cli_distribution shape = buffer->distribution;
     if (is_integer(dtype)) shape.spread *= 40; /* reaches the ends of i8 */
-    filling fill = {.elements = elements, .size = tw_dtype_size(dtype), .seed = random_bits(slot)};
-    fill.count = bytes / (int64_t)fill.size;
+    filling fill = {.elements = pointer - reached.before, .size = tw_dtype_size(dtype), .seed = random_bits(slot)};
+    fill.count = reached.bytes / (int64_t)fill.size;
     double values[PALETTE_SIZE];
     for (uint64_t i = 0; i < PALETTE_SIZE; i++) {
         double u = random_fraction(fill.seed - 2 * i - 1), v = random_fraction(fill.seed - 2 * i - 2);
@@ -78,7 +81,7 @@ static bool needs_host_copy(const cli_setup *setup, const cli_buffer *buffer) {
 static tw_status count_sets(const cli_setup *setup, const cli_workload *work, size_t workspace_size, int *sets) {
     int64_t on_device = 0, on_host = 0, host_has = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     for (const cli_buffer *buffer = work->buffers; buffer < work->buffers + MAX_BUFFERS; buffer++) {
-        if (buffer->name) on_device += block_bytes(&buffer->tensor);
+        if (buffer->tensor.dtype) on_device += block_bytes(&buffer->tensor);
         if (needs_host_copy(setup, buffer)) on_host += block_bytes(&buffer->tensor);
     }
     double needed = (double)on_device + (double)workspace_size + (setup->info.uses_host_memory ? (double)on_host : 0);
@@ -116,7 +119,7 @@ static tw_status prepare_buffer(const cli_setup *setup, const cli_buffer *buffer
     }
     memory->host.pointers[slot] = source;
     cli_span reached = span_of(&buffer->tensor);
-    TRY(fill_input(buffer, slot, source - reached.before, reached.bytes));
+    TRY(fill_input(buffer, slot, source));
     for (int set = 0; set < memory->set_count; set++) {
         char *copy = memory->sets[set].pointers[slot];
         if (copy != source)
@@ -129,7 +132,7 @@ tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_
     memset(memory, 0, sizeof *memory);
     TRY(count_sets(setup, work, workspace_size, &memory->set_count));
     for (int slot = 0; slot < MAX_BUFFERS; slot++)
-        if (work->buffers[slot].name) TRY(prepare_buffer(setup, &work->buffers[slot], slot, memory));
+        if (work->buffers[slot].tensor.dtype) TRY(prepare_buffer(setup, &work->buffers[slot], slot, memory));
     if (workspace_size) TRY(tw_device_allocate(setup->device, workspace_size, &memory->sets[0].workspace));
     for (int set = 0; set < memory->set_count; set++) {
         memory->sets[set].workspace = memory->sets[0].workspace;
