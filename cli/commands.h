@@ -5,7 +5,8 @@
 
 #include "input/input.h"
 
-/* Plans each row, runs it unless the options name an architecture, and prints the results. */
-tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status);
+/* Plans each row, runs it unless the options name an architecture, and prints the results. Tuning also records
+ * each row's fastest right instance. */
+tw_status profile_rows(const cli_value *options, cli_rows list, bool is_tuning, int *exit_status);
 
 #endif

@@ -34,7 +34,15 @@ static tw_status run_tables(cli_words given, int *exit_status) {
     cli_value options[OPTION_COUNT] = {0};
     cli_rows list = {0};
     TRY(read_tables(given, options, &list));
-    return profile_rows(options, list, exit_status);
+    return profile_rows(options, list, false, exit_status);
+}
+
+static tw_status tune_tables(cli_words given, int *exit_status) {
+    cli_value options[OPTION_COUNT] = {[ALL] = {"true", .integer = 1}};
+    cli_rows list = {0};
+    TRY(read_tables(given, options, &list));
+    if (options[INSTANCE].text) return fail("tune compares instances, so it takes no --instance");
+    return profile_rows(options, list, true, exit_status);
 }
 
 static tw_status compile_tables(cli_words given, int *exit_status) {
@@ -42,7 +50,7 @@ static tw_status compile_tables(cli_words given, int *exit_status) {
     cli_rows list = {0};
     TRY(read_tables(given, options, &list));
     if (!options[ARCH].text) return fail("compile needs --arch, such as --arch sm90");
-    return profile_rows(options, list, exit_status);
+    return profile_rows(options, list, false, exit_status);
 }
 
 static tw_status run_problem(cli_words given, int *exit_status) {
@@ -50,7 +58,7 @@ static tw_status run_problem(cli_words given, int *exit_status) {
     cli_rows list = {0};
     TRY(parse_command(given, options, &list));
     complete_values(option_fields, options);
-    return profile_rows(options, list, exit_status);
+    return profile_rows(options, list, false, exit_status);
 }
 
 typedef struct command {
@@ -60,6 +68,7 @@ typedef struct command {
 
 static const command commands[] = {
     {"run", "TABLE...", "verify and time every row of tables, or of files of command lines", run_tables},
+    {"tune", "TABLE...", "time every instance, and record the best right one for later plans", tune_tables},
     {"compile", "TABLE... --arch ARCH", "fill the kernel cache ahead of time; needs no GPU", compile_tables},
     {"ck", "ARGUMENTS", "run a ckProfiler line: gemm or grouped_conv_fwd", NULL},
     {"miopen", "ARGUMENTS", "run an MIOpenDriver line: conv, convfp16, convbfp16 or convint8", NULL},

@@ -91,6 +91,7 @@ void print_job_json(const cli_setup *setup, const cli_job *job) {
         open_object(name_of(&job->work.row));
         add_string("instance", trial->instance);
         add_switch("is_default", trial->is_default);
+        if (trial->is_recorded) add_switch("is_recorded", true);
         add_string("verdict", verdict_names[trial->verdict]);
         add_number("time_us", trial->seconds * 1e6);
         add_number("estimate_us", trial->estimated_seconds * 1e6);

@@ -1,6 +1,7 @@
 #include "output/output.h"
 
 #include <math.h>
+#include <unistd.h>
 
 const char *const verdict_names[] = {
     [RIGHT_RESULT] = "right", [WRONG_RESULT] = "wrong", [COMPILED] = "compiled",
@@ -25,4 +26,16 @@ const char *explanation_of(const tw_plan *plan) {
     char *text = keep(size, 1);
     tw_plan_explain(plan, text, size);
     return text;
+}
+
+void hide_progress(void) {
+    if (isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[K");
+}
+
+void show_progress(const char *doing, int done, int total) {
+    static const char bar[] = "##############################";
+    const int width = COUNT(bar) - 1;
+    hide_progress();
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr, "[%-*.*s] %d/%d %.32s", width, width * done / total, bar, done, total, doing);
 }

@@ -22,6 +22,10 @@ const char *name_of(const cli_row *problem);
 /* What tw_plan_explain says. */
 const char *explanation_of(const tw_plan *plan);
 
+/* A bar on standard error, if that is a terminal. */
+void show_progress(const char *doing, int done, int total);
+void hide_progress(void);
+
 /* ---- Standard output. Each form prints a row's results as soon as it has them. ---- */
 
 void print_heading(const cli_setup *setup);

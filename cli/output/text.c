@@ -56,7 +56,8 @@ static void print_trial(const cli_setup *setup, const cli_job *job, const cli_tr
             print_measurement(setup, &job->work, trial);
         printf("  %-8s  %s", verdict_names[trial->verdict], trial->instance ? trial->instance : "-");
         if (is_compiling && kernels > 1) printf(": %s", kernel.name);
-        printf("%s\n", trial->is_default && job->count > 1 ? " (default)" : "");
+        printf("%s%s\n", trial->is_default && job->count > 1 ? " (default)" : "",
+               trial->is_recorded ? " (recorded)" : "");
     }
     if (trial->message) {
         fflush(stdout);

@@ -68,7 +68,7 @@ static void list_trials(const cli_value *options, cli_job *job) {
         tw_candidate candidate = {.struct_size = sizeof candidate};
         if (tw_plan_candidate(plan, i, &candidate) != TW_OK || candidate.refusal) continue;
         if (strcmp(candidate.instance, job->trials[0].instance) == 0) {
-            job->trials[0].estimated_seconds = candidate.estimated_seconds;
+            if (candidate.estimated_seconds > 0) job->trials[0].estimated_seconds = candidate.estimated_seconds;
         } else if (job->count < wanted_count(options)) {
             job->trials = grow(job->trials, job->count, sizeof(cli_trial));
             cli_trial *added = &job->trials[job->count++];

@@ -35,7 +35,8 @@ typedef enum cli_verdict {
 typedef struct cli_trial {
     const char *instance; /* NULL if no plan was made */
     tw_plan *plan;
-    bool is_default; /* the plan's own choice */
+    bool is_default;  /* the plan's own choice */
+    bool is_recorded; /* by tuning */
     cli_verdict verdict;
     tw_status status;
     const char *message;
@@ -46,7 +47,7 @@ typedef struct cli_trial {
 
 typedef struct cli_job {
     cli_workload work;
-    cli_trial *trials; /* at least one, and the first is the plan's own choice */
+    cli_trial *trials; /* at least one; until they are ranked, the first is the plan's own choice */
     int count;
 } cli_job;
 

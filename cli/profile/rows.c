@@ -55,6 +55,15 @@ static void rank_trials(cli_job *job) {
     }
 }
 
+/* Only right instances have a time. */
+static void record_best(cli_job *job) {
+    cli_trial *best = &job->trials[0];
+    if (isnan(best->seconds)) return;
+    tw_status status = tw_plan_record(best->plan, best->seconds);
+    best->is_recorded = status == TW_OK;
+    if (status != TW_OK) fail_trial(best, status);
+}
+
 /* A wrong result outranks a refusal. Returns whether the device still works. */
 static bool tally(const cli_job *job, int *exit_status) {
     bool device_works = true;
@@ -67,11 +76,12 @@ static bool tally(const cli_job *job, int *exit_status) {
     return device_works;
 }
 
-tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status) {
+tw_status profile_rows(const cli_value *options, cli_rows list, bool is_tuning, int *exit_status) {
     if (options[ONLY].text) TRY(select_rows(options[ONLY].text, &list));
     cli_setup setup;
     cli_report report = {0};
     TRY(open_setup(options, list, &setup));
+    if (is_tuning && !setup.is_timed) return fail("tune needs times: a real device, no --arch, and --time-ms above 0");
     if (options[REPORT].text) TRY(start_report(options[REPORT].text, &report));
     if (options[CSV].integer)
         print_heading_csv();
@@ -84,11 +94,15 @@ tw_status profile_rows(const cli_value *options, cli_rows list, int *exit_status
     bool device_works = true;
     for (int first = 0; first < list.count && device_works; first += batch) {
         int count = (int)smaller(batch, list.count - first);
+        show_progress("compiling", first, list.count);
         plan_jobs(&setup, list.items + first, jobs, count);
         for (cli_job *job = jobs; job < jobs + count; destroy_plans(job++)) {
             if (!device_works) continue;
+            show_progress(name_of(&job->work.row), first + (int)(job - jobs), list.count);
             if (!options[ARCH].text) measure_job(&setup, job);
             rank_trials(job);
+            if (is_tuning) record_best(job);
+            hide_progress();
             (options[JSON].integer ? print_job_json : options[CSV].integer ? print_job_csv : print_job)(&setup, job);
             fflush(stdout);
             if (report.path) add_to_report(&report, &setup, job);

@@ -19,7 +19,8 @@ typedef struct tw_candidate {
     double estimated_seconds;
 } tw_candidate;
 
-/* Every instance that the plan considered: those that can serve, cheapest first, then the refused. */
+/* Every instance that the plan considered: those that can serve, a tuned one and then the cheapest first, and after
+ * them the refused. */
 TW_API int32_t tw_plan_candidate_count(const tw_plan *plan);
 TW_API tw_status tw_plan_candidate(const tw_plan *plan, int32_t index, tw_candidate *candidate);
 
@@ -44,6 +45,10 @@ TW_API tw_status tw_plan_kernel(const tw_plan *plan, int32_t index, tw_kernel_in
 
 /* Text for people: the views, the choice and each refusal. Works as snprintf does, and returns the whole length. */
 TW_API size_t tw_plan_explain(const tw_plan *plan, char *buffer, size_t capacity);
+
+/* Records that the plan's instance, which takes `seconds` a run, is the best for its problem on this kind of device.
+ * Later plans, in any process, prefer it. A plan with a range is refused. docs/tuning.md has the details. */
+TW_API tw_status tw_plan_record(const tw_plan *plan, double seconds);
 
 /* Where this process's plans have found their kernels. */
 typedef struct tw_cache_counters {

@@ -38,11 +38,15 @@ static const char *workspace_refusal(tw_plan *plan, size_t bytes) {
     return tw_text_string(&text);
 }
 
-static bool ranks_before(const tw_choice *a, const tw_choice *b) {
-    return !a->refusal && (b->refusal || a->seconds < b->seconds);
+static double rank_of(const tw_plan *plan, const tw_choice *choice) {
+    return plan->tuned_instance && strcmp(choice->name, plan->tuned_instance) == 0 ? -1 : choice->seconds;
 }
 
-/* Those that can serve come first, cheapest first. Ties keep the operator's order. */
+static bool ranks_before(const tw_plan *plan, const tw_choice *a, const tw_choice *b) {
+    return !a->refusal && (b->refusal || rank_of(plan, a) < rank_of(plan, b));
+}
+
+/* Those that can serve come first: the tuned one, then the cheapest. Ties keep the operator's order. */
 static int rank_choices(tw_plan *plan, int cell, tw_choice *choices) {
     int64_t variables[TW_MAX_VARIABLES];
     tw_cell_sizes(plan, cell, variables);
@@ -51,7 +55,8 @@ static int rank_choices(tw_plan *plan, int cell, tw_choice *choices) {
         tw_choice choice = choices[i];
         if (!choice.refusal) choice.refusal = workspace_refusal(plan, choice.workspace_bytes);
         int place = i;
-        for (; place > 0 && ranks_before(&choice, &choices[place - 1]); place--) choices[place] = choices[place - 1];
+        for (; place > 0 && ranks_before(plan, &choice, &choices[place - 1]); place--)
+            choices[place] = choices[place - 1];
         choices[place] = choice;
     }
     return count;

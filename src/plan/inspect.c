@@ -87,6 +87,8 @@ size_t tw_plan_explain(const tw_plan *plan, char *buffer, size_t capacity) {
         task.arena = &arena; /* the plan's own must not change */
         tw_print(&text, "%s on %s: %s, with %zu bytes of workspace\n", task.op->name, plan->device->name,
                  plan->instance, plan->workspace_bytes);
+        if (plan->command) tw_print(&text, "command: tilewave %s\n", plan->command);
+        if (plan->tuned_instance) tw_print(&text, "a tuning record prefers %s\n", plan->tuned_instance);
         task.op->explain(&task, &text);
         if (plan->cell_count > 0) explain_candidates(plan, &text);
         if (plan->cell_count > 1) explain_ranges(plan, &text);

@@ -36,6 +36,8 @@ struct tw_plan {
     tw_plan_options options;
     tw_task task;
     size_t workspace_bytes;
+    const char *command;        /* NULL if there is none */
+    const char *tuned_instance; /* from a record, else NULL */
 
     /* At the largest size. */
     const char *instance;

@@ -1,6 +1,12 @@
 /* The life of a plan. */
+#include "core/system.h"
+#include "plan/command.h"
 #include "plan/layout.h"
+#include "plan/tuning.h"
 
+#include <tilewave/inspect.h>
+
+#include <stdio.h>
 #include <string.h>
 
 static tw_status import_options(tw_plan *plan, const tw_plan_options *theirs) {
@@ -40,10 +46,32 @@ static tw_status prepare_on_cpu(tw_plan *plan) {
     return plan->arena.status;
 }
 
+/* A device that is not there stands for any model of its architecture and size. */
+static tw_tuning_key tuning_key(const tw_plan *plan) {
+    const char *model = plan->device->backend == &tw_offline_backend ? NULL : plan->device->model;
+    return (tw_tuning_key){plan->target.name, plan->device->target.sms, plan->command, model};
+}
+
+/* Before the choice, so that a problem which cannot be planned is logged too. */
+static void log_command(const tw_plan *plan) {
+    const char *setting = tw_environment("TILEWAVE_LOG"), *instance = plan->options.instance;
+    if (!setting || strcmp(setting, "commands") != 0) return;
+    fprintf(stderr, "tilewave %s%s%s --device %s\n", plan->command, instance ? " --instance " : "",
+            instance ? instance : "", plan->device->name);
+}
+
 static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *problem, const tw_plan_options *options) {
     TW_TRY(import_options(plan, options));
     TW_TRY(build(problem, &plan->task));
     TW_TRY(plan->arena.status);
+    plan->command = tw_command(&plan->task, problem, &plan->options);
+    TW_TRY(plan->arena.status);
+    if (plan->command) {
+        log_command(plan);
+        tw_tuning_key key = tuning_key(plan);
+        if (plan->device->compiler && !plan->options.instance)
+            plan->tuned_instance = tw_tuning_find(&key, &plan->arena);
+    }
     TW_TRY(plan->device->compiler ? tw_plan_choose(plan) : prepare_on_cpu(plan));
     return plan->arena.status;
 }
@@ -71,6 +99,19 @@ tw_status tw_plan_task(const tw_plan *plan, const tw_operator *op, const tw_task
         return tw_fail(TW_INVALID_ARGUMENT, "the plan is for a %s, not a %s", plan->task.op->name, op->name);
     *task = &plan->task;
     return TW_OK;
+}
+
+tw_status tw_plan_record(const tw_plan *plan, double seconds) {
+    TW_REQUIRE(plan);
+    if (!(seconds > 0 && seconds < 1e9))
+        return tw_fail(TW_INVALID_ARGUMENT, "seconds is %g, which is no run's time", seconds);
+    if (!plan->command) return tw_fail(TW_UNSUPPORTED, "a %s has no tuning records", plan->task.op->name);
+    for (const tw_variable *variable = plan->task.variables; variable < plan->task.variables + TW_MAX_VARIABLES;
+         variable++)
+        if (variable->name && variable->min < variable->max)
+            return tw_fail(TW_UNSUPPORTED, "%s is a range, and a tuning record is for one size", variable->name);
+    tw_tuning_key key = tuning_key(plan);
+    return tw_tuning_add(&key, plan->instance, seconds);
 }
 
 size_t tw_plan_workspace_size(const tw_plan *plan) { return plan ? plan->workspace_bytes : 0; }
