@@ -184,6 +184,14 @@ TW_API tw_status tw_gemm_run(const tw_plan *plan, const tw_gemm_args *args, void
 
 #define TW_MAX_SPATIAL_RANK 3
 
+/* What lies beyond the ends of an axis that holds a b c. */
+typedef enum tw_padding_mode {
+    TW_PADDING_ZEROS = 0,     /* 0 0 | a b c | 0 0 */
+    TW_PADDING_REPLICATE = 1, /* a a | a b c | c c */
+    TW_PADDING_REFLECT = 2,   /* c b | a b c | b a */
+    TW_PADDING_CIRCULAR = 3,  /* b c | a b c | a b */
+} tw_padding_mode;
+
 /* Per-axis arrays follow the tensors' spatial axes, from index 0. `min_batch` makes N a range, as in GEMM. */
 typedef struct tw_conv_problem {
     size_t struct_size;
