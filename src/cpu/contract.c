@@ -166,8 +166,8 @@ static void find_sums(const run *job, tw_worker *worker, const tw_box *box, int6
     }
     if (job->blocks[TW_MODE_DEPTH] == 1) slot = 0;
     product->sums = (char *)worker + schedule->sums_at + slot * schedule->sum_elements * schedule->element_bytes;
-    int64_t rows = tw_mode_size(&schedule->modes[TW_MODE_ROW], box->extents);
-    int64_t batches = tw_mode_size(&schedule->modes[TW_MODE_BATCH], box->extents);
+    int64_t rows = tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents);
+    int64_t batches = tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents);
     for (int64_t i = 0; i < rows; i++) worker->sum_rows[i] = i * product->columns;
     for (int64_t i = 0; i < batches; i++) worker->sum_batches[i] = i * rows * product->columns;
 }
@@ -272,7 +272,7 @@ static void begin_run(run *job, const tw_schedule *schedule, const int64_t *exte
     job->call = call;
     job->packed = packed;
     for (int mode = 0; mode < TW_MODE_COUNT; mode++)
-        job->blocks[mode] = tw_mode_blocks(&schedule->modes[mode], extents, schedule->block);
+        job->blocks[mode] = tw_axes_blocks(&schedule->modes[mode], extents, schedule->block);
     for (int axis = 0; axis < schedule->problem->axis_count; axis++) {
         job->left_strides[axis] = tw_operand_stride(schedule->left, axis);
         job->right_strides[axis] = tw_operand_stride(schedule->right, axis);

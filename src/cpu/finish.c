@@ -136,7 +136,7 @@ void tw_cpu_finish(const tw_schedule *schedule, const tw_call *call, const tw_bo
     const tw_cpu_contraction *problem = schedule->problem;
     int64_t count = 1;
     for (int mode = TW_MODE_BATCH; mode <= TW_MODE_COLUMN; mode++)
-        count *= tw_mode_size(&schedule->modes[mode], box->extents);
+        count *= tw_axes_size(&schedule->modes[mode], box->extents);
 
     tw_dtype dtype = problem->accumulator;
     bool is_identity = tw_expression_is_identity(problem->epilogue);

@@ -14,13 +14,13 @@ enum {
     WORK_PER_THREAD = 1 << 18, /* multiplications that repay waking a thread */
 };
 
-int64_t tw_mode_size(const tw_axes *mode, const int64_t *extents) {
+int64_t tw_axes_size(const tw_axes *mode, const int64_t *extents) {
     int64_t size = 1;
     for (int i = 0; i < mode->count; i++) size *= extents[mode->axes[i]];
     return size;
 }
 
-int64_t tw_mode_blocks(const tw_axes *mode, const int64_t *extents, const int64_t *block) {
+int64_t tw_axes_blocks(const tw_axes *mode, const int64_t *extents, const int64_t *block) {
     int64_t count = 1;
     for (int i = 0; i < mode->count; i++) count *= tw_ceil_div(extents[mode->axes[i]], block[mode->axes[i]]);
     return count;
@@ -36,7 +36,7 @@ static int inner_axis(const tw_axes *mode, const int64_t *extents) {
 }
 
 static bool is_one_axis(const tw_axes *mode, const int64_t *extents) {
-    return tw_mode_size(mode, extents) == extents[inner_axis(mode, extents)];
+    return tw_axes_size(mode, extents) == extents[inner_axis(mode, extents)];
 }
 
 static bool is_contiguous(const tw_cpu_operand *operand, const tw_axes *mode, const int64_t *extents) {
@@ -50,7 +50,7 @@ static bool prefers_transposed(const tw_cpu_contraction *problem, const int64_t 
     const tw_axes *rows = &problem->modes[TW_MODE_ROW], *columns = &problem->modes[TW_MODE_COLUMN];
     const tw_axes *depth = &problem->modes[TW_MODE_DEPTH];
     if (problem->is_b_packed || !is_one_axis(rows, extents) || !is_one_axis(depth, extents)) return false;
-    int64_t m = tw_mode_size(rows, extents), n = tw_mode_size(columns, extents), k = tw_mode_size(depth, extents);
+    int64_t m = tw_axes_size(rows, extents), n = tw_axes_size(columns, extents), k = tw_axes_size(depth, extents);
     if (m <= KNOB("SKINNY", SKINNY_ROWS) && n > m && k >= 8 * m) return is_contiguous(&problem->b, depth, extents);
     if (n <= FEW_ROWS && m > n) return !is_contiguous(&problem->a, depth, extents);
     return !is_contiguous(&problem->out, columns, extents) && is_contiguous(&problem->out, rows, extents);
@@ -61,9 +61,9 @@ static bool prefers_lanes(const tw_cpu_contraction *problem, const int64_t *exte
     const tw_axes *batch = &problem->modes[TW_MODE_BATCH];
     if (batch->count == 0) return false;
     int64_t groups = extents[inner_axis(batch, extents)],
-            columns = tw_mode_size(&problem->modes[TW_MODE_COLUMN], extents);
+            columns = tw_axes_size(&problem->modes[TW_MODE_COLUMN], extents);
     bool is_window = !is_one_axis(&problem->modes[TW_MODE_DEPTH], extents) ||
-                     tw_mode_size(&problem->modes[TW_MODE_DEPTH], extents) <= 4 * lanes;
+                     tw_axes_size(&problem->modes[TW_MODE_DEPTH], extents) <= 4 * lanes;
     return is_window && 4 * columns <= tw_max(lanes, 4) && groups > 2 * columns;
 }
 
@@ -88,7 +88,7 @@ static void choose_form(tw_schedule *schedule, const int64_t *extents, int64_t l
 
     const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
     bool is_dot =
-        extents[schedule->column_axis] == 1 && is_one_axis(depth, extents) && tw_mode_size(depth, extents) >= 2 * lanes;
+        extents[schedule->column_axis] == 1 && is_one_axis(depth, extents) && tw_axes_size(depth, extents) >= 2 * lanes;
     schedule->form = has_lanes ? TW_FORM_LANES : is_dot ? TW_FORM_DOT : TW_FORM_OUTER;
 }
 
@@ -102,7 +102,7 @@ static void choose_copies(tw_schedule *schedule, const int64_t *extents) {
     schedule->reads_right_in_place = schedule->form == TW_FORM_OUTER && !problem->is_b_packed &&
                                      tw_operand_is_plain(right, problem->accumulator) && is_one_axis(depth, extents) &&
                                      extents[schedule->column_axis] > 1 && is_contiguous(right, columns, extents) &&
-                                     tw_mode_size(&schedule->modes[TW_MODE_ROW], extents) <= KNOB("FEW", FEW_ROWS);
+                                     tw_axes_size(&schedule->modes[TW_MODE_ROW], extents) <= KNOB("FEW", FEW_ROWS);
     schedule->sums_in_place = tw_expression_is_identity(problem->epilogue) &&
                               tw_operand_is_plain(&problem->out, problem->accumulator) &&
                               is_contiguous(&problem->out, columns, extents);
@@ -168,9 +168,9 @@ static void lay_out_panels(tw_schedule *schedule, const int64_t *extents, int64_
     tw_panels *panels = &schedule->panels;
     *panels = (tw_panels){.width = width};
     panels->depth_stride = schedule->form == TW_FORM_DOT ? 1 : tw_min(width, tw_round_up(columns, lanes));
-    panels->panel_stride = skewed(panels->depth_stride * tw_mode_size(depth, schedule->block), schedule->element_bytes);
+    panels->panel_stride = skewed(panels->depth_stride * tw_axes_size(depth, schedule->block), schedule->element_bytes);
     panels->block_stride = panels->panel_stride * tw_ceil_div(columns, width);
-    panels->elements = panels->block_stride * tw_mode_blocks(depth, extents, schedule->block);
+    panels->elements = panels->block_stride * tw_axes_blocks(depth, extents, schedule->block);
     for (int i = batch->count - 1; i >= 0; i--) {
         if (schedule->right->axes[batch->axes[i]].step == 0) continue;
         panels->strides[batch->axes[i]] = panels->elements;
@@ -217,11 +217,11 @@ static void block_depth(tw_schedule *schedule, const int64_t *extents, budget ro
     int64_t columns = tw_round_up(extents[schedule->column_axis], width),
             line = TW_CACHE_LINE / schedule->element_bytes;
     int64_t limit = tw_min(tw_max(room.depth, room.panels / columns), KNOB("MAXKC", TW_BLOCK_DEPTH));
-    if (schedule->reads_right_in_place && tw_mode_size(depth, extents) > room.sums / columns)
+    if (schedule->reads_right_in_place && tw_axes_size(depth, extents) > room.sums / columns)
         limit = KNOB("STREAMS", STREAMS);
 
     int channel_axis = inner_axis(depth, extents);
-    int64_t taps = tw_mode_size(depth, extents) / extents[channel_axis];
+    int64_t taps = tw_axes_size(depth, extents) / extents[channel_axis];
     if (taps * tw_min(extents[channel_axis], line) > limit) {
         fit_inner_first(schedule, TW_MODE_DEPTH, extents, limit, line);
         return;
@@ -232,9 +232,9 @@ static void block_depth(tw_schedule *schedule, const int64_t *extents, budget ro
 
 static void block_columns(tw_schedule *schedule, const int64_t *extents, budget room, int64_t width) {
     int64_t columns = extents[schedule->column_axis],
-            depth = tw_mode_size(&schedule->modes[TW_MODE_DEPTH], schedule->block);
-    int64_t rows = tw_mode_size(&schedule->modes[TW_MODE_ROW], extents);
-    int64_t batches = tw_mode_size(&schedule->modes[TW_MODE_BATCH], extents);
+            depth = tw_axes_size(&schedule->modes[TW_MODE_DEPTH], schedule->block);
+    int64_t rows = tw_axes_size(&schedule->modes[TW_MODE_ROW], extents);
+    int64_t batches = tw_axes_size(&schedule->modes[TW_MODE_BATCH], extents);
     int64_t limit = tw_max(
         tw_min(room.panels / depth, schedule->form == TW_FORM_LANES ? KNOB("LANECOLS", 256) : MAX_COLUMNS), width);
     int64_t blocks = tw_ceil_div(columns, limit / width * width);
@@ -254,17 +254,17 @@ static void block_columns(tw_schedule *schedule, const int64_t *extents, budget 
 /* Elements of the patch for each useful row of the register tile. */
 static double patch_cost(tw_schedule *schedule) {
     lay_out_patch(schedule);
-    return (double)schedule->patch.elements / (double)tw_mode_size(&schedule->modes[TW_MODE_ROW], schedule->block);
+    return (double)schedule->patch.elements / (double)tw_axes_size(&schedule->modes[TW_MODE_ROW], schedule->block);
 }
 
 /* Halves one axis of the rows at a time until the block fits: the one that adds least to the patch's border. */
 static void block_rows(tw_schedule *schedule, const int64_t *extents, budget room) {
     const tw_axes *rows = &schedule->modes[TW_MODE_ROW], *batch = &schedule->modes[TW_MODE_BATCH];
-    int64_t *block = schedule->block, row_elements = block[schedule->column_axis] * tw_mode_size(batch, block);
+    int64_t *block = schedule->block, row_elements = block[schedule->column_axis] * tw_axes_size(batch, block);
     int64_t others =
-        tw_mode_blocks(batch, extents, block) * tw_mode_blocks(&schedule->modes[TW_MODE_COLUMN], extents, block);
+        tw_axes_blocks(batch, extents, block) * tw_axes_blocks(&schedule->modes[TW_MODE_COLUMN], extents, block);
     int64_t limit = tw_min(KNOB("ROWS", TW_BLOCK_ROWS),
-                           tw_ceil_div(tw_mode_size(rows, extents), tw_ceil_div(schedule->workers, others)));
+                           tw_ceil_div(tw_axes_size(rows, extents), tw_ceil_div(schedule->workers, others)));
     if (!schedule->sums_in_place) limit = tw_min(limit, room.sums / row_elements);
     limit = tw_max(tw_round_up(limit, TW_TILE_ROWS), TW_TILE_ROWS);
     bool has_patch = !schedule->reads_left_in_place || schedule->left->is_padded;
@@ -272,7 +272,7 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
     for (int i = 0; i < rows->count; i++)
         block[rows->axes[i]] = even_block(extents[rows->axes[i]], limit, TW_TILE_ROWS);
     for (;;) {
-        int64_t size = tw_mode_size(rows, block);
+        int64_t size = tw_axes_size(rows, block);
         if (size <= limit) lay_out_patch(schedule);
         if (size <= TW_TILE_ROWS || (size <= limit && (!has_patch || schedule->patch.elements <= room.patch))) break;
         int best = -1;
@@ -290,7 +290,7 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
         block[best] = best_length;
     }
     if (!has_patch) schedule->patch.elements = 0;
-    schedule->sum_elements = tw_round_up(tw_mode_size(rows, block) * row_elements, TW_MAX_VECTOR_BYTES / 4);
+    schedule->sum_elements = tw_round_up(tw_axes_size(rows, block) * row_elements, TW_MAX_VECTOR_BYTES / 4);
 }
 
 /* ---- The workspace ---- */
@@ -307,8 +307,8 @@ static void lay_out_workspace(tw_schedule *schedule, const int64_t *extents, bud
 
     /* Sums that wait for another block of depth need room; the more rows have it, the less often panels are packed. */
     schedule->max_row_blocks = INT64_MAX;
-    if (sum_blocks && tw_mode_blocks(&schedule->modes[TW_MODE_DEPTH], extents, schedule->block) > 1) {
-        int64_t row_blocks = tw_mode_blocks(&schedule->modes[TW_MODE_ROW], extents, schedule->block);
+    if (sum_blocks && tw_axes_blocks(&schedule->modes[TW_MODE_DEPTH], extents, schedule->block) > 1) {
+        int64_t row_blocks = tw_axes_blocks(&schedule->modes[TW_MODE_ROW], extents, schedule->block);
         sum_blocks = schedule->max_row_blocks = tw_max(tw_min(4 * room.panels / schedule->sum_elements, row_blocks), 1);
     }
     int64_t epilogue_elements = (int64_t)problem->epilogue->stack_size * TW_EPILOGUE_RUN;
@@ -336,7 +336,7 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
         sizes[axis] = tw_max(extents[axis], 1), work *= (double)sizes[axis];
     choose_form(schedule, sizes, lanes);
     choose_copies(schedule, sizes);
-    if (tw_mode_size(&problem->modes[TW_MODE_DEPTH], extents) == 0) schedule->sums_in_place = false;
+    if (tw_axes_size(&problem->modes[TW_MODE_DEPTH], extents) == 0) schedule->sums_in_place = false;
     schedule->multiply = (problem->accumulator == TW_F32   ? kernels->multiply_f32
                           : problem->accumulator == TW_F64 ? kernels->multiply_f64
                                                            : kernels->multiply_i32)[schedule->form];

@@ -82,7 +82,7 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
                       tw_schedule *schedule);
 
 /* The product of the mode's extents, and the number of blocks that cover them. */
-int64_t tw_mode_size(const tw_axes *mode, const int64_t *extents);
-int64_t tw_mode_blocks(const tw_axes *mode, const int64_t *extents, const int64_t *block);
+int64_t tw_axes_size(const tw_axes *mode, const int64_t *extents);
+int64_t tw_axes_blocks(const tw_axes *mode, const int64_t *extents, const int64_t *block);
 
 #endif

@@ -84,7 +84,7 @@ static const char *name_schedule(tw_arena *arena, const tw_schedule *schedule) {
     tw_print(&name, "%s_%s", tw_cpu_level_name(tw_cpu_level()), forms[schedule->form]);
     for (int mode = TW_MODE_ROW; mode < TW_MODE_COUNT; mode++)
         tw_print(&name, "%s%lld", mode == TW_MODE_ROW ? "_" : "x",
-                 (long long)tw_mode_size(&schedule->modes[mode], schedule->block));
+                 (long long)tw_axes_size(&schedule->modes[mode], schedule->block));
     return tw_text_string(&name);
 }
 
