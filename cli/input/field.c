@@ -29,11 +29,13 @@ static bool is_within_edits(const char *typed, const char *name, int edits) {
 }
 
 const char *nearest_field(const cli_field *fields, const char *name) {
-    for (; fields->name; fields++) {
-        size_t length = strlen(fields->name);
-        if (length < 3) continue;
-        bool starts_alike = strncasecmp(name, fields->name, length) == 0 && strlen(name) <= length + 4; /* padding */
-        if (starts_alike || is_within_edits(name, fields->name, length < 5 ? 1 : 2)) return fields->name;
+    for (int edits = 1; edits <= 2; edits++) {
+        for (const cli_field *field = fields; field->name; field++) {
+            size_t length = strlen(field->name);
+            if (length < 1 + 2 * (size_t)edits) continue; /* short names are near too much */
+            bool has_suffix = strncasecmp(name, field->name, length) == 0 && strlen(name) <= length + 4; /* padding */
+            if (has_suffix || is_within_edits(name, field->name, edits)) return field->name;
+        }
     }
     return NULL;
 }
