@@ -7,7 +7,7 @@
 #include "tile/convert.h"
 
 /* Sums are swept in batches, and the tensors are read one batch ahead, as far as registers allow. */
-enum { TW_BATCH = TW_EPILOGUE_TENSORS > 4 || TW_MOST_SUMS > 128 ? 8 : TW_EPILOGUE_TENSORS > 2 ? 16 : 32 };
+enum { TW_BATCH = TW_EPILOGUE_TENSORS > 4 ? 8 : TW_EPILOGUE_TENSORS > 2 ? 16 : 32 };
 enum { TW_CACHE_LINE = 128 };
 
 /* One tensor's elements for a batch, as they came from memory. Entry i is the vector that starts at sum i. */
@@ -70,7 +70,10 @@ TW_DEVICE tw_sum tw_as_sum(tw_result value) {
 /* It consumes the sums. */
 TW_DEVICE void tw_apply_epilogue(const tw_args *args, tw_product product, tw_accumulator *acc, tw_point origin,
                                  tw_results *results) {
-    const tw_cell corner = tw_sum_cell(product, acc, 0);
+    tw_cell corner = tw_sum_cell(product, acc, 0);
+#if TW_HAS_COPY_ENGINE
+    if (TW_EPILOGUE_TENSORS) tw_pin(&corner.column); /* or every column's offset is kept from tile to tile */
+#endif
     tw_operand_batch batches[2][TW_EPILOGUE_TENSORS + 1];
     tw_read_operands(args, product, origin, corner, 0, batches[0]);
     TW_UNROLL

@@ -58,16 +58,19 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin,
 }
 
 #if TW_HAS_COPY_ENGINE
-/* One box for each slab. Sharers each fetch their part of the lines, for the whole cluster. */
+/* One box for each slab of each patch, or of the whole tile. Sharers each fetch their part of it, for all. */
 TW_DEVICE void tw_load_boxes(const tw_args *args, tw_window window, tw_point origin, tw_shared to, tw_shared barrier) {
     const tw_layout layout = window.layout;
-    const int line = (tw_u32)tw_block() % window.sharers * (tw_lines(layout) / window.sharers);
+    const int blocks = window.patches.box_lines ? layout.rows / window.patches.block_lines : 1;
+    const int lines = window.patches.box_lines ? blocks * window.patches.box_lines : tw_lines(layout);
+    const int share = (tw_u32)tw_block() % window.sharers * (lines / window.sharers);
     const int multicast = window.sharers > 1 ? (1 << window.sharers) - 1 : 0;
-    tw_barrier_expect(barrier, tw_lines(layout) * tw_line_bytes(layout));
+    tw_barrier_expect(barrier, lines * tw_line_bytes(layout));
     TW_UNROLL
-    for (int byte = 0; byte < tw_line_bytes(layout); byte += layout.swizzle) {
-        tw_box box = tw_locate_box(args, window.view, tw_along(layout, origin, line, byte));
-        tw_shared at = to + tw_unswizzled(layout, line, byte);
+    for (int i = 0; i < blocks * tw_line_bytes(layout) / layout.swizzle; i++) {
+        int block = i % blocks, byte = i / blocks * layout.swizzle;
+        tw_box box = tw_locate_box(args, window.view, tw_along(layout, origin, share + 64 * block, byte));
+        tw_shared at = to + tw_unswizzled(layout, share + block * window.patches.block_lines, byte);
         if (window.mover == TW_BY_BOX) tw_box_load(at, box.map, barrier, window.map_rank, box.at, multicast);
         if (window.mover == TW_BY_IM2COL)
             tw_box_load_im2col(at, box.map, barrier, window.map_rank, box.at, box.tap, multicast);

@@ -8,11 +8,10 @@
 TW_DEVICE void tw_describe(tw_tile tile, tw_u32 row, tw_u32 depth, tw_u32 *words) {
     const tw_layout layout = tile.layout;
     const tw_u32 mode = layout.swizzle == 128 ? 1 : layout.swizzle == 64 ? 2 : layout.swizzle == 32 ? 3 : 0;
-    tw_u32 line = tile.strips == 1 ? row / 8 * tile.group_lines
-                                   : row / 64 / tile.strips * 8 * tile.group_lines + row / 64 % tile.strips * 8;
+    tw_u32 line = tile.first_line + (tile.patches.box_lines ? row / 64 * tile.patches.block_lines : row);
     tw_u32 offset = layout.is_transposed ? tw_unswizzled(layout, depth, row * layout.bytes)
                                          : tw_unswizzled(layout, line, depth * layout.bytes);
-    tw_u32 between_slabs = tw_slab_bytes(layout), between_groups = tile.group_lines * layout.swizzle;
+    tw_u32 between_slabs = tw_slab_bytes(layout), between_groups = tile.patches.group_lines * layout.swizzle;
     words[0] = ((tile.at & 0x3ffff) >> 4) + (offset >> 4) + (between_slabs >> 4 << 16);
     words[1] = between_groups >> 4 | mode << 30;
 }

@@ -61,13 +61,18 @@ TW_DEVICE void tw_block_start(void) {
 
 /* ---- Roles. Where registers can move, the load waves hand theirs to the math waves. ---- */
 
+#if TW_HAS_COPY_ENGINE
+/* The one thread that drives the copy engine. Whole waves call it. */
+TW_DEVICE bool tw_is_elected(void) { return tw_wave() == 0 && tw_elect(); }
+#endif
+
 /* False for the threads that have nothing to load. */
 TW_DEVICE bool tw_become_loader(const tw_ring *ring) {
 #if TW_HAS_COPY_ENGINE
 #ifdef TW_LOAD_REGISTERS
     TW_SHRINK_REGISTERS(TW_LOAD_REGISTERS);
 #endif
-    if (ring->shape.load_threads == 1) return tw_wave() == 0 && tw_elect();
+    if (ring->shape.load_threads == 1) return tw_is_elected();
 #endif
     return tw_thread() < ring->shape.load_threads;
 }

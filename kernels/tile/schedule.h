@@ -33,7 +33,7 @@ TW_DEVICE tw_point tw_tile_origin(tw_tiling tiling, const tw_schedule *schedule,
     int band = tw_divide_out(&tile, schedule->band_tiles), first_row = band * (int)schedule->band_rows.value;
     bool is_last = first_row + (int)schedule->band_rows.value >= schedule->row_tiles;
     int column = is_last ? tw_divide_out(&tile, schedule->last_band_rows) : tw_divide_out(&tile, schedule->band_rows);
-    if (band & 1) column = schedule->column_tiles - 1 - column;
+    if (band & 1 && !tiling.keeps_columns) column = schedule->column_tiles - 1 - column;
 
     tw_u32 rank = (tw_u32)tw_block() % TW_CLUSTER;
     tw_index row = (tw_index)(first_row + tile) * tiling.row_blocks + (int)(rank % tiling.row_blocks);

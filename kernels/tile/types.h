@@ -46,12 +46,18 @@ typedef struct {
     bool is_transposed;
 } tw_layout;
 
+/* A product reads a tile's rows in blocks of 64, each 8 groups of 8 lines. In a plain tile they follow each other. In
+ * patches of an image a block is 8x8 pixels, with a halo round it. */
+typedef struct {
+    int group_lines, block_lines; /* from one to the next */
+    int box_lines;                /* of one patch; 0 for a plain tile */
+} tw_patches;
+
 typedef struct {
     tw_layout layout;
     tw_shared at;
-    /* For a product, each 64 rows are 8 groups of 8 lines, `group_lines` apart. `strips` such blocks lie side by side.
-     * That describes 8x8 pixels of an image patch; a plain tile has 8 and 1. */
-    int group_lines, strips;
+    tw_patches patches;
+    int first_line;
 } tw_tile;
 
 enum { TW_BY_LANES, TW_BY_BOX, TW_BY_IM2COL };
@@ -66,6 +72,7 @@ typedef struct {
     int sharers;  /* blocks of the cluster that each fetch some lines for all */
     int offset;   /* loads: in a stage. Stores: of the waves' buffers, in the block's shared memory */
     int buffers;  /* stores: for each wave */
+    tw_patches patches;
 } tw_window;
 
 typedef struct {
@@ -100,6 +107,7 @@ typedef struct {
     int row_blocks, column_blocks;
     bool splits;         /* the last tiles may be cut along the depth */
     bool batch_is_inner; /* neighbours in the batch run together, as the groups of a convolution should */
+    bool keeps_columns;  /* all of a block's tiles have the same batch and columns */
 } tw_tiling;
 
 /* The half that depends on sizes. Tiles are counted in clusters. */

@@ -65,12 +65,13 @@ TW_DEVICE tw_u32 tw_swizzled(tw_layout layout, tw_u32 line, tw_u32 byte) {
 
 /* `at` is a multiple of eight times the swizzle. */
 TW_DEVICE tw_tile tw_tile_at(tw_layout layout, tw_shared at) {
-    tw_tile tile = {layout, at, 8, 1};
+    tw_tile tile = {layout, at, {8, 64, 0}, 0};
     return tile;
 }
 
 TW_DEVICE tw_tile tw_tile_in(tw_window window, tw_shared stage) {
-    return tw_tile_at(window.layout, stage + window.offset);
+    tw_tile tile = {window.layout, stage + window.offset, window.patches, 0};
+    return tile;
 }
 
 TW_DEVICE tw_shared tw_element_at(tw_tile tile, int row, int column) {

@@ -105,9 +105,12 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
     const char *mover = !map ? "TW_BY_LANES" : map->layout.is_im2col ? "TW_BY_IM2COL" : "TW_BY_BOX";
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {", name);
     print_view(&prelude->descriptors, id, access.dtype, box.is_transposed ? 1 : vector, -1, false);
-    tw_print(&prelude->descriptors, ", {%d, %d, %d, %d, %d}, %s, %d, %d, %d, %d, %d};\n", window->rows, window->columns,
+    tw_print(&prelude->descriptors, ", {%d, %d, %d, %d, %d}, %s, %d, %d, %d, %d, %d, ", window->rows, window->columns,
              (int)tw_dtype_size(access.dtype), box.slab_bytes, box.is_transposed, mover, vector,
              map ? map->layout.rank : 0, sharers, window->offset, window->buffers);
+    bool is_plain = !window->patches.box_lines;
+    tw_print(&prelude->descriptors, "{%d, %d, %d}};\n", is_plain ? 8 : window->patches.group_lines,
+             is_plain ? 64 : window->patches.block_lines, window->patches.box_lines);
 }
 
 /* ---- Pipelines ---- */

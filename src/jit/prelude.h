@@ -73,6 +73,9 @@ typedef struct tw_window_spec {
     bool by_engine;      /* the box must not be refused */
     int sharers;         /* default 1 */
     int offset, buffers; /* as in tw_window */
+    struct {
+        int group_lines, block_lines, box_lines;
+    } patches; /* as in tw_patches; zero for a plain tile */
 } tw_window_spec;
 
 /* In shared memory, rounded up so that another tile may follow. */

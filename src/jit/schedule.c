@@ -11,7 +11,7 @@ int64_t tw_schedule_parts(const tw_schedule_spec *schedule, int64_t tiles) {
 /* The tiles in flight read the fewest bytes when they cover a square. */
 static int band_rows(const tw_schedule_spec *schedule) {
     int rows = 1, height = schedule->rows * schedule->row_blocks, width = schedule->columns * schedule->column_blocks;
-    while (2 * rows * rows * height < schedule->clusters * width) rows *= 2;
+    while (!schedule->keeps_columns && 2 * rows * rows * height < schedule->clusters * width) rows *= 2;
     return rows;
 }
 
@@ -29,17 +29,19 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
     tw_term last_row = tw_term_sub(arena, tw_term_max(arena, row_tiles, one), one);
     tw_term last_band = tw_term_add(arena, tw_term_mod(arena, last_row, band), one);
 
-    tw_term whole = tiles, parts = one, items = tiles, launched = NULL;
+    tw_term whole = tiles, parts = one, items = tiles;
     if (schedule->parts) {
         tw_term split = tw_term_mod(arena, tiles, clusters);
         tw_term room = tw_term_div(arena, tw_term_argument(arena, tw_schedule_most_parts(schedule)), split);
         whole = tw_term_sub(arena, tiles, split);
         parts = tw_term_min(arena, room, tw_term_argument(arena, schedule->parts));
         items = tw_term_add(arena, whole, tw_term_mul(arena, split, parts));
-        launched = tw_term_min(arena, items, clusters);
-    } else { /* the fewest clusters that need no extra round */
-        launched = tw_term_ceil_div(arena, items, tw_term_ceil_div(arena, items, clusters));
     }
+    tw_term launched =
+        schedule->parts || schedule->keeps_columns
+            ? tw_term_min(arena, items, clusters)
+            : tw_term_ceil_div(arena, items,
+                               tw_term_ceil_div(arena, items, clusters)); /* no more than shorten the rounds */
 
     const tw_slot members[] = {
         {TW_SLOT_I32, items, 0},
@@ -55,9 +57,9 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
         {TW_SLOT_DIVISOR32, last_band, 0},
     };
     tw_bind_record(prelude, "tw_schedule", "schedule", members, TW_COUNT(members));
-    tw_print(&prelude->descriptors, "TW_CONSTANT tw_tiling TILING = {%d, %d, %d, %d, %d, %d};\n", schedule->rows,
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_tiling TILING = {%d, %d, %d, %d, %d, %d, %d};\n", schedule->rows,
              schedule->columns, schedule->row_blocks, schedule->column_blocks, schedule->parts > 0,
-             schedule->batch_is_inner);
+             schedule->batch_is_inner, schedule->keeps_columns);
     return tw_term_mul(arena, launched,
                        tw_term_constant(arena, (int64_t)schedule->row_blocks * schedule->column_blocks));
 }

@@ -10,6 +10,7 @@ typedef struct tw_schedule_spec {
     int clusters;                  /* that run at once */
     int parts;                     /* to cut the last round's tiles in; 0 leaves the code for that out */
     bool batch_is_inner;
+    bool keeps_columns; /* needs batch_is_inner, and clusters a multiple of the batch times the column tiles */
 } tw_schedule_spec;
 
 /* How many parts each of `tiles` tiles is really cut in: the workspace holds two rounds of parts. */

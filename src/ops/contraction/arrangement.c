@@ -3,7 +3,8 @@
 #include "core/dtype.h"
 #include "core/integer.h"
 
-enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64, MOST_SUMS = 200 };
+enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64 };
+enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
 /* ---- Operands ---- */
@@ -59,6 +60,7 @@ static void arrange_product(tw_arrangement *it) {
         .row_atoms = instance->rows / instance->row_teams / it->atom.m,
         .column_atoms = instance->columns / instance->column_teams / it->atom.n,
         .promotes = it->atom.is_async && tw_dtype_is_fp8(it->operands->contraction.a.dtype),
+        .is_grouped = instance->group_width > 0,
     };
     it->ring.crews = or_one(instance->crews);
     it->ring.math_waves = instance->row_teams * instance->column_teams * it->atom.waves;
@@ -68,13 +70,13 @@ static void arrange_product(tw_arrangement *it) {
 }
 
 /* wgmma reads only 16-bit tiles transposed, in slabs of 32 bytes or more that an atom never starts within. */
-static tw_window_spec input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
-                                   int sharers) {
+tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
+                               int depth_bytes, int sharers) {
     const tw_instance *instance = it->instance;
     int bytes = element_bytes(matrix), row_slab = tw_swizzle_for((it->atom.is_async ? atom_rows : rows) * bytes);
     bool transpose = matrix->along == TW_ROW && (!it->atom.is_async || (bytes == 2 && row_slab >= 32));
-    int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(instance->depth_bytes);
-    int depth = instance->depth_bytes / bytes;
+    int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(depth_bytes);
+    int depth = depth_bytes / bytes;
     return (tw_window_spec){
         .geometry = &matrix->geometry,
         .rows = rows,
@@ -93,7 +95,7 @@ static int depth_block(const tw_window_spec *window) {
     return window->box.slab_bytes / (int)tw_dtype_size(window->geometry->access.dtype);
 }
 
-static const char *refuse_engine(tw_arena *arena, const char *operand, const char *reason) {
+const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason) {
     tw_text text = {.arena = arena};
     tw_print(&text, "the copy engine cannot load %s: %s", operand, reason);
     return tw_text_string(&text);
@@ -103,9 +105,10 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
     const tw_instance *instance = it->instance;
     const tw_geometry *geometry = &it->operands->a.geometry;
     bool by_engine = instance->loader == TW_ENGINE, a_is_im2col = false, b_is_im2col = false;
-    it->a = input_window(it, &it->operands->a, instance->rows, it->atom.m, it->schedule.column_blocks);
-    it->b = input_window(it, &it->operands->b, instance->columns, it->atom.n, it->schedule.row_blocks);
-    it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
+    it->a = tw_input_window(it, &it->operands->a, instance->rows, it->atom.m, instance->depth_bytes,
+                            it->schedule.column_blocks);
+    it->b = tw_input_window(it, &it->operands->b, instance->columns, it->atom.n, instance->depth_bytes,
+                            it->schedule.row_blocks);
 
     int64_t depth = tw_mode_size(geometry, TW_COLUMN, NULL);
     int block = by_engine ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
@@ -117,10 +120,10 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
     it->steps = tw_max(1, tw_ceil_div(depth, it->a.columns));
 
     const char *reason = by_engine ? tw_map_refusal(it->a.geometry, &it->a.box, &a_is_im2col) : NULL;
-    if (reason) return refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
+    if (reason) return tw_refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
     reason =
         it->atom.is_async && target->family == TW_SM90 ? tw_map_refusal(it->b.geometry, &it->b.box, &b_is_im2col) : "";
-    if (reason && by_engine) return refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
+    if (reason && by_engine) return tw_refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
     if ((a_is_im2col || b_is_im2col) && geometry->first_axis[TW_ROW] && depth % it->a.columns) {
         if (by_engine) return "its last step would reach into the next group";
         reason = "";
@@ -151,25 +154,43 @@ static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
         .box = {.is_transposed = transpose,
                 .slab_bytes = tw_swizzle_for(line_bytes),
                 .lines = transpose ? columns : rows,
-                .is_store = true},
+                .is_store = true,
+                .patch = it->instance->loader == TW_PATCH ? it->patching.piece_box : NULL},
     };
-    it->out.by_engine = target->family == TW_SM90 && line_bytes == it->out.box.slab_bytes &&
+    it->out.by_engine = target->family == TW_SM90 && !(transpose && it->out.box.patch) &&
+                        line_bytes == it->out.box.slab_bytes &&
                         !tw_map_refusal(&out->geometry, &it->out.box, &is_im2col);
     return NULL;
 }
 
 /* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
-    int room = target->shared_bytes - TW_BARRIER_BYTES, stage = it->ring.stage_bytes;
+    tw_ring_spec *filters = &it->patching.filters;
+    int rings = filters->stages ? 2 : 1;
+    int room = target->shared_bytes - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes,
+        stage = it->ring.stage_bytes;
     int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);
     int pieces = it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
     int most_buffers = it->out.by_engine ? (int)tw_min(pieces, MOST_BUFFERS) : 1;
-    int stages = (int)tw_min((room - buffer) / stage, ENOUGH_STAGES);
+    bool streams_filter = it->instance->loader == TW_PATCH && !it->instance->filter_stays;
+    int stages = (int)tw_min((room - buffer) / stage, streams_filter ? 2 : ENOUGH_STAGES);
     if (stages < 2) return "two stages do not fit in shared memory";
     int buffers = (int)tw_min((room - stages * stage) / buffer, tw_min(most_buffers, 2));
-    it->ring.stages = (int)tw_min((room - buffers * buffer) / stage, MOST_STAGES);
+    it->ring.stages = streams_filter ? stages : (int)tw_min((room - buffers * buffer) / stage, MOST_STAGES);
+    if (streams_filter) {
+        int more = (int)tw_min((room - buffers * buffer - stages * stage) / filters->stage_bytes,
+                               MOST_STAGES - filters->stages);
+        filters->stages += more;
+        room -= more * filters->stage_bytes;
+    }
     it->out.buffers = (int)tw_min((room - it->ring.stages * stage) / buffer, most_buffers);
     return NULL;
+}
+
+static bool reads_tensors(const tw_contraction *contraction) {
+    for (int i = 0; i < contraction->operand_count; i++)
+        if (contraction->operands[i].view && tw_expression_uses(contraction->epilogue, i)) return true;
+    return false;
 }
 
 const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
@@ -189,7 +210,10 @@ const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw
     };
     arrange_product(it);
     if (it->sums * (1 + it->product.promotes) > MOST_SUMS) return "its sums do not fit the registers";
-    const char *refusal = arrange_inputs(arena, it, target);
+    if (it->sums > MOST_SUMS_BESIDE_TENSORS && reads_tensors(&operands->contraction))
+        return "its sums leave no registers for the epilogue's tensors";
+    const char *refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
+    it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = spend_shared_memory(it, target);
     if (refusal) return refusal;
@@ -200,8 +224,12 @@ const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw
 int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables) {
     const tw_geometry *out = &it->operands->out.geometry;
     const tw_schedule_spec *schedule = &it->schedule;
-    return tw_mode_size(out, TW_BATCH, variables) *
-           tw_ceil_div(tw_mode_size(out, TW_ROW, variables), (int64_t)schedule->rows * schedule->row_blocks) *
+    int64_t rows = tw_mode_size(out, TW_ROW, variables);
+    for (int i = 1; i <= 2 && rows && it->instance->loader == TW_PATCH; i++) {
+        int64_t side = tw_term_planned(tw_extent(out->access.view, out->first_axis[TW_COLUMN] - i));
+        rows = rows / side * tw_round_up(side, TW_PATCH_SIDE);
+    }
+    return tw_mode_size(out, TW_BATCH, variables) * tw_ceil_div(rows, (int64_t)schedule->rows * schedule->row_blocks) *
            tw_ceil_div(tw_mode_size(out, TW_COLUMN, variables), (int64_t)schedule->columns * schedule->column_blocks);
 }
 

@@ -21,6 +21,14 @@ typedef struct tw_operands {
 /* With `swap`, of the transposed contraction: out^T = b * a^T. */
 void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands);
 
+/* What an instance with patches has besides. Taps are counted in one plane of the filter, and placed in lines. */
+typedef struct tw_patching {
+    tw_ring_spec filters;
+    int patch_box[TW_MAX_VIEW_RANK], piece_box[TW_MAX_VIEW_RANK];
+    int tap_rows, tap_columns;
+    int first_tap, tap_down, tap_right;
+} tw_patching;
+
 typedef struct tw_arrangement {
     const tw_instance *instance;
     const tw_operands *operands;
@@ -32,6 +40,7 @@ typedef struct tw_arrangement {
     int load_waves, math_waves;
     int sums;      /* of a thread */
     int64_t steps; /* of a tile */
+    tw_patching patching;
 } tw_arrangement;
 
 /* Returns why the instance cannot serve, or NULL. It allocates only for a refusal. */
@@ -48,6 +57,21 @@ int64_t tw_counters_bytes(const tw_arrangement *arrangement);
 /* Returns the estimated seconds, and sets `schedule.parts` to the best for these sizes. */
 double tw_arrangement_seconds(tw_arrangement *arrangement, const tw_target *target, const int64_t *variables);
 
-tw_status tw_lower_wavelet(const tw_arrangement *arrangement, tw_program *program);
+tw_status tw_lower_arrangement(const tw_arrangement *arrangement, tw_program *program);
+
+/* ---- Shared by arrangement.c, lower.c and patch.c ---- */
+
+enum { TW_PATCH_SIDE = 8 }; /* a block of rows is this many pixels each way */
+
+tw_window_spec tw_input_window(const tw_arrangement *arrangement, const tw_matrix *matrix, int rows, int atom_rows,
+                               int depth_bytes, int sharers);
+const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason);
+
+/* Sets the input windows, the rings and the steps, as far as they do not depend on the room in shared memory. */
+const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *arrangement, const tw_target *target);
+
+/* For a grouped convolution, the same one with its groups merged into blocks of `width` channels, in which B is
+ * block-diagonal and has only `width` channels. Returns why there is none, or NULL. */
+const char *tw_merge_groups(tw_arena *arena, const tw_operands *operands, int width, tw_operands *merged);
 
 #endif

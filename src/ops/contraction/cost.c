@@ -15,6 +15,15 @@ static double step_clocks(const tw_arrangement *it, const tw_target *target) {
     double multiply = area * depth / target->matrix_flops_per_clock;
     double shared = (area / it->atom.m / it->atom.n * (it->atom.m + it->atom.n) * depth + it->ring.stage_bytes) / 128;
     double feed = depth * ((double)instance->rows / it->a.sharers + (double)instance->columns / it->b.sharers) / 48;
+    if (instance->loader == TW_PATCH) {
+        double taps = it->patching.tap_rows * it->patching.tap_columns;
+        if (instance->group_width) depth = instance->group_width * bytes_of(&it->a);
+        multiply = taps * area * depth / target->matrix_flops_per_clock;
+        feed = it->ring.stage_bytes + (instance->filter_stays ? 0 : taps * it->patching.filters.stage_bytes);
+        shared = (taps * area / it->atom.m / it->atom.n * (it->atom.m + it->atom.n) * depth + feed) / 128;
+        feed /= 48;
+        return fmax(multiply, fmax(shared, feed)) + 0.03 * (shared + feed) + 10;
+    }
     if (!it->a.by_engine) feed += depth * instance->rows / 4 / (it->operands->a.vector * bytes_of(&it->a));
     if (!it->b.by_engine) feed += depth * instance->columns / 4 / (it->operands->b.vector * bytes_of(&it->b));
     return fmax(multiply, fmax(shared, feed)) + 0.03 * (shared + feed) + 10;

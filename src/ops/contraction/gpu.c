@@ -6,25 +6,53 @@ static const tw_instance_table *const tables[] = {&tw_wgmma_instances};
 static bool is_offered(const tw_instance_table *table, const tw_instance *instance, const tw_contraction *contraction,
                        const tw_target *target) {
     tw_atom atom;
+    if (instance->loader == TW_PATCH && contraction->depth_axes == 1) return false;
     return (instance->inputs & tw_dtype_size(contraction->a.dtype)) &&
            table->find_atom(instance, contraction, target, &atom);
 }
 
+/* The forms in which instances see a contraction. Each is worked out when it is first needed. */
+typedef struct forms {
+    const tw_task *task;
+    struct form {
+        bool is_known;
+        const char *refusal;
+        tw_operands operands;
+    } plain, swapped, merged;
+    int merged_width;
+} forms;
+
+static const struct form *form_for(forms *all, bool is_swapped, int group_width) {
+    struct form *form = group_width ? &all->merged : is_swapped ? &all->swapped : &all->plain;
+    tw_arena *arena = all->task->arena;
+    if (group_width && all->merged_width != group_width) {
+        form->refusal = tw_merge_groups(arena, &form_for(all, false, 0)->operands, group_width, &form->operands);
+        all->merged_width = group_width;
+    } else if (!group_width && !form->is_known) {
+        tw_operands_of(arena, all->task->detail, is_swapped, &form->operands);
+        form->is_known = true;
+    }
+    return form;
+}
+
+static const char *arrange(forms *all, int table, const tw_instance *instance, const tw_target *target,
+                           tw_arrangement *arrangement) {
+    const struct form *form = form_for(all, instance->is_swapped, instance->group_width);
+    if (form->refusal) return form->refusal;
+    return tw_arrange(all->task->arena, tables[table], instance, &form->operands, target, arrangement);
+}
+
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
-    const tw_contraction *contraction = task->detail;
-    tw_operands operands[2];
-    tw_operands_of(task->arena, contraction, false, &operands[0]);
-    tw_operands_of(task->arena, contraction, true, &operands[1]);
+    forms all = {.task = task};
     int count = 0;
     for (int t = 0; t < TW_COUNT(tables); t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
-            if (!is_offered(tables[t], instance, contraction, target)) continue;
+            if (!is_offered(tables[t], instance, task->detail, target)) continue;
             tw_arrangement arrangement;
             tw_choice *choice = &choices[count++];
             *choice = (tw_choice){.name = instance->name, .instance = instance};
-            choice->refusal =
-                tw_arrange(task->arena, tables[t], instance, &operands[instance->is_swapped], target, &arrangement);
+            choice->refusal = arrange(&all, t, instance, target, &arrangement);
             if (choice->refusal) continue;
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
             choice->variant = arrangement.schedule.parts * TW_COUNT(tables) + t;
@@ -35,13 +63,11 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
 }
 
 tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
-    const tw_instance *instance = choice->instance;
-    tw_operands operands;
+    forms all = {.task = task};
     tw_arrangement arrangement;
-    tw_operands_of(task->arena, task->detail, instance->is_swapped, &operands);
-    const char *refusal = tw_arrange(task->arena, tables[choice->variant % TW_COUNT(tables)], instance, &operands,
-                                     program->target, &arrangement);
-    if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", instance->name, refusal);
+    const char *refusal =
+        arrange(&all, (int)(choice->variant % TW_COUNT(tables)), choice->instance, program->target, &arrangement);
+    if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", choice->name, refusal);
     arrangement.schedule.parts = (int)(choice->variant / TW_COUNT(tables));
-    return tw_lower_wavelet(&arrangement, program);
+    return tw_lower_arrangement(&arrangement, program);
 }

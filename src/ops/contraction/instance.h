@@ -8,6 +8,7 @@
 typedef enum tw_loader {
     TW_ENGINE, /* the copy engine moves both operands, as tiles or im2col boxes */
     TW_GATHER, /* the load waves move A, and B unless the engine can: any view */
+    TW_PATCH,  /* the engine moves patches of an image, each of which serves many taps: kernels/patch.c */
 } tw_loader;
 
 typedef struct tw_instance {
@@ -21,6 +22,8 @@ typedef struct tw_instance {
     int slab_bytes;                /* default: the widest */
     bool splits;                   /* may cut tiles along the depth */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
+    bool filter_stays;             /* with patches: a block loads its filter once */
+    int group_width;               /* with patches: narrow groups are merged into block-diagonal atoms this wide */
 } tw_instance;
 
 typedef struct tw_instance_table {

@@ -62,13 +62,41 @@ static const tw_instance instances[] = {
     {"128x64_gather", HALF, 128, 64, 128, 2, 1, .loader = TW_GATHER},
     {"64x64_gather_split", ANY, 64, 64, 128, 1, 1, .loader = TW_GATHER, .splits = true},
     {"128x16_gather", HALF, 128, 16, 128, 2, 1, .loader = TW_GATHER},
+    {"patch_256x128", HALF, 256, 128, 128, 2, 1, .loader = TW_PATCH},
+    {"patch_256x96_d64", HALF, 256, 96, 64, 2, 1, .loader = TW_PATCH},
+    {"patch_384x96_d64", HALF, 384, 96, 64, 2, 1, .loader = TW_PATCH},
+    {"patch_128x192", HALF, 128, 192, 128, 2, 1, .loader = TW_PATCH},
+    {"patch_256x64", HALF, 256, 64, 128, 2, 1, .loader = TW_PATCH},
+    {"patch_256x160", HALF, 256, 160, 128, 2, 1, .loader = TW_PATCH},
+    {"patch_256x192", HALF, 256, 192, 128, 2, 1, .loader = TW_PATCH},
+    {"patch_128x128_pingpong", HALF, 128, 128, 128, 1, 1, .loader = TW_PATCH, .crews = 2},
+    {"patch_128x96_d64_pingpong", HALF, 128, 96, 64, 1, 1, .loader = TW_PATCH, .crews = 2},
+    {"patch_256x64_pingpong", HALF, 256, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2},
+    {"patch_128x192_pingpong", HALF, 128, 192, 128, 1, 1, .loader = TW_PATCH, .crews = 2},
+    {"patch_256x64_pingpong_stay", HALF, 256, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x64_pingpong_stay", HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x64_d64_pingpong_stay", HALF, 256, 64, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x64_d64_pingpong_stay", HALF, 128, 64, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x32_d64_pingpong_stay", HALF, 256, 32, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x32_d64_pingpong_stay", HALF, 128, 32, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x32_pingpong_stay", HALF, 128, 32, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x8_pingpong_stay", HALF, 128, 8, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x8_pingpong_stay", HALF, 256, 8, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x16_d32_pingpong_stay", HALF, 256, 16, 32, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x64_g16_pingpong_stay", HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true,
+     .group_width = 16},
+    {"patch_64x64_g16_pingpong_stay", HALF, 64, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true,
+     .group_width = 16},
+    {"patch_128x64_g32_pingpong_stay", HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true,
+     .group_width = 32},
 };
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                       tw_atom *atom) {
     tw_dtype a = contraction->a.dtype, b = contraction->b.dtype;
     if (target->family != TW_SM90 || (a == TW_F32 && contraction->precision != TW_PRECISION_TF32)) return false;
-    return tw_wgmma_atom(a, b, instance->columns / instance->column_teams, TW_IN_SHARED, atom);
+    int n = instance->group_width ? instance->group_width : instance->columns / instance->column_teams;
+    return tw_wgmma_atom(a, b, n, TW_IN_SHARED, atom);
 }
 
 const tw_instance_table tw_wgmma_instances = {instances, TW_COUNT(instances), 4, find_atom};

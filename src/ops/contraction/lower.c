@@ -1,0 +1,122 @@
+/* Binding an arrangement to its kernel: kernels/wavelet.c, or kernels/patch.c. */
+#include "ops/contraction/arrangement.h"
+
+#include "core/integer.h"
+
+enum { SM_REGISTERS = 65536, REGISTER_GRAIN = 8, MOST_REGISTERS = 240 };
+
+/* Pads an axis of a mode to whole blocks, and splits it into (block, within). */
+static void cut_in_blocks(tw_arena *arena, tw_geometry *modes, tw_mode mode, int axis, int size) {
+    const tw_view *view = modes->access.view;
+    tw_term block = tw_term_constant(arena, size), extent = tw_extent(view, axis);
+    const tw_term digits[] = {tw_term_ceil_div(arena, extent, block), block};
+    tw_term padding = tw_term_sub(arena, tw_term_mul(arena, digits[0], block), extent);
+    modes->access.view = tw_unmerge(tw_pad(view, axis, tw_term_constant(arena, 0), padding), axis, 2, digits);
+    for (int later = (int)mode + 1; later <= 3; later++) modes->first_axis[later]++;
+}
+
+static void move_axis_back(tw_geometry *modes, int from, int to) {
+    int order[TW_MAX_VIEW_RANK];
+    for (int axis = 0; axis < TW_MAX_VIEW_RANK; axis++)
+        order[axis] = axis == to ? from : axis - (axis > to && axis <= from);
+    modes->access.view = tw_reorder(modes->access.view, order);
+}
+
+/* (image, *planes, y, x) to (image, block of y, block of x, *planes, y, x). The planes of one block follow each other,
+ * so that the cache holds what they share. */
+static void cut_rows_in_patches(tw_arena *arena, tw_geometry *modes) {
+    int image = modes->first_axis[TW_ROW], y = modes->first_axis[TW_COLUMN] - 2;
+    cut_in_blocks(arena, modes, TW_ROW, y + 1, TW_PATCH_SIDE);
+    cut_in_blocks(arena, modes, TW_ROW, y, TW_PATCH_SIDE);
+    move_axis_back(modes, y, image + 1);
+    move_axis_back(modes, y + 2, image + 2);
+}
+
+/* The kernel's view of `view`, which has the window's axes: (batch, row, column). */
+static const tw_view *kernel_view(tw_arena *arena, const tw_window_spec *window, const tw_view *view) {
+    tw_geometry modes = *window->geometry;
+    modes.access.view = view;
+    if (window->box.column_block) { /* (*tap, channel) to (block of channels, *tap, channel) */
+        int channel = modes.first_axis[3] - 1;
+        cut_in_blocks(arena, &modes, TW_COLUMN, channel, window->box.column_block);
+        move_axis_back(&modes, channel, modes.first_axis[TW_COLUMN]);
+    }
+    if (window->box.patch) cut_rows_in_patches(arena, &modes);
+    return tw_merge_modes(&modes);
+}
+
+static const tw_view *bind_window(tw_prelude *prelude, const char *name, tw_window_spec window) {
+    window.view = kernel_view(prelude->arena, &window, window.geometry->access.view);
+    tw_bind_window(prelude, name, &window);
+    return window.view;
+}
+
+static void bind_epilogue(tw_prelude *prelude, const tw_arrangement *it) {
+    const tw_contraction *contraction = &it->operands->contraction;
+    tw_access operands[TW_MAX_OPERANDS];
+    for (int i = 0; i < contraction->operand_count; i++) {
+        operands[i] = contraction->operands[i];
+        if (operands[i].view) operands[i].view = kernel_view(prelude->arena, &it->out, operands[i].view);
+    }
+    tw_bind_epilogue(prelude, contraction->epilogue, operands, contraction->operand_count);
+}
+
+static void bind_patching(tw_prelude *prelude, const tw_arrangement *it) {
+    const tw_patching *patching = &it->patching;
+    tw_bind_ring(prelude, "FILTERS", &patching->filters);
+    tw_bind_constant(prelude, "FILTER_STAYS", it->instance->filter_stays);
+    tw_bind_constant(prelude, "TAP_ROWS", patching->tap_rows);
+    tw_bind_constant(prelude, "TAP_COLUMNS", patching->tap_columns);
+    tw_bind_constant(prelude, "FIRST_TAP", patching->first_tap);
+    tw_bind_constant(prelude, "TAP_DOWN", patching->tap_down);
+    tw_bind_constant(prelude, "TAP_RIGHT", patching->tap_right);
+}
+
+/* A launch gives every thread the same share of the registers. Where that is short, the load waves give up theirs. */
+static void bind_registers(tw_prelude *prelude, const tw_arrangement *it) {
+    int waves = it->load_waves + it->math_waves,
+        each = SM_REGISTERS / prelude->kernel.threads / REGISTER_GRAIN * REGISTER_GRAIN;
+    int sums = it->sums * (1 + it->product.promotes);
+    if (!it->atom.is_async || each >= MOST_REGISTERS || (!it->a.by_engine && 2 * sums < each)) return;
+    int load = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
+    int math = (each * waves - load * it->load_waves) / it->math_waves / REGISTER_GRAIN * REGISTER_GRAIN;
+    tw_bind_constant(prelude, "TW_LOAD_REGISTERS", load);
+    tw_bind_constant(prelude, "TW_MATH_REGISTERS", tw_min(math, MOST_REGISTERS));
+}
+
+tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
+    const tw_contraction *contraction = &it->operands->contraction;
+    tw_arena *arena = program->arena;
+    tw_dtype sum = it->atom.operands[TW_ATOM_D].dtype;
+    bool has_patches = it->instance->loader == TW_PATCH;
+    tw_prelude prelude;
+    tw_prelude_open(&prelude, program,
+                    &(tw_kernel_spec){
+                        .name = has_patches ? "patch" : "wavelet",
+                        .file = has_patches ? "patch.c" : "wavelet.c",
+                        .threads = (it->load_waves + it->math_waves) * program->target->wave_size,
+                        .cluster = it->schedule.row_blocks * it->schedule.column_blocks,
+                        .overlaps_predecessor = true,
+                        .sum = sum,
+                        .has_exact_result = sum == TW_I32 && contraction->out.dtype == TW_I32 &&
+                                            tw_expression_is_identity(contraction->epilogue),
+                    });
+    tw_window_spec out = it->out;
+    out.offset = tw_reserve_shared(&prelude, it->math_waves * out.buffers * tw_window_bytes(&out), 1024);
+    bind_window(&prelude, "A", it->a);
+    bind_window(&prelude, "B", it->b);
+    const tw_view *output = bind_window(&prelude, "OUT", out);
+    tw_bind_ring(&prelude, has_patches ? "PATCHES" : "RING", &it->ring);
+    tw_bind_product(&prelude, "PRODUCT", &it->product);
+    bind_epilogue(&prelude, it);
+    bind_registers(&prelude, it);
+    if (has_patches) {
+        bind_patching(&prelude, it);
+    } else {
+        tw_bind_pointer(&prelude, "partials", tw_reserve_workspace(program, tw_partials_bytes(it)));
+        tw_bind_pointer(&prelude, "counters", tw_reserve_workspace(program, tw_counters_bytes(it)));
+    }
+    const tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
+    return tw_prelude_close(&prelude,
+                            tw_bind_schedule(&prelude, &it->schedule, extents, tw_term_argument(arena, it->steps)));
+}
