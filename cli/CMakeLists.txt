@@ -1,0 +1,23 @@
+# The program sees the public headers alone. Its parts are a library so that the fuzzers can call them.
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
+list(FILTER cli_sources EXCLUDE REGEX /main.c$)
+add_library(tilewave_cli_parts STATIC ${cli_sources})
+target_include_directories(tilewave_cli_parts PUBLIC .)
+target_compile_definitions(tilewave_cli_parts PUBLIC _GNU_SOURCE)
+target_compile_options(tilewave_cli_parts PUBLIC -Wno-missing-field-initializers) # rows of tables leave defaults out
+set_source_files_properties(profile/roofline.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+target_link_libraries(tilewave_cli_parts PUBLIC tilewave_static Threads::Threads m)
+
+add_executable(tilewave_cli main.c)
+target_link_libraries(tilewave_cli PRIVATE tilewave_cli_parts)
+set_target_properties(tilewave_cli PROPERTIES OUTPUT_NAME tilewave RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(SKBUILD)
+  install(TARGETS tilewave_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+else()
+  install(TARGETS tilewave_cli)
+endif()
+
+if(TILEWAVE_TESTS)
+  add_subdirectory(../tests/fuzz ${PROJECT_BINARY_DIR}/tests/fuzz)
+endif()

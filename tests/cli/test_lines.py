@@ -1,0 +1,86 @@
+"""The command lines of ckProfiler and MIOpenDriver, and files of logged lines."""
+
+import pytest
+
+CK_CONV = "2 3 4 5  3 1  9 8  2 1  1 2  1 0  2 0"  # G N K C, filter, input, strides, dilations, left and right pads
+CK_FIELDS = {"groups": 2, "n": 3, "k": 8, "c": 10, "filter": "3x1", "size": "9x8", "stride": "2x1"}
+CK_FIELDS |= {"dilation": "1x2", "pad": "1x0", "pad_high": "2x0"}
+
+
+@pytest.mark.parametrize(
+    ("line", "fields"),
+    [
+        ("ck gemm 1 1 1 1 0 1 5 6 7 -1 -1 -1", {"dtype": "f16", "layout": "nt", "m": 5, "n": 6, "k": 7, "lda": None}),
+        ("ck gemm 0 2 0 0 0 0 5 6 7 8 9 10 1 20", {"dtype": "f32", "layout": "tn", "lda": 8, "ldb": 9, "ldc": 10}),
+        ("ck ./bin/ckProfiler gemm 2 3 1 1 0 1 5 6 7 -1 7 -1", {"dtype": "bf16", "layout": "tt", "ldb": 7}),
+        ("ck gemm 3 0 1 1 0 1 5 6 7 -1 -1 -1", {"dtype": "i8", "out_dtype": "i8", "layout": "nn"}),
+        (f"ck grouped_conv_fwd 1 1 0 1 1 0 1 2 {CK_CONV}", CK_FIELDS | {"layout": "nhwc", "w_layout": "nhwc"}),
+        (f"ck grouped_conv_fwd 2 2 1 1 0 1 2 {CK_CONV}", CK_FIELDS | {"layout": "nchw", "w_layout": "nhwc"}),
+        (f"ck grouped_conv_fwd 0 3 1 1 1 0 1 2 {CK_CONV}", {"dtype": "f32", "layout": "nchw", "w_layout": "nchw"}),
+        ("ck grouped_conv_fwd 1 0 0 1 1 0 1 1 1 2 3 4 3 9 1 1 0 0", {"size": "9", "filter": "3", "k": 3, "c": 4}),
+        (
+            "miopen conv -F 1 -n 1",
+            {"dtype": "f32", "c": 3, "k": 32, "size": "32x32", "filter": "3x3", "layout": "nchw"},
+        ),
+        (
+            "miopen convfp16 -n 2 -c 4 -H 9 -W 8 -k 6 -y 3 -x 2 -p 1 -q 0 -u 2 -v 1 -l 1 -j 2 -m conv -g 2 -F 1 -t 1",
+            {"dtype": "f16", "n": 2, "c": 4, "k": 6, "groups": 2, "size": "9x8", "filter": "3x2", "pad": "1x0"}
+            | {"stride": "2x1", "dilation": "1x2"},
+        ),
+        (
+            "miopen convbfp16 -n 1 --in_d 5 -H 6 -W 7 --fil_d 2 --pad_d 1 --conv_stride_d 2 --dilation_d 3"
+            " --spatial_dim 3 --in_layout NDHWC --out_layout NDHWC -F 1 -S 85",
+            {"dtype": "bf16", "size": "5x6x7", "filter": "2x3x3", "pad": "1x0x0", "stride": "2x1x1"}
+            | {"dilation": "3x1x1", "layout": "nhwc", "w_layout": "nchw", "out_layout": "nhwc"},
+        ),
+        ("miopen convint8 -n 1 -g 0 -F 1", {"dtype": "i8", "groups": 1}),
+        ("miopen conv -n 1 -H 8 -W 9 -y 5 -x 5 -u 2 -v 2 -z same -b 1 -F 1", {"pad": "1x2", "epilogue": "acc + bias"}),
+    ],
+)
+def test_foreign_lines(tilewave, line, fields):
+    (result,) = tilewave.verify(line)
+    assert {key: result.get(key) for key in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("ck softmax 1", "'softmax' is not gemm or grouped_conv_fwd"),
+        ("ck gemm 1 1 1", "12 or 14 numbers, not 3"),
+        ("ck gemm 9 1 1 1 0 1 5 6 7 -1 -1 -1", "data type 9"),
+        ("ck gemm 1 4 1 1 0 1 5 6 7 -1 -1 -1", "layout 4"),
+        ("ck gemm 1 0 1 1 0 1 5 6 7 3 -1 -1", "lda is 3, but a stored row has 7"),
+        (f"ck grouped_conv_fwd 1 1 0 1 1 0 1 3 {CK_CONV}", "24 numbers do not fit"),
+        ("miopen pool -n 1", "'pool' is not one of conv"),
+        ("miopen conv -A 1", "there is no flag -A"),
+        ("miopen conv -F 1 -u 0", "-u: 0 is too small"),
+        ("miopen conv -Z 1 -L 4", "--tensor_vect 1 has no counterpart"),
+    ],
+)
+def test_bad_foreign_lines(tilewave, line, message):
+    assert message in tilewave.refuses(line)
+
+
+def test_a_changed_layout_is_announced(tilewave):
+    assert "laid out as NHWGC" in tilewave(f"ck grouped_conv_fwd 1 0 0 1 1 0 1 2 {CK_CONV} --device cpu").err
+
+
+def test_commands_are_found_in_a_log(tilewave):
+    log = """epoch 1: it's loading
+tilewave gemm --m 2 --n 3 --k 4 --epilogue 'max(acc, 0)' --device cuda:0
+# tilewave gemm --m 9 --n 9 --k 9
+$ build/tilewave conv --name small --c 2 --k 2 \\
+    --size 4 --filter 3 2>&1 | tee log
+MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convfp16 -n 1 -F 1 -t 1
+./bin/ckProfiler gemm 1 1 1 1 0 1 5 6 7 -1 -1 -1
+tilewave ck gemm 0 1 1 1 0 1 5 6 7 -1 -1 -1
+tilewave gemm --m 2 --n 3 --k 4 --epilogue 'max(acc, 0)' --device cuda:0
+"""
+    results = tilewave.verify("run -", log)
+    assert [row["name"] for row in results] == ["line 2", "small", "line 6", "line 7", "line 8"]
+    assert results[0]["epilogue"] == "max(acc, 0)"
+    assert {row["device"] for row in results} == {"cpu"}
+
+
+def test_a_bad_command_names_its_line(tilewave):
+    assert "line 2: gemm needs --k" in tilewave.refuses("run -", "start\ntilewave gemm --m 1 --n 2\n")

@@ -1,0 +1,73 @@
+/* Any numbers in the fields of a problem: planning on the CPU gives a plan or a message. */
+#include "fuzz.h"
+
+#include <tilewave.h>
+
+typedef struct source {
+    const uint8_t *next, *end;
+} source;
+
+static int take_byte(source *bytes) { return bytes->next < bytes->end ? *bytes->next++ : 0; }
+
+/* Mostly small, so that shapes often agree; else next to a power of two, of either sign. */
+static int64_t take_number(source *bytes) {
+    int first = take_byte(bytes);
+    if (first < 128) return first % 8;
+    uint64_t magnitude = ((uint64_t)1 << first % 64) + (uint64_t)(take_byte(bytes) % 3) - 1;
+    return (int64_t)(first & 64 ? 0 - magnitude : magnitude);
+}
+
+static tw_size take_size(source *bytes) {
+    return take_byte(bytes) & 1 ? (tw_size){take_number(bytes), true} : (tw_size){0};
+}
+
+static tw_tensor take_tensor(source *bytes) {
+    int form = take_byte(bytes);
+    tw_tensor tensor = {.dtype = (tw_dtype)(take_byte(bytes) % 12), .rank = take_byte(bytes) % 11 - 1};
+    uint64_t packed = 1;
+    for (int axis = tensor.rank - 1; axis >= 0 && axis < TW_MAX_RANK; axis--) {
+        tensor.extents[axis] = take_number(bytes);
+        tensor.strides[axis] = form & 1 ? take_number(bytes) : (int64_t)packed;
+        packed *= (uint64_t)tensor.extents[axis];
+    }
+    if (form & 2) tensor.alignment = take_number(bytes);
+    return tensor;
+}
+
+static tw_status plan_gemm(source *bytes, tw_device *device, tw_plan **plan) {
+    tw_operand operand = {"t", take_tensor(bytes)};
+    tw_gemm_problem problem = {
+        .struct_size = sizeof problem, .epilogue = "acc + t", .operands = &operand, .operand_count = 1};
+    problem.a = take_tensor(bytes), problem.b = take_tensor(bytes), problem.out = take_tensor(bytes);
+    problem.precision = (tw_precision)take_number(bytes);
+    problem.min_m = take_size(bytes), problem.min_batch = take_size(bytes);
+    return tw_gemm_plan(device, &problem, NULL, plan);
+}
+
+static tw_status plan_conv(source *bytes, tw_device *device, tw_plan **plan) {
+    tw_operand operand = {"t", take_tensor(bytes)};
+    tw_conv_problem problem = {
+        .struct_size = sizeof problem, .epilogue = "acc + t", .operands = &operand, .operand_count = 1};
+    problem.x = take_tensor(bytes), problem.w = take_tensor(bytes), problem.out = take_tensor(bytes);
+    problem.groups = take_number(bytes);
+    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) {
+        problem.stride[axis] = take_number(bytes), problem.dilation[axis] = take_number(bytes);
+        problem.pad_low[axis] = take_number(bytes), problem.pad_high[axis] = take_number(bytes);
+    }
+    problem.min_batch = take_size(bytes);
+    if (take_byte(bytes) % 2 == 0) tw_conv_output_extents(&problem, problem.out.extents);
+    return tw_conv_plan(device, &problem, NULL, plan);
+}
+
+static tw_status (*const planners[])(source *bytes, tw_device *device, tw_plan **plan) = {plan_gemm, plan_conv};
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    source bytes = {data, data + size};
+    tw_device *cpu;
+    tw_plan *plan = NULL;
+    REQUIRE(tw_device_open("cpu", &cpu) == TW_OK);
+    tw_status status = planners[take_byte(&bytes) % (sizeof planners / sizeof *planners)](&bytes, cpu, &plan);
+    REQUIRE(status == TW_OK ? plan != NULL : !plan && *tw_last_error());
+    tw_plan_destroy(plan);
+    return 0;
+}
