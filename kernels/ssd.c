@@ -1,0 +1,339 @@
+/* Mamba-2 SSD on Hopper, in one pass over the tokens. For each chunk, with the tables of ssd/work.h:
+ *
+ *     mixing[i][j] = (C B^T)[i][j] * STEPS[j] * 2^(EXPONENTS[i] - EXPONENTS[j]), for j <= i
+ *     Y^T          = S C^T diag(INHERITED) + X^T mixing^T + d X^T
+ *     S            = INHERITED[last] S + X^T diag(BEQUEATHED) B
+ *
+ * Y is computed transposed so that S, the sums of one product, is operand A of another and never leaves its registers.
+ * A stage holds one chunk, and passes through four roles:
+ *
+ *     load    one wave starts the copies of b, c, x and z, and two take turns to make the tables
+ *     mix     one team multiplies C B^T, once for all the block's heads, and writes each head's mixing matrix
+ *     scan    TEAMS teams each hold 64 rows of a state, and write their Y over their X
+ *     store   one wave sends Y out
+ *
+ * A launch that SUMMARIZES only updates S, so its stages go from load to scan and back. */
+#include "ssd/work.h"
+#include "tile/fragment.h"
+#include "tile/load.h"
+#include "tile/relay.h"
+
+enum { COPY_WAVE, STORE_WAVE, FIRST_TABLE_WAVE, TABLE_WAVES = 2, TEAM_WAVES = 4, TEAM_ROWS = 64 };
+enum { LOAD, MIX, SCAN = SUMMARIZES ? 1 : 2, STORE };
+enum { CHUNK_FRAGMENTS = CHUNK / TW_FRAGMENT, STATE_FRAGMENTS = STATE_SIZE / TW_FRAGMENT };
+
+TW_CONSTANT tw_relay_shape RELAY = {SUMMARIZES ? 2 : 4,
+                                    {2, SUMMARIZES ? TEAMS *TEAM_WAVES : TEAM_WAVES, TEAMS *TEAM_WAVES, 1}};
+
+/* ---- What a stage holds. Teams have a head each, or else share one and have 64 of its channels each. ---- */
+
+TW_DEVICE work team_work(work w, int team) {
+    *(HEADS > 1 ? &w.head : &w.channel) += HEADS > 1 ? team : team * TEAM_ROWS;
+    return w;
+}
+
+TW_DEVICE tw_window team_window(tw_window window, int team) {
+    window.offset += team * tw_layout_bytes(window.layout);
+    return window;
+}
+
+TW_DEVICE tw_tile mixing_in(tw_shared stage, int head) {
+    const tw_layout layout = {CHUNK, CHUNK, 2, 128, false};
+    return tw_tile_at(layout, stage + MIXING_OFFSET + head * tw_layout_bytes(layout));
+}
+
+TW_DEVICE tw_shared table_in(tw_shared stage, int head, int table) {
+    return stage + TABLES_OFFSET + (head * TABLES + table) * TABLE_BYTES;
+}
+
+TW_DEVICE float table_entry(tw_shared table, int token) {
+    return tw_unpack(TW_F32, tw_read_shared(tw_column_entry(table, token), 4), 0);
+}
+
+/* ---- Load ---- */
+
+TW_DEVICE void copy_chunks(const tw_args *args, tw_ring *ring, work w) {
+    for (int token = w.tokens.begin; token < w.tokens.end; token += CHUNK) {
+        tw_relay_take(ring, RELAY, LOAD);
+        if (tw_elect()) {
+            TW_UNROLL
+            for (int team = 0; team < TEAMS; team++) {
+                tw_point corner = head_corner(args, team_work(w, team), token);
+                tw_load(args, ring, team_window(X, team), corner);
+                if (HAS_Z && !SUMMARIZES) tw_load(args, ring, team_window(Z, team), corner);
+            }
+            tw_load(args, ring, B, group_corner(args, w, token));
+            if (!SUMMARIZES) tw_load(args, ring, C, group_corner(args, w, token));
+        }
+        tw_relay_pass(ring, LOAD);
+    }
+}
+
+/* dt comes through registers. Taking turns gives each wave two chunks' time to wait for it. */
+TW_DEVICE void tabulate_chunks(const tw_args *args, tw_ring *ring, work w, int *turn) {
+    float a[HEADS], bias[HEADS], dt[HEADS][LANE_TOKENS];
+    TW_UNROLL
+    for (int head = 0; head < HEADS; head++) {
+        a[head] = read_real(args, A, w.head + head, 0, 0, 0);
+        bias[head] = read_real(args, DT_BIAS, w.head + head, 0, 0, 0);
+    }
+    for (int token = w.tokens.begin; token < w.tokens.end; token += CHUNK) {
+        if (++*turn % TABLE_WAVES) {
+            tw_ring_advance(ring);
+            continue;
+        }
+        TW_UNROLL
+        for (int head = 0; head < HEADS; head++) read_dt(args, w, token, w.head + head, dt[head]);
+        float entries[HEADS][TABLES][LANE_TOKENS];
+        TW_UNROLL
+        for (int head = 0; head < HEADS; head++)
+            tabulate_decays(args, dt[head], bias[head], a[head], w.tokens.end - token, entries[head]);
+        tw_shared stage = tw_relay_take(ring, RELAY, LOAD);
+        TW_UNROLL
+        for (int i = 0; i < HEADS * TABLES; i++)
+            tw_write_shared(tw_column_entry(table_in(stage, i / TABLES, i % TABLES), LANE_TOKENS * tw_lane()),
+                            tw_pack(TW_F32, entries[i / TABLES][i % TABLES], LANE_TOKENS), 4 * LANE_TOKENS);
+        tw_relay_pass(ring, LOAD);
+    }
+}
+
+/* ---- Mix ---- */
+
+/* A packed sequence's last chunk runs on into the next sequence, whose NaN a weight of zero would not remove. */
+TW_DEVICE void clear_tail(tw_tile tile, int tokens, int thread) {
+    const int line_parts = tw_line_bytes(tile.layout) / 16;
+    for (int part = tokens * line_parts + thread; part < CHUNK * line_parts; part += TEAM_WAVES * TW_WAVE_SIZE)
+        tw_write_shared(tile.at + tw_swizzled(tile.layout, part / line_parts, part % line_parts * 16), tw_word(0), 16);
+}
+
+/* Clears what lies above the diagonal in fragment `k`, by masks, as it may be infinite. The thread's first cell lies
+ * `below` rows below the diagonal. */
+TW_DEVICE tw_bytes lower_triangle(tw_bytes fragment, int below, int k) {
+    TW_UNROLL
+    for (int pair = 0; pair < 4; pair++) {
+        tw_cell step = tw_atom_cell(OVERLAP.id, TW_ATOM_D, 0, k * TW_FRAGMENT_VALUES + 2 * pair);
+        int rise = step.column - step.row;
+        fragment.word[pair] &= below > rise ? 0xffffffffu : below == rise ? 0xffffu : 0;
+    }
+    return fragment;
+}
+
+TW_DEVICE void write_mixing(tw_shared stage, int head, const tw_accumulator *overlaps) {
+    const tw_shared exponents = table_in(stage, head, EXPONENTS), steps = table_in(stage, head, STEPS);
+    const tw_cell first = tw_sum_cell(OVERLAP, overlaps, 0);
+    const float row_exponents[2] = {table_entry(exponents, first.row), table_entry(exponents, first.row + 8)};
+    tw_bytes mixing[CHUNK_FRAGMENTS];
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
+        tw_bytes column_exponents = tw_read_columns(exponents, k), column_steps = tw_read_columns(steps, k);
+        float values[TW_FRAGMENT_VALUES];
+        TW_UNROLL
+        for (int i = 0; i < TW_FRAGMENT_VALUES; i++) {
+            float decay = tw_exp2(row_exponents[tw_fragment_row(i)] - tw_of_column(column_exponents, i));
+            values[i] = overlaps->sum[k * TW_FRAGMENT_VALUES + i] * tw_of_column(column_steps, i) * decay;
+        }
+        mixing[k] = lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k);
+    }
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++)
+        tw_write_fragment(mixing_in(stage, head), overlaps->wave * TW_FRAGMENT, k * TW_FRAGMENT, mixing[k]);
+}
+
+TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
+    tw_accumulator overlaps;
+    tw_accumulator_init(OVERLAP, &overlaps);
+    for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
+        tw_shared stage = tw_relay_take(ring, RELAY, MIX);
+        if (HAS_CU_SEQLENS && left < CHUNK) {
+            int thread = tw_team_thread(OVERLAP, &overlaps);
+            clear_tail(tw_tile_in(B, stage), left, thread);
+            for (int team = 0; team < TEAMS; team++) clear_tail(tw_tile_in(team_window(X, team), stage), left, thread);
+            tw_fence_engines();
+            tw_group_sync(1, TEAM_WAVES * TW_WAVE_SIZE);
+        }
+        tw_multiply(OVERLAP, &overlaps, tw_tile_in(C, stage), tw_tile_in(B, stage), false);
+        tw_multiply_finish(OVERLAP, &overlaps);
+        TW_UNROLL
+        for (int head = 0; head < HEADS; head++) write_mixing(stage, head, &overlaps);
+        tw_fence_engines();
+        tw_relay_pass(ring, MIX);
+    }
+}
+
+/* ---- Scan ---- */
+
+typedef struct {
+    int team, head; /* in the block */
+    int first_row;  /* of the wave, among the team's */
+    float d[2];     /* for the thread's two rows */
+    float decay;    /* of the piece so far */
+    tw_accumulator state;
+} scanner;
+
+TW_DEVICE tw_tile channels_by_tokens(tw_window window, tw_shared stage, const scanner *s) {
+    return tw_transposed(tw_tile_in(team_window(window, s->team), stage));
+}
+
+TW_DEVICE tw_bytes read_fragment(tw_window window, tw_shared stage, const scanner *s, int k) {
+    return tw_read_fragment(channels_by_tokens(window, stage, s), s->first_row, k * TW_FRAGMENT);
+}
+
+/* Starts y = S C^T. A rounded copy of all of the largest state would not fit the registers, so that takes two turns. */
+enum { ROUNDED_FRAGMENTS = STATE_FRAGMENTS < 8 ? STATE_FRAGMENTS : 8 };
+
+TW_DEVICE void read_out_state(tw_shared stage, const scanner *s, tw_bytes *rounded, tw_accumulator *y) {
+    TW_UNROLL
+    for (int first = 0; first < STATE_FRAGMENTS; first += ROUNDED_FRAGMENTS) {
+        if (first > 0) tw_multiply_finish(OUTPUT, y);
+        TW_UNROLL
+        for (int k = 0; k < ROUNDED_FRAGMENTS; k++)
+            rounded[k] = tw_pack(DTYPE, s->state.sum + (first + k) * TW_FRAGMENT_VALUES, TW_FRAGMENT_VALUES);
+        tw_multiply_fragments(OUTPUT, y, rounded, first, ROUNDED_FRAGMENTS, tw_tile_in(C, stage), first > 0);
+    }
+}
+
+/* Starts S = decay S + X^T diag(BEQUEATHED) B. */
+TW_DEVICE void update_state(tw_shared stage, scanner *s, tw_bytes *weighted) {
+    float decay = table_entry(table_in(stage, s->head, INHERITED), CHUNK - 1);
+    s->decay *= decay;
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
+        tw_bytes x = read_fragment(X, stage, s, k), weights = tw_read_columns(table_in(stage, s->head, BEQUEATHED), k);
+        float values[TW_FRAGMENT_VALUES];
+        TW_UNROLL
+        for (int i = 0; i < TW_FRAGMENT_VALUES; i++) values[i] = tw_unpack(DTYPE, x, i) * tw_of_column(weights, i);
+        weighted[k] = tw_pack(DTYPE, values, TW_FRAGMENT_VALUES);
+    }
+    TW_UNROLL
+    for (int i = 0; i < tw_sum_count(UPDATE); i++) s->state.sum[i] *= decay;
+    tw_multiply_fragments(UPDATE, &s->state, weighted, 0, CHUNK_FRAGMENTS, tw_transposed(tw_tile_in(B, stage)), true);
+}
+
+/* Starts y = y diag(INHERITED) + d X^T + X^T mixing^T. It reads X again, as keeping it would spill registers. */
+TW_DEVICE void add_chunk(tw_shared stage, const scanner *s, tw_bytes *x, tw_accumulator *y) {
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
+        x[k] = read_fragment(X, stage, s, k);
+        tw_bytes inherited = tw_read_columns(table_in(stage, s->head, INHERITED), k);
+        TW_UNROLL
+        for (int i = 0; i < TW_FRAGMENT_VALUES; i++) {
+            float *sum = &y->sum[k * TW_FRAGMENT_VALUES + i];
+            *sum *= tw_of_column(inherited, i);
+            if (HAS_D) *sum = tw_fma(s->d[tw_fragment_row(i)], tw_unpack(DTYPE, x[k], i), *sum);
+        }
+    }
+    tw_multiply_fragments(OUTPUT, y, x, 0, CHUNK_FRAGMENTS, mixing_in(stage, s->head), true);
+}
+
+TW_DEVICE void write_output(tw_shared stage, const scanner *s, tw_accumulator *y) {
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
+        float *values = y->sum + k * TW_FRAGMENT_VALUES;
+        if (HAS_Z) {
+            tw_bytes z = read_fragment(Z, stage, s, k);
+            TW_UNROLL
+            for (int i = 0; i < TW_FRAGMENT_VALUES; i++) values[i] *= tw_silu(tw_unpack(DTYPE, z, i));
+        }
+        tw_write_fragment(channels_by_tokens(X, stage, s), s->first_row, k * TW_FRAGMENT,
+                          tw_pack(DTYPE, values, TW_FRAGMENT_VALUES));
+    }
+    tw_fence_engines();
+}
+
+/* Each product runs while the threads prepare the next one's operands. */
+TW_DEVICE void scan_chunk(tw_shared stage, scanner *s) {
+    tw_bytes rounded[ROUNDED_FRAGMENTS], x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS];
+    tw_accumulator y;
+    tw_multiply_finish(UPDATE, &s->state); /* it has; but unless told, ptxas waits before S is scaled */
+    if (!SUMMARIZES) read_out_state(stage, s, rounded, &y);
+    update_state(stage, s, weighted);
+    if (!SUMMARIZES) {
+        tw_multiply_finish_older(OUTPUT, &y);
+        add_chunk(stage, s, x, &y);
+        tw_multiply_finish(OUTPUT, &y);
+    }
+    tw_multiply_finish(UPDATE, &s->state);
+    if (!SUMMARIZES) write_output(stage, s, &y);
+}
+
+TW_DEVICE void scan_chunks(const tw_args *args, tw_ring *ring, int item) {
+    const int thread = tw_thread() - UPDATE.first_wave * TW_WAVE_SIZE;
+    scanner s;
+    s.team = TEAMS > 1 ? (tw_u32)(tw_wave() - UPDATE.first_wave) / TEAM_WAVES : 0;
+    s.head = HEADS > 1 ? s.team : 0;
+    s.decay = 1;
+    tw_accumulator_init(UPDATE, &s.state);
+    s.first_row = s.state.wave * TW_FRAGMENT;
+    work w = team_work(work_of(args, item), s.team);
+    TW_UNROLL
+    for (int i = 0; i < 2; i++)
+        s.d[i] = read_real(args, D, w.head, w.channel + tw_sum_cell(UPDATE, &s.state, 2 * i).row, 0, 0);
+
+    open_state(args, w, thread, &s.state);
+    TW_NO_UNROLL
+    for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
+        scan_chunk(tw_relay_take(ring, RELAY, SCAN), &s);
+        tw_relay_pass(ring, SCAN);
+    }
+    close_state(args, w, thread, &s.state, s.decay);
+}
+
+/* ---- Store ---- */
+
+/* The copy engine stops only at the tensor's end, so lanes store the last chunk of a packed sequence. */
+TW_DEVICE void store_tail(const tw_args *args, tw_tile y, tw_point corner, int tokens) {
+    const int line_parts = tw_line_bytes(y.layout) / 16;
+    for (int part = tw_lane(); part < tokens * line_parts; part += TW_WAVE_SIZE) {
+        int line = part / line_parts, byte = part % line_parts * 16;
+        tw_place to = tw_locate_point(args, OUT_BY_LANES, tw_along(y.layout, corner, line, byte));
+        tw_write_global(to.at, tw_read_shared(y.at + tw_swizzled(y.layout, line, byte), 16), 16, to.valid);
+    }
+}
+
+TW_DEVICE void store_chunks(const tw_args *args, tw_ring *ring, work w) {
+    for (int token = w.tokens.begin; token < w.tokens.end; token += CHUNK) {
+        tw_shared stage = tw_relay_take(ring, RELAY, STORE);
+        TW_UNROLL
+        for (int team = 0; team < TEAMS; team++) {
+            tw_tile y = tw_tile_in(team_window(X, team), stage);
+            tw_point corner = head_corner(args, team_work(w, team), token);
+            if (HAS_CU_SEQLENS && w.tokens.end - token < CHUNK) {
+                store_tail(args, y, corner, w.tokens.end - token);
+            } else if (tw_lane() == 0) {
+                tw_box box = tw_locate_box(args, OUT.view, corner);
+                tw_box_store(y.at, box.map, OUT.map_rank, box.at);
+            }
+        }
+        if (tw_lane() == 0) {
+            tw_box_stores_commit();
+            tw_box_stores_wait(0);
+        }
+        tw_relay_pass(ring, STORE);
+    }
+}
+
+TW_KERNEL(ssd) {
+    tw_prepare(args, X);
+    tw_prepare(args, B);
+    tw_prepare(args, C);
+    tw_prepare(args, OUT);
+    tw_ring ring = tw_relay_open(RING, RELAY);
+    tw_block_start();
+    const int wave = tw_wave(), items = item_count(args);
+    if (wave >= UPDATE.first_wave) {
+        TW_GROW_REGISTERS(SCAN_REGISTERS);
+        for (int item = tw_block(); item < items; item += tw_blocks()) scan_chunks(args, &ring, item);
+    } else if (wave >= OVERLAP.first_wave) {
+        TW_SHRINK_REGISTERS(MIX_REGISTERS);
+        for (int item = tw_block(); item < items && !SUMMARIZES; item += tw_blocks())
+            mix_chunks(&ring, work_of(args, item));
+    } else {
+        TW_SHRINK_REGISTERS(LOAD_REGISTERS);
+        for (int item = tw_block(), turn = wave; item < items; item += tw_blocks()) {
+            work w = work_of(args, item);
+            if (wave == COPY_WAVE) copy_chunks(args, &ring, w);
+            if (wave == STORE_WAVE && !SUMMARIZES) store_chunks(args, &ring, w);
+            if (wave >= FIRST_TABLE_WAVE) tabulate_chunks(args, &ring, w, &turn);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+/* What every SSD kernel reads in the same way: single elements, step sizes, sequences and slots.
+ *
+ * The host binds a view for each tensor, and HAS_ and its name for each that is optional. An absent one has a view
+ * with no valid element, so it reads as zeros. */
+#ifndef TW_SSD_INPUTS_H
+#define TW_SSD_INPUTS_H
+
+#include "tile/convert.h"
+#include "tile/wave.h"
+#include "tile/window.h"
+
+#define LOG2_E 1.44269504f
+
+TW_DEVICE tw_place place_of(const tw_args *args, tw_view view, tw_index i, tw_index j, tw_index k, tw_index l) {
+    const tw_index at[4] = {i, j, k, l};
+    return tw_locate(args, view, at);
+}
+
+/* `count` neighbours along the last axis, which the view's vector must allow. */
+TW_DEVICE tw_bytes read_run(tw_view view, tw_place from, int count) {
+    return tw_read_global(from.at, count * view.bytes, from.valid);
+}
+
+TW_DEVICE float read_real(const tw_args *args, tw_view view, tw_index i, tw_index j, tw_index k, tw_index l) {
+    return tw_unpack(view.dtype, read_run(view, place_of(args, view, i, j, k, l), 1), 0);
+}
+
+/* An entry of an integer table, which may hold anything, cut to a range. */
+TW_DEVICE tw_index read_entry(const tw_args *args, tw_view table, tw_index at, tw_i64 low, tw_i64 high) {
+    tw_bytes data = read_run(table, place_of(args, table, at, 0, 0, 0), 1);
+    tw_i64 entry = table.bytes == 4 ? (int)data.word[0] : (tw_i64)((tw_u64)data.word[1] << 32 | data.word[0]);
+    return (tw_index)(entry < low ? low : entry > high ? high : entry);
+}
+
+/* ---- Steps ---- */
+
+/* ln(1 + e) = 2 atanh(e / (2 + e)), whose series keeps its relative accuracy however small e is. */
+TW_DEVICE float softplus(float x) {
+    float e = tw_exp2(-LOG2_E * tw_abs(x)), s = e * tw_reciprocal(2.0f + e), series = 2.0f / 13;
+    TW_UNROLL
+    for (int odd = 11; odd > 0; odd -= 2) series = tw_fma(series, s * s, 2.0f / (float)odd);
+    return tw_fma(series, s, tw_maximum(x, 0.0f));
+}
+
+TW_DEVICE float step_of(const tw_args *args, float biased_dt) {
+    return tw_clamp(args->dt_softplus ? softplus(biased_dt) : biased_dt, args->dt_min, args->dt_max);
+}
+
+/* ---- Sequences ---- */
+
+/* Tokens `begin` to `end` - 1 of the batch row. */
+typedef struct {
+    tw_index row, begin, end;
+} token_range;
+
+TW_DEVICE token_range tokens_of(const tw_args *args, tw_index sequence) {
+    token_range tokens = {sequence, 0, (tw_index)args->length};
+    if (HAS_CU_SEQLENS) {
+        tokens.row = 0;
+        tokens.begin = read_entry(args, CU_SEQLENS, sequence, 0, args->length);
+        tokens.end = read_entry(args, CU_SEQLENS, sequence + 1, tokens.begin, args->length);
+    }
+    return tokens;
+}
+
+/* Where a slot is negative or too large, these give `pool`, at which the view of the states is not valid. */
+TW_DEVICE tw_index slot_in(const tw_args *args, tw_view slots, tw_index sequence, tw_i64 pool) {
+    tw_index slot = read_entry(args, slots, sequence, -1, pool);
+    return slot < 0 ? (tw_index)pool : slot;
+}
+
+TW_DEVICE tw_index read_slot_of(const tw_args *args, tw_index sequence) {
+    return HAS_READ_SLOTS ? slot_in(args, READ_SLOTS, sequence, args->initial_pool) : sequence;
+}
+
+TW_DEVICE tw_index write_slot_of(const tw_args *args, tw_index sequence) {
+    return HAS_WRITE_SLOTS ? slot_in(args, WRITE_SLOTS, sequence, args->final_pool) : sequence;
+}
+
+#endif

@@ -1,0 +1,67 @@
+/* SSD on a GPU: the instances, how one is fitted to a problem, and the launches that carry it out. */
+#ifndef TW_OPS_SSD_GPU_H
+#define TW_OPS_SSD_GPU_H
+
+#include "jit/prelude.h"
+#include "ops/ssd/ssd.h"
+
+enum {
+    TW_SSD_TEAM_ROWS = 64,     /* of a state, that one team of the fused kernel holds */
+    TW_SSD_MOST_RECURRENT = 4, /* a packed sequence of no more tokens is cheaper token by token */
+};
+
+typedef struct tw_ssd_instance {
+    const char *name;
+    const struct tw_ssd_kernel *kernel; /* the chunked one; NULL if the recurrent one does everything */
+    int heads, channels;                /* of a block's tile */
+    bool splits;                        /* long sequences are cut into parts */
+} tw_ssd_instance;
+
+/* A chunked instance on one problem and target. kernels/ssd/piece.h and work.h explain the words. */
+typedef struct tw_ssd_fit {
+    const tw_task *task;
+    const tw_ssd *ssd;
+    const tw_target *target;
+    const tw_ssd_instance *instance;
+    int64_t channel_tiles, tiles;
+
+    /* The kernel's `fit` sets these. */
+    int chunk, state_size; /* the latter padded */
+    int state_threads, blocks_per_sm;
+    double chunk_clocks, summary_clocks; /* that one block takes for a chunk, in each kind of launch */
+
+    int64_t most_pieces, most_carries;
+    tw_address pieces, carries;
+} tw_ssd_fit;
+
+typedef struct tw_ssd_kernel {
+    bool (*is_offered)(const tw_ssd *ssd, const tw_target *target);
+
+    /* Returns why it cannot serve, or NULL. */
+    const char *(*fit)(tw_ssd_fit *fit);
+
+    /* Opens the prelude, and binds the kernel's tiles and products. */
+    void (*open)(const tw_ssd_fit *fit, bool summarizes, tw_program *program, tw_prelude *prelude);
+} tw_ssd_kernel;
+
+extern const tw_ssd_kernel tw_ssd_fused;
+
+/* ---- bind.c ---- */
+
+/* An absent tensor has no elements. */
+tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer);
+
+/* x, b, c, z or out, as (batch and head or group, token, column). */
+void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry);
+
+/* Binds what kernels/ssd/inputs.h reads. Without `streams`, it leaves x, b, c, z and out to be bound as windows. */
+void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, bool streams);
+
+/* ---- recurrent.c ---- */
+
+const char *tw_ssd_recurrent_refusal(const tw_ssd *ssd, const tw_target *target);
+
+/* It takes the sequences of at most `most_tokens`, and zeroes the tokens of none. */
+tw_status tw_ssd_lower_recurrent(const tw_task *task, int64_t most_tokens, tw_program *program);
+
+#endif

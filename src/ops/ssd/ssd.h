@@ -1,0 +1,63 @@
+/* A validated SSD problem, and what its back ends share. include/tilewave/ssd.h defines the operator. */
+#ifndef TW_OPS_SSD_H
+#define TW_OPS_SSD_H
+
+#include "ops/operator.h"
+
+#include <tilewave/ssd.h>
+
+/* The task's buffers. */
+typedef enum tw_ssd_buffer {
+    TW_SSD_X,
+    TW_SSD_DT,
+    TW_SSD_A,
+    TW_SSD_B,
+    TW_SSD_C,
+    TW_SSD_OUT,
+    TW_SSD_D, /* always (heads, head_dim): a value per head is broadcast */
+    TW_SSD_Z,
+    TW_SSD_DT_BIAS,
+    TW_SSD_CU_SEQLENS,
+    TW_SSD_INITIAL_STATES,
+    TW_SSD_FINAL_STATES,
+    TW_SSD_READ_SLOTS,
+    TW_SSD_WRITE_SLOTS,
+    TW_SSD_BUFFERS
+} tw_ssd_buffer;
+
+/* The task's variables. Without cu_seqlens, the sequences are the batch. */
+enum { TW_SSD_SEQUENCES, TW_SSD_LENGTH };
+
+typedef struct tw_ssd {
+    const tw_buffer *buffers;
+    tw_dtype dtype; /* of x, b, c, z and out */
+    int64_t heads, head_dim, groups, state;
+    tw_term sequences, length;
+    bool is_packed;
+    bool dt_softplus;
+    double dt_min, dt_max;
+} tw_ssd;
+
+static inline const tw_tensor *tw_ssd_tensor(const tw_ssd *ssd, tw_ssd_buffer buffer) {
+    return &ssd->buffers[buffer].tensor;
+}
+static inline bool tw_ssd_has(const tw_ssd *ssd, tw_ssd_buffer buffer) {
+    return tw_ssd_tensor(ssd, buffer)->dtype != TW_DTYPE_NONE;
+}
+
+extern const tw_operator tw_ssd_operator;
+
+/* problem.c */
+tw_status tw_ssd_build_task(const void *problem, tw_task *task);
+tw_status tw_ssd_build_call(const tw_task *task, const tw_ssd_args *args, tw_call *call);
+
+/* reference.c: samples of TW_SSD_OUT or TW_SSD_FINAL_STATES. */
+tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, tw_ssd_buffer output, tw_sample *samples,
+                        size_t count);
+
+/* The operator's hooks, in gpu.c and cpu.c. */
+int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
+tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
+tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
+
+#endif
