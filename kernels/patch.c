@@ -78,10 +78,7 @@ TW_DEVICE void multiply_patches(const tw_args *args, tw_ring *patches, tw_ring *
         tw_ring_release(patches);
         if (!FILTER_STAYS) tw_ring_release(filters);
         if (PATCHES.crews > 1) skip_tile(args, patches, filters);
-
-        tw_results results;
-        tw_apply_epilogue(args, PRODUCT, &acc, work.origin, &results);
-        tw_store(args, OUT, PRODUCT, &acc, &results, work.origin);
+        tw_store_epilogue(args, OUT, PRODUCT, &acc, work.origin);
     }
     tw_store_finish(OUT);
 }

@@ -45,9 +45,7 @@ TW_DEVICE void multiply_tiles(const tw_args *args, tw_ring *ring) {
         if (RING.crews > 1) tw_ring_skip(ring, args->schedule.steps);
 
         if (work.parts > 1 && !tw_combine(PRODUCT, &acc, work, args->partials, args->counters)) continue;
-        tw_results results;
-        tw_apply_epilogue(args, PRODUCT, &acc, work.origin, &results);
-        tw_store(args, OUT, PRODUCT, &acc, &results, work.origin);
+        tw_store_epilogue(args, OUT, PRODUCT, &acc, work.origin);
     }
     tw_store_finish(OUT);
 }

@@ -2,7 +2,7 @@
 #ifndef TW_ARCH_NVIDIA_H
 #define TW_ARCH_NVIDIA_H
 
-#define TW_DEVICE static __device__ __forceinline__
+#define TW_DEVICE [[maybe_unused]] static __device__ __forceinline__
 #define TW_CONSTANT static __device__ const
 #define TW_UNROLL _Pragma("unroll")
 #define TW_NO_UNROLL _Pragma("unroll 1")
@@ -53,6 +53,7 @@ TW_UNARY(tw_reciprocal, "rcp.approx.ftz.f32")
 TW_UNARY(tw_rsqrt, "rsqrt.approx.ftz.f32")
 
 TW_DEVICE float tw_abs(float x) { return fabsf(x); }
+TW_DEVICE double tw_square_root(double x) { return sqrt(x); }
 TW_DEVICE float tw_fma(float a, float b, float c) { return fmaf(a, b, c); }
 
 /* NaN if either is. */

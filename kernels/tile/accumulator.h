@@ -8,6 +8,7 @@
  * no registers. */
 typedef struct {
     tw_sum sum[TW_MOST_SUMS];
+    int math_wave;  /* among all of them */
     int wave;       /* among those of the product */
     tw_cell corner; /* of the team's part of the tile */
 } tw_accumulator;
@@ -30,8 +31,8 @@ TW_DEVICE int tw_crew(tw_product product, tw_ring_shape ring) {
 
 /* The whole wave calls it, once. The sums start undefined. */
 TW_DEVICE void tw_accumulator_init(tw_product product, tw_accumulator *acc) {
-    tw_u32 wave = (tw_u32)(tw_wave() - product.first_wave) % tw_product_waves(product),
-           team = wave / product.team_waves;
+    acc->math_wave = tw_wave() - product.first_wave;
+    tw_u32 wave = (tw_u32)acc->math_wave % tw_product_waves(product), team = wave / product.team_waves;
     acc->wave = wave;
     acc->corner.row = team / product.column_teams * product.row_atoms * product.m;
     acc->corner.column = team % product.column_teams * product.column_atoms * product.n;

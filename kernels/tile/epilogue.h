@@ -1,13 +1,13 @@
 /* Applying the bound epilogue expression to sums, where they lie in registers. The prelude defines
- * TW_EACH_TENSOR(X) as X(number, view) for each tensor that the expression reads. */
+ * TW_EACH_TENSOR(X) as X(number, view) for each tensor that the expression reads, and TW_EPILOGUE_WORDS as the
+ * registers that they take for two sums. */
 #ifndef TW_TILE_EPILOGUE_H
 #define TW_TILE_EPILOGUE_H
 
-#include "tile/accumulator.h"
-#include "tile/convert.h"
+#include "tile/store.h"
 
 /* Sums are swept in batches, and the tensors are read one batch ahead, as far as registers allow. */
-enum { TW_BATCH = TW_EPILOGUE_TENSORS > 4 ? 8 : TW_EPILOGUE_TENSORS > 2 ? 16 : 32 };
+enum { TW_BATCH = TW_EPILOGUE_WORDS > 4 ? 8 : TW_EPILOGUE_WORDS > 2 ? 16 : 32 };
 enum { TW_CACHE_LINE = 128 };
 
 /* One tensor's elements for a batch, as they came from memory. Entry i is the vector that starts at sum i. */
@@ -60,37 +60,26 @@ TW_DEVICE tw_real tw_operand_value(tw_product product, tw_view view, const tw_op
     return tw_unpack(view.dtype, batch->vectors[i - within], within);
 }
 
-/* The next multiply seems to the compiler to read the sums. Leaving a result's bits there lets the two share a
- * register. */
-TW_DEVICE tw_sum tw_as_sum(tw_result value) {
-    const bool is_cast = (tw_sum)0.5f == 0 && !TW_RESULT_IS_INTEGER;
-    return is_cast ? (tw_sum)tw_f32_bits((float)value) : (tw_sum)value;
-}
-
-/* It consumes the sums. */
-TW_DEVICE void tw_apply_epilogue(const tw_args *args, tw_product product, tw_accumulator *acc, tw_point origin,
-                                 tw_results *results) {
-    tw_cell corner = tw_sum_cell(product, acc, 0);
-#if TW_HAS_COPY_ENGINE
-    if (TW_EPILOGUE_TENSORS) tw_pin(&corner.column); /* or every column's offset is kept from tile to tile */
-#endif
+/* Stores epilogue(sums). Each piece leaves as soon as it is ready, which frees its registers and overlaps its write
+ * with the next one's arithmetic. */
+TW_DEVICE void tw_store_epilogue(const tw_args *args, tw_window out, tw_product product, const tw_accumulator *acc,
+                                 tw_point origin) {
+    const tw_cell corner = tw_sum_cell(product, acc, 0);
     tw_operand_batch batches[2][TW_EPILOGUE_TENSORS + 1];
+    tw_results results;
     tw_read_operands(args, product, origin, corner, 0, batches[0]);
     TW_UNROLL
     for (int first = 0, now = 0; first < tw_sum_count(product); first += TW_BATCH, now ^= 1) {
-        tw_read_operands(args, product, origin, corner, first + TW_BATCH, batches[now ^ 1]);
+        const int end = tw_least(first + TW_BATCH, tw_sum_count(product));
+        tw_read_operands(args, product, origin, corner, end, batches[now ^ 1]);
         TW_UNROLL
         for (int i = 0; i < TW_BATCH; i++) {
-            if (first + i >= tw_sum_count(product)) break;
+            if (first + i >= end) break;
 #define TW_OPERAND_VALUE(t, view) tw_operand_value(product, view, &batches[now][t], i),
             const tw_real tensors[] = {TW_EACH_TENSOR(TW_OPERAND_VALUE) 0};
-            results->value[first + i] = tw_epilogue(args, acc->sum[first + i], tensors);
-#if TW_HAS_COPY_ENGINE
-            if (TW_EPILOGUE_TENSORS) tw_pin(&results->value[first + i]);
-#endif
-            acc->sum[first + i] = tw_as_sum(results->value[first + i]);
+            results.value[first + i] = tw_epilogue(args, acc->sum[first + i], tensors);
         }
-        if (TW_EPILOGUE_TENSORS) tw_wave_sync(); /* or the compiler starts every read at once, and spills */
+        tw_store_some(args, out, product, acc, &results, origin, first, end, TW_BATCH);
     }
 }
 

@@ -74,23 +74,31 @@ TW_DEVICE void tw_send_piece(const tw_args *args, tw_window window, tw_point ori
     tw_scatter(args, window, origin, from);
 }
 
-/* `origin` is the corner of the product's whole tile. The window's layout is one piece: a wave's rows of one atom. */
-TW_DEVICE void tw_store(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
-                        const tw_results *results, tw_point origin) {
+/* Stores the pieces whose last value is among `first` to `end` - 1, which are `span` at most. */
+TW_DEVICE void tw_store_some(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
+                             const tw_results *results, tw_point origin, int first, int end, int span) {
     const tw_layout layout = window.layout;
     const int count = layout.rows * layout.columns / TW_WAVE_SIZE;
     const int across = product.column_atoms * product.n / layout.columns;
-    const int wave = tw_wave() - product.first_wave;
-    tw_shared buffers = tw_shared_base() + window.offset + wave * window.buffers * tw_layout_bytes(layout);
-    origin = tw_moved(origin, acc->corner.row + (tw_u32)wave % product.team_waves * layout.rows, acc->corner.column);
+    tw_shared buffers = tw_shared_base() + window.offset + acc->math_wave * window.buffers * tw_layout_bytes(layout);
+    origin =
+        tw_moved(origin, acc->corner.row + (tw_u32)acc->wave % product.team_waves * layout.rows, acc->corner.column);
     TW_UNROLL
-    for (int piece = 0; piece < product.row_atoms * across; piece++) {
+    for (int i = 0; i < (span + count - 1) / count; i++) {
+        const int piece = first / count + i;
+        if (piece >= end / count) break;
         tw_shared buffer = buffers + piece % window.buffers * tw_layout_bytes(layout);
         tw_claim_buffer(window, piece);
         tw_write_piece(product, window.view.dtype, tw_tile_at(layout, buffer), results->value + piece * count, count);
         tw_send_piece(args, window, tw_moved(origin, piece / across * product.m, piece % across * layout.columns),
                       buffer);
     }
+}
+
+/* `origin` is the corner of the product's whole tile. The window's layout is one piece: a wave's rows of one atom. */
+TW_DEVICE void tw_store(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
+                        const tw_results *results, tw_point origin) {
+    tw_store_some(args, window, product, acc, results, origin, 0, tw_sum_count(product), tw_sum_count(product));
 }
 
 /* Every wave that stored calls it before it exits. */

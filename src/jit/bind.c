@@ -166,6 +166,7 @@ void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spe
 
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count) {
     tw_text *text = &prelude->epilogue, values = {.arena = prelude->arena}, gates = values;
+    int words = 0;
     tw_print(text, "#define TW_EACH_TENSOR(X)");
     for (int i = 0; i < count; i++) {
         if (!tw_expression_uses(expression, i)) {
@@ -176,13 +177,16 @@ void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, cons
             tw_bind_view(prelude, name, &operands[i]);
             tw_print(text, " X(%d, %s)", tensor, name);
             tw_print(&values, "tensors[%d], ", tensor);
+            words += (int)tw_ceil_div((int64_t)tw_dtype_size(operands[i].dtype), 2) +
+                     (tw_access_vector(&operands[i], TW_COLUMN) == 1);
             if (gate >= 0) tw_print(&gates, "    if (tensor == %d) return args->scalar%d != 0;\n", tensor, gate);
         } else {
             tw_bind_scalar(prelude, numbered(prelude, "scalar", i), i);
             tw_print(&values, "args->scalar%d, ", i);
         }
     }
-    tw_print(text, "\n\nTW_DEVICE bool tw_epilogue_needs(const tw_args *args, int tensor) {\n%s    return true;\n}\n\n",
+    tw_print(text, "\n#define TW_EPILOGUE_WORDS %d\n\n", words);
+    tw_print(text, "TW_DEVICE bool tw_epilogue_needs(const tw_args *args, int tensor) {\n%s    return true;\n}\n\n",
              tw_text_string(&gates));
     tw_print(text, "TW_DEVICE tw_result tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors) {\n");
     if (!expression || tw_expression_is_identity(expression)) {

@@ -108,7 +108,7 @@ typedef struct tw_product_spec {
 
 void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spec *product);
 
-/* For tw_apply_epilogue. An operand's view is (batch, row, column); without one, operand i is the run's scalar i. */
+/* For tw_store_epilogue. An operand's view is (batch, row, column); without one, operand i is the run's scalar i. */
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count);
 
 /* For the tw_bind_ functions: declares a member of the argument struct, unless `type` is NULL, and lays it out. */
