@@ -1,0 +1,225 @@
+/* Any target, on the host: arithmetic in plain C, and all else as calls to the simulator. It offers only what the
+ * simulated family has, and nvidia.h and sm90.h say what each name means. */
+#ifndef TW_ARCH_SIM_H
+#define TW_ARCH_SIM_H
+
+#include "arch/sim_calls.h"
+
+#include <stdbool.h>
+
+#define static_assert _Static_assert
+
+/* With everything inlined, one return address tells the simulator the whole chain of calls. */
+#define TW_DEVICE static inline __attribute__((always_inline))
+#define TW_CONSTANT static const
+#define TW_UNROLL
+#define TW_NO_UNROLL
+
+#define TW_SIM_EXPORT __attribute__((visibility("default")))
+
+#define TW_KERNEL(name) \
+    TW_SIM_EXPORT void name(const tw_args *args); \
+    void name(const tw_args *args)
+
+static const tw_sim_calls *tw_sim;
+
+TW_SIM_EXPORT void tw_sim_attach(const tw_sim_calls *calls);
+void tw_sim_attach(const tw_sim_calls *calls) { tw_sim = calls; }
+
+/* ---- Threads ---- */
+
+TW_DEVICE int tw_thread(void) { return tw_sim->locate().thread; }
+TW_DEVICE int tw_block(void) { return tw_sim->locate().block; }
+TW_DEVICE int tw_blocks(void) { return tw_sim->locate().blocks; }
+TW_DEVICE int tw_lane(void) { return tw_thread() % TW_WAVE_SIZE; }
+
+TW_DEVICE tw_u32 tw_shuffle(tw_u32 value, int lane) { return (tw_u32)tw_sim->shuffle(value, lane); }
+TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) { return tw_shuffle(value, tw_lane() ^ mask); }
+TW_DEVICE int tw_wave(void) { return (int)tw_shuffle(tw_thread() / TW_WAVE_SIZE, 0); }
+
+TW_DEVICE void tw_wave_sync(void) { tw_sim->wave_sync(); }
+TW_DEVICE void tw_block_sync(void) { tw_sim->named_barrier(0, 0, true); }
+
+TW_DEVICE void tw_await_predecessor(void) { tw_sim->await_predecessor(); }
+TW_DEVICE void tw_admit_successor(void) {}
+
+/* ---- Arithmetic ---- */
+
+#define TW_REINTERPRET(name, to, from) \
+    TW_DEVICE to name(from value) { \
+        to result; \
+        __builtin_memcpy(&result, &value, sizeof result); \
+        return result; \
+    }
+TW_REINTERPRET(tw_f32_bits, tw_u32, float)
+TW_REINTERPRET(tw_bits_f32, float, tw_u32)
+TW_REINTERPRET(tw_f64_bits, tw_u64, double)
+TW_REINTERPRET(tw_bits_f64, double, tw_u64)
+
+TW_DEVICE float tw_abs(float x) { return __builtin_fabsf(x); }
+TW_DEVICE float tw_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+/* These have no site to report, so they stay out of line and cost the compiler nothing. */
+#define TW_SIM_ROUTINE static __attribute__((noinline, unused))
+
+TW_DEVICE float tw_sim_flush(float x) { return tw_abs(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
+TW_SIM_ROUTINE float tw_exp2(float x) { return tw_sim_flush(__builtin_exp2f(x)); }
+TW_SIM_ROUTINE float tw_log2(float x) { return __builtin_log2f(tw_sim_flush(x)); }
+TW_SIM_ROUTINE float tw_reciprocal(float x) { return tw_sim_flush(1 / tw_sim_flush(x)); }
+TW_SIM_ROUTINE float tw_rsqrt(float x) { return 1 / __builtin_sqrtf(tw_sim_flush(x)); }
+
+TW_SIM_ROUTINE float tw_maximum(float a, float b) {
+    return __builtin_isnan(a) || a > b || (a == b && __builtin_signbit(b)) ? a : b;
+}
+TW_SIM_ROUTINE float tw_minimum(float a, float b) { return -tw_maximum(-a, -b); }
+
+TW_DEVICE tw_u32 tw_sim_shift_to_even(tw_u32 bits, int shift) {
+    return (bits + (1u << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+TW_SIM_ROUTINE tw_u32 tw_sim_narrow_bf16(float x) {
+    return __builtin_isnan(x) ? 0x7fff : tw_sim_shift_to_even(tw_f32_bits(x), 16);
+}
+
+TW_SIM_ROUTINE tw_u32 tw_sim_narrow_f16(float x) {
+    tw_u32 sign = tw_f32_bits(x) >> 16 & 0x8000;
+    float size = tw_abs(x);
+    if (__builtin_isnan(x)) return 0x7fff;
+    if (size >= 65520) return sign | 0x7c00;
+    if (size < 0x1p-14f) return sign | (tw_f32_bits(size + 0.5f) - tw_f32_bits(0.5f)); /* 0.5 counts in 2^-24 */
+    return sign | tw_sim_shift_to_even(tw_f32_bits(size * 0x1p-112f), 13);
+}
+
+TW_DEVICE tw_u32 tw_pack_f16(float low, float high) { return tw_sim_narrow_f16(low) | tw_sim_narrow_f16(high) << 16; }
+TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) {
+    return tw_sim_narrow_bf16(low) | tw_sim_narrow_bf16(high) << 16;
+}
+
+TW_SIM_ROUTINE float tw_widen_f16(tw_u32 bits) {
+    tw_u32 size = bits & 0x7fff;
+    float x = size < 0x400 ? (float)size * 0x1p-24f : tw_bits_f32((size << 13) + ((size < 0x7c00 ? 112u : 224u) << 23));
+    return bits & 0x8000 ? -x : x;
+}
+
+/* ---- Memory ---- */
+
+TW_DEVICE tw_shared tw_shared_base(void) { return TW_SIM_SHARED_BASE; }
+
+TW_DEVICE tw_bytes tw_read_shared(tw_shared at, int bytes) {
+    tw_bytes data = {{0, 0, 0, 0}};
+    __builtin_memcpy(&data, tw_sim->shared(at, bytes, false), bytes);
+    return data;
+}
+
+TW_DEVICE void tw_write_shared(tw_shared at, tw_bytes data, int bytes) {
+    __builtin_memcpy(tw_sim->shared(at, bytes, true), &data, bytes);
+}
+
+TW_DEVICE tw_bytes tw_read_global(const char *at, int bytes, bool valid) {
+    tw_bytes data = {{0, 0, 0, 0}};
+    if (!valid) return data;
+    tw_sim->global(at, bytes, false);
+    __builtin_memcpy(&data, at, bytes);
+    return data;
+}
+
+TW_DEVICE void tw_write_global(char *at, tw_bytes data, int bytes, bool valid) {
+    if (!valid) return;
+    tw_sim->global(at, bytes, true);
+    __builtin_memcpy(at, &data, bytes);
+}
+
+TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) {
+    tw_bytes data = tw_read_global(at, bytes, true);
+    tw_sim->poll(at, data.word[0]);
+    return data;
+}
+
+TW_DEVICE void tw_prefetch_global(const char *at, bool valid) { (void)at, (void)valid; }
+
+/* Fibers switch only inside calls to the simulator, so what lies between two calls is atomic. */
+TW_DEVICE tw_u64 tw_atomic_add(tw_u64 *at, tw_u64 value) {
+    tw_sim->global(at, sizeof *at, true);
+    tw_u64 old = *at;
+    *at = old + value;
+    tw_sim->poll(at, old);
+    return old;
+}
+
+TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
+    tw_sim->global(at, sizeof *at, true);
+    tw_u64 old = *at;
+    if (old == expected) *at = value;
+    tw_sim->poll(at, old);
+    return old;
+}
+
+TW_DEVICE void tw_fence_device(void) {}
+
+#if TW_HAS_STAGE_BARRIERS
+
+TW_DEVICE void tw_group_sync(int id, int threads) { tw_sim->named_barrier(id, threads, true); }
+TW_DEVICE void tw_group_arrive(int id, int threads) { tw_sim->named_barrier(id, threads, false); }
+
+TW_DEVICE tw_bytes tw_read_matrices(tw_shared row, bool transpose) {
+    tw_bytes data;
+    tw_sim->move_matrices(row, &data, 4, transpose, false);
+    return data;
+}
+
+TW_DEVICE void tw_barrier_init(tw_shared barrier, int arrivals) { tw_sim->barrier_init(barrier, arrivals); }
+TW_DEVICE void tw_barrier_arrive(tw_shared barrier) { tw_sim->barrier_arrive(barrier, TW_SIM_OWN_BLOCK); }
+TW_DEVICE void tw_barrier_wait(tw_shared barrier, tw_u32 parity) { tw_sim->barrier_wait(barrier, parity); }
+
+TW_DEVICE void tw_copy_async(tw_shared to, const char *from, int bytes, bool valid) {
+    tw_sim->copy(to, from, bytes, valid);
+}
+TW_DEVICE void tw_barrier_track_copies(tw_shared barrier) { tw_sim->track_copies(barrier); }
+TW_DEVICE void tw_copies_wait(void) { tw_sim->copies_wait(); }
+
+#endif
+
+#if TW_HAS_COPY_ENGINE
+
+#define TW_SHRINK_REGISTERS(count) tw_sim->set_registers(count, false)
+#define TW_GROW_REGISTERS(count) tw_sim->set_registers(count, true)
+
+TW_DEVICE bool tw_elect(void) { return tw_lane() == __builtin_ctzll(tw_sim->ballot(true)); }
+TW_DEVICE void tw_fence_engines(void) { tw_sim->proxy_fence(); }
+
+TW_DEVICE void tw_write_matrices(tw_shared row, tw_bytes data, bool transpose) {
+    tw_sim->move_matrices(row, &data, 4, transpose, true);
+}
+
+TW_DEVICE void tw_cluster_sync(void) { tw_sim->cluster_sync(); }
+TW_DEVICE void tw_barrier_arrive_at(tw_shared barrier, int rank) { tw_sim->barrier_arrive(barrier, rank); }
+TW_DEVICE void tw_barrier_expect(tw_shared barrier, int bytes) { tw_sim->barrier_expect(barrier, bytes); }
+TW_DEVICE void tw_map_prefetch(const tw_map *map) { (void)map; }
+
+TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at,
+                                  const int *tap, int multicast) {
+    const tw_sim_box box = {map, to, rank, at, tap};
+    tw_sim->box_load(&box, barrier, multicast);
+}
+
+TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at, int multicast) {
+    tw_box_load_im2col(to, map, barrier, rank, at, 0, multicast);
+}
+
+TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at) {
+    const tw_sim_box box = {map, from, rank, at, 0};
+    tw_sim->box_store(&box);
+}
+
+TW_DEVICE void tw_box_stores_commit(void) { tw_sim->stores_commit(); }
+TW_DEVICE void tw_box_stores_wait(int pending) { tw_sim->stores_wait(pending < 3 ? pending : 3); }
+
+TW_DEVICE void tw_mma_begin(void) { tw_sim->multiplies_begin(); }
+TW_DEVICE void tw_mma_commit(void) { tw_sim->multiplies_commit(); }
+TW_DEVICE void tw_mma_wait(int pending) { tw_sim->multiplies_wait(pending < 3 ? pending : 3); }
+
+#define tw_pin(value) ((void)(value))
+
+#endif
+
+#endif
