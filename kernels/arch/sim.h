@@ -58,6 +58,7 @@ TW_REINTERPRET(tw_bits_f64, double, tw_u64)
 
 TW_DEVICE float tw_abs(float x) { return __builtin_fabsf(x); }
 TW_DEVICE float tw_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+TW_DEVICE double tw_square_root(double x) { return __builtin_sqrt(x); }
 
 /* These have no site to report, so they stay out of line and cost the compiler nothing. */
 #define TW_SIM_ROUTINE static __attribute__((noinline, unused))

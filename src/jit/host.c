@@ -48,12 +48,9 @@ static const char *without_folder(tw_arena *arena, const char *log, const char *
 static tw_status compile_in(const char *folder, const char *options, tw_arena *arena, tw_binary *binary) {
     const char *chosen = tw_environment("TILEWAVE_CC"), *output = joined(arena, folder, "/", "kernel.so");
     const char *arguments[MOST_ARGUMENTS] = {
-        chosen ? chosen : "cc",
-        joined(arena, folder, "/", "prelude.c"),
-        joined(arena, "-I", folder, ""),
-        joined(arena, "-fdebug-prefix-map=", folder, "=."),
-        joined(arena, "-o", output, ""),
-        "-lm",
+        chosen ? chosen : "cc",          joined(arena, folder, "/", "prelude.c"),
+        joined(arena, "-I", folder, ""), joined(arena, "-fdebug-prefix-map=", folder, "=."),
+        joined(arena, "-o", output, ""), "-lm",
     };
     int count = 0;
     while (arguments[count]) count++;
@@ -67,7 +64,8 @@ static tw_status compile_in(const char *folder, const char *options, tw_arena *a
     const char *log = "";
     int status = tw_program_run(arena, arguments, &log);
     if (status < 0)
-        return tw_fail(TW_NO_COMPILER, "the simulator needs gcc or clang, as cc or in TILEWAVE_CC: %s", tw_last_error());
+        return tw_fail(TW_NO_COMPILER, "the simulator needs gcc or clang, as cc or in TILEWAVE_CC: %s",
+                       tw_last_error());
     binary->log = without_folder(arena, log, folder);
     binary->compiler = tw_arena_string(arena, arguments[0]);
     if (status > 0) return tw_fail(TW_COMPILE_FAILED, "%s failed:\n%s", arguments[0], binary->log);

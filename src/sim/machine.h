@@ -11,7 +11,7 @@ enum {
     TW_SIM_LANES = 64, /* at most, in a wave */
     TW_SIM_GROUP_WAVES = 4,
     TW_SIM_NAMED_BARRIERS = 16,
-    TW_SIM_CHUNK = 16,         /* bytes that a swizzle moves as one, and that share one history */
+    TW_SIM_CHUNK = 16, /* bytes that a swizzle moves as one, and that share one history */
 };
 
 /* For the inner loops that would otherwise be most of a sanitised run. */

@@ -39,8 +39,8 @@ static void lay_out(tw_machine *machine, matrix_unit *unit, int operand) {
     int threads = atom->waves * machine->wave_size, elements = tw_digits_extent(layout->element);
     int rows = rows_of(atom, operand), columns = operand == TW_ATOM_D ? atom->n : atom->k;
     unit->elements[operand] = elements;
-    unit->values[operand] = TW_NEW(&machine->arena, double, rows * columns);
-    unit->cells[operand] = TW_NEW(&machine->arena, int, threads * elements);
+    unit->values[operand] = TW_NEW(&machine->arena, double, rows *columns);
+    unit->cells[operand] = TW_NEW(&machine->arena, int, threads *elements);
     if (machine->arena.status != TW_OK) tw_machine_stop(machine, machine->arena.status);
     for (int i = 0, row, column; i < threads * elements; i++) {
         tw_distribution_cell(layout, i / elements, i % elements, &row, &column);
@@ -133,7 +133,8 @@ static void multiply_now(tw_thread *lanes, int count) {
     for (int i = 0; i < count; i++) add_to_sums(unit, i, ((const request *)lanes[i].request)->sums, true);
 }
 
-/* ---- wgmma. Each wave reads its own rows of A, so an instruction is four operations; the last also multiplies. ---- */
+/* ---- wgmma. Each wave reads its own rows of A, so an instruction is four operations; the last also multiplies. ----
+ */
 
 typedef struct wave_share {
     tw_async operation;

@@ -35,7 +35,8 @@ static void require_predecessor_over(const tw_actor *actor) {
     for (int i = 0; i < thread->machine->thread_count; i++)
         if (awaited[i] && awaited[i] <= actor->clock[i]) thread->follows_predecessor = true;
     if (!thread->follows_predecessor)
-        tw_fault(thread, actor->site, "race: a global access before tw_await_predecessor, in a launch that starts early");
+        tw_fault(thread, actor->site,
+                 "race: a global access before tw_await_predecessor, in a launch that starts early");
 }
 
 static uintptr_t distance(const tw_region *region, uintptr_t address) {

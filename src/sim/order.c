@@ -38,8 +38,7 @@ tw_time *tw_clock_create(tw_machine *machine) {
 }
 
 /* A fixed length, so that compilers vectorise it at -O2. */
-TW_UNCHECKED static void merge_run(tw_time *restrict into,
-                                                                           const tw_time *restrict from) {
+TW_UNCHECKED static void merge_run(tw_time *restrict into, const tw_time *restrict from) {
     for (int i = 0; i < TW_SIM_LANES; i++) into[i] = from[i] > into[i] ? from[i] : into[i];
 }
 

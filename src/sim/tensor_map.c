@@ -38,7 +38,8 @@ static tw_status check_window(const tw_map_layout *layout) {
         int lower = layout->lower_corner[axis - 1], upper = layout->upper_corner[axis - 1];
         TW_TRY(check_range("the lower corner", axis, lower, -limit, limit - 1, 1));
         TW_TRY(check_range("the upper corner", axis, upper, -limit, limit - 1, 1));
-        TW_TRY(check_range("the span between the corners", axis, layout->extents[axis] + upper - lower, 1, INT64_MAX, 1));
+        TW_TRY(
+            check_range("the span between the corners", axis, layout->extents[axis] + upper - lower, 1, INT64_MAX, 1));
     }
     return TW_OK;
 }
@@ -185,7 +186,8 @@ static transfer describe(const tw_thread *self, const tw_sim_box *box) {
                (int)box->address - TW_SIM_SHARED_BASE, SHARED_ALIGNMENT);
     for (int axis = 0; axis < box->rank; axis++) move.origin[axis] = box->origin[axis];
     TW_REQUIRE(move.origin[0] * move.map.element_bytes % TW_SIM_CHUNK == 0, self,
-               "misaligned: a box starts at element %d of its rows, which is not on a 16-byte boundary", box->origin[0]);
+               "misaligned: a box starts at element %d of its rows, which is not on a 16-byte boundary",
+               box->origin[0]);
     if (!box->offsets) return move;
     for (int axis = 1; axis < box->rank - 1; axis++) move.offsets[axis] = box->offsets[axis - 1];
     check_window_start(self, &move);

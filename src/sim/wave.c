@@ -40,7 +40,8 @@ void tw_wave_settle(tw_wave *wave) {
 
 void tw_group_meet(tw_thread *self, const char *name, tw_collective finish, void *request) {
     int count = TW_SIM_GROUP_WAVES * self->machine->wave_size, first = self->index / count * count;
-    TW_REQUIRE(first + count <= self->machine->block_threads, self, "%s needs a whole group of %d threads", name, count);
+    TW_REQUIRE(first + count <= self->machine->block_threads, self, "%s needs a whole group of %d threads", name,
+               count);
     tw_thread *members = &self->block->threads[first];
     self->request = request;
     if (attend(self, &members->wave->group_meeting, count, name, finish))
@@ -126,7 +127,8 @@ static void move_matrices(tw_thread *lanes, int count) {
         }
     }
     tw_publish_to_threads(lanes, lanes, count);
-    if (lanes->machine->job->banks) tw_banks_count(lanes->machine, actor.site, addresses, 8 * move->count, TW_SIM_CHUNK);
+    if (lanes->machine->job->banks)
+        tw_banks_count(lanes->machine, actor.site, addresses, 8 * move->count, TW_SIM_CHUNK);
 }
 
 void tw_sim_move_matrices(uint32_t address, void *registers, int count, int transposes, int stores) {
