@@ -29,16 +29,16 @@ static void converge(tw_thread *lanes, int count) { (void)lanes, (void)count; }
 void tw_sim_named_barrier(int number, int threads, int waits) {
     tw_thread *self = TW_CALLER();
     tw_machine *machine = self->machine;
-    TW_REQUIRE(number >= 0 && number < TW_SIM_NAMED_BARRIERS, self, "barrier %d; a block has %d", number,
-               TW_SIM_NAMED_BARRIERS);
-    TW_REQUIRE(threads >= 0 && threads % machine->wave_size == 0, self,
-               "a barrier for %d threads, which is not a whole number of waves", threads);
+    TW_INSIST(number >= 0 && number < TW_SIM_NAMED_BARRIERS, self, "barrier %d; a block has %d", number,
+              TW_SIM_NAMED_BARRIERS);
+    TW_INSIST(threads >= 0 && threads % machine->wave_size == 0, self,
+              "a barrier for %d threads, which is not a whole number of waves", threads);
     tw_wave_meet(self, "a barrier, for the rest of its wave", converge, NULL);
 
     tw_meeting *barrier = &self->block->named[number];
-    TW_REQUIRE(!barrier->arrived || barrier->expected == threads, self,
-               "this thread counts %d threads at barrier %d, and those before it counted %d", threads, number,
-               barrier->expected);
+    TW_INSIST(!barrier->arrived || barrier->expected == threads, self,
+              "this thread counts %d threads at barrier %d, and those before it counted %d", threads, number,
+              barrier->expected);
     barrier->name = "a barrier of the block";
     barrier->expected = threads;
     /* The hardware counts waves, so the first live lane stands in for those that are gone. */

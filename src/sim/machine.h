@@ -210,7 +210,7 @@ void tw_print_site(tw_text *text, const tw_sim_kernel *kernel, tw_site site);
 _Noreturn void tw_fault(const tw_thread *thread, tw_site site, const char *format, ...) TW_PRINTF(3);
 _Noreturn void tw_fault_deadlock(tw_machine *machine);
 
-#define TW_REQUIRE(holds, thread, ...) ((holds) ? (void)0 : tw_fault(thread, (thread)->site, __VA_ARGS__))
+#define TW_INSIST(holds, thread, ...) ((holds) ? (void)0 : tw_fault(thread, (thread)->site, __VA_ARGS__))
 
 /* ---- order.c: what happens before what ---- */
 

@@ -56,7 +56,7 @@ static matrix_unit *unit_for(const tw_thread *thread, const tw_sim_atom *use) {
 
     unit = TW_NEW(&machine->arena, matrix_unit, 1);
     if (!unit) tw_machine_stop(machine, machine->arena.status);
-    TW_REQUIRE(tw_atom_find(use->name, &unit->atom) == TW_OK, thread, "%s", tw_last_error());
+    TW_INSIST(tw_atom_find(use->name, &unit->atom) == TW_OK, thread, "%s", tw_last_error());
     for (int operand = TW_ATOM_A; operand <= TW_ATOM_D; operand++) lay_out(machine, unit, operand);
     unit->use = use;
     unit->next = machine->matrix_units;
@@ -197,20 +197,20 @@ static uint64_t agreed_descriptor(const tw_thread *members, int count, const mat
     if (unit->atom.operands[operand].home != TW_IN_SHARED) return 0;
     const uint32_t *words = ((const request *)members->request)->inputs[operand];
     for (int i = 1; i < count; i++)
-        TW_REQUIRE(memcmp(((const request *)members[i].request)->inputs[operand], words, 2 * sizeof *words) == 0,
-                   &members[i], "its descriptor of %c differs from that of the group's first thread", "AB"[operand]);
+        TW_INSIST(memcmp(((const request *)members[i].request)->inputs[operand], words, 2 * sizeof *words) == 0,
+                  &members[i], "its descriptor of %c differs from that of the group's first thread", "AB"[operand]);
     uint64_t descriptor = (uint64_t)words[1] << 32 | words[0];
-    TW_REQUIRE(!(descriptor & ~fields), members, "the descriptor of %c, %#llx, has a base offset or a reserved bit set",
-               "AB"[operand], (unsigned long long)descriptor);
-    TW_REQUIRE(!unit->use->is_transposed[operand] || tw_dtype_size(unit->atom.operands[operand].dtype) == 2, members,
-               "%s cannot transpose %c: only 16-bit operands may be", unit->atom.name, "AB"[operand]);
+    TW_INSIST(!(descriptor & ~fields), members, "the descriptor of %c, %#llx, has a base offset or a reserved bit set",
+              "AB"[operand], (unsigned long long)descriptor);
+    TW_INSIST(!unit->use->is_transposed[operand] || tw_dtype_size(unit->atom.operands[operand].dtype) == 2, members,
+              "%s cannot transpose %c: only 16-bit operands may be", unit->atom.name, "AB"[operand]);
     return descriptor;
 }
 
 static void issue(tw_thread *members, int count) {
     const request *first = members->request;
     matrix_unit *unit = unit_for(members, first->use);
-    TW_REQUIRE(members->wave->has_begun_multiplies, members, "%s comes before any tw_mma_begin", unit->atom.name);
+    TW_INSIST(members->wave->has_begun_multiplies, members, "%s comes before any tw_mma_begin", unit->atom.name);
     uint64_t a = agreed_descriptor(members, count, unit, TW_ATOM_A);
     uint64_t b = agreed_descriptor(members, count, unit, TW_ATOM_B);
 

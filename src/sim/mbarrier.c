@@ -13,15 +13,15 @@ tw_barrier *tw_barrier_find(tw_thread *thread, tw_block *block, uint32_t address
     tw_actor actor = tw_actor_now(thread, TW_BARRIER_USE);
     tw_shared_access(block, address, BARRIER_BYTES, &actor);
     tw_barrier *barrier = look_up(block, address);
-    TW_REQUIRE(barrier, thread, "no barrier has been initialised at shared byte %u of block %lld",
-               address - TW_SIM_SHARED_BASE, (long long)block->index);
+    TW_INSIST(barrier, thread, "no barrier has been initialised at shared byte %u of block %lld",
+              address - TW_SIM_SHARED_BASE, (long long)block->index);
     return barrier;
 }
 
 void tw_sim_barrier_init(uint32_t address, int count) {
     tw_thread *self = TW_CALLER();
     tw_block *block = self->block;
-    TW_REQUIRE(count > 0 && count < COUNT_LIMIT, self, "a barrier for %d arrivals; it takes 1 to 2^20 - 1", count);
+    TW_INSIST(count > 0 && count < COUNT_LIMIT, self, "a barrier for %d arrivals; it takes 1 to 2^20 - 1", count);
     tw_actor actor = tw_actor_now(self, TW_BARRIER_INIT);
     tw_shared_access(block, address, BARRIER_BYTES, &actor);
 
@@ -57,8 +57,8 @@ void tw_sim_barrier_arrive(uint32_t address, int rank) {
     tw_thread *self = TW_CALLER();
     tw_machine *machine = self->machine;
     if (rank == TW_SIM_OWN_BLOCK) rank = self->block->rank;
-    TW_REQUIRE(rank >= 0 && rank < machine->block_count, self, "no block has rank %d in a cluster of %d", rank,
-               machine->block_count);
+    TW_INSIST(rank >= 0 && rank < machine->block_count, self, "no block has rank %d in a cluster of %d", rank,
+              machine->block_count);
     tw_barrier *barrier = tw_barrier_find(self, &machine->blocks[rank], address);
     tw_actor actor = tw_actor_now(self, TW_BARRIER_USE);
     tw_release(self, barrier->gathered);
@@ -73,7 +73,7 @@ void tw_sim_barrier_expect(uint32_t address, int bytes) {
 
 void tw_sim_barrier_wait(uint32_t address, uint32_t parity) {
     tw_thread *self = TW_CALLER();
-    TW_REQUIRE(parity <= 1, self, "a wait for parity %u, which is neither 0 nor 1", parity);
+    TW_INSIST(parity <= 1, self, "a wait for parity %u, which is neither 0 nor 1", parity);
     tw_barrier *barrier = tw_barrier_find(self, self->block, address);
     /* A thread that sleeps through two phases misses both, as it would on the GPU. */
     self->awaited_barrier = barrier;

@@ -68,5 +68,5 @@ void tw_sim_global(const void *pointer, uint32_t bytes, int writes) {
     tw_thread *self = TW_CALLER();
     tw_actor actor = tw_actor_now(self, TW_READ);
     tw_check_global(&actor, pointer, bytes, writes);
-    TW_REQUIRE((uintptr_t)pointer % bytes == 0, self, "misaligned: %u bytes at global address %p", bytes, pointer);
+    TW_INSIST((uintptr_t)pointer % bytes == 0, self, "misaligned: %u bytes at global address %p", bytes, pointer);
 }

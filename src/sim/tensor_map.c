@@ -165,29 +165,28 @@ static void check_window_start(const tw_thread *self, const transfer *move) {
     const map *of = &move->map;
     for (int axis = 1; axis < of->rank - 1; axis++) {
         long long first = of->lower_corner[axis - 1], last = (long long)of->last[axis] + of->upper_corner[axis - 1];
-        TW_REQUIRE(move->origin[axis] >= first && move->origin[axis] <= last, self,
-                   "an im2col column starts at %lld on axis %d, outside its corners, %lld and %lld",
-                   (long long)move->origin[axis], axis, first, last);
-        TW_REQUIRE(move->offsets[axis] >= 0 && move->offsets[axis] < 1 << window_bits(of->rank), self,
-                   "the filter offset on axis %d is %lld; at rank %d it has %d bits", axis,
-                   (long long)move->offsets[axis], of->rank, window_bits(of->rank));
+        TW_INSIST(move->origin[axis] >= first && move->origin[axis] <= last, self,
+                  "an im2col column starts at %lld on axis %d, outside its corners, %lld and %lld",
+                  (long long)move->origin[axis], axis, first, last);
+        TW_INSIST(move->offsets[axis] >= 0 && move->offsets[axis] < 1 << window_bits(of->rank), self,
+                  "the filter offset on axis %d is %lld; at rank %d it has %d bits", axis,
+                  (long long)move->offsets[axis], of->rank, window_bits(of->rank));
     }
 }
 
 static transfer describe(const tw_thread *self, const tw_sim_box *box) {
     transfer move = {.block = self->block, .address = box->address};
-    TW_REQUIRE((uintptr_t)box->map % MAP_ALIGNMENT == 0, self, "misaligned: a tensor map at %p", box->map);
+    TW_INSIST((uintptr_t)box->map % MAP_ALIGNMENT == 0, self, "misaligned: a tensor map at %p", box->map);
     memcpy(&move.map, box->map, sizeof move.map);
-    TW_REQUIRE(move.map.magic == MAGIC, self, "there is no tensor map at %p", box->map);
-    TW_REQUIRE(move.map.rank == box->rank && move.map.is_im2col == (box->offsets != NULL), self,
-               "a rank-%d %s instruction is given a rank-%d %s map", box->rank, box->offsets ? "im2col" : "tiled",
-               move.map.rank, move.map.is_im2col ? "im2col" : "tiled");
-    TW_REQUIRE(box->address % SHARED_ALIGNMENT == 0, self, "misaligned: a box at shared byte %d; it needs %d bytes",
-               (int)box->address - TW_SIM_SHARED_BASE, SHARED_ALIGNMENT);
+    TW_INSIST(move.map.magic == MAGIC, self, "there is no tensor map at %p", box->map);
+    TW_INSIST(move.map.rank == box->rank && move.map.is_im2col == (box->offsets != NULL), self,
+              "a rank-%d %s instruction is given a rank-%d %s map", box->rank, box->offsets ? "im2col" : "tiled",
+              move.map.rank, move.map.is_im2col ? "im2col" : "tiled");
+    TW_INSIST(box->address % SHARED_ALIGNMENT == 0, self, "misaligned: a box at shared byte %d; it needs %d bytes",
+              (int)box->address - TW_SIM_SHARED_BASE, SHARED_ALIGNMENT);
     for (int axis = 0; axis < box->rank; axis++) move.origin[axis] = box->origin[axis];
-    TW_REQUIRE(move.origin[0] * move.map.element_bytes % TW_SIM_CHUNK == 0, self,
-               "misaligned: a box starts at element %d of its rows, which is not on a 16-byte boundary",
-               box->origin[0]);
+    TW_INSIST(move.origin[0] * move.map.element_bytes % TW_SIM_CHUNK == 0, self,
+              "misaligned: a box starts at element %d of its rows, which is not on a 16-byte boundary", box->origin[0]);
     if (!box->offsets) return move;
     for (int axis = 1; axis < box->rank - 1; axis++) move.offsets[axis] = box->offsets[axis - 1];
     check_window_start(self, &move);
@@ -204,8 +203,8 @@ static tw_async *start(tw_thread *self, tw_queue *queue, transfer move, tw_acces
 void tw_sim_box_load(const tw_sim_box *box, uint32_t barrier_address, uint32_t block_mask) {
     tw_thread *self = TW_CALLER();
     tw_machine *machine = self->machine;
-    TW_REQUIRE(block_mask >> machine->block_count == 0, self, "a multicast to mask %#x in a cluster of %d", block_mask,
-               machine->block_count);
+    TW_INSIST(block_mask >> machine->block_count == 0, self, "a multicast to mask %#x in a cluster of %d", block_mask,
+              machine->block_count);
     transfer move = describe(self, box);
     for (int rank = 0; rank < machine->block_count; rank++) {
         if (block_mask ? !(block_mask >> rank & 1) : rank != self->block->rank) continue;
@@ -219,8 +218,8 @@ void tw_sim_box_store(const tw_sim_box *box) {
     tw_thread *self = TW_CALLER();
     transfer move = describe(self, box);
     for (int axis = 0; axis < box->rank; axis++)
-        TW_REQUIRE(box->origin[axis] >= 0, self, "a TMA store starts at %d on axis %d; only loads may start below 0",
-                   box->origin[axis], axis);
+        TW_INSIST(box->origin[axis] >= 0, self, "a TMA store starts at %d on axis %d; only loads may start below 0",
+                  box->origin[axis], axis);
     start(self, &self->stores, move, TW_ENGINE_READ);
 }
 

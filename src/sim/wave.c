@@ -11,8 +11,8 @@ static void conclude(tw_meeting *meeting, tw_thread *members, int count) {
 
 /* True for the last thread to come. The others return when it has concluded the meeting. */
 static bool attend(tw_thread *self, tw_meeting *meeting, int expected, const char *name, tw_collective finish) {
-    TW_REQUIRE(!meeting->arrived || meeting->finish == finish, self,
-               "divergence: this thread reaches %s while others wait for it at %s", name, meeting->name);
+    TW_INSIST(!meeting->arrived || meeting->finish == finish, self,
+              "divergence: this thread reaches %s while others wait for it at %s", name, meeting->name);
     meeting->name = name;
     meeting->finish = finish;
     if (++meeting->arrived == expected) return true;
@@ -40,8 +40,7 @@ void tw_wave_settle(tw_wave *wave) {
 
 void tw_group_meet(tw_thread *self, const char *name, tw_collective finish, void *request) {
     int count = TW_SIM_GROUP_WAVES * self->machine->wave_size, first = self->index / count * count;
-    TW_REQUIRE(first + count <= self->machine->block_threads, self, "%s needs a whole group of %d threads", name,
-               count);
+    TW_INSIST(first + count <= self->machine->block_threads, self, "%s needs a whole group of %d threads", name, count);
     tw_thread *members = &self->block->threads[first];
     self->request = request;
     if (attend(self, &members->wave->group_meeting, count, name, finish))
@@ -50,8 +49,8 @@ void tw_group_meet(tw_thread *self, const char *name, tw_collective finish, void
 
 void tw_require_whole_wave(const tw_thread *lanes, const char *name) {
     const tw_thread *first = &lanes[__builtin_ctzll(lanes->wave->live)];
-    TW_REQUIRE(live_lanes(lanes->wave) == lanes->machine->wave_size, first, "%s needs all %d lanes, and %d are live",
-               name, lanes->machine->wave_size, live_lanes(lanes->wave));
+    TW_INSIST(live_lanes(lanes->wave) == lanes->machine->wave_size, first, "%s needs all %d lanes, and %d are live",
+              name, lanes->machine->wave_size, live_lanes(lanes->wave));
 }
 
 /* ---- Synchronising, shuffling and voting ---- */
@@ -140,18 +139,18 @@ void tw_sim_move_matrices(uint32_t address, void *registers, int count, int tran
 
 static void require_same_budget(tw_thread *members, int count) {
     for (int i = 1; i < count; i++)
-        TW_REQUIRE(*(int *)members[i].request == *(int *)members->request, &members[i],
-                   "the threads of a group ask for different numbers of registers");
+        TW_INSIST(*(int *)members[i].request == *(int *)members->request, &members[i],
+                  "the threads of a group ask for different numbers of registers");
 }
 
 void tw_sim_set_registers(int registers, int raises) {
     tw_thread *self = TW_CALLER();
     tw_block *block = self->block;
     tw_wave *wave = self->wave;
-    TW_REQUIRE(registers >= 24 && registers <= 256 && registers % 8 == 0, self,
-               "%d registers; the count must be a multiple of 8 from 24 to 256", registers);
-    TW_REQUIRE(raises ? registers >= wave->registers : registers <= wave->registers, self,
-               "cannot %s a thread's registers from %d to %d", raises ? "raise" : "lower", wave->registers, registers);
+    TW_INSIST(registers >= 24 && registers <= 256 && registers % 8 == 0, self,
+              "%d registers; the count must be a multiple of 8 from 24 to 256", registers);
+    TW_INSIST(raises ? registers >= wave->registers : registers <= wave->registers, self,
+              "cannot %s a thread's registers from %d to %d", raises ? "raise" : "lower", wave->registers, registers);
     tw_group_meet(self, "a change of registers", require_same_budget, &registers);
 
     self->awaited_meeting = &block->register_pool;
