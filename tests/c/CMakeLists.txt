@@ -26,6 +26,8 @@ foreach(source IN LISTS mock_tests)
   target_link_libraries(${name} PRIVATE mock_support)
 endforeach()
 
+target_link_options(test_mock_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free)
+
 file(GLOB pip_folders $ENV{VIRTUAL_ENV}/lib/python3*/site-packages/nvidia/cu13)
 find_path(CUDA_HEADERS nvrtc.h PATHS ENV CUDA_HOME /usr/local/cuda ${pip_folders} PATH_SUFFIXES include)
 if(CUDA_HEADERS)

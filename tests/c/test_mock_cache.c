@@ -135,7 +135,7 @@ static void test_damage(void) {
     CHECK(tw_file_replace(entry, other, other_size) && compiles("damage") == 1);
     CHECK(unlink(entry) == 0 && mkfifo(entry, 0600) == 0 && compiles("damage") == 1);
     CHECK(compiles("damage") == 0);
-    mock.refused_loads = 1; /* as a driver that is older than the entry's compiler would */
+    mock.refuses_next_load = true; /* as a driver that is older than the entry's compiler would */
     CHECK(compiles("damage") == 1);
 }
 

@@ -2,6 +2,7 @@
 
 #include "jit/nvrtc.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -102,14 +103,18 @@ CUresult cuLibraryLoadData(CUlibrary *result, const void *image, unsigned *optio
                            unsigned *library_options, void **library_values, unsigned library_count) {
     MAY_FAIL();
     REQUIRE(!options && !values && !count && !library_options && !library_values && !library_count, INVALID_VALUE);
-    if (mock.refused_loads > 0) return mock.refused_loads--, INVALID_IMAGE;
+    REQUIRE(!atomic_exchange(&mock.refuses_next_load, false), INVALID_IMAGE);
     library *loaded = calloc(1, sizeof *loaded);
     loaded->image = image;
     mock.libraries++;
     return *result = loaded, 0;
 }
 
-CUresult cuLibraryUnload(CUlibrary loaded) { return free(loaded), mock.libraries--, 0; }
+CUresult cuLibraryUnload(CUlibrary loaded) {
+    mock.libraries--;
+    free(loaded);
+    return 0;
+}
 
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary handle, const char *name) {
     MAY_FAIL();
@@ -317,7 +322,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     program->log = "the source has an #error";
     REQUIRE(!strstr(program->source, "#error"), INVALID_VALUE);
     program->log = "0 bytes stack frame, 0 bytes spill stores\nptxas info : Used 42 registers";
-    return mock.compiles++, 0;
+    mock.compiles++;
+    return 0;
 }
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) { return *size = strlen(program->log) + 1, 0; }

@@ -31,7 +31,7 @@ typedef struct mock_map {
 typedef struct mock_nvidia {
     int capabilities[MOCK_GPUS];
     const char *failing; /* the function that fails, or NULL */
-    _Atomic int refused_loads;
+    _Atomic bool refuses_next_load;
     _Atomic int compiles, launches, libraries, objects; /* the last two: that exist now */
 } mock_nvidia;
 

@@ -1,0 +1,90 @@
+/* Compiles every instance with NVRTC, and fails on a spill, a stack frame or serialised matrix instructions.
+ *
+ * Each instance takes the first problem that it serves; with TILEWAVE_TEST_FULL, all of them.
+ * usage: test_resources [ARCH]    (default sm90) */
+#include "core/system.h"
+#include "device/device.h"
+#include "ops/conv/conv.h"
+#include "ops/gemm/gemm.h"
+#include "support/check.h"
+#include "support/examples.h"
+
+#include <tilewave/inspect.h>
+
+#include <stdio.h>
+#include <string.h>
+
+enum { PROBLEMS = 6, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
+
+typedef struct problem {
+    const char *name;
+    tw_gemm_problem gemm;
+    tw_conv_problem conv; /* if it has its size */
+} problem;
+
+typedef struct job {
+    const char *instance;
+    const problem *problem; /* NULL while none is found that the instance serves */
+} job;
+
+static tw_arena arena;
+static tw_device *device;
+static job jobs[MOST_JOBS];
+static int job_count;
+static _Atomic bool lacks_compiler;
+
+static void add_jobs(const problem *source, bool is_full) {
+    tw_task task = {.arena = &arena};
+    if (!CHECK_OK(source->conv.struct_size ? tw_conv_task(&source->conv, &task) : tw_gemm_task(&source->gemm, &task)))
+        return;
+    tw_choice choices[TW_MAX_CHOICES];
+    int count =
+        task.op->assess(&task, &device->target, (int64_t[]){task.variables[0].max, task.variables[1].max}, choices);
+    for (int i = 0; i < count; i++) {
+        int at = 0;
+        while (at < job_count && strcmp(jobs[at].instance, choices[i].name) != 0) at++;
+        if (at < job_count && jobs[at].problem && (!is_full || choices[i].refusal)) continue;
+        if (at == job_count || jobs[at].problem) at = job_count++;
+        jobs[at] = (job){choices[i].name, choices[i].refusal ? NULL : source};
+    }
+}
+
+static void compile_job(void *context, int index) {
+    const job *work = (const job *)context + index;
+    if (!CHECK_THAT(work->problem, "%s serves none of this test's problems", work->instance) || lacks_compiler) return;
+    tw_plan_options options = {.struct_size = sizeof options, .instance = work->instance};
+    tw_plan *plan = NULL;
+    tw_status status = work->problem->conv.struct_size ? tw_conv_plan(device, &work->problem->conv, &options, &plan)
+                                                       : tw_gemm_plan(device, &work->problem->gemm, &options, &plan);
+    if (status == TW_NO_COMPILER)
+        lacks_compiler = true;
+    else
+        CHECK_THAT(status == TW_OK, "%s on %s: %s", work->instance, work->problem->name, tw_last_error());
+    tw_kernel_info kernel = {.struct_size = sizeof kernel};
+    for (int i = 0; i < tw_plan_kernel_count(plan) && CHECK_OK(tw_plan_kernel(plan, i, &kernel)); i++)
+        CHECK_THAT(kernel.spill_bytes == 0 && kernel.stack_bytes == 0 && !kernel.is_serialized,
+                   "%s on %s: %s spills %d bytes, has a stack of %d%s", work->instance, work->problem->name,
+                   kernel.name, kernel.spill_bytes, kernel.stack_bytes,
+                   kernel.is_serialized ? ", and is serialised" : "");
+    tw_plan_destroy(plan);
+}
+
+int main(int count, char **words) {
+    char name[64];
+    snprintf(name, sizeof name, "offline:%s", count > 1 ? words[1] : "sm90");
+    if (!CHECK_OK(tw_device_open(name, &device))) return check_finish();
+    const problem problems[PROBLEMS] = {
+        {"a bf16 GEMM", .gemm = example_gemm(TW_BF16, 4096, 4096, 4096)},
+        {"a flat f16 GEMM", .gemm = example_gemm(TW_F16, 16, 4096, 4096)},
+        {"a convolution of 256 channels", .conv = example_conv(TW_F16, 8, 256, 56)},
+        {"a convolution of 64 channels", .conv = example_conv(TW_BF16, 8, 64, 56)},
+        {"an f32 GEMM", .gemm = example_gemm(TW_F32, 1024, 1024, 1024)},
+        {"an f64 GEMM", .gemm = example_gemm(TW_F64, 1024, 1024, 1024)},
+    };
+    for (int i = 0; i < PROBLEMS; i++) add_jobs(&problems[i], tw_environment("TILEWAVE_TEST_FULL"));
+    tw_run_in_parallel(job_count, compile_job, jobs);
+    tw_arena_free(&arena);
+    if (lacks_compiler) return check_skip("NVRTC is not installed");
+    printf("%d plans for %s\n", job_count, name);
+    return check_finish();
+}
