@@ -32,8 +32,8 @@ static void test_range(void) {
     CHECK_OK(toy_plan("cuda", (toy_problem){.min = 0, .max = 5000, .salt = "range"}, defaults, &plan));
     CHECK(mock.compiles == before + 3 && tw_plan_kernel_count(plan) == 3);
     CHECK(strcmp(tw_plan_instance(plan), "large") == 0 && tw_plan_workspace_size(plan) == 1024);
-    for (int64_t m = 0; m <= 5000; m++) { /* twin is the best up to 24, but small is near enough down to 8 */
-        const char *expected = m == 0 ? "" : m <= 6 ? "twin" : m <= 192 ? "small" : "large";
+    for (int64_t m = 0; m <= 5000; m++) { /* large and small each serve below where they are best, within 5% */
+        const char *expected = m == 0 ? "" : m <= 6 ? "twin" : m <= 128 ? "small" : "large";
         CHECK_THAT(strcmp(launched_at(plan, m), expected) == 0, "m = %d took %s", (int)m, mock_last_launch.name);
     }
     CHECK(mock.compiles == before + 3);
@@ -41,7 +41,7 @@ static void test_range(void) {
     char text[2048], cut[8];
     size_t length = tw_plan_explain(plan, text, sizeof text);
     CHECK(length == strlen(text) && tw_plan_explain(plan, cut, sizeof cut) == length && strlen(cut) == 7);
-    CHECK(strstr(text, "salt: range") && strstr(text, "m <= 192: small") && strstr(text, "refused: it is a toy"));
+    CHECK(strstr(text, "salt: range") && strstr(text, "m <= 128: small") && strstr(text, "refused: it is a toy"));
     tw_plan_destroy(plan);
 }
 
