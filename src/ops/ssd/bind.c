@@ -1,6 +1,8 @@
 /* An SSD problem's tensors and settings, as every one of its kernels sees them. */
 #include "ops/ssd/gpu.h"
 
+#include <string.h>
+
 static const struct {
     const char *name, *flag; /* the latter says whether it is present, where kernels ask */
     bool is_stream;
@@ -27,7 +29,11 @@ tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer) {
         tw_term zero = tw_term_constant(task->arena, 0);
         return (tw_access){tw_strided(task->arena, 1, &zero, &zero), TW_F32, {buffer, 0}, sizeof(float)};
     }
-    const tw_view *view = tw_tensor_view(task->arena, &source->tensor, source->variables);
+    /* head_dim and the state size shape the kernels anyway. As constants, they spare a thread a test for each column. */
+    tw_term extents[TW_MAX_RANK];
+    memcpy((void *)extents, (const void *)source->variables, sizeof extents);
+    if (source->tensor.rank == 4) extents[3] = tw_term_constant(task->arena, source->tensor.extents[3]);
+    const tw_view *view = tw_tensor_view(task->arena, &source->tensor, extents);
     return (tw_access){view, source->tensor.dtype, {buffer, 0}, source->tensor.alignment};
 }
 
