@@ -1,0 +1,12 @@
+add_library(tilewave_cblas SHARED gemm.c)
+target_include_directories(tilewave_cblas INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
+target_link_libraries(tilewave_cblas PRIVATE tilewave)
+set_target_properties(tilewave_cblas PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
+
+if(TILEWAVE_TESTS)
+  add_executable(test_cblas ${PROJECT_SOURCE_DIR}/tests/cpu/test_cblas.c)
+  target_link_libraries(test_cblas PRIVATE tilewave_cblas test_support)
+  add_test(NAME test_cblas COMMAND test_cblas)
+  add_test(NAME test_cblas_netlib COMMAND ${PROJECT_SOURCE_DIR}/tests/cpu/netlib.sh $<TARGET_FILE:tilewave_cblas>)
+  set_tests_properties(test_cblas_netlib PROPERTIES SKIP_RETURN_CODE 77)
+endif()
