@@ -110,10 +110,23 @@ typedef struct tw_plan_options {
     int32_t max_sms;       /* multiprocessors (on the CPU, threads) to occupy at most; default all */
     tw_size max_workspace; /* bytes; default no limit */
     const char *instance;  /* use this instance instead of choosing one */
+bool packed_weights;   /* runs take b or w as tw_plan_pack_weights wrote it; so far only on the CPU */
 } tw_plan_options;
 
 /* Bytes that every run of the plan needs: 256-byte aligned, of any content, and not shared with a run in flight. */
 TW_API size_t tw_plan_workspace_size(const tw_plan *plan);
+
+/* Packed weights are opaque, and serve every plan with the same problem and device in this process. */
+typedef struct tw_pack_args {
+    size_t struct_size;
+    const void *weights; /* b or w, as the problem describes it */
+    void *packed;        /* 256-byte aligned */
+    size_t packed_size;
+} tw_pack_args;
+
+/* For a plan with `packed_weights`. Packing is queued on `stream`, as a run is. */
+TW_API size_t tw_plan_packed_size(const tw_plan *plan);
+TW_API tw_status tw_plan_pack_weights(const tw_plan *plan, const tw_pack_args *args, void *stream);
 
 /* Work that was queued or captured with the plan stays valid. */
 TW_API void tw_plan_destroy(tw_plan *plan);

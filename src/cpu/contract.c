@@ -20,7 +20,8 @@ typedef struct run {
     const int64_t *extents;
     const tw_call *call;
     int64_t blocks[TW_MODE_COUNT];
-    int64_t row_ranges;
+    int64_t row_ranges, items;
+    int workers;
     int64_t left_strides[TW_CPU_MAX_AXES], right_strides[TW_CPU_MAX_AXES], out_strides[TW_CPU_MAX_AXES];
     char *packed; /* all the panels, if they were packed ahead */
 } run;
@@ -124,22 +125,20 @@ static void find_right(const run *job, tw_worker *worker, const tw_box *box, int
 
 /* ---- The left operand ---- */
 
-static void copy_patch(const run *job, const tw_box *box, char *to) {
+static void begin_patch(tw_transfer *transfer, const run *job, const tw_box *box, char *to) {
     const tw_cpu_operand *left = job->schedule->left;
     const tw_patch *patch = &job->schedule->patch;
-    tw_transfer transfer;
-    tw_transfer_begin(&transfer, left, job->call, box->begin, to, job->schedule->problem->accumulator);
+    tw_transfer_begin(transfer, left, job->call, box->begin, to, job->schedule->problem->accumulator);
     int64_t reach[TW_MAX_VIEW_RANK] = {0};
     for (int axis = 0; axis < left->axis_count; axis++) {
         struct tw_cpu_axis source = left->axes[axis];
         if (source.step && patch->window_strides[source.root])
             reach[source.root] += (box->extents[axis] - 1) * source.step;
         else if (patch->strides[axis])
-            tw_transfer_add(&transfer, box->extents[axis], patch->strides[axis], source);
+            tw_transfer_add(transfer, box->extents[axis], patch->strides[axis], source);
     }
     for (int root = 0; root < left->root_count; root++)
-        tw_transfer_add(&transfer, reach[root] + 1, patch->window_strides[root], (struct tw_cpu_axis){root, 1});
-    tw_transfer_read(&transfer);
+        tw_transfer_add(transfer, reach[root] + 1, patch->window_strides[root], (struct tw_cpu_axis){root, 1});
 }
 
 /* Returns the strides of what it found. */
@@ -148,7 +147,9 @@ static const int64_t *find_left(const run *job, tw_worker *worker, const tw_box 
     product->left = schedule->reads_left_in_place ? tw_operand_locate(schedule->left, job->call, box) : NULL;
     if (product->left) return job->left_strides;
     char *patch = (char *)worker + schedule->patch_at;
-    copy_patch(job, box, patch);
+    tw_transfer transfer;
+    begin_patch(&transfer, job, box, patch);
+    tw_transfer_read(&transfer);
     product->left = patch;
     return schedule->patch.strides;
 }
@@ -178,10 +179,16 @@ static void multiply_batches(const tw_schedule *schedule, const tw_worker *worke
                              const tw_product *first) {
     tw_product product = *first;
     for (int64_t i = 0; i < batches; i++) {
-        product.left = (const char *)first->left + worker->left_batches[i] * schedule->element_bytes;
-        product.right = (const char *)first->right + worker->right_batches[i] * schedule->element_bytes;
-        product.sums = (char *)first->sums + worker->sum_batches[i] * schedule->element_bytes;
-        schedule->multiply(&product);
+        for (int64_t column = 0; column < first->columns; column += schedule->sweep_columns) {
+            int64_t left = worker->left_batches[i] + (schedule->form == TW_FORM_LANES ? column : 0);
+            int64_t right =
+                worker->right_batches[i] + (column ? column / schedule->panels.width * first->panel_stride : 0);
+            product.columns = tw_min(schedule->sweep_columns, first->columns - column);
+            product.left = (const char *)first->left + left * schedule->element_bytes;
+            product.right = (const char *)first->right + right * schedule->element_bytes;
+            product.sums = (char *)first->sums + (worker->sum_batches[i] + column) * schedule->element_bytes;
+            schedule->multiply(&product);
+        }
     }
 }
 
@@ -217,6 +224,39 @@ static void finish_empty_item(void *context, int64_t item, int worker_number) {
     }
 }
 
+static int64_t count_tiles(const tw_schedule *schedule, const tw_box *box) {
+    return tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents) *
+           tw_ceil_div(tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents), TW_TILE_ROWS) *
+           tw_ceil_div(box->extents[schedule->column_axis], schedule->panels.width);
+}
+
+/* The block that this worker will likely take next, in the item's next depth or else in its next item. */
+static bool select_next_depth(const run *job, int64_t item, int64_t depth_block, tw_box *box) {
+    if (++depth_block == job->blocks[TW_MODE_DEPTH]) depth_block = 0, item += job->workers;
+    if (item >= job->items) return false;
+    int64_t first_row_block = 0, row_blocks = 0;
+    select_rows(job, item, &first_row_block, &row_blocks);
+    select_columns(job, item / job->row_ranges, box);
+    select_block(job, TW_MODE_ROW, first_row_block, box);
+    select_block(job, TW_MODE_DEPTH, depth_block, box);
+    return true;
+}
+
+static void foresee_left(const run *job, const tw_box *next, int64_t tiles, tw_lookahead *ahead) {
+    tw_transfer transfer;
+    begin_patch(&transfer, job, next, NULL);
+    tw_transfer_foresee(&transfer, tiles, ahead);
+}
+
+static void foresee_right(const run *job, const tw_box *next, int64_t tiles, tw_lookahead *ahead) {
+    const tw_cpu_operand *right = job->schedule->right;
+    tw_transfer transfer;
+    tw_transfer_begin(&transfer, right, job->call, next->begin, NULL, right->dtype);
+    for (int axis = 0; axis < right->axis_count; axis++)
+        tw_transfer_add(&transfer, next->extents[axis], 0, right->axes[axis]);
+    tw_transfer_foresee(&transfer, tiles, ahead);
+}
+
 static void contract_item(void *context, int64_t item, int worker_number) {
     const run *job = context;
     const tw_schedule *schedule = job->schedule;
@@ -230,6 +270,7 @@ static void contract_item(void *context, int64_t item, int worker_number) {
     select_block(job, TW_MODE_ROW, first_row_block, &box);
     tw_product product = {.columns = box.extents[schedule->column_axis],
                           .row_offsets = worker->left_rows,
+                          .x = schedule->x,
                           .depth_offsets = worker->left_depths,
                           .sum_offsets = worker->sum_rows};
 
@@ -238,6 +279,12 @@ static void contract_item(void *context, int64_t item, int worker_number) {
         find_right(job, worker, &box, key, depth_block, &product);
         product.accumulates = depth_block > 0;
         const int64_t *tabulated = NULL;
+        tw_box next;
+        bool has_next = select_next_depth(job, item, depth_block, &next);
+        tw_lookahead ahead[2] = {{0}};
+        product.lookahead = schedule->x & 6 ? ahead : NULL;
+        if (has_next && (schedule->x & 4))
+            foresee_right(job, &next, count_tiles(schedule, &box) * row_blocks, &ahead[1]);
 
         for (int64_t slot = 0; slot < row_blocks; slot++) {
             select_block(job, TW_MODE_ROW, first_row_block + slot, &box);
@@ -249,6 +296,13 @@ static void contract_item(void *context, int64_t item, int worker_number) {
             int64_t batches = tabulate(&modes[TW_MODE_BATCH], &box, strides, worker->left_batches);
             find_sums(job, worker, &box, slot, &product);
 
+            if (slot + 1 < row_blocks && (schedule->x & 2)) {
+                tw_box below = box;
+                select_block(job, TW_MODE_ROW, first_row_block + slot + 1, &below);
+                foresee_left(job, &below, count_tiles(schedule, &box), &ahead[0]);
+            } else if (has_next && (schedule->x & 2)) {
+                foresee_left(job, &next, count_tiles(schedule, &box), &ahead[0]);
+            }
             multiply_batches(schedule, worker, batches, &product);
             if (!schedule->sums_in_place && depth_block == job->blocks[TW_MODE_DEPTH] - 1)
                 tw_cpu_finish(schedule, job->call, &box, product.sums, (char *)worker + schedule->epilogue_at);
@@ -288,6 +342,7 @@ void tw_cpu_contract(const tw_schedule *schedule, const int64_t *extents, const 
     if (keys == 0 || job.blocks[TW_MODE_ROW] == 0) return;
     int workers = tw_cpu_workers(schedule->workers);
     job.row_ranges = count_row_ranges(&job, keys, workers);
+    job.workers = workers, job.items = keys * job.row_ranges;
     for (int i = 0; i < workers; i++) worker_at(&job, i)->packed_block = -1;
     tw_cpu_parallel_for(keys * job.row_ranges, workers, job.blocks[TW_MODE_DEPTH] ? contract_item : finish_empty_item,
                         &job);

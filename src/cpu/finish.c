@@ -109,8 +109,12 @@ static void run_epilogue(const tw_schedule *schedule, const tw_call *call, const
     const tw_cpu_contraction *problem = schedule->problem;
     char *next =
         (char *)leaves->stack + (int64_t)problem->epilogue->stack_size * TW_EPILOGUE_RUN * schedule->element_bytes;
+    /* The last vector reaches past the end, where garbage could raise floating-point flags. */
+    size_t used = (size_t)(count * schedule->element_bytes), spare = (0 - used) % TW_MAX_VECTOR_BYTES;
+    memset((char *)leaves->sums + used, 0, spare);
     for (int i = 0; i < TW_MAX_OPERANDS; i++) {
         if (!problem->operands[i]) continue;
+        memset(next + used, 0, spare);
         tw_transfer transfer;
         begin_dense(&transfer, schedule, problem->operands[i], call, box, next, real);
         tw_transfer_read(&transfer);

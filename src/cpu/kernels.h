@@ -3,10 +3,11 @@
 #define TW_CPU_KERNELS_H
 
 #include "cpu/level.h"
+#include "cpu/lookahead.h"
 #include "cpu/matrix.h"
 #include "epilogue/epilogue.h"
 
-enum { TW_TILE_ROWS = 6, TW_CACHE_LINE = 64, TW_MAX_VECTOR_BYTES = 64 };
+enum { TW_TILE_ROWS = 6, TW_MAX_VECTOR_BYTES = 64 };
 
 /* sums[i, j] (+)= the sum over k of left[i, k] * right[k, j], all of one type. Offsets and strides are in elements.
  *
@@ -21,6 +22,8 @@ typedef struct tw_product {
     void *sums; /* [i, j] is at sum_offsets[i] + j */
     const int64_t *sum_offsets;
     bool accumulates;
+    int x;
+    tw_lookahead *lookahead; /* NULL, or one for each factor */
 } tw_product;
 
 /* What a vector's lanes stand for. */

@@ -272,3 +272,34 @@ void tw_transfer_read(tw_transfer *transfer) {
 void tw_transfer_write(tw_transfer *transfer) {
     if (!is_empty(transfer)) copy(transfer, WRITE);
 }
+
+void tw_transfer_foresee(const tw_transfer *transfer, int64_t tiles, tw_lookahead *ahead) {
+    enum { MAX_BURST = 32 }; /* more lines at once would stall as the loads themselves do */
+    const tw_cpu_operand *operand = transfer->operand;
+    const int64_t bytes = (int64_t)tw_dtype_size(operand->dtype);
+    *ahead = (tw_lookahead){0};
+    if (operand->irregular || is_empty(transfer)) return;
+
+    loop loops[TW_CPU_MAX_AXES + 1];
+    for (int i = 0; i < transfer->rank; i++) {
+        const struct tw_transfer_axis *axis = &transfer->axes[i];
+        loops[i] = (loop){axis->extent, 0, axis->source.step * operand->roots[axis->source.root].stride * bytes};
+    }
+    int count = simplify(loops, transfer->rank), inner = 0;
+    int64_t run_bytes = bytes;
+    for (; inner < count && loops[inner].from_stride >= 0 && loops[inner].from_stride <= run_bytes + TW_CACHE_LINE;
+         inner++)
+        run_bytes += (loops[inner].extent - 1) * loops[inner].from_stride;
+
+    ahead->run = (uintptr_t)operand->address.bytes + (uintptr_t)transfer->call->buffers[operand->address.buffer];
+    for (int r = 0; r < operand->root_count; r++)
+        ahead->run += (uintptr_t)(transfer->coordinates[r] * operand->roots[r].stride * bytes);
+    int64_t lines = ahead->run_lines = tw_ceil_div((int64_t)(ahead->run % TW_CACHE_LINE) + run_bytes, TW_CACHE_LINE);
+    for (int i = 0; i < TW_LOOKAHEAD_LOOPS && inner + i < count; i++) {
+        ahead->loops[i].extent = loops[inner + i].extent;
+        ahead->loops[i].step = loops[inner + i].from_stride;
+        lines *= loops[inner + i].extent;
+    }
+    ahead->lines_per_tile = tw_ceil_div(lines, tiles);
+    ahead->lines_left = ahead->lines_per_tile <= MAX_BURST ? lines : 0;
+}

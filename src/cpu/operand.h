@@ -2,6 +2,7 @@
 #ifndef TW_CPU_OPERAND_H
 #define TW_CPU_OPERAND_H
 
+#include "cpu/lookahead.h"
 #include "jit/access.h"
 #include "jit/launch.h"
 
@@ -71,5 +72,8 @@ static inline void tw_transfer_add(tw_transfer *transfer, int64_t extent, int64_
 /* Padding reads as zero, and is not written. */
 void tw_transfer_read(tw_transfer *transfer);
 void tw_transfer_write(tw_transfer *transfer);
+
+/* Sets `ahead` to fetch what the transfer would read, in the time of so many register tiles. */
+void tw_transfer_foresee(const tw_transfer *transfer, int64_t tiles, tw_lookahead *ahead);
 
 #endif

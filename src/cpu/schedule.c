@@ -10,7 +10,7 @@
 enum {
     FEW_ROWS = 2 * TW_TILE_ROWS, /* too few to repay packing the right operand */
     SKINNY_ROWS = 64,            /* few enough that packing the left one instead repays transposing the result */
-    MAX_COLUMNS = 1024,
+    MAX_COLUMNS = 2048,
     WORK_PER_THREAD = 1 << 18, /* multiplications that repay waking a thread */
 };
 
@@ -191,8 +191,8 @@ static budget find_budget(int64_t element_bytes) {
     int64_t first = tw_host_cache_bytes(1), second = tw_host_cache_bytes(2);
     first = first ? tw_min(tw_max(first, 16 << 10), 64 << 10) : 32 << 10;
     second = second ? tw_min(tw_max(second, 256 << 10), 2 << 20) : 512 << 10;
-    return (budget){KNOB("KC", first / 96), KNOB("PANELS", second / 2) / element_bytes,
-                    KNOB("PATCH", second / 4) / element_bytes, second / 4 / element_bytes};
+    return (budget){KNOB("KC", first / 96), KNOB("P", second / 2048) * 1024 / element_bytes,
+                    KNOB("A", second / 4096) * 1024 / element_bytes, second / 4 / element_bytes};
 }
 
 /* The length of equal blocks of at most `limit` that cover `extent`: a multiple of `unit` where that fits. */
@@ -274,7 +274,9 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
     for (;;) {
         int64_t size = tw_axes_size(rows, block);
         if (size <= limit) lay_out_patch(schedule);
-        if (size <= TW_TILE_ROWS || (size <= limit && (!has_patch || schedule->patch.elements <= room.patch))) break;
+        if (size <= TW_TILE_ROWS || (size <= limit && ((!has_patch && extents[schedule->column_axis] <= 32) ||
+                                                       schedule->patch.elements <= room.patch)))
+            break;
         int best = -1;
         int64_t best_length = 0;
         double best_cost = 0;
@@ -335,6 +337,8 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
     for (int axis = 0; axis < problem->axis_count; axis++)
         sizes[axis] = tw_max(extents[axis], 1), work *= (double)sizes[axis];
     choose_form(schedule, sizes, lanes);
+    schedule->x = KNOB("X", 1);
+    schedule->sweep_columns = KNOB("SW", 4096);
     choose_copies(schedule, sizes);
     if (tw_axes_size(&problem->modes[TW_MODE_DEPTH], extents) == 0) schedule->sums_in_place = false;
     schedule->multiply = (problem->accumulator == TW_F32   ? kernels->multiply_f32

@@ -58,6 +58,8 @@ typedef struct tw_schedule {
     int64_t block[TW_CPU_MAX_AXES];
     int64_t max_row_blocks; /* whose sums a worker can hold */
     int workers;
+    int x;
+    int64_t sweep_columns;
 
     bool reads_left_in_place; /* but for blocks that reach into padding */
     bool reads_right_in_place;

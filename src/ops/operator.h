@@ -26,6 +26,8 @@ typedef struct tw_task {
     const struct tw_operator *op;
     tw_buffer *buffers;
     int buffer_count;
+    tw_buffer *weights; /* the one that may be packed ahead, or NULL */
+    bool packs_weights; /* set by the planner */
     tw_variable variables[TW_MAX_VARIABLES];
     const void *detail; /* the operator's own */
 } tw_task;
@@ -45,6 +47,10 @@ typedef struct tw_cpu_job {
     size_t workspace_bytes;
     const void *state;
     void (*run)(const void *state, const tw_call *call);
+
+    /* If the task packs its weights. The call has only their buffer. */
+    size_t packed_bytes;
+    void (*pack)(const void *state, const tw_call *call, void *packed);
 } tw_cpu_job;
 
 typedef struct tw_operator {

@@ -3,6 +3,7 @@
 #define TW_PLAN_LAYOUT_H
 
 #include "core/integer.h"
+#include "core/tensor.h"
 #include "plan/kernels.h"
 #include "plan/plan.h"
 
@@ -45,6 +46,7 @@ struct tw_plan {
     int candidate_count;
 
     tw_cpu_job job;
+    tw_tensor unpacked_weights; /* if the task's are packed */
 
     /* Each combination of buckets is a cell, and has a route. The first variable's bucket varies slowest. */
     int first_buckets[TW_MAX_VARIABLES], bucket_counts[TW_MAX_VARIABLES];
@@ -58,6 +60,13 @@ struct tw_plan {
 
 /* Fills the plan's candidates, cells and routes, and gives the launches of the taken routes their kernels. */
 tw_status tw_plan_choose(tw_plan *plan);
+
+/* Before and after preparing a plan with `packed_weights`. Afterwards, runs check the packed buffer in their place. */
+tw_status tw_plan_request_packing(tw_plan *plan);
+void tw_plan_adopt_packing(tw_plan *plan);
+
+/* Refuses NULL and a misaligned pointer, unless the span is empty. */
+tw_status tw_check_pointer(const char *name, const void *pointer, tw_span span, int64_t alignment);
 
 /* The largest sizes in a cell. */
 void tw_cell_sizes(const tw_plan *plan, int cell, int64_t *variables);

@@ -72,7 +72,9 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
         if (plan->device->compiler && !plan->options.instance)
             plan->tuned_instance = tw_tuning_find(&key, &plan->arena);
     }
+    if (plan->options.packed_weights) TW_TRY(tw_plan_request_packing(plan));
     TW_TRY(plan->device->compiler ? tw_plan_choose(plan) : prepare_on_cpu(plan));
+    if (plan->options.packed_weights) tw_plan_adopt_packing(plan);
     return plan->arena.status;
 }
 

@@ -35,6 +35,15 @@ static const void *pointer_of(const run_state *run, int region) {
     return region == run->workspace ? run->call->workspace : run->call->buffers[region];
 }
 
+tw_status tw_check_pointer(const char *name, const void *pointer, tw_span span, int64_t alignment) {
+    if (span.begin == span.end) return TW_OK;
+    if (!pointer) return tw_fail(TW_INVALID_ARGUMENT, "%s is NULL, but it is not empty", name);
+    if ((uintptr_t)pointer & (uintptr_t)(alignment - 1))
+        return tw_fail(TW_INVALID_ARGUMENT, "%s is at %p, but the plan needs it aligned to %lld bytes", name, pointer,
+                       (long long)alignment);
+    return TW_OK;
+}
+
 static tw_status locate(run_state *run, int region, const char *name, int64_t alignment, bool is_writable) {
     tw_tensor tensor = tensor_of(run, region);
     tw_span span = tensor.dtype ? tw_tensor_span(&tensor) : (tw_span){0, 0};
@@ -42,12 +51,7 @@ static tw_status locate(run_state *run, int region, const char *name, int64_t al
     uintptr_t address = (uintptr_t)pointer;
     run->regions[region] =
         (tw_region){name, address + (uintptr_t)span.begin, address + (uintptr_t)span.end, is_writable};
-    if (span.begin == span.end) return TW_OK;
-    if (!pointer) return tw_fail(TW_INVALID_ARGUMENT, "%s is NULL, but it is not empty", name);
-    if (address & (uintptr_t)(alignment - 1))
-        return tw_fail(TW_INVALID_ARGUMENT, "%s is at %p, but the plan needs it aligned to %lld bytes", name, pointer,
-                       (long long)alignment);
-    return TW_OK;
+    return tw_check_pointer(name, pointer, span, alignment);
 }
 
 static tw_status check_apart(const run_state *run, int written, int other) {

@@ -112,6 +112,7 @@ static void make_trial(trial *t, const shape *s, tw_dtype dtype) {
     t->task =
         (tw_task){.arena = &t->arena, .detail = &t->contraction, .variables = {{"m", is_range ? 0 : height, height}}};
     t->call.variables[0] = is_range ? random_between(0, one_in(2) ? height : tw_min(height, 1)) : height;
+    t->task.packs_weights = one_in(4);
     t->rows = t->call.variables[0] * width;
     t->depth = down.taps * across.taps * channels;
 
@@ -191,7 +192,10 @@ static const char *run_job(trial *t, int threads) {
     if (!CHECK_OK(tw_contraction_prepare_cpu(&t->task, threads, &job))) return "";
     tw_call call = t->call;
     call.workspace = garbage(job.workspace_bytes);
+    void *packed = t->task.packs_weights ? garbage(job.packed_bytes) : NULL;
+    if (packed) job.pack(job.state, &call, packed), call.buffers[B] = packed;
     job.run(job.state, &call);
+    free(packed);
     free(call.workspace);
     return job.name;
 }

@@ -8,37 +8,46 @@ TW_INLINE VECTOR TYPED(load)(const SCALAR *from, int count) {
                                                                   : tw_load_part(from, count * (TW_LANES / LANES)));
 }
 
-TW_INLINE void TYPED(store)(SCALAR *to, VECTOR sum, int count, bool accumulates) {
-    if (accumulates) sum += TYPED(load)(to, count);
+TW_INLINE void TYPED(store)(SCALAR *to, VECTOR sum, int count) {
     if (count == LANES)
         tw_store(to, (tw_f32s)sum);
     else
         tw_store_part(to, (tw_f32s)sum, count * (TW_LANES / LANES));
 }
 
-/* Up to six rows of a product. Rows past its end repeat the last, and are not stored. */
+/* Up to six rows of a product. Rows past its end repeat the last, so they store the same sums again. */
 typedef struct {
     const SCALAR *left[TW_TILE_ROWS];
-    const int64_t *sum_offsets;
+    int64_t sum_offsets[TW_TILE_ROWS];
     int64_t rows;
 } TYPED(strip);
 
-TW_INLINE TYPED(strip) TYPED(strip_at)(const tw_product *product, int64_t row) {
-    TYPED(strip) strip = {.sum_offsets = product->sum_offsets + row, .rows = product->rows - row};
+TW_INLINE TYPED(strip) TYPED(strip_at)(const tw_product *product, int64_t first) {
+    TYPED(strip) strip = {.rows = product->rows - first};
     TW_UNROLL
-    for (int i = 0; i < TW_TILE_ROWS; i++)
-        strip.left[i] = (const SCALAR *)product->left + product->row_offsets[tw_min(row + i, product->rows - 1)];
+    for (int i = 0; i < TW_TILE_ROWS; i++) {
+        int64_t row = tw_min(first + i, product->rows - 1);
+        strip.left[i] = (const SCALAR *)product->left + product->row_offsets[row];
+        strip.sum_offsets[i] = product->sum_offsets[row];
+    }
     return strip;
 }
 
 /* A register tile of `rows` x `vectors`, with `count` columns in each vector, over the whole depth. */
 TW_INLINE void TYPED(tile)(const tw_product *product, const TYPED(strip) * strip, const SCALAR *right, int64_t column,
                            const tw_form form, const int rows, const int vectors, int count) {
+    if (product->lookahead) tw_lookahead_advance(product->lookahead), tw_lookahead_advance(product->lookahead + 1);
     VECTOR sums[TW_TILE_ROWS][TILE_VECTORS];
     const SCALAR *left[TW_TILE_ROWS];
     TW_UNROLL
     for (int i = 0; i < rows; i++) {
         left[i] = strip->left[i] + (form == TW_FORM_LANES ? column : 0);
+        if (product->x & 1) {
+            const SCALAR *row = (const SCALAR *)product->sums + column + strip->sum_offsets[i];
+            TW_UNROLL
+            for (int j = 0; j < vectors; j += TW_CACHE_LINE / TW_VECTOR_BYTES)
+                __builtin_prefetch(row + j * LANES + TW_CACHE_LINE / sizeof(SCALAR) - 1, 1);
+        }
         TW_UNROLL
         for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
     }
@@ -59,14 +68,19 @@ TW_INLINE void TYPED(tile)(const tw_product *product, const TYPED(strip) * strip
         }
     }
 
+    /* All loads go first: one that follows a store a multiple of 4 KiB away would wait for it. */
     SCALAR *to = (SCALAR *)product->sums + column;
-    bool accumulates = product->accumulates;
+    if (product->accumulates) {
+        TW_UNROLL
+        for (int i = 0; i < rows; i++) {
+            TW_UNROLL
+            for (int j = 0; j < vectors; j++) sums[i][j] += TYPED(load)(to + strip->sum_offsets[i] + j * LANES, count);
+        }
+    }
     TW_UNROLL
     for (int i = 0; i < rows; i++) {
-        if (i >= strip->rows) break;
-        SCALAR *row = to + strip->sum_offsets[i];
         TW_UNROLL
-        for (int j = 0; j < vectors; j++) TYPED(store)(row + j * LANES, sums[i][j], count, accumulates);
+        for (int j = 0; j < vectors; j++) TYPED(store)(to + strip->sum_offsets[i] + j * LANES, sums[i][j], count);
     }
 }
 

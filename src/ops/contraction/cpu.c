@@ -5,6 +5,8 @@
 #include "core/integer.h"
 #include "cpu/contract.h"
 
+#include <string.h>
+
 /* A run takes the first schedule whose limit none of its variable sizes exceeds, so that a plan for a range of sizes
  * still treats a single row as a matrix-vector product. */
 static const int64_t size_limits[] = {1, 12, 64, INT64_MAX};
@@ -39,6 +41,15 @@ static void run(const void *state, const tw_call *call) {
     tw_cpu_contract(plan->sizes[chosen].schedule, extents, call);
 }
 
+static void pack(const void *state, const tw_call *call, void *packed) {
+    const cpu_plan *plan = state;
+    tw_call largest = *call;
+    memcpy(largest.variables, plan->sizes[0].largest, sizeof largest.variables);
+    int64_t extents[TW_CPU_MAX_AXES];
+    evaluate_extents(plan, largest.variables, extents);
+    tw_cpu_pack_weights(plan->sizes[0].schedule, extents, &largest, packed);
+}
+
 /* An access has all modes but one, in order. */
 static void describe(cpu_plan *plan, const tw_access *access, tw_mode absent, tw_cpu_operand *operand) {
     int axes[TW_CPU_MAX_AXES] = {0}, rank = 0;
@@ -64,6 +75,7 @@ static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
     }
     problem->accumulator = tw_dtype_accumulator(contraction->a.dtype);
     problem->epilogue = contraction->epilogue;
+    problem->is_b_packed = task->packs_weights;
     describe(plan, &contraction->a, TW_MODE_COLUMN, &problem->a);
     describe(plan, &contraction->b, TW_MODE_ROW, &problem->b);
     for (int i = 0; i < contraction->operand_count; i++) {
@@ -92,7 +104,7 @@ tw_status tw_contraction_prepare_cpu(const tw_task *task, int max_threads, tw_cp
     cpu_plan *plan = TW_NEW(task->arena, cpu_plan, 1);
     if (!plan) return task->arena->status;
     TW_TRY(describe_problem(task, plan));
-    *job = (tw_cpu_job){.state = plan, .run = run};
+    *job = (tw_cpu_job){.state = plan, .run = run, .pack = pack};
 
     for (int i = 0; i < TW_COUNT(size_limits); i++) {
         int64_t *largest = plan->sizes[plan->schedule_count].largest;
@@ -114,6 +126,7 @@ tw_status tw_contraction_prepare_cpu(const tw_task *task, int max_threads, tw_cp
             (size_t)tw_max((int64_t)job->workspace_bytes, schedule->workers * (int64_t)schedule->worker_bytes);
         if (!is_last) continue;
         job->name = name_schedule(task->arena, schedule);
+        if (task->packs_weights) job->packed_bytes = (size_t)(schedule->panels.elements * schedule->element_bytes);
         break;
     }
     return task->arena->status;

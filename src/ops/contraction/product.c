@@ -108,6 +108,7 @@ tw_status tw_product_declare(const tw_product *product, tw_task *task) {
         memcpy(task->buffers[i].variables, side->variables, sizeof side->variables);
         declare_operands(product, side, i == TW_SIDE_OUT, task->buffers + TW_FIRST_OPERAND);
     }
+    task->weights = &task->buffers[TW_SIDE_B];
     memcpy(task->variables, product->variables, sizeof task->variables);
     return task->arena->status;
 }

@@ -164,6 +164,6 @@ tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *c
     int64_t heads_that_fit = STATES_BYTES / (int64_t)sizeof(float) / j->width / ssd->state;
     j->max_heads = tw_max(1, tw_min(heads_that_fit, ssd->heads / ssd->groups));
     j->worker_floats = lay_out(j, NULL, &(scratch){0});
-    *cpu_job = (tw_cpu_job){"chunked", (size_t)(max_threads * j->worker_floats) * sizeof(float), j, run_job};
+    *cpu_job = (tw_cpu_job){"chunked", (size_t)(max_threads * j->worker_floats) * sizeof(float), j, .run = run_job};
     return TW_OK;
 }
