@@ -5,6 +5,7 @@
 #   make test       install what the tests need into .venv, and run them
 #   make test-full  the same, with the long sweeps
 #   make sanitize   the C and command-line tests under ASan and UBSan
+#   make fuzz       each libFuzzer target, for ten minutes; needs clang
 #   make lint       clang-format, clang-tidy, ruff and mypy
 
 BUILD ?= build
@@ -12,15 +13,20 @@ VENV ?= .venv
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+FUZZ ?= $(notdir $(wildcard tests/fuzz/corpus/*))
+FUZZ_SECONDS ?= 600
 MAKEFLAGS += --no-print-directory
 
 # $(call configure,FOLDER,FLAGS) prefers Ninja, but a folder keeps the generator that it has.
 generator = $(if $(wildcard $1/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
 configure = cmake -S . -B $1 $(call generator,$1) --log-level=WARNING $2 $(CMAKE_FLAGS)
 ctest = $(VENV_FIRST) ctest --test-dir $1 --parallel $(JOBS) --output-on-failure --no-tests=error
+test_program = $(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $1)/tilewave pytest tests/cli
+SANITIZERS = -O1 -g1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
+SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
 VENV_FIRST = PATH="$(abspath $(VENV))/bin:$$PATH" VIRTUAL_ENV="$(abspath $(VENV))"
 
-.PHONY: all run test test-full test-programs sanitize lint venv clean
+.PHONY: all run test test-full test-programs sanitize fuzz lint venv clean
 
 all:
 	@$(call configure,$(BUILD))
@@ -45,17 +51,26 @@ test-programs:
 
 test: test-programs venv
 	$(call ctest,$(BUILD))
-	$(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $(BUILD))/tilewave pytest -o pythonpath="$(BUILD)/python bench" tests
+	$(call test_program,$(BUILD))
+	$(VENV_FIRST) pytest -o pythonpath="$(BUILD)/python bench"
 
 test-full: export TILEWAVE_TEST_FULL = 1
 test-full: test
 
 sanitize: venv
-	@$(call configure,$(BUILD)-sanitize,-DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON \
-	    -DCMAKE_C_FLAGS="-O1 -g1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all")
+	@$(call configure,$(BUILD)-sanitize,$(SANITIZED) -DCMAKE_C_FLAGS="$(SANITIZERS)")
 	@cmake --build $(BUILD)-sanitize --parallel $(JOBS)
 	$(call ctest,$(BUILD)-sanitize)
-	$(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $(BUILD))-sanitize/tilewave pytest tests/cli
+	$(call test_program,$(BUILD)-sanitize)
+
+# New inputs, and any that fail, go to the build folder. Copy a failing one into tests/fuzz/corpus/ to keep it as a test.
+fuzz:
+	@$(call configure,$(BUILD)-fuzz,$(SANITIZED) -DTILEWAVE_FUZZ=ON -DCMAKE_C_COMPILER=clang \
+	    -DCMAKE_C_FLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link")
+	@cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target fuzzers
+	cd $(BUILD)-fuzz && for name in $(FUZZ); do mkdir -p corpus/$$name && \
+	    tests/fuzz/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 -close_fd_mask=2 \
+	        corpus/$$name $(CURDIR)/tests/fuzz/corpus/$$name || exit; done
 
 # clang-tidy takes each file that the build compiles, with its flags; headers are checked through those.
 lint: venv
@@ -68,4 +83,4 @@ lint: venv
 	    | xargs -P $(JOBS) -n 8 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitize
+	rm -rf $(BUILD) $(BUILD)-sanitize $(BUILD)-fuzz

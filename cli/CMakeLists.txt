@@ -19,5 +19,6 @@ else()
 endif()
 
 if(TILEWAVE_TESTS)
+  add_subdirectory(../tests/cli ${PROJECT_BINARY_DIR}/tests/cli)
   add_subdirectory(../tests/fuzz ${PROJECT_BINARY_DIR}/tests/fuzz)
 endif()

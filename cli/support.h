@@ -57,7 +57,7 @@ static inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 
 int64_t saturating_product(int64_t a, int64_t b);
 
 /* Random bits that depend on nothing but the counter (SplitMix64). */
-static inline uint64_t random_bits(uint64_t counter) {
+static inline uint64_t scrambled(uint64_t counter) {
     uint64_t bits = (counter + 1) * 0x9e3779b97f4a7c15u;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9u;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebu;

@@ -74,7 +74,7 @@ struct cli_operation {
     tw_status (*reference)(const cli_workload *work, const cli_call *host, int slot, tw_sample *samples, size_t count);
 };
 
-extern const cli_operation gemm_operation, conv_operation;
+extern const cli_operation gemm_operation, conv_operation, ssd_operation;
 extern const cli_operation *const operations[]; /* NULL ends them */
 
 const cli_operation *find_operation(const char *name);

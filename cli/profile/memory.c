@@ -21,7 +21,7 @@ typedef struct filling {
 static inline void fill_range(const filling *fill, int64_t first, int64_t end, size_t size) {
     uint64_t bits = 0;
     for (int64_t i = first; i < end; i++, bits >>= 16) {
-        if (i % 4 == 0) bits = random_bits(fill->seed + (uint64_t)i);
+        if (i % 4 == 0) bits = scrambled(fill->seed + (uint64_t)i);
         memcpy(fill->elements + i * size, (const char *)fill->palette + bits % PALETTE_SIZE * size, size);
     }
 }
@@ -37,7 +37,7 @@ static void fill_chunk(void *context, int64_t chunk) {
     }
 }
 
-static double random_fraction(uint64_t counter) { return ((double)(random_bits(counter) >> 12) + 0.5) * 0x1p-52; }
+static double random_fraction(uint64_t counter) { return ((double)(scrambled(counter) >> 12) + 0.5) * 0x1p-52; }
 
 static tw_status fill_input(const cli_buffer *buffer, int slot, char *pointer) {
     tw_dtype dtype = buffer->tensor.dtype;
@@ -50,7 +50,7 @@ static tw_status fill_input(const cli_buffer *buffer, int slot, char *pointer) {
     cli_span reached = span_of(&buffer->tensor);
     cli_distribution shape = buffer->distribution;
     if (is_integer(dtype)) shape.spread *= 40; /* reaches the ends of i8 */
-    filling fill = {.elements = pointer - reached.before, .size = tw_dtype_size(dtype), .seed = random_bits(slot)};
+    filling fill = {.elements = pointer - reached.before, .size = tw_dtype_size(dtype), .seed = scrambled(slot)};
     fill.count = reached.bytes / (int64_t)fill.size;
     double values[PALETTE_SIZE];
     for (uint64_t i = 0; i < PALETTE_SIZE; i++) {

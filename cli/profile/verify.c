@@ -33,7 +33,7 @@ static int64_t sample_index(const tw_tensor *tensor, int64_t number) {
     bool is_corner = number < (1 << tensor->rank), prefers_edges = number % 2;
     int64_t index = 0;
     for (int axis = 0; axis < tensor->rank; axis++) {
-        uint64_t bits = random_bits((uint64_t)number * TW_MAX_RANK + axis);
+        uint64_t bits = scrambled((uint64_t)number * TW_MAX_RANK + axis);
         int64_t extent = tensor->extents[axis], at = (int64_t)(bits >> 8) % extent;
         if (is_corner)
             at = (number >> axis & 1) * (extent - 1);

@@ -29,14 +29,14 @@ class Program:
         self.folder = folder
         self.environment = os.environ | {"TILEWAVE_TUNING": str(folder / "tuning.txt")}
 
-    def start(self, line, **variables):
+    def start(self, line, stderr=subprocess.PIPE, **variables):
         return subprocess.Popen(
             [PROGRAM, *shlex.split(line)],
             cwd=self.folder,
             env=self.environment | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
         )
 
     def __call__(self, line, stdin="", **variables):
@@ -70,3 +70,10 @@ def tilewave(tmp_path):
 @pytest.fixture
 def workloads():
     return ROOT / "bench/workloads"
+
+
+@pytest.fixture
+def compiler(tilewave):
+    outcome = tilewave("gemm --m 256 --n 256 --k 256 --arch sm90")
+    if outcome.status == 2 and "nvrtc" in outcome.err.lower():
+        pytest.skip("NVRTC is not installed")

@@ -8,6 +8,7 @@ import pytest
 
 GEMM = "gemm --m 33 --n 20 --k 17"
 CONV = "conv --n 2 --c 4 --k 6 --groups 2"
+SSD = "ssd --heads 4 --head-dim 8 --groups 2 --state 16"
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,9 @@ CONV = "conv --n 2 --c 4 --k 6 --groups 2"
         (f"{CONV} --size 9 --filter 3 --stride 2", 48),
         (f"{CONV} --size 5x6 --filter 3 --pad 1 --pad-high 0x2 --layout nchw --epilogue 'relu(acc + bias)'", 336),
         (f"{CONV} --size 3x5x5 --filter 1x3x3 --dilation 1x2x1 --epilogue 'acc + residual'", 108),
+        (f"{SSD} --batch 2 --length 70", 2 * 70 * 32 + 2 * 512),
+        (f"{SSD} --batch 3 --length 1 --initial-states --gate --state-dtype bf16", 3 * 32 + 3 * 512),
+        (f"{SSD} --sequences 40,0,1x3 --initial-states --pool 7", 43 * 32 + 7 * 512),
     ],
 )
 def test_small_problems_are_verified_whole(tilewave, line, elements):
@@ -82,6 +86,7 @@ def test_the_report_is_one_page_with_a_point_for_each_row(tilewave):
         ("gemm --m 4000000 --n 4000000 --k 1", "the problem needs 3.2e+04 GB"),
         (f"{CONV} --size 5x5 --filter 3x3x3", "filter 3x3x3 has 3 axes, but size 5x5 has 2"),
         (f"{CONV} --size 5,5 --filter 3", "a list reads like 3x3"),
+        (f"{SSD} --length 5 --sequences 2x3", "have 6 tokens, but length is 5"),
         ("run", "name a table"),
         ("run missing.csv", "missing.csv: No such file"),
     ],

@@ -1,0 +1,3 @@
+add_executable(test_verdicts test_verdicts.c)
+target_link_libraries(test_verdicts PRIVATE tilewave_cli_parts test_support)
+add_test(NAME test_verdicts COMMAND test_verdicts)
