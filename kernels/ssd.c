@@ -319,17 +319,17 @@ TW_KERNEL(ssd) {
     tw_prepare(args, OUT);
     tw_ring ring = tw_relay_open(RING, RELAY);
     tw_block_start();
-    const int wave = tw_wave(), items = item_count(args);
+    const int wave = tw_wave();
     if (wave >= UPDATE.first_wave) {
         TW_GROW_REGISTERS(SCAN_REGISTERS);
-        for (int item = tw_block(); item < items; item += tw_blocks()) scan_chunks(args, &ring, item);
+        for (int item = tw_block(); item < item_count(args); item += tw_blocks()) scan_chunks(args, &ring, item);
     } else if (wave >= OVERLAP.first_wave) {
         TW_SHRINK_REGISTERS(MIX_REGISTERS);
-        for (int item = tw_block(); item < items && !SUMMARIZES; item += tw_blocks())
+        for (int item = tw_block(); item < item_count(args) && !SUMMARIZES; item += tw_blocks())
             mix_chunks(&ring, work_of(args, item));
     } else {
         TW_SHRINK_REGISTERS(LOAD_REGISTERS);
-        for (int item = tw_block(), turn = wave; item < items; item += tw_blocks()) {
+        for (int item = tw_block(), turn = wave; item < item_count(args); item += tw_blocks()) {
             work w = work_of(args, item);
             if (wave == COPY_WAVE) copy_chunks(args, &ring, w);
             if (wave == STORE_WAVE && !SUMMARIZES) store_chunks(args, &ring, w);

@@ -25,9 +25,7 @@ TW_DEVICE piece *listed_pieces(const tw_args *args, bool with_carries) {
     return (piece *)(args->pieces + sizeof(piece_counts)) + (with_carries ? 0 : args->most_carries);
 }
 
-TW_DEVICE int parts_of(const tw_args *args, int tokens) {
-    return (int)((tw_u32)(tw_most(tokens, 1) - 1) / args->span) + 1;
-}
+TW_DEVICE int parts_of(const tw_args *args, int tokens) { return (int)((tw_u32)(tokens - 1) / args->span) + 1; }
 
 /* Parts are as equal as whole chunks allow. */
 TW_DEVICE piece cut_piece(int sequence, token_range tokens, int part, int parts, int first_carry) {

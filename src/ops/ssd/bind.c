@@ -29,7 +29,8 @@ tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer) {
         tw_term zero = tw_term_constant(task->arena, 0);
         return (tw_access){tw_strided(task->arena, 1, &zero, &zero), TW_F32, {buffer, 0}, sizeof(float)};
     }
-    /* head_dim and the state size shape the kernels anyway. As constants, they spare a thread a test for each column. */
+    /* head_dim and the state size shape the kernels anyway. As constants, they spare a thread a test for each column.
+     */
     tw_term extents[TW_MAX_RANK];
     memcpy((void *)extents, (const void *)source->variables, sizeof extents);
     if (source->tensor.rank == 4) extents[3] = tw_term_constant(task->arena, source->tensor.extents[3]);

@@ -2,6 +2,7 @@
 #include "ops/ssd/gpu.h"
 
 #include "core/integer.h"
+#include "core/tensor.h"
 
 #include <math.h>
 
@@ -176,14 +177,15 @@ static tw_status lower_schedule(const tw_ssd_fit *fit, tw_program *program) {
     return tw_prelude_close(&prelude, tw_term_constant(arena, 1));
 }
 
-/* For packed sequences, a bound. Where nothing is split, there is nothing to summarize. */
+/* For packed sequences, a bound. There are none without tokens, and none to summarize unless some are split. */
 static tw_term piece_count(const tw_ssd_fit *fit, bool summarizes) {
     tw_arena *arena = fit->task->arena;
     tw_term one = tw_term_constant(arena, 1), parts = parts_of(fit);
     tw_term count = fit->ssd->is_packed
                         ? tw_term_add(arena, fit->ssd->sequences, tw_term_argument(arena, fit->most_carries))
                         : tw_term_mul(arena, fit->ssd->sequences, parts);
-    return summarizes ? tw_term_mul(arena, count, tw_term_min(arena, tw_term_sub(arena, parts, one), one)) : count;
+    tw_term needed = summarizes ? tw_term_sub(arena, parts, one) : fit->ssd->length;
+    return tw_term_mul(arena, count, tw_term_min(arena, needed, one));
 }
 
 static tw_status lower_chunked(const tw_ssd_fit *fit, bool summarizes, tw_program *program) {
@@ -209,7 +211,7 @@ static tw_status lower_chunked(const tw_ssd_fit *fit, bool summarizes, tw_progra
 
 tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
     const tw_ssd_instance *instance = choice->instance;
-    if (!instance->kernel) return tw_ssd_lower_recurrent(task, INT64_MAX, program);
+    if (!instance->kernel) return tw_ssd_lower_recurrent(task, TW_MAX_SIZE, program);
     tw_ssd_fit fit;
     const char *refusal = fit_instance(task, program->target, instance, &fit);
     if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", instance->name, refusal);
@@ -218,6 +220,8 @@ tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program 
     if (fit.ssd->is_packed) {
         TW_TRY(tw_ssd_lower_recurrent(task, TW_SSD_MOST_RECURRENT, program));
         TW_TRY(lower_schedule(&fit, program));
+    } else if (task->variables[TW_SSD_LENGTH].min == 0) {
+        TW_TRY(tw_ssd_lower_recurrent(task, 0, program));
     }
     if (instance->splits) TW_TRY(lower_chunked(&fit, true, program));
     return lower_chunked(&fit, false, program);

@@ -54,7 +54,13 @@ tw_status tw_ssd_lower_recurrent(const tw_task *task, int64_t most_tokens, tw_pr
 
     tw_term items = tw_term_mul(arena, ssd->sequences, tw_term_argument(arena, ssd->heads * l.row_tiles));
     tw_term blocks = tw_term_ceil_div(arena, items, tw_term_constant(arena, THREADS / target->wave_size));
-    if (ssd->is_packed) blocks = tw_term_max(arena, blocks, tw_term_argument(arena, target->sms)); /* for the zeros */
-    return tw_prelude_close(
-        &prelude, tw_term_min(arena, blocks, tw_term_argument(arena, (int64_t)MOST_BLOCKS_PER_SM * target->sms)));
+    tw_term most_blocks = tw_term_argument(arena, (int64_t)MOST_BLOCKS_PER_SM * target->sms);
+    if (ssd->is_packed) {
+        blocks = tw_term_max(arena, blocks, tw_term_argument(arena, target->sms)); /* for the zeros */
+    } else {
+        tw_term is_too_long = tw_term_div(arena, ssd->length, tw_term_argument(arena, most_tokens + 1));
+        tw_term one = tw_term_constant(arena, 1);
+        blocks = tw_term_mul(arena, blocks, tw_term_sub(arena, one, tw_term_min(arena, is_too_long, one)));
+    }
+    return tw_prelude_close(&prelude, tw_term_min(arena, blocks, most_blocks));
 }
