@@ -10,6 +10,7 @@ import torch
 import tilewave
 
 Inputs: TypeAlias = tuple[torch.Tensor, ...]
+Outputs: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 Call: TypeAlias = Callable[[], Any]
 Binder: TypeAlias = Callable[[Inputs], Call]  # does the untimed work, such as a change of layout
 
@@ -68,14 +69,14 @@ class Case(abc.ABC):
         """One set of random inputs."""
 
     @abc.abstractmethod
-    def ours(self, inputs: Inputs) -> torch.Tensor: ...
+    def ours(self, inputs: Inputs) -> Outputs: ...
 
     @abc.abstractmethod
     def peers(self) -> dict[str, Binder]:
         """Every way that another library offers. The fastest counts."""
 
     @abc.abstractmethod
-    def reference(self, inputs: Inputs) -> torch.Tensor:
+    def reference(self, inputs: Inputs) -> Outputs:
         """The result in a higher precision."""
 
     def plan(self, inputs: Inputs) -> tilewave.Plan:

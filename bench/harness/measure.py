@@ -9,7 +9,7 @@ import torch
 
 import tilewave
 
-from .case import Case, Inputs
+from .case import Case, Inputs, Outputs
 from .timing import Clock, Rival
 
 FINALIST_MARGIN = 1.15  # a peer this close to the fastest estimate may still win the race
@@ -35,7 +35,9 @@ class Result:
         return self.peer_us / self.ours_us if self.ours_us else math.nan
 
 
-def relative_error(result: Any, reference: torch.Tensor) -> float:
+def relative_error(result: Any, reference: Outputs) -> float:
+    if isinstance(reference, tuple):  # NaN must count as the worst
+        return float(torch.tensor([relative_error(*pair) for pair in zip(result, reference, strict=True)]).max())
     difference = torch.as_tensor(result).reshape(reference.shape).to(reference.dtype, copy=True).sub_(reference)
     wrong, whole = (torch.linalg.vector_norm(tensor).item() for tensor in (difference, reference))
     return float(wrong / whole if whole else wrong)
@@ -60,7 +62,7 @@ def _finalists(case: Case, clock: Clock, sets: list[Inputs]) -> dict[str, tuple[
     return {name: entrant for name, entrant in ranked if entrant[1] <= FINALIST_MARGIN * ranked[0][1][1]}
 
 
-def _forced(case: Case, instance: str, inputs: Inputs) -> torch.Tensor:
+def _forced(case: Case, instance: str, inputs: Inputs) -> Outputs:
     with tilewave.plan_options(instance=instance):
         return case.ours(inputs)
 

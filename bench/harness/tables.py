@@ -6,8 +6,9 @@ from pathlib import Path
 from .case import Case, matches
 from .conv import Conv
 from .gemm import Gemm
+from .ssd import Ssd
 
-FAMILIES: tuple[type[Case], ...] = (Gemm, Conv)
+FAMILIES: tuple[type[Case], ...] = (Gemm, Conv, Ssd)
 
 
 def _read_table(path: Path, device: str) -> list[Case]:

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include <tilewave/ssd.h>
+
 #define MEMBER(type, member) .name = #member, .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
 #define VALUE(op, member, of_kind) \
     { MEMBER(tw_##op##_problem, member), .kind = FIELD_##of_kind }
@@ -70,8 +72,31 @@ static const field conv_fields[] = {
 };
 BIND(conv);
 
+static const field ssd_fields[] = {
+    TENSOR(ssd, x),
+    TENSOR(ssd, dt),
+    TENSOR(ssd, a),
+    TENSOR(ssd, b),
+    TENSOR(ssd, c),
+    TENSOR(ssd, out),
+    TENSOR(ssd, d),
+    TENSOR(ssd, z),
+    TENSOR(ssd, dt_bias),
+    TENSOR(ssd, cu_seqlens),
+    TENSOR(ssd, initial_states),
+    TENSOR(ssd, final_states),
+    TENSOR(ssd, read_slots),
+    TENSOR(ssd, write_slots),
+    VALUE(ssd, dt_softplus, BOOL),
+    VALUE(ssd, has_dt_limit, BOOL),
+    VALUE(ssd, dt_min, DOUBLE),
+    VALUE(ssd, dt_max, DOUBLE),
+    {0},
+};
+BIND(ssd);
+
 const operator_binding *find_operator(const char *name) {
-    static const operator_binding *const bindings[] = {&gemm_binding, &conv_binding};
+    static const operator_binding *const bindings[] = {&gemm_binding, &conv_binding, &ssd_binding};
     for (size_t i = 0; i < COUNT(bindings); i++)
         if (strcmp(bindings[i]->name, name) == 0) return bindings[i];
     PyErr_Format(PyExc_KeyError, "no operator is named %s", name);

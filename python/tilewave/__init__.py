@@ -6,6 +6,7 @@ from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._dispatch import plan, plan_options
 from ._gemm import gemm
 from ._native import Plan, UnsupportedError
+from ._ssd import ssd, ssd_step
 
 __version__ = _native.version
 
@@ -21,4 +22,6 @@ __all__ = [
     "gemm",
     "plan",
     "plan_options",
+    "ssd",
+    "ssd_step",
 ]

@@ -146,7 +146,7 @@ def _check_arguments(arrays: dict[str, _Argument], operands: dict[str, _Argument
 def _choose_device(wanted: str | None, home: str) -> str:
     if wanted is None or (wanted := str(wanted)) in ("auto", home, home.partition(":")[0]):
         return home
-    if home == "cpu" and wanted.startswith("sim:"):
+    if wanted.startswith("sim:" if home == "cpu" else f"{home}:"):
         return wanted
     if wanted.partition(":")[0] not in (*DLPACK_DEVICES.values(), "sim"):
         raise ValueError(f"device is {wanted!r}, but must be cpu, cuda[:N], hip[:N] or sim:ARCH")

@@ -13,6 +13,7 @@ from harness.timing import CpuClock
 TABLES = {
     "gemm": "name,dtype,layout,batch,m,n,k\nsmall,f32,nt,1,33,65,17\nbatched,f64,tn,3,8,9,10\n",
     "conv": "name,dtype,n,groups,c,k,size,filter,stride,pad,dilation\nline,f32,2,2,4,6,19,3,2,1,1\n",
+    "ssd": "name,dtype,batch,length,heads,head_dim,groups,state\nscan,f32,2,150,4,8,2,16\n",
 }
 
 
