@@ -126,6 +126,14 @@ static bool repeats_header(const record *cells, const record *header) {
     return cells->count == header->count;
 }
 
+static bool is_problem(const record *cells, const record *header) {
+    const char *first = cells->cells[0];
+    if (cells->count == 0 || (cells->count == 1 && (*first == '#' || *first == '`'))) return false;
+    if (!is_spelling_of(first, "total|totals|grand total")) return !repeats_header(cells, header);
+    fprintf(stderr, "tilewave: ignoring the totals on line %d\n", cells->line);
+    return false;
+}
+
 static tw_status parse_record(const record *cells, const match *table, cli_rows *list) {
     const record *header = &table->header;
     if (cells->count > header->count)
@@ -155,9 +163,7 @@ tw_status parse_table(const char *text, cli_rows *list) {
     int count_before = list->count;
     for (record cells; *table.rest.at;) {
         TRY(scan_record(&table.rest, &cells));
-        bool is_comment = cells.count == 1 && cells.cells[0][0] == '#';
-        if (cells.count && !is_comment && !repeats_header(&cells, &table.header))
-            TRY(parse_record(&cells, &table, list));
+        if (is_problem(&cells, &table.header)) TRY(parse_record(&cells, &table, list));
     }
     return list->count > count_before ? TW_OK : fail("no rows follow the header on line %d", table.header.line);
 }

@@ -17,6 +17,12 @@ cli_rates rates_of(const cli_setup *setup, const cli_workload *work, const cli_t
     return reached;
 }
 
+const char *figure_text(double figure) {
+    if (isnan(figure)) return "-";
+    int decimals = figure >= 1000 || figure <= 0 ? 0 : (int)fmin(fmax(2 - floor(log10(figure)), 1), 6);
+    return keep_text("%.*f", decimals, figure);
+}
+
 const char *name_of(const cli_row *problem) {
     return problem->values[NAME].text ? problem->values[NAME].text : problem->operation->name;
 }

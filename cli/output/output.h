@@ -16,6 +16,9 @@ typedef struct cli_rates {
 
 cli_rates rates_of(const cli_setup *setup, const cli_workload *work, const cli_trial *trial);
 
+/* At least three significant digits, and no exponent. "-" for NAN. */
+const char *figure_text(double figure);
+
 /* The row's name, or its operation's. */
 const char *name_of(const cli_row *problem);
 

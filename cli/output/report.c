@@ -146,8 +146,7 @@ static void draw_plot(FILE *page, const cli_report *report, const cli_setup *set
 /* ---- The table ---- */
 
 static void write_figure(FILE *page, double figure) {
-    int decimals = figure >= 1000 ? 0 : figure >= 10 ? 1 : figure >= 1 ? 2 : 3;
-    fprintf(page, "<td class='figure'>%s</td>", isnan(figure) ? "" : keep_text("%.*f", decimals, figure));
+    fprintf(page, "<td class='figure'>%s</td>", figure_text(figure));
 }
 
 static void write_entry(FILE *page, const report_entry *entry) {

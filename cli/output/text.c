@@ -19,19 +19,10 @@ void print_heading(const cli_setup *setup) {
     fflush(stdout);
 }
 
-static void print_figure(int width, int decimals, double figure) {
-    if (isnan(figure))
-        printf(" %*s", width, "-");
-    else
-        printf(" %*.*f", width, decimals, figure);
-}
-
 static void print_measurement(const cli_setup *setup, const cli_workload *work, const cli_trial *trial) {
     cli_rates reached = rates_of(setup, work, trial);
-    print_figure(11, 1, trial->seconds * 1e6);
-    print_figure(11, 1, trial->estimated_seconds * 1e6);
-    print_figure(9, reached.tflops < 10 ? 3 : 1, reached.tflops);
-    print_figure(8, reached.gbps < 100 ? 1 : 0, reached.gbps);
+    printf(" %11s %11s %9s %8s", figure_text(trial->seconds * 1e6), figure_text(trial->estimated_seconds * 1e6),
+           figure_text(reached.tflops), figure_text(reached.gbps));
     printf(" %8s", isnan(reached.roofline) ? "-" : keep_text("%.0f%%", reached.roofline * 100));
     printf(" %8s", isnan(trial->error) ? "-" : keep_text("%.1e", trial->error));
 }
@@ -40,7 +31,7 @@ static void print_resources(const tw_kernel_info *kernel) {
     const int32_t figures[] = {kernel->threads, kernel->registers, kernel->shared_bytes, kernel->spill_bytes,
                                kernel->stack_bytes};
     for (int i = 0; i < COUNT(figures); i++)
-        print_figure(9, 0, kernel->name && figures[i] >= 0 ? (double)figures[i] : NAN);
+        printf(" %9s", kernel->name && figures[i] >= 0 ? keep_text("%d", figures[i]) : "-");
 }
 
 static void print_trial(const cli_setup *setup, const cli_job *job, const cli_trial *trial) {

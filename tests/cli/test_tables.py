@@ -32,6 +32,8 @@ SAVED = {
     "thousands with a point": PLAIN.replace(",", ";").replace("1024", "1.024"),
     "zero fraction": PLAIN.replace("1024", "1024.0"),
     "repeated header": PLAIN.replace("second", "name,dtype,layout,m,n,k\nsecond"),
+    "totals": PLAIN + "Total,,,1026,7,11\n",
+    "fenced": f"```csv\n{PLAIN}```\n",
     "comment": PLAIN.replace("second", "# the small one\nsecond"),
     "notes": PLAIN.replace("k\n", "k,notes\n").replace("5\n", '5,"slow, and\n""odd"""\n'),
 }
