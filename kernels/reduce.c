@@ -4,14 +4,14 @@
  * LANES_GO_DOWN: X is contiguous along the depth, so that lanes, and vectors of VECTOR, lie along it; else across.
  * A thread loads UNROLL vectors down for each of REPEATS across before it folds any.
  *
- * A depth that is too long for one block is dealt out among `splits`. Then this launch is not IS_LAST: it writes partial
- * results to OUT: (split, output), and another, which is not IS_FIRST, reads them as its X. */
+ * A depth that is too long for one block is dealt out among `splits`. Then this launch is not IS_LAST: it writes
+ * partial results to OUT: (split, output), and another, which is not IS_FIRST, reads them as its X. */
 #include "tile/cast.h"
 #include "tile/window.h"
 
-enum { AS_IS, MAGNITUDE, SQUARE };    /* MAP */
-enum { ADD, MULTIPLY, LEAST, MOST };  /* FOLD */
-enum { NO_FINISH, AVERAGE, ROOT };    /* FINISH */
+enum { AS_IS, MAGNITUDE, SQUARE };   /* MAP */
+enum { ADD, MULTIPLY, LEAST, MOST }; /* FOLD */
+enum { NO_FINISH, AVERAGE, ROOT };   /* FINISH */
 
 enum {
     ACROSS = TW_THREADS / DOWN,
@@ -44,7 +44,9 @@ typedef struct {
 
 TW_DEVICE state nothing(void) {
     const number greatest = FOLDS_INTEGERS ? (number)TW_GREATEST_I64 : (number)tw_bits_f32(0x7f800000);
-    const state identity = {FOLD == LEAST ? greatest : FOLD == MOST ? -greatest - 1 : FOLD == MULTIPLY,
+    const state identity = {FOLD == LEAST  ? greatest
+                            : FOLD == MOST ? -greatest - 1
+                                           : FOLD == MULTIPLY,
                             (position)(TW_GREATEST_I64 >> (64 - 8 * sizeof(position)))};
     return identity;
 }
@@ -59,11 +61,17 @@ TW_DEVICE number mapped(number x) {
 TW_DEVICE bool beats(number a, number b) { return (FOLD == LEAST ? !(a >= b) : !(a <= b)) && b == b; }
 
 TW_DEVICE state combined(state a, state b) {
-    if (FOLD == ADD) a.value = (number)((wrapping)a.value + (wrapping)b.value);
-    else if (FOLD == MULTIPLY) a.value = (number)((wrapping)a.value * (wrapping)b.value);
-    else if (POSITION_BYTES) return (b.at < a.at ? !beats(a.value, b.value) : beats(b.value, a.value)) ? b : a;
-    else if (sizeof a.value == 8) return beats(b.value, a.value) ? b : a;
-    else a.value = (number)(FOLD == LEAST ? tw_minimum((float)a.value, (float)b.value) : tw_maximum((float)a.value, (float)b.value));
+    if (FOLD == ADD)
+        a.value = (number)((wrapping)a.value + (wrapping)b.value);
+    else if (FOLD == MULTIPLY)
+        a.value = (number)((wrapping)a.value * (wrapping)b.value);
+    else if (POSITION_BYTES)
+        return (b.at < a.at ? !beats(a.value, b.value) : beats(b.value, a.value)) ? b : a;
+    else if (sizeof a.value == 8)
+        return beats(b.value, a.value) ? b : a;
+    else
+        a.value = (number)(FOLD == LEAST ? tw_minimum((float)a.value, (float)b.value)
+                                         : tw_maximum((float)a.value, (float)b.value));
     return a;
 }
 
@@ -79,12 +87,18 @@ TW_DEVICE tw_bytes packed(int dtype, const number *values, int count) {
         if (FOLDS_INTEGERS) integers[i] = (tw_i64)values[i];
         reals[i] = (tw_real)values[i];
     }
-    return FOLDS_INTEGERS && tw_is_integer(dtype) ? tw_pack_integers(dtype, integers, count) : tw_pack_reals(dtype, reals, count);
+    return FOLDS_INTEGERS && tw_is_integer(dtype) ? tw_pack_integers(dtype, integers, count)
+                                                  : tw_pack_reals(dtype, reals, count);
 }
 
 /* ---- States between threads, as STATE_BYTES of words ---- */
 
-enum { NUMBER_DTYPE = FOLDS_INTEGERS ? TW_I64 : TW_REAL_IS_F64 ? TW_F64 : TW_F32, POSITION_DTYPE = POSITION_BYTES == 8 ? TW_I64 : TW_I32 };
+enum {
+    NUMBER_DTYPE = FOLDS_INTEGERS   ? TW_I64
+                   : TW_REAL_IS_F64 ? TW_F64
+                                    : TW_F32,
+    POSITION_DTYPE = POSITION_BYTES == 8 ? TW_I64 : TW_I32
+};
 
 TW_DEVICE tw_bytes words_of(state s) {
     const tw_i64 at = s.at;
@@ -95,7 +109,8 @@ TW_DEVICE tw_bytes words_of(state s) {
 
 TW_DEVICE state state_of(tw_bytes words) {
     state s = {unpacked(NUMBER_DTYPE, words, 0), 0};
-    if (POSITION_BYTES) s.at = (position)tw_unpack_integer(POSITION_DTYPE, tw_extract(words, STATE_BYTES / 2, POSITION_BYTES), 0);
+    if (POSITION_BYTES)
+        s.at = (position)tw_unpack_integer(POSITION_DTYPE, tw_extract(words, STATE_BYTES / 2, POSITION_BYTES), 0);
     return s;
 }
 
@@ -132,7 +147,8 @@ TW_DEVICE void fold_step(const tw_args *args, state *states, tw_index output, tw
         if (FOLD != ADD && !valid[n]) continue; /* what is invalid reads as zero */
         TW_UNROLL
         for (int i = 0; i < VECTOR; i++) {
-            state next = {mapped(unpacked(X.dtype, data[n], i)), (position)(depth + n / REPEATS * DOWN * VECTOR_DOWN + i % VECTOR_DOWN)};
+            state next = {mapped(unpacked(X.dtype, data[n], i)),
+                          (position)(depth + n / REPEATS * DOWN * VECTOR_DOWN + i % VECTOR_DOWN)};
             if (POSITION_BYTES && !IS_FIRST) next.at = (position)tw_unpack_integer(POSITION_DTYPE, positions[n], i);
             state *into = &states[n % REPEATS * VECTOR_ACROSS + i % VECTOR_ACROSS];
             *into = combined(*into, next);
@@ -155,14 +171,16 @@ TW_DEVICE void fold_block(state *states, int across, int down) {
     TW_UNROLL
     for (int i = 0; i < STATES; i++)
         if (down % in_wave == 0)
-            tw_write_shared(table + (i * groups + down / in_wave) * ACROSS * STATE_BYTES, words_of(states[i]), STATE_BYTES);
+            tw_write_shared(table + (i * groups + down / in_wave) * ACROSS * STATE_BYTES, words_of(states[i]),
+                            STATE_BYTES);
     tw_block_sync();
     if (down != 0) return;
     TW_UNROLL
     for (int i = 0; i < STATES; i++) {
         TW_UNROLL
         for (int group = 1; group < groups; group++)
-            states[i] = combined(states[i], state_of(tw_read_shared(table + (i * groups + group) * ACROSS * STATE_BYTES, STATE_BYTES)));
+            states[i] = combined(
+                states[i], state_of(tw_read_shared(table + (i * groups + group) * ACROSS * STATE_BYTES, STATE_BYTES)));
     }
 }
 
@@ -182,7 +200,8 @@ TW_DEVICE void store(const tw_args *args, const state *states, tw_index split, t
     }
 #if POSITION_BYTES
     const tw_place to = place_of(args, OUT_POSITIONS, split, output);
-    tw_write_global(to.at, tw_pack_integers(OUT_POSITIONS.dtype, positions, OUT_VECTOR), OUT_VECTOR * OUT_POSITIONS.bytes, to.valid);
+    tw_write_global(to.at, tw_pack_integers(OUT_POSITIONS.dtype, positions, OUT_VECTOR),
+                    OUT_VECTOR * OUT_POSITIONS.bytes, to.valid);
 #endif
 #if !POSITION_BYTES || !IS_LAST
     const tw_place place = place_of(args, OUT, split, output);
@@ -192,8 +211,10 @@ TW_DEVICE void store(const tw_args *args, const state *states, tw_index split, t
 
 TW_KERNEL(reduce) {
     const tw_u32 thread = tw_thread();
-    const int across = LANES_GO_DOWN ? thread / DOWN : thread % ACROSS, down = LANES_GO_DOWN ? thread % DOWN : thread / ACROSS;
-    const tw_index split = IS_LAST ? 0 : tw_divide32(tw_block(), args->tiles), tile = tw_block() - split * args->tiles.value;
+    const int across = LANES_GO_DOWN ? thread / DOWN : thread % ACROSS,
+              down = LANES_GO_DOWN ? thread % DOWN : thread / ACROSS;
+    const tw_index split = IS_LAST ? 0 : tw_divide32(tw_block(), args->tiles),
+                   tile = tw_block() - split * args->tiles.value;
     const tw_index output = (tile * REPEATS * ACROSS + across) * VECTOR_ACROSS;
 
     state states[STATES];

@@ -50,7 +50,9 @@ TW_DEVICE tw_shared in_tile(side s, spot at, tw_u32 ahead) {
 /* The elements of a vector that lie together in the tile. */
 TW_DEVICE int together(side s) { return s.is_along ? tw_least(s.vector, GRAIN / FROM.bytes) : 1; }
 
-TW_DEVICE bool has_nth(int vectors, int n) { return (n + 1) * TW_THREADS <= vectors || n * TW_THREADS + tw_thread() < vectors; }
+TW_DEVICE bool has_nth(int vectors, int n) {
+    return (n + 1) * TW_THREADS <= vectors || n * TW_THREADS + tw_thread() < vectors;
+}
 
 TW_KERNEL(transpose) {
     tw_bytes vectors[(READS + TW_THREADS - 1) / TW_THREADS];
@@ -69,7 +71,8 @@ TW_KERNEL(transpose) {
         if (!has_nth(READS, n)) continue;
         TW_UNROLL
         for (int i = 0; i < READ_VECTOR; i += together(reading))
-            tw_write_shared(in_tile(reading, spot_of(reading, n), i), tw_extract(vectors[n], i * FROM.bytes, bytes), bytes);
+            tw_write_shared(in_tile(reading, spot_of(reading, n), i), tw_extract(vectors[n], i * FROM.bytes, bytes),
+                            bytes);
     }
     tw_block_sync();
 
@@ -82,6 +85,7 @@ TW_KERNEL(transpose) {
         for (int i = 0; i < WRITE_VECTOR; i += together(writing))
             tw_insert(&vector, i * FROM.bytes, tw_read_shared(in_tile(writing, spot_of(writing, n), i), bytes), bytes);
         const tw_place place = place_of(args, TO, spot_of(writing, n));
-        tw_write_global(place.at, tw_cast(TO.dtype, FROM.dtype, vector, WRITE_VECTOR), WRITE_VECTOR * TO.bytes, place.valid);
+        tw_write_global(place.at, tw_cast(TO.dtype, FROM.dtype, vector, WRITE_VECTOR), WRITE_VECTOR * TO.bytes,
+                        place.valid);
     }
 }

@@ -49,7 +49,7 @@ int64_t tw_axes_offset(const tw_axes *axes, int side, int64_t position) {
     return offset;
 }
 
-tw_status tw_declare_sides(tw_task *task, const tw_tensor *x, const tw_tensor *out) {
+tw_status tw_axes_declare(tw_task *task, const tw_tensor *x, const tw_tensor *out) {
     task->buffers = TW_NEW(task->arena, tw_buffer, 2);
     if (!task->buffers) return TW_OUT_OF_MEMORY;
     task->buffers[TW_INPUT] = (tw_buffer){.name = "x", .tensor = *x};
@@ -58,7 +58,7 @@ tw_status tw_declare_sides(tw_task *task, const tw_tensor *x, const tw_tensor *o
     return TW_OK;
 }
 
-tw_access tw_side_access(tw_arena *arena, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner) {
+tw_access tw_axes_access(tw_arena *arena, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner) {
     const tw_tensor *tensor = &task->buffers[side].tensor;
     tw_term extents[2 * TW_MAX_RANK], strides[2 * TW_MAX_RANK];
     int rank = outer->count + (inner ? inner->count : 0);
@@ -71,8 +71,9 @@ tw_access tw_side_access(tw_arena *arena, const tw_task *task, int side, const t
     return (tw_access){tw_strided(arena, rank, extents, strides), tensor->dtype, {side, 0}, tensor->alignment};
 }
 
-void tw_explain_side(tw_text *text, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner) {
-    tw_access access = tw_side_access(text->arena, task, side, outer, inner);
-    tw_print(text, "%s: %s, aligned to %lld bytes\n", task->buffers[side].name, tw_dtype_name(access.dtype), (long long)access.alignment);
+void tw_axes_explain(tw_text *text, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner) {
+    tw_access access = tw_axes_access(text->arena, task, side, outer, inner);
+    tw_print(text, "%s: %s, aligned to %lld bytes\n", task->buffers[side].name, tw_dtype_name(access.dtype),
+             (long long)access.alignment);
     tw_view_print(text, access.view);
 }

@@ -31,13 +31,15 @@ int64_t tw_axes_size(const tw_axes *axes);
 int64_t tw_axes_offset(const tw_axes *axes, int side, int64_t position);
 
 /* Gives the task its two buffers. */
-tw_status tw_declare_sides(tw_task *task, const tw_tensor *x, const tw_tensor *out);
+tw_status tw_axes_declare(tw_task *task, const tw_tensor *x, const tw_tensor *out);
 
 /* One of those buffers along two lists of axes, the second of which may be NULL. */
-tw_access tw_side_access(tw_arena *arena, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner);
-void tw_explain_side(tw_text *text, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner);
+tw_access tw_axes_access(tw_arena *arena, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner);
+void tw_axes_explain(tw_text *text, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner);
 
 /* How an axis sorts by that stride. */
-static inline uint64_t tw_stride_rank(int64_t stride) { return (stride < 0 ? 0 - (uint64_t)stride : (uint64_t)stride) - 1; }
+static inline uint64_t tw_stride_rank(int64_t stride) {
+    return (stride < 0 ? 0 - (uint64_t)stride : (uint64_t)stride) - 1;
+}
 
 #endif

@@ -9,7 +9,8 @@ tw_status tw_check_samples(const tw_tensor *out, const tw_sample *samples, size_
     int64_t size = tw_tensor_count(out);
     for (size_t i = 0; i < count; i++)
         if (samples[i].index < 0 || samples[i].index >= size)
-            return tw_fail(TW_INVALID_ARGUMENT, "samples[%zu].index is %lld, but out has shape %s", i, (long long)samples[i].index, TW_SHAPE(out));
+            return tw_fail(TW_INVALID_ARGUMENT, "samples[%zu].index is %lld, but out has shape %s", i,
+                           (long long)samples[i].index, TW_SHAPE(out));
     return TW_OK;
 }
 

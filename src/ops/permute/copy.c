@@ -3,7 +3,7 @@
 
 #include "core/integer.h"
 #include "jit/prelude.h"
-#include "ops/permute/route.h"
+#include "ops/permute/walk.h"
 
 #include <math.h>
 
@@ -33,17 +33,23 @@ static int bytes_of(const tw_access *access) { return (int)tw_dtype_size(access-
 
 static tw_kernel_spec kernel_spec(const char *name, const char *file, const instance *row, const tw_access *from) {
     bool needs_f64 = from->dtype == TW_F64 || from->dtype == TW_I32 || from->dtype == TW_I64;
-    return (tw_kernel_spec){.name = name, .file = file, .threads = row->threads, .blocks_per_sm = 768 / row->threads,
-                            .overlaps_predecessor = true, .sum = needs_f64 ? TW_F64 : TW_F32};
+    return (tw_kernel_spec){.name = name,
+                            .file = file,
+                            .threads = row->threads,
+                            .blocks_per_sm = 768 / row->threads,
+                            .overlaps_predecessor = true,
+                            .sum = needs_f64 ? TW_F64 : TW_F32};
 }
 
 /* ---- Direct copies ---- */
 
-static tw_status lower_direct(tw_program *program, const instance *row, const tw_route *route) {
-    tw_pair pair = tw_route_pieces(route);
+static tw_status lower_direct(tw_program *program, const instance *row, const tw_walk *walk) {
+    tw_pair pair = tw_walk_pieces(walk);
     const tw_access *from = &pair.sides[TW_INPUT], *to = &pair.sides[TW_OUTPUT];
     int64_t vector = tw_term_planned(tw_extent(to->view, 1));
-    int pieces = vector * bytes_of(from) <= 2 ? 4 * row->pieces : vector * bytes_of(from) <= 4 ? 2 * row->pieces : row->pieces;
+    int pieces = vector * bytes_of(from) <= 2   ? 4 * row->pieces
+                 : vector * bytes_of(from) <= 4 ? 2 * row->pieces
+                                                : row->pieces;
     tw_kernel_spec kernel = kernel_spec("copy", "copy.c", row, from);
     tw_prelude prelude;
     tw_prelude_open(&prelude, program, &kernel);
@@ -77,19 +83,21 @@ static tiling tiling_of(const instance *row, const tw_pair *matrices, const tw_t
         if (extents[!t.along] > NARROW) return (tiling){.refusal = "neither mode is narrow"};
         t.lengths[!t.along] = (int)extents[!t.along];
         t.lengths[t.along] = row->elements;
-        while (t.lengths[t.along] * extents[!t.along] * tw_max(bytes, 2) > 2 * (int64_t)row->elements) t.lengths[t.along] /= 2;
+        while (t.lengths[t.along] * extents[!t.along] * tw_max(bytes, 2) > 2 * (int64_t)row->elements)
+            t.lengths[t.along] /= 2;
         t.lengths[t.along] = (int)tw_max(t.lengths[t.along], SLAB_BYTES / bytes);
     }
     int64_t tile_bytes = (int64_t)t.lengths[0] * t.lengths[1] * bytes;
     if (t.lengths[t.along] * bytes < SLAB_BYTES) t.refusal = "its lines would not span the banks";
-    if (tile_bytes > tw_min(128 * (int64_t)row->threads, target->shared_bytes)) t.refusal = "its tile would be too large";
+    if (tile_bytes > tw_min(128 * (int64_t)row->threads, target->shared_bytes))
+        t.refusal = "its tile would be too large";
     return t;
 }
 
-static tw_status lower_tiles(tw_program *program, const instance *row, const tw_route *route) {
+static tw_status lower_tiles(tw_program *program, const instance *row, const tw_walk *walk) {
     static const char *const names[2][4] = {[TW_INPUT] = {"FROM", "ROWS", "READ_VECTOR", "READ_SPAN"},
                                             [TW_OUTPUT] = {"TO", "COLUMNS", "WRITE_VECTOR", "WRITE_SPAN"}};
-    tw_pair matrices = tw_route_matrices(route);
+    tw_pair matrices = tw_walk_matrices(walk);
     tiling t = tiling_of(row, &matrices, program->target);
     tw_pair tiles = tw_pair_tiles(matrices, t.lengths[TW_INPUT], t.lengths[TW_OUTPUT]);
     int bytes = bytes_of(&tiles.sides[TW_INPUT]), spans[2];
@@ -129,23 +137,26 @@ static double seconds_for(const tw_target *target, double bytes, double lane_clo
     return launch_seconds + fmax(memory, issue) + 0.1 * fmin(memory, issue);
 }
 
-static double direct_seconds(const tw_route *route, const tw_target *target, const int64_t *variables) {
-    tw_pair pair = tw_route_pieces(route);
+static double direct_seconds(const tw_walk *walk, const tw_target *target, const int64_t *variables) {
+    tw_pair pair = tw_walk_pieces(walk);
     const tw_access *from = &pair.sides[TW_INPUT], *to = &pair.sides[TW_OUTPUT];
-    double pieces = extent_at(to, 0, variables), vector = extent_at(to, 1, NULL), loads = vector / tw_access_vector(from, 1);
+    double pieces = extent_at(to, 0, variables), vector = extent_at(to, 1, NULL),
+           loads = vector / tw_access_vector(from, 1);
 
     /* A load takes a clock for each cache line that its lanes touch. */
     double lines = 32 * vector * bytes_of(from) / SLAB_BYTES;
-    if (tw_route_shared_axes(route) < route->count) {
-        double run = (double)tw_route_shared_run(route);
-        double streams = run > 1 ? 32 * vector / run : extent_at(&route->pair.sides[TW_OUTPUT], route->orders[TW_OUTPUT][0], NULL);
+    if (tw_walk_shared_axes(walk) < walk->count) {
+        double run = (double)tw_walk_shared_run(walk);
+        double streams =
+            run > 1 ? 32 * vector / run : extent_at(&walk->pair.sides[TW_OUTPUT], walk->orders[TW_OUTPUT][0], NULL);
         lines = fmin(32, lines + streams);
     }
     double clocks = loads * fmax(clocks_per_access, lines) + clocks_per_access;
     return seconds_for(target, pieces * vector * (bytes_of(from) + bytes_of(to)), pieces * clocks);
 }
 
-static double tile_seconds(const tiling *t, const tw_pair *matrices, const tw_target *target, const int64_t *variables) {
+static double tile_seconds(const tiling *t, const tw_pair *matrices, const tw_target *target,
+                           const int64_t *variables) {
     const tw_access *from = &matrices->sides[TW_INPUT], *to = &matrices->sides[TW_OUTPUT];
     double elements = extent_at(to, 0, variables), padded = elements, clocks = 1, bytes = 0;
     for (int side = 0; side < 2; side++) {
@@ -160,14 +171,14 @@ static double tile_seconds(const tiling *t, const tw_pair *matrices, const tw_ta
 
 int tw_copy_assess(tw_arena *arena, const tw_target *target, const tw_access *to, const tw_access *from,
                    const int64_t *variables, tw_choice *choices) {
-    tw_route route = tw_route_of(arena, to, from);
-    bool transposes = route.count > 1 && tw_route_shared_axes(&route) == 0;
-    tw_pair matrices = transposes ? tw_route_matrices(&route) : route.pair;
+    tw_walk walk = tw_walk_of(arena, to, from);
+    bool transposes = walk.count > 1 && tw_walk_shared_axes(&walk) == 0;
+    tw_pair matrices = transposes ? tw_walk_matrices(&walk) : walk.pair;
     for (int i = 0; i < TW_COUNT(instances); i++) {
         tw_choice *choice = &choices[i];
         *choice = (tw_choice){.name = instances[i].name, .instance = &instances[i]};
         if (instances[i].pieces) {
-            choice->seconds = direct_seconds(&route, target, variables);
+            choice->seconds = direct_seconds(&walk, target, variables);
         } else if (!transposes) {
             choice->refusal = "both sides run along the same axis";
         } else {
@@ -183,8 +194,8 @@ tw_status tw_copy_lower(tw_program *program, const tw_choice *choice, const tw_a
     const instance *row = choice->instance;
     for (int axis = 0; axis < tw_rank(to->view); axis++)
         if (tw_term_planned(tw_extent(to->view, axis)) == 0) return TW_OK;
-    tw_route route = tw_route_of(program->arena, to, from);
-    return (row->pieces ? lower_direct : lower_tiles)(program, row, &route);
+    tw_walk walk = tw_walk_of(program->arena, to, from);
+    return (row->pieces ? lower_direct : lower_tiles)(program, row, &walk);
 }
 
 static tw_choice cheapest(tw_arena *arena, const tw_target *target, const tw_access *to, const tw_access *from,

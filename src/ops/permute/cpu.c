@@ -24,8 +24,10 @@ static void copy_blocks(void *context, int64_t item, int worker) {
     (void)worker;
     const run *r = context;
     const schedule *s = r->schedule;
-    for (int64_t block = item * s->blocks_per_item; block < tw_min((item + 1) * s->blocks_per_item, s->blocks); block++) {
-        int64_t column = block % s->column_blocks * s->columns, row = block / s->column_blocks % s->row_blocks * s->rows;
+    for (int64_t block = item * s->blocks_per_item; block < tw_min((item + 1) * s->blocks_per_item, s->blocks);
+         block++) {
+        int64_t column = block % s->column_blocks * s->columns,
+                row = block / s->column_blocks % s->row_blocks * s->rows;
         tw_matrix sides[2];
         for (int side = 0; side < 2; side++) {
             tw_dtype dtype = side == TW_INPUT ? s->permute->x.dtype : s->permute->out.dtype;

@@ -6,19 +6,22 @@
 
 static tw_status check_axes(const int32_t *axes, tw_permute *permute) {
     const tw_tensor *x = &permute->x, *out = &permute->out;
-    if (out->rank != x->rank) return tw_fail(TW_INVALID_ARGUMENT, "out has rank %d, but x has rank %d", out->rank, x->rank);
+    if (out->rank != x->rank)
+        return tw_fail(TW_INVALID_ARGUMENT, "out has rank %d, but x has rank %d", out->rank, x->rank);
     uint32_t seen = 0;
     for (int i = 0; i < x->rank; i++) {
         int axis = permute->order[i] = axes ? axes[i] : i;
         if (axis < 0 || axis >= x->rank || (seen >> axis & 1))
-            return tw_fail(TW_INVALID_ARGUMENT, "axes[%d] is %d, but axes must name each of x's %d axes once", i, axis, x->rank);
+            return tw_fail(TW_INVALID_ARGUMENT, "axes[%d] is %d, but axes must name each of x's %d axes once", i, axis,
+                           x->rank);
         seen |= 1U << axis;
     }
     int64_t extents[TW_MAX_RANK];
     bool matches = true;
     for (int i = 0; i < x->rank; i++) matches &= out->extents[i] == (extents[i] = x->extents[permute->order[i]]);
     if (matches) return TW_OK;
-    return tw_fail(TW_INVALID_ARGUMENT, "out has shape %s, but permuting x gives %s", TW_SHAPE(out), TW_TUPLE(x->rank, extents));
+    return tw_fail(TW_INVALID_ARGUMENT, "out has shape %s, but permuting x gives %s", TW_SHAPE(out),
+                   TW_TUPLE(x->rank, extents));
 }
 
 tw_status tw_permute_check(const tw_permute_problem *problem, tw_permute *permute) {
@@ -41,12 +44,12 @@ tw_status tw_permute_task(const void *problem, tw_task *task) {
     TW_TRY(tw_permute_check(problem, permute));
     task->op = &tw_permute_operator;
     task->detail = permute;
-    return tw_declare_sides(task, &permute->x, &permute->out);
+    return tw_axes_declare(task, &permute->x, &permute->out);
 }
 
 static tw_access access_of(const tw_task *task, int side) {
     const tw_permute *permute = task->detail;
-    return tw_side_access(task->arena, task, side, &permute->axes, NULL);
+    return tw_axes_access(task->arena, task, side, &permute->axes, NULL);
 }
 
 static int assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
@@ -61,11 +64,15 @@ static tw_status lower(const tw_task *task, const tw_choice *choice, tw_program 
 
 static void explain(const tw_task *task, tw_text *text) {
     const tw_permute *permute = task->detail;
-    for (int side = 0; side < 2; side++) tw_explain_side(text, task, side, &permute->axes, NULL);
+    for (int side = 0; side < 2; side++) tw_axes_explain(text, task, side, &permute->axes, NULL);
 }
 
 const tw_operator tw_permute_operator = {
-    .name = "permute", .assess = assess, .lower = lower, .prepare_cpu = tw_permute_prepare_cpu, .explain = explain,
+    .name = "permute",
+    .assess = assess,
+    .lower = lower,
+    .prepare_cpu = tw_permute_prepare_cpu,
+    .explain = explain,
 };
 
 /* What permute means. It uses neither views nor joined axes, so that it can judge them. */

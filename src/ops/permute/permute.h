@@ -10,9 +10,9 @@
 extern const tw_operator tw_permute_operator;
 
 typedef struct tw_permute {
-    tw_tensor x, out;        /* checked */
+    tw_tensor x, out;       /* checked */
     int order[TW_MAX_RANK]; /* the axis of x that each of out is */
-    tw_axes axes;            /* in the output's order */
+    tw_axes axes;           /* in the output's order */
 } tw_permute;
 
 tw_status tw_permute_check(const tw_permute_problem *problem, tw_permute *permute);

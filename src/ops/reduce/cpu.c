@@ -1,6 +1,6 @@
-/* Reductions on the CPU. An item is a strip of neighbouring outputs and a share of the depth. It folds cache-sized tiles
- * with vectors, and gathers their results in double or int64. Items are cut by the problem, never by the threads, so
- * every thread count gives the same bits. */
+/* Reductions on the CPU. An item is a strip of neighbouring outputs and a share of the depth. It folds cache-sized
+ * tiles with vectors, and gathers their results in double or int64. Items are cut by the problem, never by the threads,
+ * so every thread count gives the same bits. */
 #include "core/integer.h"
 #include "cpu/matrix.h"
 #include "cpu/threads.h"
@@ -75,19 +75,25 @@ static inline bool gather(const tw_reduce *reduce, state *into, wide value) {
     tw_fold fold = reduce->rule->fold;
     wide old = into->value;
     bool is_first = into->at < 0, is_real = reduce->number != TW_I64;
-    if (is_first) *into = (state){value, 0};
-    else if (is_real) into->value.real = folded_f64(fold, old.real, value.real);
-    else into->value.integer = folded_i64(fold, old.integer, value.integer);
-    return is_first || (is_real ? !isnan(old.real) && into->value.real != old.real : into->value.integer != old.integer);
+    if (is_first)
+        *into = (state){value, 0};
+    else if (is_real)
+        into->value.real = folded_f64(fold, old.real, value.real);
+    else
+        into->value.integer = folded_i64(fold, old.integer, value.integer);
+    return is_first ||
+           (is_real ? !isnan(old.real) && into->value.real != old.real : into->value.integer != old.integer);
 }
 
 static char *element(const run *r, int side, int64_t offset) {
     const tw_reduce *reduce = r->schedule->reduce;
-    return (char *)r->call->buffers[side] + offset * (int64_t)tw_dtype_size(side == TW_INPUT ? reduce->x.dtype : reduce->out.dtype);
+    return (char *)r->call->buffers[side] +
+           offset * (int64_t)tw_dtype_size(side == TW_INPUT ? reduce->x.dtype : reduce->out.dtype);
 }
 
 /* The input itself if it has the right form, else a copy in `buffer`. */
-static tile tile_of(const run *r, int64_t offset, int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride, wide *buffer) {
+static tile tile_of(const run *r, int64_t offset, int64_t rows, int64_t columns, int64_t row_stride,
+                    int64_t column_stride, wide *buffer) {
     const tw_reduce *reduce = r->schedule->reduce;
     tw_matrix from = {element(r, TW_INPUT, offset), reduce->x.dtype, row_stride, column_stride};
     if (from.dtype == reduce->number && column_stride == 1) return (tile){from.data, rows, columns, row_stride};
@@ -100,11 +106,13 @@ static void fold_across(const run *r, int64_t offset, int64_t at, int64_t count,
     const schedule *s = r->schedule;
     const tw_reduce_rule *rule = s->reduce->rule;
     wide buffer[TILE_ELEMENTS], results[MOST_OUTPUTS];
-    tile t = tile_of(r, offset, count, width, s->depth_axis.strides[TW_INPUT], s->output_axis.strides[TW_INPUT], buffer);
+    tile t =
+        tile_of(r, offset, count, width, s->depth_axis.strides[TW_INPUT], s->output_axis.strides[TW_INPUT], buffer);
     s->loops->fold_rows(rule->map, rule->fold, &t, results);
     for (int64_t i = 0; i < width; i++) {
         wide value = s->loops->widen(results, i);
-        if (gather(s->reduce, &states[i], value) && rule->finds_position) states[i].at = at + s->loops->find(&t, i, value);
+        if (gather(s->reduce, &states[i], value) && rule->finds_position)
+            states[i].at = at + s->loops->find(&t, i, value);
     }
 }
 
@@ -176,7 +184,8 @@ static void reduce_strips(void *context, int64_t item, int worker) {
     const run *r = context;
     const schedule *s = r->schedule;
     state states[MOST_OUTPUTS] = {0};
-    for (int64_t strip = item * s->strips_per_item; strip < tw_min((item + 1) * s->strips_per_item, s->strips); strip++) {
+    for (int64_t strip = item * s->strips_per_item; strip < tw_min((item + 1) * s->strips_per_item, s->strips);
+         strip++) {
         fold_strip(r, strip, 0, states);
         store_strip(r, strip, states);
     }
@@ -220,7 +229,9 @@ tw_status tw_reduce_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job
     if (!s) return TW_OUT_OF_MEMORY;
     *s = (schedule){
         .reduce = reduce,
-        .loops = reduce->number == TW_F32 ? &loops_f32 : reduce->number == TW_F64 ? &loops_f64 : &loops_i64,
+        .loops = reduce->number == TW_F32   ? &loops_f32
+                 : reduce->number == TW_F64 ? &loops_f64
+                                            : &loops_i64,
         .output_axis = reduce->kept.items[reduce->kept.count - 1],
         .depth_axis = reduce->reduced.items[reduce->reduced.count - 1],
         .max_threads = max_threads,

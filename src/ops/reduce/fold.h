@@ -25,14 +25,16 @@ ALWAYS_INLINE void NAMED(fold_rows_by)(tw_element_map map, tw_fold fold, const t
     }
     for (; first < columns; first++) {
         NUMBER value = NAMED(mapped)(map, from[first]);
-        for (int64_t row = 1; row < rows; row++) value = NAMED(folded)(fold, value, NAMED(mapped)(map, from[row * stride + first]));
+        for (int64_t row = 1; row < rows; row++)
+            value = NAMED(folded)(fold, value, NAMED(mapped)(map, from[row * stride + first]));
         to[first] = value;
     }
 }
 
 /* Folds each column of a tile that has rows. */
 static void NAMED(fold_rows)(tw_element_map map, tw_fold fold, const tile *t, void *to) {
-#define CASE(MAP, FOLD) if (map == (MAP) && fold == (FOLD)) NAMED(fold_rows_by)(MAP, FOLD, t, to)
+#define CASE(MAP, FOLD) \
+    if (map == (MAP) && fold == (FOLD)) NAMED(fold_rows_by)(MAP, FOLD, t, to)
     CASE(TW_AS_IS, TW_FOLD_ADD);
     CASE(TW_MAGNITUDE, TW_FOLD_ADD);
     CASE(TW_SQUARE, TW_FOLD_ADD);
@@ -47,7 +49,8 @@ static void NAMED(fold_rows)(tw_element_map map, tw_fold fold, const tile *t, vo
 static int64_t NAMED(find)(const tile *t, int64_t column, wide value) {
     const NUMBER *from = (const NUMBER *)t->data + column, wanted = (NUMBER)value.WIDE;
     int64_t row = 0;
-    while (from[row * t->stride] != wanted && from[row * t->stride] == from[row * t->stride]) row++; // NOLINT(misc-redundant-expression)
+    while (from[row * t->stride] != wanted && from[row * t->stride] == from[row * t->stride])
+        row++; // NOLINT(misc-redundant-expression)
     return row;
 }
 

@@ -38,7 +38,7 @@ typedef struct level {
     tw_access values, positions;         /* (output, depth) */
     tw_access out_values, out_positions; /* (split, output) */
     int64_t outputs, depth;
-    int vectors[2]; /* of `values`, by axis */
+    int vectors[2];  /* of `values`, by axis */
     int64_t runs[2]; /* the elements that are neighbours in memory, by axis; 1 unless it is the innermost */
 } level;
 
@@ -55,7 +55,8 @@ static int position_bytes(const tw_reduce *reduce) {
 }
 
 static int state_bytes(const tw_reduce *reduce) {
-    return position_bytes(reduce) ? 2 * (int)tw_max(bytes_of(reduce->number), position_bytes(reduce)) : bytes_of(reduce->number);
+    return position_bytes(reduce) ? 2 * (int)tw_max(bytes_of(reduce->number), position_bytes(reduce))
+                                  : bytes_of(reduce->number);
 }
 
 static cover cover_of(const instance *row, const level *l) {
@@ -76,22 +77,28 @@ static level first_level(const tw_task *task) {
     const tw_reduce *reduce = task->detail;
     const tw_axes *lists[] = {&reduce->kept, &reduce->reduced};
     level l = {.reduce = reduce, .is_first = true, .is_last = true, .outputs = reduce->outputs, .depth = reduce->depth};
-    l.values = tw_side_access(task->arena, task, TW_INPUT, &reduce->kept, &reduce->reduced);
+    l.values = tw_axes_access(task->arena, task, TW_INPUT, &reduce->kept, &reduce->reduced);
     l.values.view = tw_merge(tw_merge(l.values.view, 0, reduce->kept.count), 1, reduce->reduced.count);
-    l.out_values = tw_side_access(task->arena, task, TW_OUTPUT, &reduce->kept, NULL);
+    l.out_values = tw_axes_access(task->arena, task, TW_OUTPUT, &reduce->kept, NULL);
     l.out_values.view = tw_merge(tw_merge(l.out_values.view, 0, reduce->kept.count), 0, 0);
     l.out_positions = l.out_values;
     for (int axis = 0; axis < 2; axis++) {
-        const tw_axis *inner = &lists[axis]->items[lists[axis]->count - 1], *other = &lists[!axis]->items[lists[!axis]->count - 1];
+        const tw_axis *inner = &lists[axis]->items[lists[axis]->count - 1],
+                      *other = &lists[!axis]->items[lists[!axis]->count - 1];
         l.vectors[axis] = tw_access_vector(&l.values, axis);
-        l.runs[axis] = tw_stride_rank(inner->strides[TW_INPUT]) <= tw_stride_rank(other->strides[TW_INPUT]) ? inner->extent : 1;
+        l.runs[axis] =
+            tw_stride_rank(inner->strides[TW_INPUT]) <= tw_stride_rank(other->strides[TW_INPUT]) ? inner->extent : 1;
     }
     return l;
 }
 
 /* The level that folds the first one's partial results, which lie as (split, output). Without their accesses. */
 static level second_level(const level *first, int64_t splits) {
-    level l = {.reduce = first->reduce, .is_last = true, .values.dtype = first->reduce->number, .outputs = first->outputs, .depth = splits};
+    level l = {.reduce = first->reduce,
+               .is_last = true,
+               .values.dtype = first->reduce->number,
+               .outputs = first->outputs,
+               .depth = splits};
     int axis = l.outputs == 1, widest = (int)tw_max(bytes_of(l.values.dtype), position_bytes(l.reduce));
     l.runs[axis] = axis ? splits : l.outputs;
     l.vectors[axis] = (int)tw_power_of_two_factor(l.runs[axis], 16 / widest);
@@ -129,8 +136,12 @@ static int bind_views(tw_prelude *prelude, const level *l, int vector) {
 static tw_status add_launch(tw_program *program, const instance *row, const level *l, int64_t splits) {
     cover c = cover_of(row, l);
     int across = row->lanes_go_down ? 1 : c.vector;
-    tw_kernel_spec kernel = {.name = "reduce", .file = "reduce.c", .threads = THREADS, .blocks_per_sm = c.blocks_per_sm,
-                             .overlaps_predecessor = true, .sum = l->reduce->number == TW_F32 ? TW_F32 : TW_F64};
+    tw_kernel_spec kernel = {.name = "reduce",
+                             .file = "reduce.c",
+                             .threads = THREADS,
+                             .blocks_per_sm = c.blocks_per_sm,
+                             .overlaps_predecessor = true,
+                             .sum = l->reduce->number == TW_F32 ? TW_F32 : TW_F64};
     tw_prelude prelude;
     tw_prelude_open(&prelude, program, &kernel);
     bind_rule(&prelude, l);
@@ -145,7 +156,8 @@ static tw_status add_launch(tw_program *program, const instance *row, const leve
     prelude.has_wide_index |= tw_max(l->outputs, l->depth) >= INT32_MAX / 2;
     tw_bind_slot(&prelude, "tiles", TW_SLOT_DIVISOR32, tw_term_argument(program->arena, c.tiles));
     tw_bind_slot(&prelude, "splits", TW_SLOT_I32, tw_term_argument(program->arena, splits));
-    tw_bind_slot(&prelude, "steps", prelude.has_wide_index ? TW_SLOT_I64 : TW_SLOT_I32, tw_term_argument(program->arena, c.steps));
+    tw_bind_slot(&prelude, "steps", prelude.has_wide_index ? TW_SLOT_I64 : TW_SLOT_I32,
+                 tw_term_argument(program->arena, c.steps));
 
     int leaders = row->lanes_go_down ? THREADS / (int)tw_min(row->down, program->target->wave_size) : THREADS;
     if (row->down > 1) tw_reserve_shared(&prelude, leaders * c.repeats * across * state_bytes(l->reduce), 16);
@@ -163,12 +175,14 @@ static double level_seconds(const instance *row, const level *l, int64_t splits,
 
     /* Memory serves whole sectors, and likes long bursts. Short lines that follow each other still fill them. */
     int axis = row->lanes_go_down;
-    double lanes = axis ? row->down : THREADS / row->down, line = fmin(lanes * c.vector, (double)l->runs[axis]) * element;
+    double lanes = axis ? row->down : THREADS / row->down,
+           line = fmin(lanes * c.vector, (double)l->runs[axis]) * element;
     bool takes_whole_runs = l->runs[axis] > 1 && lanes * c.vector >= (double)l->runs[axis];
     double waste = takes_whole_runs ? 1 : fmax(1, 32 / line) * (1 + 8 / fmax(line, 32));
     double memory = bytes * waste / (share_of_peak * target->memory_bytes_per_second);
 
-    double trips = ceil(blocks / (c.blocks_per_sm * target->sms)) * (ceil((double)c.steps / (double)splits) + 0.1 * log2(2.0 * row->down));
+    double trips = ceil(blocks / (c.blocks_per_sm * target->sms)) *
+                   (ceil((double)c.steps / (double)splits) + 0.1 * log2(2.0 * row->down));
     return launch_seconds + fmax(memory, trips * trip_seconds) + 0.1 * fmin(memory, trips * trip_seconds);
 }
 
@@ -182,7 +196,9 @@ static const instance *cheapest_whole(const level *l, const tw_target *target, d
     return best;
 }
 
-static int64_t partial_bytes(const level *l, int64_t splits, int bytes) { return tw_round_up(splits * l->outputs * bytes, 256); }
+static int64_t partial_bytes(const level *l, int64_t splits, int bytes) {
+    return tw_round_up(splits * l->outputs * bytes, 256);
+}
 
 /* Enough splits to fill the device once. */
 static tw_choice split_choice(const instance *row, const level *first, const tw_target *target) {
@@ -206,14 +222,16 @@ int tw_reduce_assess(const tw_task *task, const tw_target *target, const int64_t
     level first = first_level(task);
     int count = 0;
     for (const instance *row = instances; row < instances + TW_COUNT(instances); row++) {
-        choices[count++] = (tw_choice){.name = row->name, .seconds = level_seconds(row, &first, 1, target), .instance = row, .variant = 1};
+        choices[count++] = (tw_choice){
+            .name = row->name, .seconds = level_seconds(row, &first, 1, target), .instance = row, .variant = 1};
         if (row->split_name) choices[count++] = split_choice(row, &first, target);
     }
     return count;
 }
 
 /* Has the first level write to the workspace what the second reads. */
-static void connect(tw_program *program, int64_t outputs, int64_t splits, tw_dtype dtype, tw_access *written, tw_access *read) {
+static void connect(tw_program *program, int64_t outputs, int64_t splits, tw_dtype dtype, tw_access *written,
+                    tw_access *read) {
     tw_tensor partials = tw_tensor_packed(dtype, 2, (int64_t[]){splits, outputs});
     *read = *written = (tw_access){tw_tensor_view(program->arena, &partials, NULL), dtype,
                                    tw_reserve_workspace(program, splits * outputs * bytes_of(dtype)), 256};
@@ -231,7 +249,8 @@ tw_status tw_reduce_lower(const tw_task *task, const tw_choice *choice, tw_progr
     first.is_last = false;
     connect(program, first.outputs, splits, first.reduce->number, &first.out_values, &second.values);
     if (position_bytes(first.reduce))
-        connect(program, first.outputs, splits, position_bytes(first.reduce) == 4 ? TW_I32 : TW_I64, &first.out_positions, &second.positions);
+        connect(program, first.outputs, splits, position_bytes(first.reduce) == 4 ? TW_I32 : TW_I64,
+                &first.out_positions, &second.positions);
     double seconds;
     TW_TRY(add_launch(program, choice->instance, &first, splits));
     return add_launch(program, cheapest_whole(&second, program->target, &seconds), &second, 1);

@@ -36,12 +36,15 @@ tw_status tw_reduce_op_parse(const char *name, tw_reduce_op *op) {
 static tw_status sort_axes(tw_reduce *reduce) {
     const tw_tensor *x = &reduce->x, *out = &reduce->out;
     if (out->rank != x->rank)
-        return tw_fail(TW_INVALID_ARGUMENT, "out has rank %d, but must have x's, %d, with extent 1 on the reduced axes", out->rank, x->rank);
+        return tw_fail(TW_INVALID_ARGUMENT, "out has rank %d, but must have x's, %d, with extent 1 on the reduced axes",
+                       out->rank, x->rank);
     for (int axis = 0; axis < x->rank; axis++) {
         bool is_reduced = out->extents[axis] == 1;
         if (!is_reduced && out->extents[axis] != x->extents[axis])
-            return tw_fail(TW_INVALID_ARGUMENT, "out has shape %s, but each extent must be 1 or that of x, %s", TW_SHAPE(out), TW_SHAPE(x));
-        tw_axes_add(is_reduced ? &reduce->reduced : &reduce->kept, x->extents[axis], x->strides[axis], is_reduced ? 0 : out->strides[axis]);
+            return tw_fail(TW_INVALID_ARGUMENT, "out has shape %s, but each extent must be 1 or that of x, %s",
+                           TW_SHAPE(out), TW_SHAPE(x));
+        tw_axes_add(is_reduced ? &reduce->reduced : &reduce->kept, x->extents[axis], x->strides[axis],
+                    is_reduced ? 0 : out->strides[axis]);
     }
     tw_axes_sort(&reduce->kept, TW_INPUT);
     if (!reduce->rule->finds_position) tw_axes_sort(&reduce->reduced, TW_INPUT);
@@ -56,11 +59,13 @@ static tw_status check_rule(const tw_reduce *reduce) {
     const tw_reduce_rule *rule = reduce->rule;
     tw_dtype out = reduce->out.dtype;
     if (reduce->depth == 0 && rule->fold >= TW_FOLD_LEAST)
-        return tw_fail(TW_INVALID_ARGUMENT, "x has shape %s, but %s over an empty axis has no value", TW_SHAPE(&reduce->x), rule->name);
+        return tw_fail(TW_INVALID_ARGUMENT, "x has shape %s, but %s over an empty axis has no value",
+                       TW_SHAPE(&reduce->x), rule->name);
     if (rule->finds_position && out != TW_I64 && out != TW_I32)
         return tw_fail(TW_INVALID_ARGUMENT, "out is %s, but %s gives i64 or i32", tw_dtype_name(out), rule->name);
     if (rule->finds_position && out == TW_I32 && reduce->depth - 1 > INT32_MAX)
-        return tw_fail(TW_INVALID_ARGUMENT, "out is i32, but %s over %lld elements needs i64", rule->name, (long long)reduce->depth);
+        return tw_fail(TW_INVALID_ARGUMENT, "out is i32, but %s over %lld elements needs i64", rule->name,
+                       (long long)reduce->depth);
     return TW_OK;
 }
 
@@ -85,17 +90,21 @@ tw_status tw_reduce_task(const void *problem, tw_task *task) {
     TW_TRY(tw_reduce_check(problem, reduce));
     task->op = &tw_reduce_operator;
     task->detail = reduce;
-    return tw_declare_sides(task, &reduce->x, &reduce->out);
+    return tw_axes_declare(task, &reduce->x, &reduce->out);
 }
 
 static void explain(const tw_task *task, tw_text *text) {
     const tw_reduce *reduce = task->detail;
-    tw_print(text, "%s of %lld elements into each of %lld outputs, in %s\n", reduce->rule->name, (long long)reduce->depth,
-             (long long)reduce->outputs, tw_dtype_name(reduce->number));
-    tw_explain_side(text, task, TW_INPUT, &reduce->kept, &reduce->reduced);
-    tw_explain_side(text, task, TW_OUTPUT, &reduce->kept, NULL);
+    tw_print(text, "%s of %lld elements into each of %lld outputs, in %s\n", reduce->rule->name,
+             (long long)reduce->depth, (long long)reduce->outputs, tw_dtype_name(reduce->number));
+    tw_axes_explain(text, task, TW_INPUT, &reduce->kept, &reduce->reduced);
+    tw_axes_explain(text, task, TW_OUTPUT, &reduce->kept, NULL);
 }
 
 const tw_operator tw_reduce_operator = {
-    .name = "reduce", .assess = tw_reduce_assess, .lower = tw_reduce_lower, .prepare_cpu = tw_reduce_prepare_cpu, .explain = explain,
+    .name = "reduce",
+    .assess = tw_reduce_assess,
+    .lower = tw_reduce_lower,
+    .prepare_cpu = tw_reduce_prepare_cpu,
+    .explain = explain,
 };

@@ -49,7 +49,8 @@ static summary summarise(const tw_reduce *reduce, const void *data, int64_t outp
     const tw_tensor *x = &reduce->x, *out = &reduce->out;
     summary s = {.product = 1, .rise = 1, .fall = 1, .wrapped_product = 1};
     int64_t offset = 0, index[TW_MAX_RANK] = {0};
-    for (int axis = x->rank - 1; axis >= 0; output /= out->extents[axis--]) offset += output % out->extents[axis] * x->strides[axis];
+    for (int axis = x->rank - 1; axis >= 0; output /= out->extents[axis--])
+        offset += output % out->extents[axis] * x->strides[axis];
     for (; s.count < reduce->depth; s.count++) {
         double value = tw_dtype_load(x->dtype, data, offset);
         if (reduce->number == TW_I64)
@@ -83,7 +84,8 @@ static estimate summed(const summary *s, long double sum, long double magnitudes
 static estimate multiplied(const summary *s, double unit, bool is_f64) {
     double value = (double)s->product, error = fabs(value) * expm1((double)s->count * unit);
     if (s->rise > (is_f64 ? DBL_MAX : FLT_MAX)) return (estimate){value, INFINITY};
-    if (s->fall < (is_f64 ? DBL_MIN : FLT_MIN)) error += (double)s->count * (is_f64 ? DBL_TRUE_MIN : FLT_TRUE_MIN) * (double)s->rise;
+    if (s->fall < (is_f64 ? DBL_MIN : FLT_MIN))
+        error += (double)s->count * (is_f64 ? DBL_TRUE_MIN : FLT_TRUE_MIN) * (double)s->rise;
     return (estimate){value, isfinite(value) ? error : 0};
 }
 

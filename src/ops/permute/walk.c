@@ -1,4 +1,4 @@
-#include "ops/permute/route.h"
+#include "ops/permute/walk.h"
 
 #include "core/integer.h"
 #include "jit/prelude.h"
@@ -35,45 +35,46 @@ static void rank_strides(const tw_view *view, uint64_t *ranks) {
     for (int axis = 0; axis < tw_rank(view); axis++) {
         uint64_t stride = is_affine ? 0 : (uint64_t)(tw_rank(view) - axis);
         for (int k = 0; is_affine && k < affine.rank; k++)
-            stride += (uint64_t)tw_term_planned(affine.axes[k].steps[axis]) * (uint64_t)tw_term_planned(affine.axes[k].stride);
+            stride += (uint64_t)tw_term_planned(affine.axes[k].steps[axis]) *
+                      (uint64_t)tw_term_planned(affine.axes[k].stride);
         ranks[axis] = tw_stride_rank((int64_t)stride);
     }
 }
 
-tw_route tw_route_of(tw_arena *arena, const tw_access *to, const tw_access *from) {
-    tw_route route = {.pair = {arena, {*from, *to}}};
+tw_walk tw_walk_of(tw_arena *arena, const tw_access *to, const tw_access *from) {
+    tw_walk walk = {.pair = {arena, {*from, *to}}};
     for (int side = 0; side < 2; side++) {
         uint64_t ranks[TW_MAX_VIEW_RANK];
-        int *order = route.orders[side];
-        rank_strides(route.pair.sides[side].view, ranks);
-        route.count = 0;
-        for (int axis = tw_rank(route.pair.sides[side].view) - 1; axis >= 0; axis--) {
-            if (tw_term_planned(extent_of(&route.pair, axis)) <= 1) continue;
-            int i = route.count++;
+        int *order = walk.orders[side];
+        rank_strides(walk.pair.sides[side].view, ranks);
+        walk.count = 0;
+        for (int axis = tw_rank(walk.pair.sides[side].view) - 1; axis >= 0; axis--) {
+            if (tw_term_planned(extent_of(&walk.pair, axis)) <= 1) continue;
+            int i = walk.count++;
             for (; i > 0 && ranks[order[i - 1]] > ranks[axis]; i--) order[i] = order[i - 1];
             order[i] = axis;
         }
     }
-    return route;
+    return walk;
 }
 
-int tw_route_shared_axes(const tw_route *route) {
+int tw_walk_shared_axes(const tw_walk *walk) {
     int count = 0;
-    while (count < route->count && route->orders[TW_INPUT][count] == route->orders[TW_OUTPUT][count]) count++;
+    while (count < walk->count && walk->orders[TW_INPUT][count] == walk->orders[TW_OUTPUT][count]) count++;
     return count;
 }
 
-int64_t tw_route_shared_run(const tw_route *route) {
+int64_t tw_walk_shared_run(const tw_walk *walk) {
     int64_t run = 1;
-    for (int i = tw_route_shared_axes(route) - 1; i >= 0; i--)
-        run *= tw_term_planned(extent_of(&route->pair, route->orders[TW_OUTPUT][i]));
+    for (int i = tw_walk_shared_axes(walk) - 1; i >= 0; i--)
+        run *= tw_term_planned(extent_of(&walk->pair, walk->orders[TW_OUTPUT][i]));
     return run;
 }
 
 /* Gives both sides the same extent terms, so that they share their divisions, and makes a short innermost axis a
  * constant. Then moves the axes in `inner`, which lists them from the innermost, to the end. */
-static tw_pair arrange(const tw_route *route, const int *inner, int count) {
-    tw_pair pair = route->pair;
+static tw_pair arrange(const tw_walk *walk, const int *inner, int count) {
+    tw_pair pair = walk->pair;
     int order[TW_MAX_VIEW_RANK], rank = rank_of(&pair), others = 0;
     for (int axis = 0; axis < rank; axis++) {
         tw_term extent = extent_of(&pair, axis);
@@ -90,24 +91,25 @@ static tw_pair arrange(const tw_route *route, const int *inner, int count) {
 
 /* Where the sides share only a short run, walks a patch of the next axis of each, so that a block finds the rest of the
  * input's bursts in its cache: (..., input's, ..., output's, run) becomes (..., output's tiles, input's, tile, run). */
-static void walk_in_patches(const tw_route *route, tw_pair *pair) {
-    int shared = tw_route_shared_axes(route), rank = rank_of(pair), behind = shared;
-    int64_t run_bytes = tw_route_shared_run(route) * (int64_t)tw_dtype_size(pair->sides[TW_INPUT].dtype);
-    if (shared == route->count || run_bytes >= SHORT_RUN_BYTES || rank == TW_MAX_VIEW_RANK) return;
+static void go_in_patches(const tw_walk *walk, tw_pair *pair) {
+    int shared = tw_walk_shared_axes(walk), rank = rank_of(pair), behind = shared;
+    int64_t run_bytes = tw_walk_shared_run(walk) * (int64_t)tw_dtype_size(pair->sides[TW_INPUT].dtype);
+    if (shared == walk->count || run_bytes >= SHORT_RUN_BYTES || rank == TW_MAX_VIEW_RANK) return;
     int64_t size = PATCH_BYTES;
     while (size * run_bytes >= 2 * PATCH_BYTES) size /= 2;
     int output_axis = rank - 1 - shared;
     if (tw_term_planned(extent_of(pair, output_axis)) < 4 * size) return;
-    while (route->orders[TW_OUTPUT][behind] != route->orders[TW_INPUT][shared]) behind++;
+    while (walk->orders[TW_OUTPUT][behind] != walk->orders[TW_INPUT][shared]) behind++;
     int input_axis = rank - 1 - behind, order[TW_MAX_VIEW_RANK];
     cut(pair, output_axis, size);
-    for (int i = 0; i <= rank; i++) order[i] = i < input_axis || i > output_axis ? i : i < output_axis ? i + 1 : input_axis;
+    for (int i = 0; i <= rank; i++)
+        order[i] = i < input_axis || i > output_axis ? i : i < output_axis ? i + 1 : input_axis;
     EACH_SIDE(pair, tw_reorder, order);
 }
 
-tw_pair tw_route_pieces(const tw_route *route) {
-    tw_pair pair = arrange(route, route->orders[TW_OUTPUT], route->count);
-    walk_in_patches(route, &pair);
+tw_pair tw_walk_pieces(const tw_walk *walk) {
+    tw_pair pair = arrange(walk, walk->orders[TW_OUTPUT], walk->count);
+    go_in_patches(walk, &pair);
     tw_access flat = pair.sides[TW_OUTPUT];
     flat.view = tw_merge(flat.view, 0, rank_of(&pair));
     int64_t vector = tw_min(tw_access_vector(&flat, 0), 16 / (int64_t)tw_dtype_size(pair.sides[TW_INPUT].dtype));
@@ -124,7 +126,7 @@ tw_pair tw_route_pieces(const tw_route *route) {
     return pair;
 }
 
-tw_pair tw_route_matrices(const tw_route *route) {
+tw_pair tw_walk_matrices(const tw_walk *walk) {
     /* The shorter mode takes its side's next axis, until both are long or have run into the other. */
     int counts[2] = {0, 0};
     int64_t sizes[2] = {1, 1};
@@ -132,18 +134,18 @@ tw_pair tw_route_matrices(const tw_route *route) {
     for (;;) {
         int growing = -1;
         for (int side = 0; side < 2; side++) {
-            bool can_grow = counts[side] < route->count && !(taken >> route->orders[side][counts[side]] & 1);
+            bool can_grow = counts[side] < walk->count && !(taken >> walk->orders[side][counts[side]] & 1);
             if (can_grow && sizes[side] < LONG_EXTENT && (growing < 0 || sizes[side] < sizes[growing])) growing = side;
         }
         if (growing < 0) break;
-        int axis = route->orders[growing][counts[growing]++];
+        int axis = walk->orders[growing][counts[growing]++];
         taken |= 1U << axis;
-        sizes[growing] *= tw_term_planned(extent_of(&route->pair, axis));
+        sizes[growing] *= tw_term_planned(extent_of(&walk->pair, axis));
     }
     int inner[TW_MAX_VIEW_RANK], count = 0;
     for (int side = TW_OUTPUT; side >= TW_INPUT; side--)
-        for (int i = 0; i < counts[side]; i++) inner[count++] = route->orders[side][i];
-    tw_pair pair = arrange(route, inner, count);
+        for (int i = 0; i < counts[side]; i++) inner[count++] = walk->orders[side][i];
+    tw_pair pair = arrange(walk, inner, count);
     int batch_axes = rank_of(&pair) - count;
     EACH_SIDE(&pair, tw_merge, batch_axes + counts[TW_INPUT], counts[TW_OUTPUT]);
     EACH_SIDE(&pair, tw_merge, batch_axes, counts[TW_INPUT]);
