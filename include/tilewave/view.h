@@ -50,6 +50,12 @@ TW_API tw_status tw_chain_reorder(tw_chain *chain, const int32_t *order);
 /* i - low, valid within the old axis. */
 TW_API tw_status tw_chain_pad(tw_chain *chain, int32_t axis, tw_number low, tw_number high);
 
+/* The same, but in any mode other than zeros the new elements are valid, and repeat the old ones. */
+TW_API tw_status tw_chain_extend(tw_chain *chain, int32_t axis, tw_number low, tw_number high, tw_padding_mode mode);
+
+/* extent - 1 - i. */
+TW_API tw_status tw_chain_reverse(tw_chain *chain, int32_t axis);
+
 /* i + shift, valid within the old axis. */
 TW_API tw_status tw_chain_offset(tw_chain *chain, int32_t axis, tw_number shift);
 
@@ -81,7 +87,10 @@ TW_API tw_status tw_chain_xor(tw_chain *chain, int32_t axis, int32_t with_axis);
  * below TW_MAX_OPERANDS. */
 TW_API tw_status tw_chain_lookup(tw_chain *chain, int32_t axis, tw_number extent, int32_t table, tw_dtype dtype);
 
-/* ---- Reading a view. `tables` may be NULL if the chain has no lookup. ---- */
+/* The axis becomes (g below `count`, i): i, valid where tables[table][g] <= i < tables[table][g + 1]. */
+TW_API tw_status tw_chain_segments(tw_chain *chain, int32_t axis, tw_number count, int32_t table, tw_dtype dtype);
+
+/* ---- Reading a view. `tables` may be NULL if the chain uses none. ---- */
 
 /* An index outside the view's extents is invalid. `offset` is in elements, and 0 unless the element is valid. */
 TW_API tw_status tw_chain_locate(const tw_chain *chain, const int64_t *index, const void *const *tables,

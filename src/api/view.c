@@ -16,7 +16,7 @@ static tw_status check_tables(const tw_chain *chain, const void *const *tables) 
     if (!chain) return tw_fail(TW_INVALID_ARGUMENT, "chain is NULL");
     for (int i = 0; i < TW_MAX_OPERANDS; i++)
         if (chain->tables[i].dtype && (!tables || (chain->tables[i].extents[0] && !tables[i])))
-            return tw_fail(TW_INVALID_ARGUMENT, "table %d is NULL, but a lookup reads it", i);
+            return tw_fail(TW_INVALID_ARGUMENT, "table %d is NULL, but the view reads it", i);
     return TW_OK;
 }
 

@@ -9,7 +9,8 @@ _Static_assert(TW_MAX_CHAIN_RANK == TW_MAX_VIEW_RANK, "a chain is a view");
 
 typedef enum transform {
     REORDER,
-    PAD,
+    EXTEND,
+    REVERSE,
     OFFSET,
     SLICE,
     FREEZE,
@@ -20,7 +21,8 @@ typedef enum transform {
     UNMERGE,
     MODULO,
     XOR,
-    LOOKUP
+    SEGMENTS,
+    LOOKUP,
 } transform;
 
 /* The operands of a transform, in the order in which it takes them. */
@@ -55,7 +57,8 @@ static const tw_view *build_step(const tw_view *view, const step *s, tw_arena *a
     }
     switch (s->transform) {
     case REORDER: return tw_reorder(view, s->order);
-    case PAD: return tw_pad(view, s->axis, *first, *second);
+    case EXTEND: return tw_extend(view, s->axis, *first, *second, (tw_padding_mode)s->other);
+    case REVERSE: return tw_reverse(view, s->axis);
     case OFFSET: return tw_offset(view, s->axis, *first);
     case SLICE: return tw_slice(view, s->axis, *first, *second);
     case FREEZE: return tw_freeze(view, s->axis, *first);
@@ -66,6 +69,7 @@ static const tw_view *build_step(const tw_view *view, const step *s, tw_arena *a
     case UNMERGE: return tw_unmerge(view, s->axis, s->count, first);
     case MODULO: return tw_modulo(view, s->axis, *first);
     case XOR: return tw_xor(view, s->axis, s->other);
+    case SEGMENTS: return tw_segments(view, s->axis, *first, first_table + s->other, s->dtype);
     default: return tw_lookup(view, s->axis, *first, first_table + s->other, s->dtype);
     }
 }
@@ -137,7 +141,16 @@ tw_status tw_chain_reorder(tw_chain *chain, const int32_t *order) {
 }
 
 tw_status tw_chain_pad(tw_chain *chain, int32_t axis, tw_number low, tw_number high) {
-    return append(chain, &(step){.transform = PAD, .axis = axis, .first = {low}, .second = {high}});
+    return tw_chain_extend(chain, axis, low, high, TW_PADDING_ZEROS);
+}
+
+tw_status tw_chain_extend(tw_chain *chain, int32_t axis, tw_number low, tw_number high, tw_padding_mode mode) {
+    return append(chain,
+                  &(step){.transform = EXTEND, .axis = axis, .other = (int)mode, .first = {low}, .second = {high}});
+}
+
+tw_status tw_chain_reverse(tw_chain *chain, int32_t axis) {
+    return append(chain, &(step){.transform = REVERSE, .axis = axis});
 }
 
 tw_status tw_chain_offset(tw_chain *chain, int32_t axis, tw_number shift) {
@@ -181,21 +194,28 @@ tw_status tw_chain_xor(tw_chain *chain, int32_t axis, int32_t with_axis) {
     return append(chain, &(step){.transform = XOR, .axis = axis, .other = with_axis});
 }
 
-tw_status tw_chain_lookup(tw_chain *chain, int32_t axis, tw_number extent, int32_t table, tw_dtype dtype) {
+/* For a transform that reads table number `other`. */
+static tw_status append_tabled(tw_chain *chain, const step *s, int64_t entries) {
     if (!chain) return tw_fail(TW_INVALID_ARGUMENT, "chain is NULL");
-    if (table < 0 || table >= TW_MAX_OPERANDS)
-        return tw_fail(TW_INVALID_ARGUMENT, "lookup: table is %d, but must be from 0 to %d", table,
-                       TW_MAX_OPERANDS - 1);
-    tw_tensor *entries = &chain->tables[table];
-    if (entries->dtype && (entries->dtype != dtype || entries->extents[0] != extent.value))
-        return tw_fail(TW_INVALID_ARGUMENT, "lookup: table %d already has %lld entries of %s", table,
-                       (long long)entries->extents[0], tw_dtype_name(entries->dtype));
-    TW_TRY(
-        append(chain, &(step){.transform = LOOKUP, .axis = axis, .other = table, .dtype = dtype, .first = {extent}}));
-    *entries = (tw_tensor){.dtype = dtype,
-                           .rank = 1,
-                           .extents = {extent.value},
-                           .strides = {1},
-                           .alignment = (int64_t)tw_dtype_size(dtype)};
+    if (s->other < 0 || s->other >= TW_MAX_OPERANDS)
+        return tw_fail(TW_INVALID_ARGUMENT, "table is %d, but must be from 0 to %d", s->other, TW_MAX_OPERANDS - 1);
+    tw_tensor *table = &chain->tables[s->other];
+    if (table->dtype && (table->dtype != s->dtype || table->extents[0] != entries))
+        return tw_fail(TW_INVALID_ARGUMENT, "table %d already has %lld entries of %s", s->other,
+                       (long long)table->extents[0], tw_dtype_name(table->dtype));
+    if (entries > TW_MAX_SIZE) return tw_fail(TW_INVALID_ARGUMENT, "table %d would have over 2^56 entries", s->other);
+    TW_TRY(append(chain, s));
+    *table = tw_tensor_packed(s->dtype, 1, &entries);
+    table->alignment = (int64_t)tw_dtype_size(s->dtype);
     return TW_OK;
+}
+
+tw_status tw_chain_lookup(tw_chain *chain, int32_t axis, tw_number extent, int32_t table, tw_dtype dtype) {
+    step s = {.transform = LOOKUP, .axis = axis, .other = table, .dtype = dtype, .first = {extent}};
+    return append_tabled(chain, &s, extent.value);
+}
+
+tw_status tw_chain_segments(tw_chain *chain, int32_t axis, tw_number count, int32_t table, tw_dtype dtype) {
+    step s = {.transform = SEGMENTS, .axis = axis, .other = table, .dtype = dtype, .first = {count}};
+    return append_tabled(chain, &s, count.value + (count.value < INT64_MAX));
 }

@@ -12,7 +12,7 @@ struct tw_chain {
     uint32_t constant_extents, constant_strides;
     struct tw_chain_step *steps;
     int step_count, step_capacity;
-    tw_tensor tables[TW_MAX_OPERANDS]; /* of rank one; no dtype for a number that no lookup uses */
+    tw_tensor tables[TW_MAX_OPERANDS]; /* of rank one; no dtype for a number that is not used */
     const tw_view *view;               /* in `arena`, so only for calls that allocate nothing */
 };
 

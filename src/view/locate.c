@@ -13,6 +13,13 @@ static int64_t linear_sum(const tw_view *view, const int64_t *from, const int64_
     return (int64_t)sum;
 }
 
+static int64_t bring_inside(tw_padding_mode mode, int64_t at, int64_t extent) {
+    if (at >= 0 && at < extent) return at;
+    if (mode == TW_PADDING_CIRCULAR) return at < 0 ? at + extent : at - extent;
+    int64_t edge = at < 0 ? 0 : extent - 1;
+    return mode == TW_PADDING_REPLICATE ? edge : edge - (at - edge);
+}
+
 /* False if the element is invalid. */
 static bool step_down(const tw_view *view, const int64_t *at, const int64_t *variables, void *const *buffers,
                       int64_t *parent) {
@@ -29,6 +36,10 @@ static bool step_down(const tw_view *view, const int64_t *at, const int64_t *var
     case TW_LINK_MODULO: *to = *from % extent; break;
     case TW_LINK_XOR: *to = *from ^ at[view->with_axis] % extent; break;
     case TW_LINK_LOOKUP: *to = table_entry(view, buffers, *from); break;
+    case TW_LINK_EXTEND: *to = bring_inside(view->mode, linear_sum(view, from, variables), extent); break;
+    case TW_LINK_SEGMENTS:
+        *to = from[1];
+        return table_entry(view, buffers, from[0]) <= *to && *to < table_entry(view, buffers, from[0] + 1);
     default:
         *to = *from;
         for (int k = view->parent_count - 1; k > 0; k--) {

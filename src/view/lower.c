@@ -51,6 +51,30 @@ static void split_digits(walk *w, const tw_view *view, tw_term number, tw_term *
     digits[outermost] = number;
 }
 
+/* Changes no valid coordinate, and bounds what is computed from a table's entry, which may then stay in 32 bits. */
+static tw_term clamp(tw_arena *arena, tw_term term, tw_term greatest) {
+    return tw_term_max(arena, tw_term_min(arena, term, greatest), &tw_zero);
+}
+
+static tw_term bring_inside(tw_arena *arena, tw_padding_mode mode, tw_term at, tw_term extent) {
+    if (mode == TW_PADDING_CIRCULAR) return tw_term_mod(arena, tw_term_add(arena, at, extent), extent);
+    tw_term last = tw_term_add(arena, extent, &tw_minus_one);
+    if (mode == TW_PADDING_REPLICATE) return clamp(arena, at, last);
+    tw_term mirrored = tw_term_max(arena, at, tw_term_sub(arena, &tw_zero, at));
+    return tw_term_min(arena, mirrored, tw_term_sub(arena, tw_term_add(arena, last, last), mirrored));
+}
+
+static void require_in_segment(walk *w, const tw_view *view, tw_term segment, tw_term at) {
+    tw_term entries = tw_term_add(w->arena, view->extents[view->axis], &tw_one), ends[2];
+    for (int i = 0; i < 2; i++) {
+        tw_term entry = tw_term_table(w->arena, i ? tw_term_add(w->arena, segment, &tw_one) : segment, entries,
+                                      view->buffer, view->table_dtype);
+        ends[i] = clamp(w->arena, entry, tw_parent_extent(view, 0));
+    }
+    require(w, ends[0], tw_term_add(w->arena, at, &tw_one), TW_INDEX_IN_RANGE);
+    require(w, at, ends[1], TW_INDEX_IN_RANGE);
+}
+
 static void step_down(walk *w, const tw_view *view) {
     tw_arena *arena = w->arena;
     tw_term parent[TW_MAX_VIEW_RANK], *to = parent + view->axis;
@@ -74,10 +98,13 @@ static void step_down(walk *w, const tw_view *view) {
     case TW_LINK_LOOKUP: {
         tw_term entry = tw_term_table(arena, *from, view->extents[view->axis], view->buffer, view->table_dtype);
         require(w, entry, tw_parent_extent(view, 0), TW_INDEX_IN_RANGE);
-        /* Clamping changes no valid entry, and bounds the offset, which may then stay in 32 bits. */
-        *to = tw_term_max(arena, tw_term_min(arena, entry, tw_parent_extent(view, 0)), &tw_zero);
+        *to = clamp(arena, entry, tw_parent_extent(view, 0));
         break;
     }
+    case TW_LINK_SEGMENTS: require_in_segment(w, view, from[0], *to = from[1]); break;
+    case TW_LINK_EXTEND:
+        *to = bring_inside(arena, view->mode, tw_term_add(arena, *from, view->origin), tw_parent_extent(view, 0));
+        break;
     default: break;
     }
     for (int axis = 0; axis < view->parent->rank; axis++) w->at[axis] = parent[axis];

@@ -72,8 +72,9 @@ static void print_link(tw_text *text, const tw_view *view) {
         tw_print(text, " axis %d", view->axis);
     }
     if (view->link == TW_LINK_XOR) tw_print(text, " with axis %d", view->with_axis);
-    if (view->link == TW_LINK_LOOKUP) tw_print(text, " in buffer %d", view->buffer);
-    if (view->link != TW_LINK_LINEAR) return;
+    if (view->table_dtype) tw_print(text, " in buffer %d", view->buffer);
+    if (view->mode) tw_print(text, " as %s", tw_padding_names[view->mode]);
+    if (view->link != TW_LINK_LINEAR && view->link != TW_LINK_EXTEND) return;
     if (view->count > 1 || (view->count == 1 && view->steps[0] != &tw_one))
         print_terms(text, " by", view->count, view->steps);
     if (view->origin == &tw_zero && view->count) return;

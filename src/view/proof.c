@@ -93,6 +93,7 @@ static bool are_digits_below(tw_arena *arena, tw_term sum, tw_term bound, tw_tru
 }
 
 bool tw_proves_below(tw_arena *arena, tw_term term, tw_term bound, tw_trust trust) {
+    if (bound->stage == TW_STAGE_INDEXED) return false;
     if (!tw_proves_not_negative(term))
         return term->kind == TW_TERM_SUM && term->axes && are_digits_below(arena, term, bound, trust);
     tw_term last = greatest(arena, term, trust);

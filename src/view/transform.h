@@ -8,12 +8,14 @@
 typedef enum tw_link {
     TW_LINK_ROOT,    /* offset = the sum of i[k] * steps[k] */
     TW_LINK_REORDER, /* coordinate order[k] = i[k] */
-    TW_LINK_LINEAR,  /* origin + the sum of i[k] * steps[k]: pad, slice, offset, freeze, embed, unmerge */
+    TW_LINK_LINEAR,  /* origin + the sum of i[k] * steps[k]: pad, slice, offset, freeze, reverse, embed, unmerge */
     TW_LINK_IGNORE,  /* insert, replicate */
     TW_LINK_MERGE,
     TW_LINK_MODULO,
     TW_LINK_XOR,
     TW_LINK_LOOKUP,
+    TW_LINK_SEGMENTS,
+    TW_LINK_EXTEND, /* origin + i, brought within the parent's axis by `mode` */
 } tw_link;
 
 /* From `axis` on, `count` axes of this view stand for `parent_count` of its parent. */
@@ -27,10 +29,13 @@ struct tw_view {
     bool is_pad;     /* and the parent's whole axis lies within this one */
     int with_axis, buffer;
     tw_dtype table_dtype;
+    tw_padding_mode mode;
     uint8_t order[TW_MAX_VIEW_RANK];
     tw_term origin;
     const tw_term *steps, *extents;
 };
+
+extern const char *const tw_padding_names[]; /* by tw_padding_mode */
 
 static inline tw_term tw_parent_extent(const tw_view *view, int k) { return view->parent->extents[view->axis + k]; }
 

@@ -147,7 +147,9 @@ static bool step_down(const tw_view *view, const motion *at, int64_t width, moti
         *to = (motion){.slope = from->slope, .modulus = tw_min(alignment_of(*from), alignment_of(mask))};
         return !mask.slope && (!to->slope || fills_a_block(*to, width));
     }
+    case TW_LINK_EXTEND:
     case TW_LINK_LOOKUP: *to = unknown; return !from->slope;
+    case TW_LINK_SEGMENTS: *to = from[1]; return !from[0].slope && !from[1].slope;
     default: return true;
     }
 }

@@ -1,9 +1,12 @@
 /* Building chains, and refusing transforms that break their law. Sizes are checked at their planned values. */
+#include "core/integer.h"
 #include "view/transform.h"
 
 /* The root that stands in when there is no memory for one. Its arena has failed, and so stops every transform. */
 static tw_arena no_memory = {.status = TW_OUT_OF_MEMORY};
 static const tw_view no_view = {.arena = &no_memory, .name = "strided", .origin = &tw_zero};
+
+const char *const tw_padding_names[] = {"zeros", "replicate", "reflect", "circular"};
 
 #define REFUSE(view, ...) (tw_arena_fail((view)->arena, TW_INVALID_ARGUMENT, __VA_ARGS__), (view))
 
@@ -134,6 +137,29 @@ const tw_view *tw_pad(const tw_view *view, int axis, tw_term low, tw_term high) 
     return checked(view, "pad", axis, tw_term_sub(arena, &tw_zero, low), extent, true);
 }
 
+const tw_view *tw_extend(const tw_view *view, int axis, tw_term low, tw_term high, tw_padding_mode mode) {
+    if ((unsigned)mode > TW_PADDING_CIRCULAR)
+        return REFUSE(view, "extend: mode is %d, which is no tw_padding_mode", (int)mode);
+    const tw_view *padded = tw_pad(view, axis, low, high);
+    if (padded == view || mode == TW_PADDING_ZEROS) return padded;
+    int64_t extent = view->extents[axis]->low, reach = tw_max(low->high, high->high);
+    int64_t most = mode == TW_PADDING_REPLICATE && extent > 0 ? INT64_MAX : extent - (mode == TW_PADDING_REFLECT);
+    if (reach > tw_max(most, 0))
+        return REFUSE(view, "extend: axis %d has extent %lld, too short for %lld elements of %s padding", axis,
+                      (long long)extent, (long long)reach, tw_padding_names[mode]);
+    tw_view *child = derive(view, "extend", TW_LINK_EXTEND, axis, 1, 1, &padded->extents[axis], padded->steps);
+    if (!child) return view;
+    child->origin = padded->origin;
+    child->mode = mode;
+    return child;
+}
+
+const tw_view *tw_reverse(const tw_view *view, int axis) {
+    tw_term extent = tw_extent(view, axis);
+    return inside(view, "reverse", axis, tw_term_add(view->arena, extent, &tw_minus_one), 1, &extent,
+                  (tw_term[]){&tw_minus_one});
+}
+
 const tw_view *tw_offset(const tw_view *view, int axis, tw_term shift) {
     if (!has_axes(view, "offset", axis, 1) || shift == &tw_zero) return view;
     return checked(view, "offset", axis, shift, view->extents[axis], false);
@@ -198,11 +224,21 @@ const tw_view *tw_xor(const tw_view *view, int axis, int with_axis) {
     return child;
 }
 
-const tw_view *tw_lookup(const tw_view *view, int axis, tw_term extent, int buffer, tw_dtype dtype) {
-    if (dtype != TW_I32 && dtype != TW_I64) return REFUSE(view, "lookup: the table must hold i32 or i64");
-    tw_view *child = derive(view, "lookup", TW_LINK_LOOKUP, axis, 1, 1, &extent, NULL);
+static const tw_view *tabled(const tw_view *view, const char *name, tw_link link, int axis, int count,
+                             const tw_term *extents, int buffer, tw_dtype dtype) {
+    if (dtype != TW_I32 && dtype != TW_I64) return REFUSE(view, "%s: the table must hold i32 or i64", name);
+    tw_view *child = derive(view, name, link, axis, 1, count, extents, NULL);
     if (!child) return view;
     child->buffer = buffer;
     child->table_dtype = dtype;
     return child;
+}
+
+const tw_view *tw_lookup(const tw_view *view, int axis, tw_term extent, int buffer, tw_dtype dtype) {
+    return tabled(view, "lookup", TW_LINK_LOOKUP, axis, 1, &extent, buffer, dtype);
+}
+
+const tw_view *tw_segments(const tw_view *view, int axis, tw_term count, int buffer, tw_dtype dtype) {
+    return tabled(view, "segments", TW_LINK_SEGMENTS, axis, 2, (tw_term[]){count, tw_extent(view, axis)}, buffer,
+                  dtype);
 }

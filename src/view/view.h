@@ -33,6 +33,11 @@ const tw_view *tw_replicate(const tw_view *view, int axis, int count, const tw_t
 const tw_view *tw_modulo(const tw_view *view, int axis, tw_term extent); /* i % the parent's extent */
 const tw_view *tw_xor(const tw_view *view, int axis, int with_axis);     /* i ^ j % extent, a power of two */
 
+const tw_view *tw_reverse(const tw_view *view, int axis); /* extent - 1 - i */
+
+/* As tw_pad, but in any mode other than zeros the new elements are valid, and repeat the parent's. */
+const tw_view *tw_extend(const tw_view *view, int axis, tw_term low, tw_term high, tw_padding_mode mode);
+
 /* The sum of i[k] * steps[k], which must lie within the parent's axis. */
 const tw_view *tw_embed(const tw_view *view, int axis, int count, const tw_term *extents, const tw_term *steps);
 
@@ -44,6 +49,9 @@ const tw_view *tw_unmerge(const tw_view *view, int axis, int count, const tw_ter
 /* table[i], valid where that lies within the parent's axis. The table is the run's buffer number `buffer`, of
  * TW_I32 or TW_I64. */
 const tw_view *tw_lookup(const tw_view *view, int axis, tw_term extent, int buffer, tw_dtype dtype);
+
+/* The axis becomes (g below `count`, i): i, valid where table[g] <= i < table[g + 1]. */
+const tw_view *tw_segments(const tw_view *view, int axis, tw_term count, int buffer, tw_dtype dtype);
 
 /* ---- Reading a view ---- */
 

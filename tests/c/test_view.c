@@ -214,6 +214,7 @@ static void test_refusals(void) {
     CHECK_REFUSED(tw_pad(v, 4, constant(1), constant(1)), "rank 4");
     CHECK_REFUSED(tw_pad(v, 0, constant(-1), constant(1)), "negative");
     CHECK_REFUSED(tw_pad(v, 0, argument(INT64_MAX), constant(1)), "overflows");
+    CHECK_REFUSED(tw_extend(v, 1, constant(3), constant(0), TW_PADDING_REFLECT), "too short for 3 elements of reflect");
     CHECK_REFUSED(tw_slice(v, 1, constant(1), constant(3)), "leave axis 1");
     CHECK_REFUSED(tw_freeze(v, 1, constant(3)), "leave axis 1");
     CHECK_REFUSED(tw_reorder(v, (int[]){0, 1, 1, 2}), "once");

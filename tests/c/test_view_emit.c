@@ -1,18 +1,12 @@
 /* Emitted C, compiled by the host's compiler, against host evaluation and the naive model. */
-#define _POSIX_C_SOURCE 200809L
 #include "support/check.h"
+#include "support/host_compiler.h"
 #include "support/view_model.h"
 #include "view/emit.h"
 
 #include <dlfcn.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-extern char **environ;
 
 typedef void locator(const void *args, const int64_t *index, int64_t *offset, int *valid);
 
@@ -41,39 +35,6 @@ static void write_locator(tw_text *source, subject *s, int number, const char *i
     tw_print(source, "    const struct arguments%d *args = slots;\n    %s at[%d];\n", number, index_type,
              tw_rank(view));
     tw_print(source, "    for (int i = 0; i < %d; i++) at[i] = index[i];\n%s}\n", tw_rank(view), tw_text_string(&body));
-}
-
-/* Undefined behaviour in the emitted code traps. */
-static void *compile(const tw_text *source) {
-    char folder[] = "/tmp/tilewave-views-XXXXXX", input[64], output[64], kernels[] = "-I" SOURCE_ROOT "/kernels";
-    if (!CHECK(mkdtemp(folder))) return NULL;
-    snprintf(input, sizeof input, "%s/views.c", folder);
-    snprintf(output, sizeof output, "%s/views.so", folder);
-    FILE *file = fopen(input, "w");
-    if (!CHECK(file)) return NULL;
-    fputs(tw_text_string(source), file);
-    fclose(file);
-    char *command[] = {"cc",
-                       "-std=c11",
-                       "-shared",
-                       "-fPIC",
-                       "-Werror",
-                       "-fsanitize=undefined",
-                       "-fsanitize-undefined-trap-on-error",
-                       kernels,
-                       "-o",
-                       output,
-                       input,
-                       NULL};
-    pid_t child;
-    int status = -1;
-    if (posix_spawnp(&child, "cc", NULL, NULL, command, environ) == 0) waitpid(child, &status, 0);
-    void *library = status == 0 ? dlopen(output, RTLD_NOW) : NULL;
-    if (!CHECK_THAT(library, "%s did not compile", input)) return NULL;
-    unlink(input);
-    unlink(output);
-    rmdir(folder);
-    return library;
 }
 
 static void *pack(const subject *s) {
@@ -126,7 +87,7 @@ static void test_random_chains(int count) {
         subjects[i].chain = random_chain(&arena, (chain_options){.favours_vectors = i % 5 == 0, .is_huge = i % 3 == 0});
         write_locator(&source, &subjects[i], i, i % 2 ? "long long" : "int");
     }
-    void *library = CHECK_OK(arena.status) ? compile(&source) : NULL;
+    void *library = CHECK_OK(arena.status) ? compile_for_host(tw_text_string(&source)) : NULL;
     for (int i = 0; library && i < count; i++) {
         char name[32];
         snprintf(name, sizeof name, "locate%d", i);
@@ -157,7 +118,7 @@ static void test_wide_indices(void) {
         subjects[i].chain = (chain){.arena = &arena, .view = tw_merge(view, 0, 2)};
         write_locator(&source, &subjects[i], i, "long long");
     }
-    void *library = CHECK_OK(arena.status) ? compile(&source) : NULL;
+    void *library = CHECK_OK(arena.status) ? compile_for_host(tw_text_string(&source)) : NULL;
     for (int i = 0; library && i < COUNT * 100; i++) {
         int n = i % COUNT, valid;
         char name[32];

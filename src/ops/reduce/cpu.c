@@ -33,6 +33,7 @@ typedef struct loops {
 #define NUMBER float
 #define WRAPPING float
 #define ABSOLUTE fabsf
+#define IS_NAN isnan
 #define WIDE real
 #define NAMED(name) name##_f32
 #include "ops/reduce/fold.h"
@@ -40,6 +41,7 @@ typedef struct loops {
 #define NUMBER double
 #define WRAPPING double
 #define ABSOLUTE fabs
+#define IS_NAN isnan
 #define WIDE real
 #define NAMED(name) name##_f64
 #include "ops/reduce/fold.h" // NOLINT(readability-duplicate-include)
@@ -47,6 +49,7 @@ typedef struct loops {
 #define NUMBER int64_t
 #define WRAPPING uint64_t
 #define ABSOLUTE(x) ((x) < 0 ? (int64_t)(0 - (uint64_t)(x)) : (x))
+#define IS_NAN(x) false
 #define WIDE integer
 #define NAMED(name) name##_i64
 #include "ops/reduce/fold.h" // NOLINT(readability-duplicate-include)

@@ -1,5 +1,6 @@
 /* The CPU's inner loops, for one type. The includer defines NUMBER, WRAPPING (its unsigned twin, or itself), ABSOLUTE,
- * WIDE (the member of `wide` that holds it) and NAMED(function). Loops of LANES are what compilers vectorise. */
+ * IS_NAN, WIDE (the member of `wide` that holds it) and NAMED(function). Loops of LANES are what compilers vectorise.
+ */
 
 ALWAYS_INLINE NUMBER NAMED(mapped)(tw_element_map map, NUMBER x) {
     return map == TW_MAGNITUDE ? ABSOLUTE(x) : map == TW_SQUARE ? (NUMBER)((WRAPPING)x * (WRAPPING)x) : x;
@@ -9,7 +10,7 @@ ALWAYS_INLINE NUMBER NAMED(folded)(tw_fold fold, NUMBER a, NUMBER b) {
     if (fold == TW_FOLD_ADD) return (NUMBER)((WRAPPING)a + (WRAPPING)b);
     if (fold == TW_FOLD_MULTIPLY) return (NUMBER)((WRAPPING)a * (WRAPPING)b);
     NUMBER winner = fold == TW_FOLD_LEAST ? (b < a ? b : a) : (b > a ? b : a);
-    return b != b ? b : winner; // NOLINT(misc-redundant-expression)
+    return IS_NAN(b) ? b : winner;
 }
 
 ALWAYS_INLINE void NAMED(fold_rows_by)(tw_element_map map, tw_fold fold, const tile *t, NUMBER *restrict to) {
@@ -49,8 +50,7 @@ static void NAMED(fold_rows)(tw_element_map map, tw_fold fold, const tile *t, vo
 static int64_t NAMED(find)(const tile *t, int64_t column, wide value) {
     const NUMBER *from = (const NUMBER *)t->data + column, wanted = (NUMBER)value.WIDE;
     int64_t row = 0;
-    while (from[row * t->stride] != wanted && from[row * t->stride] == from[row * t->stride])
-        row++; // NOLINT(misc-redundant-expression)
+    while (from[row * t->stride] != wanted && !IS_NAN(from[row * t->stride])) row++;
     return row;
 }
 
@@ -61,5 +61,6 @@ static const loops NAMED(loops) = {NAMED(fold_rows), NAMED(find), NAMED(widen)};
 #undef NUMBER
 #undef WRAPPING
 #undef ABSOLUTE
+#undef IS_NAN
 #undef WIDE
 #undef NAMED

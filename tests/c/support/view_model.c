@@ -19,7 +19,10 @@ typedef enum transform {
     EMBED,
     MERGE,
     UNMERGE,
-    LOOKUP
+    REVERSE,
+    EXTEND,
+    SEGMENTS,
+    LOOKUP,
 } transform;
 
 /* `count` new axes replace `old_count`, from `axis` on. */
@@ -72,6 +75,14 @@ static void parent_index(const model *parent, const link *l, const int64_t *inde
     case XOR: *c = *i ^ (index[l->other] % parent->extents[l->axis]); break;
     case EMBED: *c = i[0] * l->steps[0] + i[1] * l->steps[1]; break;
     case LOOKUP: *c = l->table[*i]; break;
+    case SEGMENTS: *c = l->table[i[0]] <= i[1] && i[1] < l->table[i[0] + 1] ? i[1] : -1; break;
+    case REVERSE: *c = parent->extents[l->axis] - 1 - *i; break;
+    case EXTEND: {
+        int64_t at = *i - l->shift, n = parent->extents[l->axis];
+        int64_t before[] = {-1, 0, -at, at + n}, after[] = {-1, n - 1, 2 * n - 2 - at, at - n};
+        *c = at < 0 ? before[l->other] : at >= n ? after[l->other] : at;
+        break;
+    }
     case MERGE: {
         model digits = {.rank = l->old_count};
         memcpy(digits.extents, parent->extents + l->axis, (size_t)l->old_count * sizeof(int64_t));
@@ -158,17 +169,20 @@ static const tw_view *random_embed(chain *c, link *l) {
 }
 
 static const tw_view *random_lookup(chain *c, link *l, int buffer) {
-    int64_t count = random_between(1, 8), *wide = TW_NEW(c->arena, int64_t, count);
+    int64_t count = random_between(2, l->transform == SEGMENTS ? 4 : 8), *wide = TW_NEW(c->arena, int64_t, count);
     int32_t *narrow = TW_NEW(c->arena, int32_t, count);
     bool is_wide = random_between(0, 1);
     for (int64_t i = 0; i < count; i++) {
         wide[i] = narrow[i] = (int32_t)random_between(-1, l->extents[0]);
         if (is_wide && random_between(0, 7) == 0) wide[i] += (int64_t)1 << 32;
     }
-    l->extents[0] = count;
     l->table = wide;
     c->tables[buffer] = is_wide ? (void *)wide : (void *)narrow;
-    return tw_lookup(c->view, l->axis, number(c, count), buffer, is_wide ? TW_I64 : TW_I32);
+    l->count = l->transform == SEGMENTS ? 2 : 1;
+    l->extents[1] = l->extents[0];
+    l->extents[0] = count + 1 - l->count;
+    return (l->count == 2 ? tw_segments : tw_lookup)(c->view, l->axis, number(c, l->extents[0]), buffer,
+                                                     is_wide ? TW_I64 : TW_I32);
 }
 
 static const tw_view *random_link(chain *c, link *l, int buffer, int64_t grain) {
@@ -204,6 +218,15 @@ static const tw_view *random_link(chain *c, link *l, int buffer, int64_t grain) 
     case XOR:
         l->other = (int)random_between(0, c->model.rank - 1);
         return varies || l->other == l->axis || (extent & (extent - 1)) ? NULL : tw_xor(c->view, l->axis, l->other);
+    case REVERSE: return tw_reverse(c->view, l->axis);
+    case EXTEND: {
+        l->other = (int)random_between(TW_PADDING_REPLICATE, TW_PADDING_CIRCULAR);
+        int64_t most = extent - (l->other == TW_PADDING_REFLECT), high = random_between(0, most);
+        l->shift = random_between(0, most);
+        l->extents[0] += l->shift + high;
+        return varies ? NULL
+                      : tw_extend(c->view, l->axis, number(c, l->shift), number(c, high), (tw_padding_mode)l->other);
+    }
     case EMBED: return random_embed(c, l);
     case MERGE: return random_merge(c, l);
     case UNMERGE: return varies ? NULL : random_unmerge(c, l);
