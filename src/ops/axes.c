@@ -19,7 +19,7 @@ static bool continues(const tw_axis *outer, const tw_axis *inner, int side) {
 }
 
 void tw_axes_join(tw_axes *axes) {
-    int64_t size = tw_axes_size(axes);
+    int64_t size = tw_axes_volume(axes);
     if (size <= 1) {
         *axes = (tw_axes){1, {{size, {0, 0}}}};
         return;
@@ -34,7 +34,7 @@ void tw_axes_join(tw_axes *axes) {
     axes->count = count;
 }
 
-int64_t tw_axes_size(const tw_axes *axes) {
+int64_t tw_axes_volume(const tw_axes *axes) {
     uint64_t size = 1; /* may wrap on its way to an extent of zero */
     for (int i = 0; i < axes->count; i++) size *= (uint64_t)axes->items[i].extent;
     return (int64_t)size;

@@ -25,7 +25,7 @@ void tw_axes_sort(tw_axes *axes, int side);
 /* Joins neighbours that are contiguous on both sides, and leaves at least one axis. */
 void tw_axes_join(tw_axes *axes);
 
-int64_t tw_axes_size(const tw_axes *axes);
+int64_t tw_axes_volume(const tw_axes *axes);
 
 /* Of the element at that position, in row-major order. */
 int64_t tw_axes_offset(const tw_axes *axes, int side, int64_t position);

@@ -62,7 +62,7 @@ tw_status tw_permute_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_jo
     s->rows = tw_min(s->row.extent, BLOCK_ELEMENTS / s->columns);
     s->row_blocks = tw_ceil_div(s->row.extent, s->rows);
     s->column_blocks = tw_ceil_div(s->column.extent, s->columns);
-    s->blocks = tw_axes_size(&s->batches) * s->row_blocks * s->column_blocks;
+    s->blocks = tw_axes_volume(&s->batches) * s->row_blocks * s->column_blocks;
     s->blocks_per_item = 4 * (BLOCK_ELEMENTS / (s->rows * s->columns));
     *job = (tw_cpu_job){.name = transposes ? "cpu_transpose" : "cpu_copy", .state = s, .run = run_permute};
     return TW_OK;

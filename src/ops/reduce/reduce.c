@@ -50,8 +50,8 @@ static tw_status sort_axes(tw_reduce *reduce) {
     if (!reduce->rule->finds_position) tw_axes_sort(&reduce->reduced, TW_INPUT);
     tw_axes_join(&reduce->kept);
     tw_axes_join(&reduce->reduced);
-    reduce->outputs = tw_axes_size(&reduce->kept);
-    reduce->depth = tw_axes_size(&reduce->reduced);
+    reduce->outputs = tw_axes_volume(&reduce->kept);
+    reduce->depth = tw_axes_volume(&reduce->reduced);
     return TW_OK;
 }
 
