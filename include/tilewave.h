@@ -110,7 +110,7 @@ typedef struct tw_plan_options {
     int32_t max_sms;       /* multiprocessors (on the CPU, threads) to occupy at most; default all */
     tw_size max_workspace; /* bytes; default no limit */
     const char *instance;  /* use this instance instead of choosing one */
-bool packed_weights;   /* runs take b or w as tw_plan_pack_weights wrote it; so far only on the CPU */
+    bool packed_weights;   /* runs take b or w as tw_plan_pack_weights wrote it; so far only on the CPU */
 } tw_plan_options;
 
 /* Bytes that every run of the plan needs: 256-byte aligned, of any content, and not shared with a run in flight. */
@@ -131,21 +131,23 @@ TW_API tw_status tw_plan_pack_weights(const tw_plan *plan, const tw_pack_args *a
 /* Work that was queued or captured with the plan stays valid. */
 TW_API void tw_plan_destroy(tw_plan *plan);
 
-/* ---- Epilogues ----
+/* ---- Epilogues and prologues ----
  *
  * An epilogue is an expression over `acc` and named operands, such as "silu(acc * scale + bias) + residual".
- * It is evaluated in f32 (f64 for f64 inputs) and rounded once. docs/epilogues.md has the grammar. */
+ * It is evaluated in f32 (f64 for f64 inputs) and rounded once. A prologue is such an expression over an input's own
+ * name, such as "x * scale + shift"; its result, rounded to the input's type, stands in for that input. All of a
+ * problem's expressions share its operands. docs/epilogues.md has the grammar. */
 
 #define TW_MAX_OPERANDS 64
 
-/* A tensor is broadcast against the output as in NumPy, except that a convolution's rank-1 tensor is per output
- * channel. With no dtype, the operand is a scalar that each run supplies. */
+/* A tensor is broadcast against the output (in a prologue, the input) as in NumPy, except that a convolution's rank-1
+ * tensor is per channel. With no dtype, the operand is a scalar that each run supplies. */
 typedef struct tw_operand {
     const char *name;
     tw_tensor tensor;
 } tw_operand;
 
-/* A tensor operand may be the output itself, with the same pointer and strides. */
+/* A tensor that only the epilogue reads may be the output itself, with the same pointer and strides. */
 typedef union tw_operand_value {
     const void *data;
     double scalar;
@@ -171,6 +173,8 @@ typedef struct tw_gemm_problem {
     tw_precision precision;
     tw_size min_m;
     tw_size min_batch;
+    const char *prologue_a;
+    const char *prologue_b;
 } tw_gemm_problem;
 
 typedef struct tw_gemm_args {
@@ -205,12 +209,26 @@ typedef enum tw_padding_mode {
     TW_PADDING_CIRCULAR = 3,  /* b c | a b c | a b */
 } tw_padding_mode;
 
+/* Each kind's tensors, where C and K count the channels of all groups:
+ *
+ *                       x                    w                          out
+ *     forward           (N, C, *size)        (K, C / groups, *filter)   (N, K, *positions)
+ *     transposed        (N, K, *positions)   (K, C / groups, *filter)   (N, C, *size)
+ *     filter gradient   (N, C, *size)        (N, K, *positions)         (K, C / groups, *filter)
+ *
+ * Given the gradient of a forward convolution's output, and its settings, the other two give those of its x and w. */
+typedef enum tw_conv_kind {
+    TW_CONV_FORWARD = 0,
+    TW_CONV_TRANSPOSED = 1,
+    TW_CONV_FILTER_GRADIENT = 2,
+} tw_conv_kind;
+
 /* Per-axis arrays follow the tensors' spatial axes, from index 0. `min_batch` makes N a range, as in GEMM. */
 typedef struct tw_conv_problem {
     size_t struct_size;
-    tw_tensor x;   /* (N, C, *size) */
-    tw_tensor w;   /* (K, C / groups, *filter) */
-    tw_tensor out; /* (N, K, *output size) */
+    tw_tensor x;
+    tw_tensor w;
+    tw_tensor out;
     int64_t groups;
     int64_t stride[TW_MAX_SPATIAL_RANK];
     int64_t dilation[TW_MAX_SPATIAL_RANK];
@@ -221,6 +239,11 @@ typedef struct tw_conv_problem {
     int32_t operand_count;
     tw_precision precision;
     tw_size min_batch;
+    tw_conv_kind kind;
+    tw_padding_mode padding_mode;                /* a transposed convolution has only zeros */
+    int64_t output_padding[TW_MAX_SPATIAL_RANK]; /* of a transposed one: further outputs at the high end */
+    const char *prologue_x;                      /* padding with zeros comes after it */
+    const char *prologue_w;
 } tw_conv_problem;
 
 typedef struct tw_conv_args {
@@ -234,7 +257,8 @@ typedef struct tw_conv_args {
     tw_size batch;
 } tw_conv_args;
 
-/* Writes the output's x.rank extents. Reads neither `out` nor the epilogue. */
+/* Writes the output's x.rank extents. Reads neither `out` nor the expressions. The filter gradient's are not
+ * decided by its inputs, so it is refused. */
 TW_API tw_status tw_conv_output_extents(const tw_conv_problem *problem, int64_t *extents);
 
 TW_API tw_status tw_conv_plan(tw_device *device, const tw_conv_problem *problem, const tw_plan_options *options,

@@ -1,10 +1,10 @@
 #include "ops/conv/conv.h"
 #include "plan/plan.h"
 
-static tw_status import_args(const tw_conv_args *args, tw_product_args *imported) {
+static tw_status import_args(const tw_conv_args *args, tw_problem_args *imported) {
     tw_conv_args given;
     TW_TRY(tw_import_struct("args", &given, sizeof given, TW_SIZE_THROUGH(tw_conv_args, batch), args));
-    *imported = (tw_product_args){
+    *imported = (tw_problem_args){
         .tensors = {given.x, given.w, given.out},
         .operands = given.operands,
         .workspace = given.workspace,
@@ -21,18 +21,18 @@ tw_status tw_conv_plan(tw_device *device, const tw_conv_problem *problem, const 
 
 tw_status tw_conv_run(const tw_plan *plan, const tw_conv_args *args, void *stream) {
     const tw_task *task = NULL;
-    tw_product_args imported;
+    tw_problem_args imported;
     tw_call call;
     TW_TRY(tw_plan_task(plan, &tw_conv_operator, &task));
     TW_TRY(import_args(args, &imported));
-    TW_TRY(tw_product_call(task, &imported, &call));
+    TW_TRY(tw_problem_call(task, &imported, &call));
     call.stream = stream;
     return tw_plan_run(plan, &call);
 }
 
 tw_status tw_conv_reference(const tw_conv_problem *problem, const tw_conv_args *args, tw_sample *samples,
                             size_t count) {
-    tw_product_args imported;
+    tw_problem_args imported;
     TW_TRY(import_args(args, &imported));
     tw_arena arena = {0};
     tw_conv conv;

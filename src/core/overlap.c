@@ -42,8 +42,6 @@ static void absorb_terms(term_list *sum) {
     sum->count = kept;
 }
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) { return b ? greatest_common_divisor(b, a % b) : a; }
-
 /* The x in [0, modulus) for which x * factor - value is a multiple of the modulus, which is coprime to the factor. */
 static int64_t divide_modulo(int64_t value, int64_t factor, int64_t modulus) {
     int64_t remainder[2] = {modulus, factor % modulus}, inverse[2] = {0, 1};
@@ -65,9 +63,9 @@ static tw_overlap search(const term *terms, int count, int64_t target, int *budg
     int64_t reach = 0, divisor = 0;
     for (int i = 0; i < count - 1; i++) {
         reach += terms[i].step * terms[i].bound;
-        divisor = greatest_common_divisor(terms[i].step, divisor);
+        divisor = tw_gcd(terms[i].step, divisor);
     }
-    int64_t common = greatest_common_divisor(last.step, divisor), period = divisor / common;
+    int64_t common = tw_gcd(last.step, divisor), period = divisor / common;
     if (target % common) return TW_DISJOINT;
     int64_t low = tw_ceil_div(tw_max(target - reach, 0), last.step), high = tw_min(target / last.step, last.bound);
     if (low > high) return TW_DISJOINT;

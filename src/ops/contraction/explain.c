@@ -1,5 +1,5 @@
 #include "core/dtype.h"
-#include "ops/contraction/contraction.h"
+#include "ops/contraction/recipe.h"
 
 static void explain_mode(tw_text *text, const char *name, const tw_view *view, int first, int count) {
     tw_print(text, "%s %s", name, count ? "" : "1");
@@ -32,4 +32,26 @@ void tw_contraction_explain(const tw_task *task, tw_text *text) {
     tw_print(text, "epilogue: ");
     tw_expression_print(text, contraction->epilogue);
     tw_print(text, "\n");
+}
+
+static void explain_copy(tw_text *text, const tw_task *task, const tw_staging *copy) {
+    tw_print(text, "copy to byte %lld of the workspace", (long long)copy->to.address.bytes);
+    if (copy->prologue) tw_print(text, ", as ");
+    if (copy->prologue) tw_expression_print(text, copy->prologue);
+    tw_print(text, ", from ");
+    explain_access(text, task, &copy->from);
+}
+
+void tw_recipes_explain(const tw_task *task, tw_text *text) {
+    const tw_recipes *recipes = task->detail;
+    const tw_recipe *shown = recipes->direct.part_count ? &recipes->direct : &recipes->staged;
+    for (int i = 0; i < shown->part_count; i++) {
+        if (shown->part_count > 1) tw_print(text, "part %d of %d: ", i + 1, shown->part_count);
+        tw_task part = tw_task_of_part(task, &shown->parts[i]);
+        tw_contraction_explain(&part, text);
+    }
+    for (int i = 0; i < recipes->staged.copy_count; i++) {
+        tw_print(text, "staged instances first ");
+        explain_copy(text, task, &recipes->staged.copies[i]);
+    }
 }

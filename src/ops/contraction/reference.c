@@ -6,7 +6,12 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { CHUNK = 64 };
+enum { CHUNK = 64, MOST_REMEMBERED = 1 << 20 };
+
+struct tw_remembered {
+    tw_estimate element;
+    bool is_known;
+};
 
 /* Hopper sums fp8 products with 13 bits of fraction, and kernels move that sum to f32 after at most 128. */
 static const double FP8_EPSILON = 0x1p-13, FP8_RUN = 128, TF32_EPSILON = 0x1p-10;
@@ -17,15 +22,68 @@ static int64_t offset_of(const tw_tensor *tensor, const int64_t *index) {
     return offset;
 }
 
-static void load_run(const tw_sum *sum, int side, const tw_run *run, int64_t first, int count, double *values) {
-    const tw_tensor *tensor = &sum->product->sides[side].tensor;
-    int64_t stride = tensor->strides[run->axis], offset = offset_of(tensor, run->index) + first * stride;
-    tw_dtype_load_run(tensor->dtype, sum->call->buffers[side], offset, stride, count, values);
+static tw_estimate apply_expression(const tw_sum *sum, int side, const int64_t *index, tw_estimate subject) {
+    const tw_problem *problem = sum->problem;
+    double operands[TW_MAX_OPERANDS];
+    for (int i = 0; i < problem->operand_count; i++) {
+        const tw_tensor *tensor = &problem->sides[side].operands[i];
+        const void *data = sum->call->buffers[TW_FIRST_OPERAND + i];
+        operands[i] =
+            tensor->dtype ? tw_dtype_load(tensor->dtype, data, offset_of(tensor, index)) : sum->call->scalars[i];
+    }
+    tw_dtype real = problem->sides[TW_SIDE_A].tensor.dtype == TW_F64 ? TW_F64 : TW_F32;
+    return tw_expression_estimate(problem->sides[side].expression, real, subject, operands);
 }
 
-static double tf32_error(double x) {
+static double rounded(tw_dtype dtype, double value) { return tw_dtype_decode(dtype, tw_dtype_encode(dtype, value)); }
+
+/* How far from `centre` a right result may lie once it is stored. Rounding is monotonic, so the ends decide that. */
+static double stored_error(tw_dtype dtype, tw_estimate result, double centre) {
+    if (!isfinite(centre)) return 0;
+    return fmax(fabs(rounded(dtype, result.value + result.error) - centre),
+                fabs(rounded(dtype, result.value - result.error) - centre));
+}
+
+static tw_estimate apply_prologue(const tw_sum *sum, int side, const int64_t *index, double value) {
+    const tw_tensor *tensor = &sum->problem->sides[side].tensor;
+    int64_t place = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) place = place * tensor->extents[axis] + index[axis];
+    struct tw_remembered fresh = {0}, *slot = sum->remembered[side] ? &sum->remembered[side][place] : &fresh;
+    if (!slot->is_known) {
+        tw_estimate result = apply_expression(sum, side, index, (tw_estimate){value, 0});
+        double stored = rounded(tensor->dtype, result.value);
+        *slot = (struct tw_remembered){{stored, stored_error(tensor->dtype, result, stored)}, true};
+    }
+    return slot->element;
+}
+
+static double tf32_error(tw_estimate x) {
     enum { DROPPED_BITS = (1 << 13) - 1 };
-    return tw_dtype_encode(TW_F32, x) & DROPPED_BITS ? TF32_EPSILON * fabs(x) : 0;
+    bool is_exact = x.error == 0 && !(tw_dtype_encode(TW_F32, x.value) & DROPPED_BITS);
+    return is_exact ? 0 : TF32_EPSILON * (fabs(x.value) + x.error);
+}
+
+static bool has_inexact_inputs(const tw_problem *problem) {
+    return problem->precision == TW_PRECISION_TF32 || tw_problem_has_prologue(problem);
+}
+
+/* Elements of an input as they are multiplied, and how far a device's may lie from them. */
+typedef struct chunk {
+    double values[CHUNK], errors[CHUNK];
+} chunk;
+
+static void load_chunk(const tw_sum *sum, int side, tw_run run, int64_t first, int count, chunk *loaded) {
+    const tw_side *input = &sum->problem->sides[side];
+    run.index[run.axis] += first;
+    tw_dtype_load_run(input->tensor.dtype, sum->call->buffers[side], offset_of(&input->tensor, run.index),
+                      input->tensor.strides[run.axis], count, loaded->values);
+    for (int i = 0; i < count && has_inexact_inputs(sum->problem); i++, run.index[run.axis]++) {
+        tw_estimate element = {loaded->values[i], 0};
+        if (input->expression) element = apply_prologue(sum, side, run.index, element.value);
+        if (sum->problem->precision == TW_PRECISION_TF32) element.error += tf32_error(element);
+        loaded->values[i] = element.value;
+        loaded->errors[i] = element.error;
+    }
 }
 
 static void add_products(tw_sum *sum, const double *a, const double *b, int count) {
@@ -45,16 +103,13 @@ static void add_products(tw_sum *sum, const double *a, const double *b, int coun
 
 void tw_sum_runs(tw_sum *sum, const tw_run *a_run, const tw_run *b_run, int64_t count) {
     for (int64_t first = 0; first < count; first += CHUNK) {
-        double a[CHUNK], b[CHUNK];
+        chunk a, b;
         int length = (int)tw_min(CHUNK, count - first);
-        load_run(sum, TW_SIDE_A, a_run, first, length, a);
-        load_run(sum, TW_SIDE_B, b_run, first, length, b);
-        add_products(sum, a, b, length);
-        if (sum->product->precision != TW_PRECISION_TF32) continue;
-        for (int i = 0; i < length; i++) {
-            double a_error = tf32_error(a[i]), b_error = tf32_error(b[i]);
-            sum->input_error += (fabs(a[i]) + a_error) * b_error + fabs(b[i]) * a_error;
-        }
+        load_chunk(sum, TW_SIDE_A, *a_run, first, length, &a);
+        load_chunk(sum, TW_SIDE_B, *b_run, first, length, &b);
+        add_products(sum, a.values, b.values, length);
+        for (int i = 0; i < length && has_inexact_inputs(sum->problem); i++)
+            sum->input_error += (fabs(a.values[i]) + a.errors[i]) * b.errors[i] + fabs(b.values[i]) * a.errors[i];
     }
 }
 
@@ -68,7 +123,7 @@ static double addition_error(const tw_sum *sum, double count, double epsilon) {
 }
 
 static tw_estimate accumulated(const tw_sum *sum) {
-    tw_dtype input = sum->product->sides[TW_SIDE_A].tensor.dtype, accumulator = tw_dtype_accumulator(input);
+    tw_dtype input = sum->problem->sides[TW_SIDE_A].tensor.dtype, accumulator = tw_dtype_accumulator(input);
     if (accumulator == TW_I32) return (tw_estimate){(int32_t)(uint32_t)(int64_t)sum->total, sum->input_error};
     if (!isfinite(sum->total)) return (tw_estimate){sum->total, 0};
     double count = (double)sum->count;
@@ -78,28 +133,16 @@ static tw_estimate accumulated(const tw_sum *sum) {
     return (tw_estimate){sum->total, error + sum->input_error};
 }
 
-static tw_estimate apply_epilogue(const tw_sum *sum, const int64_t *index) {
-    const tw_product *product = sum->product;
-    const tw_side *out = &product->sides[TW_SIDE_OUT];
-    tw_dtype input = product->sides[TW_SIDE_A].tensor.dtype;
-    if (tw_expression_is_identity(out->expression) && out->tensor.dtype == tw_dtype_accumulator(input))
-        return accumulated(sum);
-    double operands[TW_MAX_OPERANDS];
-    for (int i = 0; i < product->operand_count; i++) {
-        const tw_tensor *tensor = &out->operands[i];
-        const void *data = sum->call->buffers[TW_FIRST_OPERAND + i];
-        operands[i] = data ? tw_dtype_load(tensor->dtype, data, offset_of(tensor, index)) : sum->call->scalars[i];
-    }
-    return tw_expression_estimate(out->expression, input == TW_F64 ? TW_F64 : TW_F32, accumulated(sum), operands);
-}
-
-/* Rounding is monotonic, so a right result lies between the roundings of the estimate's two ends. */
-static void store_sample(tw_dtype dtype, tw_estimate result, tw_sample *sample) {
-    double low = tw_dtype_decode(dtype, tw_dtype_encode(dtype, result.value - result.error));
-    double high = tw_dtype_decode(dtype, tw_dtype_encode(dtype, result.value + result.error));
-    bool is_out_of_range = low == high && fabs(result.value) > tw_dtype_get(dtype)->largest;
-    sample->value = is_out_of_range || (isnan(result.value) && !isnan(low)) ? low : result.value;
-    sample->tolerance = isfinite(sample->value) ? fmax(fabs(high - sample->value), fabs(sample->value - low)) : 0;
+/* A result that is out of the type's range, or a NaN that it cannot hold, is given as it is stored. */
+static void finish_sample(const tw_sum *sum, const int64_t *index, tw_sample *sample) {
+    const tw_side *out = &sum->problem->sides[TW_SIDE_OUT];
+    tw_dtype dtype = out->tensor.dtype, accumulator = tw_dtype_accumulator(sum->problem->sides[TW_SIDE_A].tensor.dtype);
+    tw_estimate result = accumulated(sum);
+    if (!tw_expression_is_identity(out->expression) || dtype != accumulator)
+        result = apply_expression(sum, TW_SIDE_OUT, index, result);
+    bool is_out_of_range = fabs(result.value) - result.error > tw_dtype_get(dtype)->largest;
+    sample->value = is_out_of_range || isnan(result.value) ? rounded(dtype, result.value) : result.value;
+    sample->tolerance = stored_error(dtype, result, sample->value);
 }
 
 static tw_status check_call(const tw_task *task, const tw_call *call, tw_tensor *out) {
@@ -121,13 +164,13 @@ static tw_status check_call(const tw_task *task, const tw_call *call, tw_tensor 
     return TW_OK;
 }
 
-tw_status tw_product_reference(const tw_product *product, const tw_product_args *args, tw_summation summation,
+tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args *args, tw_summation summation,
                                const void *context, tw_sample *samples, size_t count) {
-    tw_task task = {.arena = product->arena};
+    tw_task task = {.arena = problem->arena};
     tw_call call;
     tw_tensor out;
-    TW_TRY(tw_product_declare(product, &task));
-    TW_TRY(tw_product_call(&task, args, &call));
+    TW_TRY(tw_problem_declare(problem, &task));
+    TW_TRY(tw_problem_call(&task, args, &call));
     TW_TRY(check_call(&task, &call, &out));
     if (count && !samples) return tw_fail(TW_INVALID_ARGUMENT, "samples is NULL");
     for (size_t i = 0; i < count; i++)
@@ -135,12 +178,19 @@ tw_status tw_product_reference(const tw_product *product, const tw_product_args 
             return tw_fail(TW_INVALID_ARGUMENT, "samples[%zu].index is %" PRId64 ", but out has shape %s", i,
                            samples[i].index, TW_SHAPE(&out));
 
-    for (tw_sample *sample = samples; count--; sample++) {
-        int64_t index[TW_MAX_RANK], rest = sample->index;
+    tw_sum empty = {.problem = problem, .call = &call};
+    for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
+        int64_t elements = tw_tensor_count(&problem->sides[side].tensor);
+        if (problem->sides[side].expression && elements <= MOST_REMEMBERED)
+            empty.remembered[side] = TW_NEW(problem->arena, struct tw_remembered, elements);
+    }
+    TW_TRY(problem->arena->status);
+    for (size_t i = 0; i < count; i++) {
+        int64_t index[TW_MAX_RANK] = {0}, rest = samples[i].index;
         for (int axis = out.rank - 1; axis >= 0; rest /= out.extents[axis--]) index[axis] = rest % out.extents[axis];
-        tw_sum sum = {.product = product, .call = &call};
+        tw_sum sum = empty;
         summation(context, index, &sum);
-        store_sample(out.dtype, apply_epilogue(&sum, index), sample);
+        finish_sample(&sum, index, &samples[i]);
     }
     return TW_OK;
 }

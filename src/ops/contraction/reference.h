@@ -2,17 +2,18 @@
 #ifndef TW_OPS_CONTRACTION_REFERENCE_H
 #define TW_OPS_CONTRACTION_REFERENCE_H
 
-#include "ops/contraction/product.h"
+#include "ops/contraction/problem.h"
 
 #include <tilewave/inspect.h>
 
 /* One output element's sum of products, as far as it has got. */
 typedef struct tw_sum {
-    const tw_product *product;
+    const tw_problem *problem;
     const tw_call *call;
-    double total, lowest, highest; /* of the running total */
-    double magnitudes;             /* the sum of |a * b| */
-    double input_error;            /* what rounding the inputs may do to the total */
+    struct tw_remembered *remembered[2]; /* each input's elements after its prologue, if it has one and they are few */
+    double total, lowest, highest;       /* of the running total */
+    double magnitudes;                   /* the sum of |a * b| */
+    double input_error;                  /* what rounding the inputs may do to the total */
     int64_t count;
     bool has_fractions;
 } tw_sum;
@@ -30,7 +31,7 @@ void tw_sum_runs(tw_sum *sum, const tw_run *a, const tw_run *b, int64_t count);
 typedef void (*tw_summation)(const void *context, const int64_t *index, tw_sum *sum);
 
 /* Checks the arguments, which point at host memory, and fills the samples. */
-tw_status tw_product_reference(const tw_product *product, const tw_product_args *args, tw_summation summation,
+tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args *args, tw_summation summation,
                                const void *context, tw_sample *samples, size_t count);
 
 #endif

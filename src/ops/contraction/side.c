@@ -1,22 +1,26 @@
-/* Reshaping the sides of a product, and turning them into views. */
+/* Reshaping the sides of a problem, and turning them into views. */
 #include "core/integer.h"
-#include "ops/contraction/product.h"
+#include "ops/contraction/problem.h"
 
 #include <string.h>
 
 /* The tensors of a side are its operands, and last its own. NULL for those that it does not have. */
-static tw_tensor *member(const tw_product *product, const tw_side *side, int index) {
-    if (index == product->operand_count) return (tw_tensor *)&side->tensor;
+static tw_tensor *member(const tw_problem *problem, const tw_side *side, int index) {
+    if (index == problem->operand_count) return (tw_tensor *)&side->tensor;
     return side->operands && side->operands[index].dtype != TW_DTYPE_NONE ? &side->operands[index] : NULL;
 }
 
 /* An axis numbered below zero is a new one, of extent one. */
-void tw_side_reorder(const tw_product *product, tw_side *side, int rank, const int *order) {
+void tw_side_reorder(const tw_problem *problem, tw_side *side, int rank, const int *order) {
     tw_term variables[TW_MAX_RANK] = {0};
     for (int axis = 0; axis < rank; axis++) variables[axis] = order[axis] < 0 ? NULL : side->variables[order[axis]];
     memcpy(side->variables, variables, sizeof variables);
-    for (int i = 0; i <= product->operand_count; i++) {
-        tw_tensor *tensor = member(product, side, i);
+    const tw_tensor *shared = side->operands;
+    side->operands =
+        shared && problem->operand_count ? TW_NEW(problem->arena, tw_tensor, problem->operand_count) : NULL;
+    if (side->operands) memcpy(side->operands, shared, sizeof *shared * (size_t)problem->operand_count);
+    for (int i = 0; i <= problem->operand_count; i++) {
+        tw_tensor *tensor = member(problem, side, i);
         if (!tensor) continue;
         tw_tensor old = *tensor;
         tensor->rank = rank;
@@ -27,16 +31,16 @@ void tw_side_reorder(const tw_product *product, tw_side *side, int rank, const i
     }
 }
 
-void tw_side_broadcast(const tw_product *product, tw_side *side, const tw_side *like, int count) {
+void tw_side_broadcast(const tw_problem *problem, tw_side *side, const tw_side *like, int count) {
     int order[TW_MAX_RANK], rank = like->tensor.rank;
     for (int axis = 0; axis < rank; axis++) order[axis] = axis - (rank - side->tensor.rank);
-    tw_side_reorder(product, side, rank, order);
+    tw_side_reorder(problem, side, rank, order);
     for (int axis = 0; axis < count; axis++) {
         side->variables[axis] = like->variables[axis];
         if (side->tensor.extents[axis] == like->tensor.extents[axis]) continue;
         side->tensor.extents[axis] = like->tensor.extents[axis];
-        for (int i = 0; i <= product->operand_count; i++)
-            if (member(product, side, i)) member(product, side, i)->strides[axis] = 0;
+        for (int i = 0; i <= problem->operand_count; i++)
+            if (member(problem, side, i)) member(problem, side, i)->strides[axis] = 0;
     }
 }
 
@@ -44,32 +48,32 @@ static bool is_single(const tw_side *side, int axis) {
     return side->tensor.extents[axis] == 1 && !side->variables[axis];
 }
 
-bool tw_side_is_constant_along(const tw_product *product, const tw_side *side, int axis) {
-    for (int i = 0; i <= product->operand_count && !is_single(side, axis); i++)
-        if (member(product, side, i) && member(product, side, i)->strides[axis] != 0) return false;
+bool tw_side_is_constant_along(const tw_problem *problem, const tw_side *side, int axis) {
+    for (int i = 0; i <= problem->operand_count && !is_single(side, axis); i++)
+        if (member(problem, side, i) && member(problem, side, i)->strides[axis] != 0) return false;
     return true;
 }
 
-bool tw_side_can_merge(const tw_product *product, const tw_side *side, int axis) {
+bool tw_side_can_merge(const tw_problem *problem, const tw_side *side, int axis) {
     if (is_single(side, axis) || is_single(side, axis + 1)) return true;
     if (side->variables[axis + 1]) return false;
-    for (int i = 0; i <= product->operand_count; i++) {
-        const tw_tensor *tensor = member(product, side, i);
+    for (int i = 0; i <= problem->operand_count; i++) {
+        const tw_tensor *tensor = member(problem, side, i);
         if (tensor && tensor->strides[axis] != tensor->strides[axis + 1] * side->tensor.extents[axis + 1]) return false;
     }
     return true;
 }
 
-void tw_side_merge(const tw_product *product, tw_side *side, int axis) {
+void tw_side_merge(const tw_problem *problem, tw_side *side, int axis) {
     int64_t outer = side->tensor.extents[axis], inner = side->tensor.extents[axis + 1];
     tw_term variable = side->variables[axis] ? side->variables[axis] : side->variables[axis + 1];
     if (side->variables[axis] && inner != 1)
-        variable = tw_term_mul(product->arena, variable, tw_term_argument(product->arena, inner));
+        variable = tw_term_mul(problem->arena, variable, tw_term_argument(problem->arena, inner));
 
     int order[TW_MAX_RANK], rank = side->tensor.rank - 1;
     for (int i = 0; i < rank; i++) order[i] = i + (i >= axis);
     if (is_single(side, axis + 1) && !is_single(side, axis)) order[axis] = axis; /* the stride that counts */
-    tw_side_reorder(product, side, rank, order);
+    tw_side_reorder(problem, side, rank, order);
     side->tensor.extents[axis] = outer * inner;
     side->variables[axis] = variable;
 }
@@ -101,28 +105,29 @@ static const tw_view *root_view(tw_arena *arena, const tw_side *side, const tw_t
     return tw_tensor_view(arena, &tensor, side->variables);
 }
 
-tw_status tw_product_view(const tw_product *product, const int *inner_axes, tw_side_viewer viewer, const void *context,
-                          tw_contraction *contraction) {
-    tw_access *operands = TW_NEW(product->arena, tw_access, product->operand_count);
-    if (!operands) return TW_OUT_OF_MEMORY;
-    tw_access *const own[TW_SIDE_COUNT] = {&contraction->a, &contraction->b, &contraction->out};
-    for (int side = 0; side < TW_SIDE_COUNT; side++) {
-        for (int i = 0; i <= product->operand_count; i++) {
-            const tw_tensor *tensor = member(product, &product->sides[side], i);
-            if (!tensor) continue;
-            bool is_own = i == product->operand_count;
-            const tw_view *root = root_view(product->arena, &product->sides[side], tensor, inner_axes[side]);
-            *(is_own ? own[side] : &operands[i]) = (tw_access){
-                .view = viewer(context, side, root),
-                .dtype = tensor->dtype,
-                .address = {.buffer = is_own ? side : TW_FIRST_OPERAND + i},
-                .alignment = tensor->alignment,
-            };
-        }
+const tw_access *tw_side_view(const tw_problem *problem, int side, const tw_viewer *viewer, tw_access *own) {
+    const tw_side *viewed = &problem->sides[side];
+    tw_access *operands = viewed->expression ? TW_NEW(problem->arena, tw_access, problem->operand_count) : NULL;
+    for (int i = operands ? 0 : problem->operand_count; i <= problem->operand_count; i++) {
+        const tw_tensor *tensor = member(problem, viewed, i);
+        if (!tensor) continue;
+        bool is_own = i == problem->operand_count;
+        const tw_view *root = root_view(problem->arena, viewed, tensor, viewer->inner_axes[side]);
+        *(is_own ? own : &operands[i]) = (tw_access){
+            .view = problem->arena->status == TW_OK ? viewer->view(viewer->context, side, root) : root,
+            .dtype = tensor->dtype,
+            .address = is_own ? viewed->address : (tw_address){.buffer = TW_FIRST_OPERAND + i},
+            .alignment = tensor->alignment,
+        };
     }
-    contraction->epilogue = product->sides[TW_SIDE_OUT].expression;
-    contraction->operands = operands;
-    contraction->operand_count = product->operand_count;
-    contraction->precision = product->precision;
-    return product->arena->status;
+    return operands;
+}
+
+void tw_problem_view(const tw_problem *problem, const tw_viewer *viewer, tw_contraction *contraction) {
+    tw_side_view(problem, TW_SIDE_A, viewer, &contraction->a);
+    tw_side_view(problem, TW_SIDE_B, viewer, &contraction->b);
+    contraction->operands = tw_side_view(problem, TW_SIDE_OUT, viewer, &contraction->out);
+    contraction->operand_count = problem->operand_count;
+    contraction->epilogue = problem->sides[TW_SIDE_OUT].expression;
+    contraction->precision = problem->precision;
 }

@@ -2,34 +2,42 @@
 #ifndef TW_OPS_CONV_H
 #define TW_OPS_CONV_H
 
-#include "ops/contraction/product.h"
+#include "ops/contraction/problem.h"
 
 #include <tilewave/inspect.h>
 
 /* The axes of x and out. A filter has (K, C / groups) in the first two places. */
 enum { TW_AXIS_IMAGE, TW_AXIS_CHANNEL, TW_AXIS_SPATIAL };
 
-/* One spatial axis: output position o and tap t meet at input position o * stride + t * dilation - pad_low. */
-typedef struct tw_window {
-    int64_t size, filter, positions; /* extents of the input, the filter and the output */
+/* One spatial axis of the forward convolution, of which the other kinds are gradients: position o and tap t meet at
+ * element o * stride + t * dilation - pad_low of the image. */
+typedef struct tw_conv_window {
+    int64_t size, filter, positions;
     int64_t stride, dilation, pad_low, pad_high;
-} tw_window;
+} tw_conv_window;
 
 typedef struct tw_conv {
-    tw_product product;
+    tw_problem problem;
+    tw_conv_kind kind;
+    tw_padding_mode padding_mode; /* zeros, if there is no padding */
     int64_t groups;
     int spatial_rank;
-    tw_window windows[TW_MAX_SPATIAL_RANK];
+    tw_conv_window windows[TW_MAX_SPATIAL_RANK];
 } tw_conv;
+
+/* The side that is the filter; the other two are images. */
+static inline int tw_filter_side(tw_conv_kind kind) {
+    return kind == TW_CONV_FILTER_GRADIENT ? TW_SIDE_OUT : TW_SIDE_B;
+}
 
 extern const tw_operator tw_conv_operator;
 
 /* Checks a caller's problem. */
-tw_status tw_conv_check(tw_arena *arena, const tw_conv_problem *problem, tw_conv *conv);
+tw_status tw_conv_check(tw_arena *arena, const tw_conv_problem *theirs, tw_conv *conv);
 
 /* A tw_task_builder, for a tw_conv_problem. */
-tw_status tw_conv_task(const void *problem, tw_task *task);
+tw_status tw_conv_task(const void *theirs, tw_task *task);
 
-tw_status tw_conv_sample(const tw_conv *conv, const tw_product_args *args, tw_sample *samples, size_t count);
+tw_status tw_conv_sample(const tw_conv *conv, const tw_problem_args *args, tw_sample *samples, size_t count);
 
 #endif

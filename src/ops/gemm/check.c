@@ -35,27 +35,27 @@ static tw_status check_shapes(const tw_tensor *a, const tw_tensor *b, const tw_t
     return TW_OK;
 }
 
-static tw_status declare_ranges(tw_product *product, const tw_gemm_problem *problem) {
-    const tw_tensor *out = &product->sides[TW_SIDE_OUT].tensor;
-    if (problem->min_batch.is_set && out->rank == 2)
+static tw_status declare_ranges(tw_problem *problem, const tw_gemm_problem *given) {
+    const tw_tensor *out = &problem->sides[TW_SIDE_OUT].tensor;
+    if (given->min_batch.is_set && out->rank == 2)
         return tw_fail(TW_INVALID_ARGUMENT, "min_batch is set, but out has shape %s, with no batch axis",
                        TW_SHAPE(out));
     int64_t batches = out->rank > 2 ? out->extents[0] : 1;
     tw_term batch = NULL, m = NULL;
-    TW_TRY(tw_product_range(product, TW_VARIABLE_BATCH, "batch", problem->min_batch, batches, &batch));
-    TW_TRY(tw_product_range(product, TW_VARIABLE_M, "m", problem->min_m, extent_from_right(out, 2), &m));
+    TW_TRY(tw_problem_range(problem, TW_VARIABLE_BATCH, "batch", given->min_batch, batches, &batch));
+    TW_TRY(tw_problem_range(problem, TW_VARIABLE_M, "m", given->min_m, extent_from_right(out, 2), &m));
     for (int i = 0; i < TW_SIDE_COUNT; i++) {
-        tw_side *side = &product->sides[i];
+        tw_side *side = &problem->sides[i];
         if (side->tensor.rank == out->rank && side->tensor.extents[0] == batches) side->variables[0] = batch;
         if (i != TW_SIDE_B) side->variables[side->tensor.rank - 2] = m;
     }
     return TW_OK;
 }
 
-tw_status tw_gemm_check(tw_arena *arena, const tw_gemm_problem *problem, tw_product *product) {
+tw_status tw_gemm_check(tw_arena *arena, const tw_gemm_problem *theirs, tw_problem *problem) {
     tw_gemm_problem given;
-    TW_TRY(tw_import_struct("problem", &given, sizeof given, TW_SIZE_THROUGH(tw_gemm_problem, min_batch), problem));
-    *product = (tw_product){
+    TW_TRY(tw_import_struct("problem", &given, sizeof given, TW_SIZE_THROUGH(tw_gemm_problem, prologue_b), theirs));
+    *problem = (tw_problem){
         .arena = arena,
         .sides = {{.name = "a", .tensor = given.a},
                   {.name = "b", .tensor = given.b},
@@ -64,8 +64,10 @@ tw_status tw_gemm_check(tw_arena *arena, const tw_gemm_problem *problem, tw_prod
         .operand_count = given.operand_count,
         .precision = given.precision,
     };
-    TW_TRY(tw_product_check(product));
+    TW_TRY(tw_problem_check(problem));
     TW_TRY(check_shapes(&given.a, &given.b, &given.out));
-    TW_TRY(tw_product_bind(product, TW_SIDE_OUT, given.epilogue, given.out.rank - 1));
-    return declare_ranges(product, &given);
+    TW_TRY(tw_problem_bind(problem, TW_SIDE_A, given.prologue_a, given.a.rank - 1));
+    TW_TRY(tw_problem_bind(problem, TW_SIDE_B, given.prologue_b, given.b.rank - 1));
+    TW_TRY(tw_problem_bind(problem, TW_SIDE_OUT, given.epilogue, given.out.rank - 1));
+    return declare_ranges(problem, &given);
 }

@@ -14,14 +14,14 @@ static tw_run run_from(const tw_tensor *tensor, int out_rank, const int64_t *out
 
 static void sum_element(const void *context, const int64_t *index, tw_sum *sum) {
     (void)context;
-    const tw_tensor *a = &sum->product->sides[TW_SIDE_A].tensor, *b = &sum->product->sides[TW_SIDE_B].tensor;
-    int rank = sum->product->sides[TW_SIDE_OUT].tensor.rank;
+    const tw_tensor *a = &sum->problem->sides[TW_SIDE_A].tensor, *b = &sum->problem->sides[TW_SIDE_B].tensor;
+    int rank = sum->problem->sides[TW_SIDE_OUT].tensor.rank;
     tw_run row = run_from(a, rank, index, index[rank - 2], 0), column = run_from(b, rank, index, 0, index[rank - 1]);
     row.axis = a->rank - 1;
     column.axis = b->rank - 2;
     tw_sum_runs(sum, &row, &column, a->extents[row.axis]);
 }
 
-tw_status tw_gemm_sample(const tw_product *product, const tw_product_args *args, tw_sample *samples, size_t count) {
-    return tw_product_reference(product, args, sum_element, NULL, samples, count);
+tw_status tw_gemm_sample(const tw_problem *problem, const tw_problem_args *args, tw_sample *samples, size_t count) {
+    return tw_problem_reference(problem, args, sum_element, NULL, samples, count);
 }

@@ -51,6 +51,15 @@ static const struct epilogue_form {
     {"max(leaky_relu(acc, 0.25), min(c, column))", {"c", "column"}},
 };
 
+/* Of GEMM's a and b, then of a convolution's x and w. They use the operands that follow the epilogue's. */
+static const char *const prologues[][2][2] = {
+    {{"silu(a * gain + shift)", NULL}, {"silu(x * gain + shift)", NULL}},
+    {{"a * gain + shift", NULL}, {"x * gain + shift", NULL}},
+    {{"relu(a) - 1", "b * mask"}, {"relu(x) - 1", "w * mask"}},
+    {{NULL, "b * mask - shift"}, {NULL, "w * mask - shift"}},
+};
+
+enum { TAP_COST = 8 }; /* to the reference, in products */
 enum { A, B, OUT, FIRST_OPERAND, TENSORS = FIRST_OPERAND + TRIAL_OPERANDS };
 
 typedef struct structure {
@@ -61,6 +70,7 @@ typedef struct structure {
     layout layouts[TENSORS];
     tw_precision precision;
     struct epilogue_form epilogue;
+    const char *prologues[2];
     bool varies_batch, varies_m;
     struct gemm_class gemm;
     int broadcasts[TW_MAX_RANK]; /* which of A and B, if any, has extent one along each batch axis */
@@ -97,23 +107,23 @@ static void draw_gemm_structure(structure *form) {
 static void draw_conv_structure(structure *form) {
     form->conv = PICK(conv_classes);
     form->rank = 2 + ONE_OF(int, 1, 2, 2, 2, 3, 3);
-    form->column_axis = 1;
     form->varies_batch = one_in(8);
     bool is_usual = !one_in(3), is_channels_first = one_in(6);
     int64_t filter = form->rank == 5 ? ONE_OF(int, 1, 3, 3, 3) : ONE_OF(int, 1, 3, 3, 3, 5, 7), stride = 1 + one_in(4);
     tw_conv_problem *window = &form->window;
+    window->kind = one_in(3) ? ONE_OF(tw_conv_kind, TW_CONV_TRANSPOSED, TW_CONV_FILTER_GRADIENT) : TW_CONV_FORWARD;
+    form->column_axis = window->kind != TW_CONV_FILTER_GRADIENT;
+    if (window->kind != TW_CONV_TRANSPOSED && one_in(6)) window->padding_mode = (tw_padding_mode)random_between(1, 3);
+    if (window->kind == TW_CONV_TRANSPOSED && one_in(2)) stride = 2, filter = random_between(1, 4);
     for (int axis = 0; axis < form->rank - 2; axis++) {
         window->w.extents[2 + axis] = is_usual ? filter : random_between(1, 4);
-        window->stride[axis] = is_usual ? stride : ONE_OF(int, 1, 1, 2, 3);
+        window->stride[axis] = is_usual ? stride : ONE_OF(int, 1, 1, 2, 2, 3, 4);
         window->dilation[axis] = is_usual ? 1 : ONE_OF(int, 1, 1, 2, 3);
         window->pad_low[axis] = is_usual ? filter / 2 : ONE_OF(int, 0, 0, 1, 2, 5);
         window->pad_high[axis] = is_usual ? filter / 2 : ONE_OF(int, 0, 0, 1, 2, 5);
     }
-    for (int i = A; i <= OUT; i++) {
-        bool is_packed = i == B && form->conv.inputs.high <= 4 && form->kind <= LAYOUT_PITCHED;
-        form->layouts[i] = layout_draw(is_packed ? LAYOUT_UNEVEN : form->kind, form->rank,
-                                       is_channels_first ? form->rank - 1 : 1, i == OUT);
-    }
+    for (int i = A; i <= OUT; i++)
+        form->layouts[i] = layout_draw(form->kind, form->rank, is_channels_first ? form->rank - 1 : 1, i == OUT);
 }
 
 static structure draw_structure(void) {
@@ -123,8 +133,10 @@ static structure draw_structure(void) {
     draw_types(&form);
     (form.is_conv ? draw_conv_structure : draw_gemm_structure)(&form);
     if (!one_in(3)) form.epilogue = PICK(epilogues);
+    if (one_in(8)) memcpy((void *)form.prologues, (const void *)PICK(prologues)[form.is_conv], sizeof form.prologues);
     for (int i = FIRST_OPERAND; i < TENSORS; i++)
-        form.layouts[i] = one_in(2) ? form.layouts[OUT] : layout_draw(form.kind, form.rank, form.column_axis, false);
+        form.layouts[i] = one_in(2) ? form.layouts[OUT]
+                                    : layout_draw(form.kind, form.rank, form.is_conv ? 1 : form.column_axis, false);
     return form;
 }
 
@@ -159,8 +171,11 @@ static double draw_gemm(const structure *form, tw_gemm_problem *gemm) {
     int64_t k = draw_extent(form, form->gemm.k, tw_max(granule(form, A, column), granule(form, B, row)));
     const int64_t matrices[][2] = {[A] = {m, k}, [B] = {k, n}, [OUT] = {m, n}};
     int64_t batches[] = {random_between(2, 3), !form->is_ragged && one_in(8) ? random_between(0, 1) : 2};
-    *gemm =
-        (tw_gemm_problem){.struct_size = sizeof *gemm, .epilogue = form->epilogue.text, .precision = form->precision};
+    *gemm = (tw_gemm_problem){.struct_size = sizeof *gemm,
+                              .epilogue = form->epilogue.text,
+                              .precision = form->precision,
+                              .prologue_a = form->prologues[A],
+                              .prologue_b = form->prologues[B]};
     tw_tensor *const tensors[] = {&gemm->a, &gemm->b, &gemm->out};
     for (int i = A; i <= OUT; i++) {
         int64_t extents[TW_MAX_RANK];
@@ -177,6 +192,8 @@ static double draw_conv(const structure *form, range positions, tw_conv_problem 
     conv->struct_size = sizeof *conv;
     conv->epilogue = form->epilogue.text;
     conv->precision = form->precision;
+    conv->prologue_x = form->prologues[A];
+    conv->prologue_w = form->prologues[B];
     bool is_depthwise = form->conv.inputs.high == 1 && form->conv.groups.high > 1;
     conv->groups = tw_max(draw_extent(form, form->conv.groups, is_depthwise ? granule(form, A, 1) : 1), 1);
     int64_t inputs = draw_extent(form, form->conv.inputs, granule(form, A, 1));
@@ -192,17 +209,25 @@ static double draw_conv(const structure *form, range positions, tw_conv_problem 
         int64_t least = (w[axis] - 1) * conv->dilation[i] + 1 - conv->pad_low[i] - conv->pad_high[i];
         int64_t wanted = tw_max(draw_extent(form, positions, 1), 1);
         x[axis] = tw_max(least + (wanted - 1) * conv->stride[i] + random_between(0, conv->stride[i] - 1), 1);
+        if (conv->padding_mode) x[axis] = tw_max(x[axis], tw_max(conv->pad_low[i], conv->pad_high[i]) + 1);
         x[axis] = tw_round_up(x[axis], granule(form, A, axis));
         out[axis] = (x[axis] - least) / conv->stride[i] + 1;
+        if (conv->kind == TW_CONV_TRANSPOSED) conv->output_padding[i] = (x[axis] - least) % conv->stride[i];
     }
-    layout activations = form->layouts[A];
-    if (form->conv.inputs.high <= 4 && form->kind == LAYOUT_ALIGNED) activations.unit = 1; /* an image's 3 channels */
-    conv->x = layout_apply(&activations, form->dtypes[A], x);
-    if (form->kind == LAYOUT_ALIGNED) conv->x.alignment = 16;
-    conv->w = layout_apply(&form->layouts[B], form->dtypes[B], w);
-    if (form->kind == LAYOUT_ALIGNED) conv->w.alignment = 16;
-    conv->out = layout_apply(&form->layouts[OUT], form->dtypes[OUT], out);
-    return (double)tw_tensor_count(&conv->out) * (depth + 32 * depth / (double)tw_max(inputs, 1) / 8);
+    const int64_t *const shapes[] = {x, w, out};
+    static const int roles[][3] = {{A, B, OUT}, {OUT, B, A}, {A, OUT, B}}; /* in the forward convolution, by kind */
+    tw_tensor *const tensors[] = {&conv->x, &conv->w, &conv->out};
+    for (int i = A; i <= OUT; i++) {
+        int role = roles[conv->kind][i];
+        bool is_dense = role != OUT && form->conv.inputs.high <= 4 && form->kind == LAYOUT_ALIGNED;
+        layout own = form->layouts[i];
+        if (is_dense) own.unit = 1; /* as three colours or a depthwise filter are stored */
+        *tensors[i] = layout_apply(&own, form->dtypes[i], shapes[role]);
+        if (is_dense) tensors[i]->alignment = 16;
+    }
+    double outputs_count = (double)out[0] * (double)out[1];
+    for (int axis = 2; axis < form->rank; axis++) outputs_count *= (double)out[axis];
+    return outputs_count * depth * (1 + TAP_COST / (double)tw_max(inputs, 1));
 }
 
 /* False for a scalar. */
@@ -234,6 +259,16 @@ static void draw_operands(const structure *form, const tw_tensor *out, trial *te
     }
 }
 
+static void draw_prologue_operands(const structure *form, const tw_tensor *a, const tw_tensor *b, trial *test) {
+    int first = 0;
+    while (test->operands[first].name) first++;
+    const int64_t *channels = &a->extents[form->is_conv ? 1 : a->rank - 1];
+    test->operands[first] = (tw_operand){"gain", tw_tensor_packed(TW_F32, 1, channels)};
+    test->operands[first + 1] = (tw_operand){"mask", layout_apply(&form->layouts[B], b->dtype, b->extents)};
+    test->operands[first + 2].name = "shift";
+    test->scalars[first + 2] = test->integers ? 1 : 0.3;
+}
+
 /* Leaves the first size whole, so that it stays ragged. */
 static void draw_range(int64_t max, bool is_whole, tw_size *min, tw_size *actual) {
     *min = (tw_size){tw_min(max, 1), true};
@@ -260,9 +295,12 @@ drawn_trial draw_trial(uint64_t seed, int structure_number, int size, double mos
     }
     const tw_tensor *out = form.is_conv ? &test->conv.out : &test->gemm.out;
     draw_operands(&form, out, test);
+    const tw_tensor *a = form.is_conv ? &test->conv.x : &test->gemm.a,
+                    *b = form.is_conv ? &test->conv.w : &test->gemm.b;
+    if (form.prologues[A] || form.prologues[B]) draw_prologue_operands(&form, a, b, test);
     if (form.varies_m) draw_range(out->extents[out->rank - 2], size == 0, &test->gemm.min_m, &test->m);
     if (form.varies_batch)
-        draw_range(out->extents[0], size == 0, form.is_conv ? &test->conv.min_batch : &test->gemm.min_batch,
-                   &test->batch);
+        draw_range((form.is_conv ? a : out)->extents[0], size == 0,
+                   form.is_conv ? &test->conv.min_batch : &test->gemm.min_batch, &test->batch);
     return drawn;
 }

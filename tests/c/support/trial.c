@@ -45,11 +45,13 @@ tw_status trial_plan(tw_device *device, trial *test, const tw_plan_options *opti
     return is_conv(test) ? tw_conv_plan(device, problem, options, plan) : tw_gemm_plan(device, problem, options, plan);
 }
 
-/* The corner of a or out that a run at the trial's sizes uses. */
+/* The corner of a tensor that a run at the trial's sizes uses. */
 static tw_tensor used_part(const trial *test, int buffer) {
     tw_tensor part = *tensor_of(test, buffer);
     const tw_tensor *out = tensor_of(test, OUT);
-    if (buffer != A && buffer != OUT) return part;
+    bool is_gradient = test->conv.kind == TW_CONV_FILTER_GRADIENT;
+    if (buffer != A && buffer != (is_gradient ? B : OUT)) return part;
+    if (is_gradient) out = tensor_of(test, B);
     if (test->batch.is_set && part.rank == out->rank && part.extents[0] == out->extents[0])
         part.extents[0] = test->batch.value;
     if (test->m.is_set) part.extents[part.rank - 2] = test->m.value;
@@ -59,8 +61,9 @@ static tw_tensor used_part(const trial *test, int buffer) {
 /* Real data is scaled for sums near one, where activations bend. */
 static double data_limit(const trial *test, int buffer) {
     const tw_tensor *b = tensor_of(test, B);
+    int64_t columns = !is_conv(test) ? 0 : b->extents[test->conv.kind != TW_CONV_FORWARD];
     double depth =
-        is_conv(test) ? (double)tw_tensor_count(b) / fmax((double)b->extents[0], 1) : (double)b->extents[b->rank - 2];
+        is_conv(test) ? (double)tw_tensor_count(b) / fmax((double)columns, 1) : (double)b->extents[b->rank - 2];
     if (tensor_of(test, buffer)->dtype == TW_I8) return test->integers ? 3 : 128;
     return test->integers ? 3 : buffer == B ? 4 / sqrt(depth + 1) : 1;
 }
@@ -73,7 +76,7 @@ static bool create_buffers(tw_device *device, const trial *test, size_t workspac
         if (tensor->dtype == TW_DTYPE_NONE) continue;
         guarded_tensor *filled = &buffers[is_in_place(test, i) ? OUT : i];
         if (!is_in_place(test, i) && !guarded_create(device, tensor, filled)) return false;
-        if (i == OUT || i == WORKSPACE) continue;
+        if (i == OUT || i == WORKSPACE || (is_in_place(test, i) && test->leaves_output_poisoned)) continue;
         tw_tensor part = used_part(test, i);
         guarded_randomize(filled, &part, data_limit(test, i), test->integers);
     }
@@ -212,9 +215,12 @@ void trial_print(FILE *file, const trial *test) {
     const tw_conv_problem *conv = &test->conv;
     int axes = conv->x.rank - 2;
     if (is_conv(test))
-        fprintf(file, "  groups %d, stride %s, dilation %s, padding %s to %s\n", (int)conv->groups,
-                TW_TUPLE(axes, conv->stride), TW_TUPLE(axes, conv->dilation), TW_TUPLE(axes, conv->pad_low),
-                TW_TUPLE(axes, conv->pad_high));
+        fprintf(file, "  kind %d, groups %d, stride %s, dilation %s, padding %s to %s of mode %d\n", (int)conv->kind,
+                (int)conv->groups, TW_TUPLE(axes, conv->stride), TW_TUPLE(axes, conv->dilation),
+                TW_TUPLE(axes, conv->pad_low), TW_TUPLE(axes, conv->pad_high), (int)conv->padding_mode);
+    const char *const prologues[] = {test->gemm.prologue_a, test->gemm.prologue_b, conv->prologue_x, conv->prologue_w};
+    for (int i = 0; i < TW_COUNT(prologues); i++)
+        if (prologues[i]) fprintf(file, "  %s = %s\n", name_of(test, i % 2), prologues[i]);
     const char *epilogue = is_conv(test) ? conv->epilogue : test->gemm.epilogue;
     fprintf(file, "  out = %s, on %s%s", epilogue ? epilogue : "acc", test->integers ? "integers" : "reals",
             test->gemm.precision || conv->precision ? ", in tf32" : "");

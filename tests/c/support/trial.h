@@ -8,6 +8,11 @@
 
 enum { TRIAL_OPERANDS = 8 };
 
+#define RANK_AND_EXTENTS(...) \
+    sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), (int64_t[]) { __VA_ARGS__ }
+#define PACKED(dtype, ...) tw_tensor_packed(dtype, RANK_AND_EXTENTS(__VA_ARGS__))
+#define CHANNELS_LAST(dtype, ...) tw_tensor_channels_last(dtype, RANK_AND_EXTENTS(__VA_ARGS__))
+
 /* One of `gemm` and `conv` has its struct_size set. Their `operands` and `operand_count` are filled in from here. */
 typedef struct trial {
     tw_gemm_problem gemm;
@@ -15,8 +20,9 @@ typedef struct trial {
     tw_operand operands[TRIAL_OPERANDS]; /* up to the first without a name. One named "c" is the output itself */
     double scalars[TRIAL_OPERANDS];
     tw_size batch, m;
-    bool integers; /* small ones, on which results are exact */
-    int repeats;   /* further runs, which must give the same bits */
+    bool integers;               /* small ones, on which results are exact */
+    bool leaves_output_poisoned; /* even if an operand reads it */
+    int repeats;                 /* further runs, which must give the same bits */
 } trial;
 
 /* The problem to hand to the library, which points into the trial. */
