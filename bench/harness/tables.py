@@ -6,9 +6,10 @@ from pathlib import Path
 from .case import Case, matches
 from .conv import Conv
 from .gemm import Gemm
+from .memory import Memory
 from .ssd import Ssd
 
-FAMILIES: tuple[type[Case], ...] = (Gemm, Conv, Ssd)
+FAMILIES: tuple[type[Case], ...] = (Gemm, Conv, Ssd, Memory)
 
 
 def _read_table(path: Path, device: str) -> list[Case]:

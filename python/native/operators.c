@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include <tilewave/permute.h>
+#include <tilewave/reduce.h>
 #include <tilewave/ssd.h>
 
 #define MEMBER(type, member) .name = #member, .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
@@ -95,8 +97,15 @@ static const field ssd_fields[] = {
 };
 BIND(ssd);
 
+static const field reduce_fields[] = {TENSOR(reduce, x), TENSOR(reduce, out), VALUE(reduce, op, INT32), {0}};
+BIND(reduce);
+
+static const field permute_fields[] = {TENSOR(permute, x), TENSOR(permute, out), {0}};
+BIND(permute);
+
 const operator_binding *find_operator(const char *name) {
-    static const operator_binding *const bindings[] = {&gemm_binding, &conv_binding, &ssd_binding};
+    static const operator_binding *const bindings[] = {&gemm_binding, &conv_binding, &ssd_binding, &reduce_binding,
+                                                       &permute_binding};
     for (size_t i = 0; i < COUNT(bindings); i++)
         if (strcmp(bindings[i]->name, name) == 0) return bindings[i];
     PyErr_Format(PyExc_KeyError, "no operator is named %s", name);

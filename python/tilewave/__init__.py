@@ -5,6 +5,7 @@ from ._conv import conv
 from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._dispatch import plan, plan_options
 from ._gemm import gemm
+from ._memory import permute, reduce
 from ._native import Plan, UnsupportedError
 from ._ssd import ssd, ssd_step
 
@@ -20,8 +21,10 @@ __all__ = [
     "device",
     "devices",
     "gemm",
+    "permute",
     "plan",
     "plan_options",
+    "reduce",
     "ssd",
     "ssd_step",
 ]

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from . import _native
 from ._frameworks import ABSENT, DLPACK_DEVICES, FRAMEWORKS, SCALAR, Allocator, Framework
@@ -15,6 +15,7 @@ from ._layout import DTYPES_BY_CODE, Layout, parse_dtype
 PLAN_CACHE_SIZE = 2048
 WORKSPACE_ALIGNMENT = 256
 
+Array = TypeVar("Array")
 Parameters = ParamSpec("Parameters")
 
 
@@ -80,8 +81,17 @@ class Operator:
         return call.run(*prepared)
 
 
+def enumerator(name: str, value: object, choices: Sequence[object]) -> int:
+    """The C value of an option, whose choices are in the order of their enum."""
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return choices.index(value)
+
+
 def _freeze(value: Any) -> Any:
-    """Makes options such as `stride=[2, 2]` hashable."""
+    """Makes options such as `stride=[2, 2]` hashable. A dict becomes its items."""
+    if isinstance(value, dict):
+        value = tuple(value.items())
     return tuple(map(_freeze, value)) if isinstance(value, list | tuple) else value
 
 

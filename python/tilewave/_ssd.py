@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from ._dispatch import Operator, Request
-from ._gemm import Array
+from ._dispatch import Array, Operator, Request
 
 _TOKEN_RANKS = {"x": 4, "dt": 3, "b": 4, "c": 4, "z": 4, "out": 4}  # the arrays whose axis 1 is the token
 _INPUTS = ["x", "dt", "a", "b", "c", "d", "z", "dt_bias", "cu_seqlens", "initial_states", "read_slots", "write_slots"]

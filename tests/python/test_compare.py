@@ -14,6 +14,7 @@ TABLES = {
     "gemm": "name,dtype,layout,batch,m,n,k\nsmall,f32,nt,1,33,65,17\nbatched,f64,tn,3,8,9,10\n",
     "conv": "name,dtype,n,groups,c,k,size,filter,stride,pad,dilation\nline,f32,2,2,4,6,19,3,2,1,1\n",
     "ssd": "name,dtype,batch,length,heads,head_dim,groups,state\nscan,f32,2,150,4,8,2,16\n",
+    "memory": "name,op,dtype,shape,axes\nrows,sum,f32,9x70x3,0x1\nswap,permute,f16,5x6x7,2x0x1\n",
 }
 
 
