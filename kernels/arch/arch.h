@@ -14,6 +14,9 @@
 /* Barriers in shared memory that some waves arrive at and others wait on, and copies that complete on them. */
 #define TW_HAS_STAGE_BARRIERS (TW_FAMILY == TW_SM90 || TW_FAMILY == TW_SM80)
 
+/* tw_read_matrices (ldmatrix). */
+#define TW_HAS_MATRIX_READS (TW_FAMILY == TW_SM90 || TW_FAMILY == TW_SM80)
+
 /* The copy engine (TMA), clusters, stmatrix, asynchronous matrix instructions and movable registers. */
 #define TW_HAS_COPY_ENGINE (TW_FAMILY == TW_SM90)
 

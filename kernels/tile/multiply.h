@@ -2,7 +2,7 @@
 #ifndef TW_TILE_MULTIPLY_H
 #define TW_TILE_MULTIPLY_H
 
-#include "tile/accumulator.h"
+#include "tile/multiply_registers.h"
 
 #if TW_HAS_COPY_ENGINE
 #include "tile/multiply_shared.h"
@@ -13,6 +13,7 @@ TW_DEVICE int tw_multiplies_in_flight(tw_product product) { return product.is_as
 
 /* Without `accumulate`, the old sums are dropped. */
 TW_DEVICE void tw_multiply(tw_product product, tw_accumulator *acc, tw_tile a, tw_tile b, bool accumulate) {
+    if (!product.is_async) tw_multiply_registers(product, acc, a, b, accumulate);
 #if TW_HAS_COPY_ENGINE
     if (product.is_async) tw_multiply_shared(product, acc, a, b, accumulate);
 #endif

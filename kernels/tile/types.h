@@ -84,6 +84,13 @@ typedef struct {
     bool is_shared;       /* the cluster's blocks write each other's stages */
 } tw_ring_shape;
 
+/* How a lane fills one atom's operand, if that is in registers, from a tile. */
+typedef struct {
+    int elements;
+    int vector, vector_step; /* that many elements, that far apart among the lane's, are neighbours in the tile */
+    bool by_matrices;        /* each of its words is what tw_read_matrices gives */
+} tw_atom_input;
+
 /* A tile of sums, spread over teams of waves. Each team repeats one matrix atom over its part. */
 typedef struct {
     int id;
@@ -97,6 +104,8 @@ typedef struct {
     int first_wave;
     int row_teams, column_teams;
     int row_atoms, column_atoms; /* of one team */
+    tw_atom_input a, b;
+    int unrolled_depth; /* the depth loop stays a loop beyond it; 0 for no limit */
 } tw_product;
 
 enum { TW_ATOM_A, TW_ATOM_B, TW_ATOM_D };

@@ -39,6 +39,7 @@ struct tw_atom {
     int m, n, k;
     int waves;
     bool is_async;
+    bool is_plain_c; /* multiply-adds within each lane, which the simulator runs as they are */
     tw_distribution operands[3];
 
     /* Writes the statements of tw_mma(tw_sum *d, const tw_u32 *a, const tw_u32 *b, bool accumulate) for hardware.
@@ -49,6 +50,12 @@ struct tw_atom {
 
 /* Hopper's m64nNk(32 bytes). False if there is none for these types and this width. */
 bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom);
+
+/* The best atom that one wave of the target issues from registers: mma.sync, else multiply-adds. False if none. */
+bool tw_wave_atom(const tw_target *target, tw_dtype a, tw_dtype b, tw_precision precision, tw_atom *atom);
+
+/* Lists those of all targets. False past the last. */
+bool tw_wave_atom_at(int index, tw_atom *atom);
 
 /* By name, such as "wgmma_64x256x16_bf16", or with "_rs" after it for A in registers. */
 tw_status tw_atom_find(const char *name, tw_atom *atom);

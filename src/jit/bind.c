@@ -146,6 +146,20 @@ static void emit_cells(tw_text *text, int id, const tw_atom *atom) {
     }
 }
 
+static void print_atom_input(tw_text *text, const tw_distribution *input, bool is_transposed, int atoms) {
+    int bytes = (int)tw_dtype_size(input->dtype), elements = tw_digits_extent(input->element), vector = 1, step = 1;
+    for (int i = 0, below = 1; i < TW_MAX_DIGITS && input->element[i].extent; below *= input->element[i++].extent) {
+        tw_digit digit = input->element[i];
+        if (digit.extent > 1 && digit.row == is_transposed && digit.column == !is_transposed)
+            vector = (int)tw_min(digit.extent, WIDEST_ACCESS / bytes), step = below;
+    }
+    /* ldmatrix gives four words, each four lanes a line of 16 bytes, and transposes 16-bit elements only. */
+    const tw_digit *lanes = input->thread;
+    bool by_matrices = lanes[0].extent == 4 && lanes[0].column * bytes == 4 && lanes[1].extent == 8 &&
+                       !lanes[2].extent && (!is_transposed || bytes == 2) && atoms * elements * bytes % 16 == 0;
+    tw_print(text, "{%d, %d, %d, %d}, ", elements, vector, step, by_matrices);
+}
+
 void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spec *product) {
     const tw_atom *atom = product->atom;
     const tw_digit *elements = atom->operands[TW_ATOM_D].element;
@@ -154,8 +168,14 @@ void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spe
     prelude->most_sums = (int)tw_max(prelude->most_sums, (int64_t)sums * product->row_atoms * product->column_atoms);
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_product %s = {%d, %d, %d, %d, %d, %d, %d, %d, %d, %d, ", name, id,
              atom->m, atom->n, atom->k, atom->waves, sums, run, atom->is_async, product->promotes, product->is_grouped);
-    tw_print(&prelude->descriptors, "%d, %d, %d, %d, %d}; /* %s */\n", product->first_wave, product->row_teams,
-             product->column_teams, product->row_atoms, product->column_atoms, atom->name);
+    tw_print(&prelude->descriptors, "%d, %d, %d, %d, %d, ", product->first_wave, product->row_teams,
+             product->column_teams, product->row_atoms, product->column_atoms);
+    print_atom_input(&prelude->descriptors, &atom->operands[TW_ATOM_A], product->use.a_is_transposed,
+                     product->row_atoms);
+    print_atom_input(&prelude->descriptors, &atom->operands[TW_ATOM_B], product->use.b_is_transposed,
+                     product->column_atoms);
+    /* A whole stage of multiply-adds would overflow the instruction cache. */
+    tw_print(&prelude->descriptors, "%d}; /* %s */\n", atom->is_plain_c ? 2 * atom->k : 0, atom->name);
     emit_cells(&prelude->cells, id, atom);
     tw_print(&prelude->atoms, "    if (product == %d) {\n        ", id);
     (prelude->program->target->is_simulated ? tw_sim_emit_atom : atom->emit)(&prelude->atoms, atom, product->use);

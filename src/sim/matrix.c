@@ -26,6 +26,10 @@ typedef struct request {
 } request;
 
 void tw_sim_emit_atom(tw_text *text, const tw_atom *atom, tw_atom_use use) {
+    if (atom->is_plain_c) {
+        atom->emit(text, atom, use);
+        return;
+    }
     tw_print(text, "static const tw_sim_atom atom = {\"%s\", {%d, %d}};\n", atom->name, use.a_is_transposed,
              use.b_is_transposed);
     tw_print(text, "    tw_sim->multiply(&atom, d, a, b, accumulate);");

@@ -5,6 +5,7 @@
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64 };
 enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
+enum { SYSTEM_SHARED_BYTES = 1024 };                      /* that each block costs besides its own */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
 /* ---- Operands ---- */
@@ -65,8 +66,9 @@ static void arrange_product(tw_arrangement *it) {
     it->ring.crews = or_one(instance->crews);
     it->ring.math_waves = instance->row_teams * instance->column_teams * it->atom.waves;
     it->math_waves = it->ring.crews * it->ring.math_waves;
-    it->sums =
-        it->product.row_atoms * it->product.column_atoms * tw_digits_extent(it->atom.operands[TW_ATOM_D].element);
+    const tw_distribution *sums = &it->atom.operands[TW_ATOM_D];
+    it->sums = it->product.row_atoms * it->product.column_atoms * tw_digits_extent(sums->element) *
+               (int)tw_dtype_size(sums->dtype) / 4;
 }
 
 /* wgmma reads only 16-bit tiles transposed, in slabs of 32 bytes or more that an atom never starts within. */
@@ -121,8 +123,7 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
 
     const char *reason = by_engine ? tw_map_refusal(it->a.geometry, &it->a.box, &a_is_im2col) : NULL;
     if (reason) return tw_refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
-    reason =
-        it->atom.is_async && target->family == TW_SM90 ? tw_map_refusal(it->b.geometry, &it->b.box, &b_is_im2col) : "";
+    reason = target->family == TW_SM90 ? tw_map_refusal(it->b.geometry, &it->b.box, &b_is_im2col) : "";
     if (reason && by_engine) return tw_refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
     if ((a_is_im2col || b_is_im2col) && geometry->first_axis[TW_ROW] && depth % it->a.columns) {
         if (by_engine) return "its last step would reach into the next group";
@@ -132,7 +133,7 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
     it->b.by_engine = !reason;
     it->b.offset = tw_window_bytes(&it->a);
     it->ring.stage_bytes = it->b.offset + tw_window_bytes(&it->b);
-    it->ring.load_threads = by_engine ? 1 : it->load_waves * target->wave_size;
+    it->ring.load_threads = by_engine ? 1 : (it->load_waves ? it->load_waves : it->math_waves) * target->wave_size;
     it->ring.is_shared = it->a.sharers > 1 || it->b.sharers > 1;
     return NULL;
 }
@@ -167,8 +168,9 @@ static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
     tw_ring_spec *filters = &it->patching.filters;
     int rings = filters->stages ? 2 : 1;
-    int room = target->shared_bytes - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes,
-        stage = it->ring.stage_bytes;
+    int blocks = or_one(it->instance->blocks_per_sm);
+    int share = (target->shared_bytes + SYSTEM_SHARED_BYTES) / blocks - SYSTEM_SHARED_BYTES;
+    int room = share - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes, stage = it->ring.stage_bytes;
     int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);
     int pieces = it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
     int most_buffers = it->out.by_engine ? (int)tw_min(pieces, MOST_BUFFERS) : 1;
@@ -204,7 +206,7 @@ const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw
         .columns = instance->columns,
         .row_blocks = or_one(instance->row_blocks),
         .column_blocks = or_one(instance->column_blocks),
-        .clusters = target->sms / cluster,
+        .clusters = target->sms / cluster * or_one(instance->blocks_per_sm),
         .parts = instance->splits,
         .batch_is_inner = operands->a.geometry.slide_count > 0 || operands->b.geometry.slide_count > 0,
     };

@@ -38,7 +38,7 @@ typedef struct tw_arrangement {
     tw_ring_spec ring;
     tw_schedule_spec schedule;
     int load_waves, math_waves;
-    int sums;      /* of a thread */
+    int sums;      /* of a thread, in registers */
     int64_t steps; /* of a tile */
     tw_patching patching;
 } tw_arrangement;
@@ -56,6 +56,9 @@ int64_t tw_counters_bytes(const tw_arrangement *arrangement);
 
 /* Returns the estimated seconds, and sets `schedule.parts` to the best for these sizes. */
 double tw_arrangement_seconds(tw_arrangement *arrangement, const tw_target *target, const int64_t *variables);
+
+/* Of one step of one block, where the waves multiply from registers. */
+double tw_wave_step_clocks(const tw_arrangement *arrangement, const tw_target *target);
 
 tw_status tw_lower_arrangement(const tw_arrangement *arrangement, tw_program *program);
 

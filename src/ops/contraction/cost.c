@@ -10,6 +10,7 @@ enum { MOST_PARTS = 32 };
 static double bytes_of(const tw_window_spec *window) { return (double)tw_dtype_size(window->geometry->access.dtype); }
 
 static double step_clocks(const tw_arrangement *it, const tw_target *target) {
+    if (!it->atom.is_async) return tw_wave_step_clocks(it, target);
     const tw_instance *instance = it->instance;
     double area = (double)instance->rows * instance->columns, depth = instance->depth_bytes;
     double multiply = area * depth / target->matrix_flops_per_clock;

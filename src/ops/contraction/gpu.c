@@ -1,7 +1,7 @@
 /* A contraction on a GPU: every instance of the target's tables is fitted and priced, and the chosen one lowered. */
 #include "ops/contraction/arrangement.h"
 
-static const tw_instance_table *const tables[] = {&tw_wgmma_instances};
+static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_instances, &tw_uniform_instances};
 
 static bool is_offered(const tw_instance_table *table, const tw_instance *instance, const tw_contraction *contraction,
                        const tw_target *target) {

@@ -19,6 +19,7 @@ typedef struct tw_instance {
     tw_loader loader;
     int crews;                     /* default 1; 2 is ping-pong */
     int row_blocks, column_blocks; /* of a cluster; default 1 */
+    int blocks_per_sm;             /* default 1 */
     int slab_bytes;                /* default: the widest */
     bool splits;                   /* may cut tiles along the depth */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
@@ -29,13 +30,13 @@ typedef struct tw_instance {
 typedef struct tw_instance_table {
     const tw_instance *instances;
     int count;
-    int load_waves;
+    int load_waves; /* with none, the math waves load too: kernels/uniform.c */
 
     /* False if the target has no instruction for the contraction's types. */
     bool (*find_atom)(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                       tw_atom *atom);
 } tw_instance_table;
 
-extern const tw_instance_table tw_wgmma_instances;
+extern const tw_instance_table tw_wgmma_instances, tw_wave_instances, tw_uniform_instances;
 
 #endif

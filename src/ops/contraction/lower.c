@@ -1,4 +1,4 @@
-/* Binding an arrangement to its kernel: kernels/wavelet.c, or kernels/patch.c. */
+/* Binding an arrangement to its kernel: kernels/wavelet.c, patch.c or uniform.c. */
 #include "ops/contraction/arrangement.h"
 
 #include "core/integer.h"
@@ -77,7 +77,8 @@ static void bind_registers(tw_prelude *prelude, const tw_arrangement *it) {
     int waves = it->load_waves + it->math_waves,
         each = SM_REGISTERS / prelude->kernel.threads / REGISTER_GRAIN * REGISTER_GRAIN;
     int sums = it->sums * (1 + it->product.promotes);
-    if (!it->atom.is_async || each >= MOST_REGISTERS || (!it->a.by_engine && 2 * sums < each)) return;
+    if (prelude->program->target->family != TW_SM90 || each >= MOST_REGISTERS || (!it->a.by_engine && 2 * sums < each))
+        return;
     int load = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
     int math = (each * waves - load * it->load_waves) / it->math_waves / REGISTER_GRAIN * REGISTER_GRAIN;
     tw_bind_constant(prelude, "TW_LOAD_REGISTERS", load);
@@ -92,10 +93,15 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     tw_prelude prelude;
     tw_prelude_open(&prelude, program,
                     &(tw_kernel_spec){
-                        .name = has_patches ? "patch" : "wavelet",
-                        .file = has_patches ? "patch.c" : "wavelet.c",
+                        .name = has_patches      ? "patch"
+                                : it->load_waves ? "wavelet"
+                                                 : "uniform",
+                        .file = has_patches      ? "patch.c"
+                                : it->load_waves ? "wavelet.c"
+                                                 : "uniform.c",
                         .threads = (it->load_waves + it->math_waves) * program->target->wave_size,
                         .cluster = it->schedule.row_blocks * it->schedule.column_blocks,
+                        .blocks_per_sm = it->instance->blocks_per_sm,
                         .overlaps_predecessor = true,
                         .sum = sum,
                         .has_exact_result = sum == TW_I32 && contraction->out.dtype == TW_I32 &&
