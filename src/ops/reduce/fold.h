@@ -1,6 +1,6 @@
 /* The CPU's inner loops, for one type. The includer defines NUMBER, WRAPPING (its unsigned twin, or itself), ABSOLUTE,
- * IS_NAN, WIDE (the member of `wide` that holds it) and NAMED(function). Loops of LANES are what compilers vectorise.
- */
+ * IS_NAN, NAMED(function), and WIDE and WIDE_FOLDED: the member of `wide` that holds a NUMBER, and its `folded`. Loops
+ * of LANES are what compilers vectorise. */
 
 ALWAYS_INLINE NUMBER NAMED(mapped)(tw_element_map map, NUMBER x) {
     return map == TW_MAGNITUDE ? ABSOLUTE(x) : map == TW_SQUARE ? (NUMBER)((WRAPPING)x * (WRAPPING)x) : x;
@@ -13,29 +13,52 @@ ALWAYS_INLINE NUMBER NAMED(folded)(tw_fold fold, NUMBER a, NUMBER b) {
     return IS_NAN(b) ? b : winner;
 }
 
-ALWAYS_INLINE void NAMED(fold_rows_by)(tw_element_map map, tw_fold fold, const tile *t, NUMBER *restrict to) {
-    const NUMBER *restrict from = t->data;
-    const int64_t rows = t->rows, columns = t->columns, stride = t->stride;
-    int64_t first = 0;
-    for (; first + LANES <= columns; first += LANES) {
-        NUMBER lanes[LANES];
-        EACH_LANE lanes[i] = NAMED(mapped)(map, from[first + i]);
-        for (int64_t row = 1; row < rows; row++)
-            EACH_LANE lanes[i] = NAMED(folded)(fold, lanes[i], NAMED(mapped)(map, from[row * stride + first + i]));
-        EACH_LANE to[first + i] = lanes[i];
+/* Folds `count` vectors, at least one, that lie `stride` apart. */
+ALWAYS_INLINE void NAMED(fold_vectors)(tw_element_map map, tw_fold fold, const NUMBER *from, int64_t count,
+                                       int64_t stride, NUMBER *restrict to) {
+    NUMBER lanes[LANES];
+    EACH_LANE lanes[i] = NAMED(mapped)(map, from[i]);
+    for (int64_t n = 1; n < count; n++)
+        EACH_LANE lanes[i] = NAMED(folded)(fold, lanes[i], NAMED(mapped)(map, from[n * stride + i]));
+    EACH_LANE to[i] = lanes[i];
+}
+
+/* One output's elements. */
+ALWAYS_INLINE NUMBER NAMED(fold_line)(tw_element_map map, tw_fold fold, const NUMBER *from, int64_t count,
+                                      int64_t stride) {
+    NUMBER value = NAMED(mapped)(map, from[0]), lanes[LANES];
+    int64_t done = 1;
+    if (stride == 1 && count >= LANES) {
+        NAMED(fold_vectors)(map, fold, from, count / LANES, LANES, lanes);
+        for (int i = 0; i < LANES / 2; i++) lanes[i] = NAMED(folded)(fold, lanes[i], lanes[i + LANES / 2]);
+        for (int i = 0; i < LANES / 4; i++) lanes[i] = NAMED(folded)(fold, lanes[i], lanes[i + LANES / 4]);
+        value = NAMED(folded)(fold, NAMED(folded)(fold, lanes[0], lanes[2]), NAMED(folded)(fold, lanes[1], lanes[3]));
+        done = count / LANES * LANES;
     }
-    for (; first < columns; first++) {
-        NUMBER value = NAMED(mapped)(map, from[first]);
-        for (int64_t row = 1; row < rows; row++)
-            value = NAMED(folded)(fold, value, NAMED(mapped)(map, from[row * stride + first]));
-        to[first] = value;
+    for (; done < count; done++) value = NAMED(folded)(fold, value, NAMED(mapped)(map, from[done * stride]));
+    return value;
+}
+
+ALWAYS_INLINE void NAMED(fold_tile_by)(tw_element_map map, tw_fold fold, tile t, bool is_first, wide *restrict values) {
+    const NUMBER *from = t.data;
+    int64_t output = 0;
+    for (; t.output_stride == 1 && output + LANES <= t.outputs; output += LANES) {
+        NUMBER lanes[LANES];
+        NAMED(fold_vectors)(map, fold, from + output, t.depth, t.depth_stride, lanes);
+        if (is_first)
+            EACH_LANE values[output + i].WIDE = lanes[i];
+        else
+            EACH_LANE values[output + i].WIDE = WIDE_FOLDED(fold, values[output + i].WIDE, lanes[i]);
+    }
+    for (; output < t.outputs; output++) {
+        NUMBER value = NAMED(fold_line)(map, fold, from + output * t.output_stride, t.depth, t.depth_stride);
+        values[output].WIDE = is_first ? value : WIDE_FOLDED(fold, values[output].WIDE, value);
     }
 }
 
-/* Folds each column of a tile that has rows. */
-static void NAMED(fold_rows)(tw_element_map map, tw_fold fold, const tile *t, void *to) {
+static void NAMED(fold_tile)(const tw_reduce_rule *rule, tile t, bool is_first, wide *values) {
 #define CASE(MAP, FOLD) \
-    if (map == (MAP) && fold == (FOLD)) NAMED(fold_rows_by)(MAP, FOLD, t, to)
+    if (rule->map == (MAP) && rule->fold == (FOLD)) NAMED(fold_tile_by)(MAP, FOLD, t, is_first, values)
     CASE(TW_AS_IS, TW_FOLD_ADD);
     CASE(TW_MAGNITUDE, TW_FOLD_ADD);
     CASE(TW_SQUARE, TW_FOLD_ADD);
@@ -46,21 +69,20 @@ static void NAMED(fold_rows)(tw_element_map map, tw_fold fold, const tile *t, vo
 #undef CASE
 }
 
-/* The first row in which a column has the value, which it does have. NaN matches NaN. */
-static int64_t NAMED(find)(const tile *t, int64_t column, wide value) {
-    const NUMBER *from = (const NUMBER *)t->data + column, wanted = (NUMBER)value.WIDE;
-    int64_t row = 0;
-    while (from[row * t->stride] != wanted && !IS_NAN(from[row * t->stride])) row++;
-    return row;
+/* Where an output first has a value that it does have. If that is a number, the output has no NaN. */
+static int64_t NAMED(find)(tile t, int64_t output, wide value) {
+    const NUMBER *from = (const NUMBER *)t.data + output * t.output_stride, wanted = (NUMBER)value.WIDE;
+    int64_t at = 0;
+    while (from[at * t.depth_stride] != wanted && !IS_NAN(from[at * t.depth_stride])) at++;
+    return at;
 }
 
-static wide NAMED(widen)(const void *numbers, int64_t i) { return (wide){.WIDE = ((const NUMBER *)numbers)[i]}; }
-
-static const loops NAMED(loops) = {NAMED(fold_rows), NAMED(find), NAMED(widen)};
+static const loops NAMED(loops) = {NAMED(fold_tile), NAMED(find)};
 
 #undef NUMBER
 #undef WRAPPING
 #undef ABSOLUTE
 #undef IS_NAN
-#undef WIDE
 #undef NAMED
+#undef WIDE
+#undef WIDE_FOLDED
