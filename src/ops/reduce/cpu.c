@@ -144,8 +144,13 @@ static void store_strip(const run *r, int64_t strip, results found) {
     for (int64_t i = 0; rule->finish != TW_NO_FINISH && i < width; i++)
         values[i].real = rule->finish == TW_ROOT ? sqrt(values[i].real) : values[i].real / (double)reduce->depth;
     char *out = element(r, TW_OUTPUT, tw_axes_offset(&reduce->kept, TW_OUTPUT, first_output(s, strip)));
-    tw_matrix_copy(1, width, (tw_matrix){out, reduce->out.dtype, 0, s->output_axis.strides[TW_OUTPUT]},
-                   (tw_matrix){values, is_real ? TW_F64 : TW_I64, 0, 1});
+    tw_matrix from = {values, is_real ? TW_F64 : TW_I64, 0, 1};
+    float singles[MOST_OUTPUTS]; /* casts from f32 are the vectorised ones */
+    if (is_real && reduce->number == TW_F32) {
+        for (int64_t i = 0; i < width; i++) singles[i] = (float)values[i].real;
+        from = (tw_matrix){singles, TW_F32, 0, 1};
+    }
+    tw_matrix_copy(1, width, (tw_matrix){out, reduce->out.dtype, 0, s->output_axis.strides[TW_OUTPUT]}, from);
 }
 
 static void reduce_strips(void *context, int64_t item, int worker) {
