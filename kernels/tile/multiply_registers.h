@@ -109,7 +109,10 @@ TW_DEVICE void tw_multiply_registers(tw_product product, tw_accumulator *acc, tw
     const tw_reader b = tw_open_reader(product, acc, TW_ATOM_B, b_tile);
     const int depth = b_tile.layout.columns;
     const int unrolled = product.unrolled_depth && depth % product.unrolled_depth == 0 ? product.unrolled_depth : depth;
-    if (!accumulate) tw_fill(product, acc, 0);
+    if (!accumulate) {
+        tw_fill(product, acc, 0);
+        tw_wave_sync(); /* keeps this a branch; else every step would pay a select for each sum */
+    }
     TW_NO_UNROLL
     for (int first = 0; first < depth; first += unrolled) {
         tw_reader a_part = a, b_part = b;
