@@ -18,7 +18,8 @@
 #include "tile/load.h"
 #include "tile/relay.h"
 
-enum { COPY_WAVE, STORE_WAVE, FIRST_TABLE_WAVE, TABLE_WAVES = 2, TEAM_WAVES = 4, TEAM_ROWS = 64 };
+enum { COPY_WAVE, STORE_WAVE, FIRST_TABLE_WAVE, TABLE_WAVES = 2 };
+enum { TEAM_WAVES = 4, TEAM_THREADS = TEAM_WAVES * TW_WAVE_SIZE, TEAM_ROWS = 64 };
 enum { LOAD, MIX, SCAN = SUMMARIZES ? 1 : 2, STORE };
 enum { CHUNK_FRAGMENTS = CHUNK / TW_FRAGMENT, STATE_FRAGMENTS = STATE_SIZE / TW_FRAGMENT };
 
@@ -99,13 +100,6 @@ TW_DEVICE void tabulate_chunks(const tw_args *args, tw_ring *ring, work w, int *
 
 /* ---- Mix ---- */
 
-/* A packed sequence's last chunk runs on into the next sequence, whose NaN a weight of zero would not remove. */
-TW_DEVICE void clear_tail(tw_tile tile, int tokens, int thread) {
-    const int line_parts = tw_line_bytes(tile.layout) / 16;
-    for (int part = tokens * line_parts + thread; part < CHUNK * line_parts; part += TEAM_WAVES * TW_WAVE_SIZE)
-        tw_write_shared(tile.at + tw_swizzled(tile.layout, part / line_parts, part % line_parts * 16), tw_word(0), 16);
-}
-
 /* Clears what lies above the diagonal in fragment `k`, by masks, as it may be infinite. The thread's first cell lies
  * `below` rows below the diagonal. */
 TW_DEVICE tw_bytes lower_triangle(tw_bytes fragment, int below, int k) {
@@ -146,10 +140,11 @@ TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
         tw_shared stage = tw_relay_take(ring, RELAY, MIX);
         if (HAS_CU_SEQLENS && left < CHUNK) {
             int thread = tw_team_thread(OVERLAP, &overlaps);
-            clear_tail(tw_tile_in(B, stage), left, thread);
-            for (int team = 0; team < TEAMS; team++) clear_tail(tw_tile_in(team_window(X, team), stage), left, thread);
+            clear_tail(tw_tile_in(B, stage), left, thread, TEAM_THREADS);
+            for (int team = 0; team < TEAMS; team++)
+                clear_tail(tw_tile_in(team_window(X, team), stage), left, thread, TEAM_THREADS);
             tw_fence_engines();
-            tw_group_sync(1, TEAM_WAVES * TW_WAVE_SIZE);
+            tw_group_sync(1, TEAM_THREADS);
         }
         tw_multiply(OVERLAP, &overlaps, tw_tile_in(C, stage), tw_tile_in(B, stage), false);
         tw_multiply_finish(OVERLAP, &overlaps);

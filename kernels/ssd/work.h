@@ -53,6 +53,13 @@ TW_DEVICE tw_tile tw_transposed(tw_tile tile) {
     return tw_tile_at(layout, tile.at);
 }
 
+/* A packed sequence's last chunk runs on into the next sequence, whose NaN a weight of zero would not remove. */
+TW_DEVICE void clear_tail(tw_tile tile, int tokens, int thread, int threads) {
+    const int line_parts = tw_line_bytes(tile.layout) / 16;
+    for (int part = tokens * line_parts + thread; part < CHUNK * line_parts; part += threads)
+        tw_write_shared(tile.at + tw_swizzled(tile.layout, part / line_parts, part % line_parts * 16), tw_word(0), 16);
+}
+
 /* ---- States. An accumulator of the product UPDATE holds one: its rows are channels, from the work's first. ---- */
 
 TW_DEVICE void read_initial_state(const tw_args *args, work w, tw_accumulator *state) {

@@ -169,6 +169,10 @@ static void test_device(const char *name) {
     test_pieces(device);
     test_decode(device);
     test_subject(&(subject){device, strcmp(name, "cpu") == 0 ? NULL : "recurrent", NULL, true});
+    if (strcmp(name, "cpu") == 0) return;
+    test_subject(&(subject){device, "portable_64", "portable_64_split", true});
+    run_case("f32 and the largest state", device, "portable_32", 1,
+             &(ssd_case){TW_F32, 1, 40, 1, 40, 1, 256, .features = MODEL});
     if (strcmp(info.arch, "sm90") != 0) return;
     test_subject(&(subject){device, "fused_2x64", "fused_2x64_split", false});
     test_packed(&(subject){device, "fused_1x64", NULL, false});

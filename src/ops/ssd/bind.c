@@ -5,25 +5,25 @@
 
 static const struct {
     const char *name, *flag; /* the latter says whether it is present, where kernels ask */
-    bool is_stream;
 } names[TW_SSD_BUFFERS] = {
-    [TW_SSD_X] = {"X", NULL, true},
-    [TW_SSD_DT] = {"DT", NULL, false},
-    [TW_SSD_A] = {"A", NULL, false},
-    [TW_SSD_B] = {"B", NULL, true},
-    [TW_SSD_C] = {"C", NULL, true},
-    [TW_SSD_OUT] = {"OUT", NULL, true},
-    [TW_SSD_D] = {"D", "HAS_D", false},
-    [TW_SSD_Z] = {"Z", "HAS_Z", true},
-    [TW_SSD_DT_BIAS] = {"DT_BIAS", NULL, false},
-    [TW_SSD_CU_SEQLENS] = {"CU_SEQLENS", "HAS_CU_SEQLENS", false},
-    [TW_SSD_INITIAL_STATES] = {"INITIAL_STATES", "HAS_INITIAL_STATES", false},
-    [TW_SSD_FINAL_STATES] = {"FINAL_STATES", "HAS_FINAL_STATES", false},
-    [TW_SSD_READ_SLOTS] = {"READ_SLOTS", "HAS_READ_SLOTS", false},
-    [TW_SSD_WRITE_SLOTS] = {"WRITE_SLOTS", "HAS_WRITE_SLOTS", false},
+    [TW_SSD_X] = {"X", NULL},
+    [TW_SSD_DT] = {"DT", NULL},
+    [TW_SSD_A] = {"A", NULL},
+    [TW_SSD_B] = {"B", NULL},
+    [TW_SSD_C] = {"C", NULL},
+    [TW_SSD_OUT] = {"OUT", NULL},
+    [TW_SSD_D] = {"D", "HAS_D"},
+    [TW_SSD_Z] = {"Z", "HAS_Z"},
+    [TW_SSD_DT_BIAS] = {"DT_BIAS", NULL},
+    [TW_SSD_CU_SEQLENS] = {"CU_SEQLENS", "HAS_CU_SEQLENS"},
+    [TW_SSD_INITIAL_STATES] = {"INITIAL_STATES", "HAS_INITIAL_STATES"},
+    [TW_SSD_FINAL_STATES] = {"FINAL_STATES", "HAS_FINAL_STATES"},
+    [TW_SSD_READ_SLOTS] = {"READ_SLOTS", "HAS_READ_SLOTS"},
+    [TW_SSD_WRITE_SLOTS] = {"WRITE_SLOTS", "HAS_WRITE_SLOTS"},
 };
 
-tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer) {
+/* An absent tensor has no elements. */
+static tw_access access_of(const tw_task *task, tw_ssd_buffer buffer) {
     const tw_buffer *source = &task->buffers[buffer];
     if (!tw_ssd_has(task->detail, buffer)) {
         tw_term zero = tw_term_constant(task->arena, 0);
@@ -39,9 +39,33 @@ tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer) {
 }
 
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry) {
-    tw_access access = tw_ssd_access(task, buffer);
+    tw_access access = access_of(task, buffer);
     access.view = tw_reorder(access.view, (const int[]){0, 2, 1, 3});
     tw_geometry_of(task->arena, &access, 2, 1, geometry);
+}
+
+tw_box_shape tw_ssd_box(const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns) {
+    return (tw_box_shape){
+        .slab_bytes = tw_swizzle_for(columns * (int)tw_dtype_size(fit->ssd->dtype)),
+        .lines = fit->chunk,
+        .is_store = buffer == TW_SSD_OUT,
+    };
+}
+
+void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns, int offset,
+                        bool by_engine) {
+    tw_geometry geometry;
+    tw_ssd_geometry(fit->task, tw_ssd_has(fit->ssd, buffer) ? buffer : TW_SSD_X, &geometry);
+    tw_window_spec window = {
+        .geometry = &geometry,
+        .view = tw_merge_modes(&geometry),
+        .rows = fit->chunk,
+        .columns = columns,
+        .box = tw_ssd_box(fit, buffer, columns),
+        .by_engine = by_engine,
+        .offset = offset,
+    };
+    tw_bind_window(prelude, names[buffer].name, &window);
 }
 
 static void bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value) {
@@ -52,12 +76,12 @@ static int64_t pool_size(const tw_ssd *ssd, tw_ssd_buffer states) {
     return tw_ssd_has(ssd, states) ? tw_ssd_tensor(ssd, states)->extents[0] : 0;
 }
 
-void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, bool streams) {
+void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, unsigned windows) {
     const tw_ssd *ssd = task->detail;
     for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
         if (names[buffer].flag) tw_bind_constant(prelude, names[buffer].flag, tw_ssd_has(ssd, buffer));
-        if (names[buffer].is_stream && !streams) continue;
-        tw_access access = tw_ssd_access(task, buffer);
+        if (windows >> buffer & 1) continue;
+        tw_access access = access_of(task, buffer);
         tw_bind_view(prelude, names[buffer].name, &access);
     }
     tw_bind_slot(prelude, "length", TW_SLOT_I64, ssd->length);

@@ -4,39 +4,38 @@
 
 enum {
     CHUNK = 64,
-    SLAB_BYTES = 128,
+    TEAM_ROWS = 64,
     TEAM_THREADS = 128,
     LEGS = 4,
     MOST_STAGES = 6,
     MIXING_BYTES = CHUNK * CHUNK * 2,
-    TABLES_BYTES = 4 * CHUNK * 4,
+    TABLES_BYTES = TW_SSD_TABLES * CHUNK * 4,
 };
 
 /* The registers of a thread in each role, by the number of teams that scan. */
 static const struct { int load, mix, scan; } registers[] = {[1] = {96, 152, 256}, [2] = {56, 88, 184}};
 
-static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TW_SSD_TEAM_ROWS; }
+static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TEAM_ROWS; }
 
 static bool is_offered(const tw_ssd *ssd, const tw_target *target) {
     return target->family == TW_SM90 && ssd->dtype != TW_F32;
 }
 
-static tw_box_shape box_of(tw_ssd_buffer buffer) {
-    return (tw_box_shape){.slab_bytes = SLAB_BYTES, .lines = CHUNK, .is_store = buffer == TW_SSD_OUT};
+static int columns_of(const tw_ssd_fit *fit, tw_ssd_buffer buffer) {
+    return buffer == TW_SSD_B || buffer == TW_SSD_C ? fit->state_size : TEAM_ROWS;
 }
 
-static const char *engine_refusal(const tw_task *task) {
-    static const tw_ssd_buffer streams[] = {TW_SSD_X, TW_SSD_B, TW_SSD_C, TW_SSD_Z, TW_SSD_OUT};
-    for (int i = 0; i < TW_COUNT(streams); i++) {
-        if (!tw_ssd_has(task->detail, streams[i])) continue;
+static const char *engine_refusal(const tw_ssd_fit *fit) {
+    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
+        if (!(TW_SSD_STREAMS >> buffer & 1) || !tw_ssd_has(fit->ssd, buffer)) continue;
         tw_geometry geometry;
-        tw_box_shape box = box_of(streams[i]);
+        tw_box_shape box = tw_ssd_box(fit, buffer, columns_of(fit, buffer));
         bool is_im2col;
-        tw_ssd_geometry(task, streams[i], &geometry);
+        tw_ssd_geometry(fit->task, buffer, &geometry);
         const char *refusal = tw_map_refusal(&geometry, &box, &is_im2col);
         if (!refusal) continue;
-        tw_text text = {.arena = task->arena};
-        tw_print(&text, "the copy engine cannot move %s: %s", task->buffers[streams[i]].name, refusal);
+        tw_text text = {.arena = fit->task->arena};
+        tw_print(&text, "the copy engine cannot move %s: %s", fit->task->buffers[buffer].name, refusal);
         return tw_text_string(&text);
     }
     return NULL;
@@ -54,40 +53,23 @@ static const char *fit_fused(tw_ssd_fit *fit) {
     /* One team waits on its own products; two overlap, and share C B^T. */
     fit->chunk_clocks = teams == 1 ? 450 + 6.0 * fit->state_size : 750 + 9.5 * fit->state_size;
     fit->summary_clocks = teams == 1 ? 300 + 3.0 * fit->state_size : 400 + 4.0 * fit->state_size;
-    return engine_refusal(fit->task);
+    return engine_refusal(fit);
 }
 
-/* Binds `count` tiles that follow each other in the stage, from `*stage_bytes` on. */
-static void bind_tiles(tw_prelude *prelude, const tw_ssd_fit *fit, const char *name, tw_ssd_buffer buffer, int count,
-                       int *stage_bytes) {
-    tw_geometry *geometry = TW_NEW(prelude->arena, tw_geometry, 1);
-    if (!geometry) return;
-    tw_ssd_geometry(fit->task, buffer, geometry);
-    tw_window_spec window = {
-        .geometry = geometry,
-        .view = tw_merge_modes(geometry),
-        .rows = CHUNK,
-        .columns = buffer == TW_SSD_B || buffer == TW_SSD_C ? fit->state_size : TW_SSD_TEAM_ROWS,
-        .box = box_of(buffer),
-        .by_engine = true,
-        .offset = *stage_bytes,
-    };
-    tw_bind_window(prelude, name, &window);
-    *stage_bytes += count * tw_window_bytes(&window);
-    if (buffer != TW_SSD_OUT) return;
-    tw_access by_lanes = geometry->access;
-    by_lanes.view = window.view;
-    tw_bind_view(prelude, "OUT_BY_LANES", &by_lanes);
-}
-
+/* Out has no tile of its own, as it overwrites x's. */
 static void bind_stages(tw_prelude *prelude, const tw_ssd_fit *fit, bool summarizes) {
     int teams = teams_of(fit->instance), heads = fit->instance->heads, bytes = 0;
-    bool has_z = tw_ssd_has(fit->ssd, TW_SSD_Z);
-    bind_tiles(prelude, fit, "X", TW_SSD_X, teams, &bytes);
-    bind_tiles(prelude, fit, "B", TW_SSD_B, 1, &bytes);
-    bind_tiles(prelude, fit, "C", TW_SSD_C, summarizes ? 0 : 1, &bytes);
-    bind_tiles(prelude, fit, "Z", has_z ? TW_SSD_Z : TW_SSD_X, has_z && !summarizes ? teams : 0, &bytes);
-    bind_tiles(prelude, fit, "OUT", TW_SSD_OUT, 0, &bytes);
+    const int tiles[TW_SSD_BUFFERS] = {
+        [TW_SSD_X] = teams,
+        [TW_SSD_B] = 1,
+        [TW_SSD_C] = !summarizes,
+        [TW_SSD_Z] = tw_ssd_has(fit->ssd, TW_SSD_Z) && !summarizes ? teams : 0,
+    };
+    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
+        if (!(TW_SSD_STREAMS >> buffer & 1)) continue;
+        tw_ssd_bind_window(prelude, fit, buffer, columns_of(fit, buffer), bytes, true);
+        bytes += tiles[buffer] * CHUNK * columns_of(fit, buffer) * 2;
+    }
     tw_bind_constant(prelude, "MIXING_OFFSET", bytes);
     bytes += summarizes ? 0 : heads * MIXING_BYTES;
     tw_bind_constant(prelude, "TABLES_OFFSET", bytes);
@@ -116,7 +98,12 @@ static void open_fused(const tw_ssd_fit *fit, bool summarizes, tw_program *progr
     tw_bind_constant(prelude, "LOAD_REGISTERS", registers[teams].load);
     tw_bind_constant(prelude, "MIX_REGISTERS", registers[teams].mix);
     tw_bind_constant(prelude, "SCAN_REGISTERS", registers[teams].scan);
+    tw_ssd_bind_inputs(prelude, fit->task, TW_SSD_STREAMS);
     bind_stages(prelude, fit, summarizes);
+    tw_geometry out;
+    tw_ssd_geometry(fit->task, TW_SSD_OUT, &out);
+    out.access.view = tw_merge_modes(&out);
+    tw_bind_view(prelude, "OUT_BY_LANES", &out.access);
     bind_product(prelude, fit, "OVERLAP", CHUNK, TW_IN_SHARED, false);
     bind_product(prelude, fit, "OUTPUT", CHUNK, TW_IN_REGISTERS, false);
     bind_product(prelude, fit, "UPDATE", fit->state_size, TW_IN_REGISTERS, true);

@@ -7,13 +7,11 @@
 #include <math.h>
 
 static const tw_ssd_instance instances[] = {
-    {"fused_1x64", &tw_ssd_fused, 1, 64, false},
-    {"fused_1x64_split", &tw_ssd_fused, 1, 64, true},
-    {"fused_2x64", &tw_ssd_fused, 2, 64, false},
-    {"fused_2x64_split", &tw_ssd_fused, 2, 64, true},
-    {"fused_1x128", &tw_ssd_fused, 1, 128, false},
-    {"fused_1x128_split", &tw_ssd_fused, 1, 128, true},
-    {"recurrent", NULL, 0, 0, false},
+    {"fused_1x64", &tw_ssd_fused, 1, 64, false},     {"fused_1x64_split", &tw_ssd_fused, 1, 64, true},
+    {"fused_2x64", &tw_ssd_fused, 2, 64, false},     {"fused_2x64_split", &tw_ssd_fused, 2, 64, true},
+    {"fused_1x128", &tw_ssd_fused, 1, 128, false},   {"fused_1x128_split", &tw_ssd_fused, 1, 128, true},
+    {"portable_64", &tw_ssd_portable, 1, 64, false}, {"portable_64_split", &tw_ssd_portable, 1, 64, true},
+    {"portable_32", &tw_ssd_portable, 1, 32, false}, {"recurrent", NULL, 0, 0, false},
 };
 
 enum {
@@ -158,7 +156,6 @@ int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *v
 
 /* What kernels/ssd/piece.h reads. */
 static void bind_pieces(tw_prelude *prelude, const tw_ssd_fit *fit) {
-    tw_ssd_bind_inputs(prelude, fit->task, false);
     tw_bind_constant(prelude, "CHUNK", fit->chunk);
     tw_bind_pointer(prelude, "pieces", fit->pieces);
     tw_bind_slot(prelude, "span", TW_SLOT_I32, span_of(fit));
@@ -171,6 +168,7 @@ static tw_status lower_schedule(const tw_ssd_fit *fit, tw_program *program) {
     tw_prelude_open(&prelude, program,
                     &(tw_kernel_spec){"ssd_schedule", "ssd_schedule.c", .threads = fit->target->wave_size,
                                       .overlaps_predecessor = true});
+    tw_ssd_bind_inputs(&prelude, fit->task, TW_SSD_STREAMS);
     bind_pieces(&prelude, fit);
     tw_bind_slot(&prelude, "most_pieces", TW_SLOT_I32, tw_term_argument(arena, fit->most_pieces));
     tw_bind_slot(&prelude, "most_recurrent", TW_SLOT_I32, tw_term_constant(arena, TW_SSD_MOST_RECURRENT));

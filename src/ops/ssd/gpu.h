@@ -6,7 +6,8 @@
 #include "ops/ssd/ssd.h"
 
 enum {
-    TW_SSD_TEAM_ROWS = 64,     /* of a state, that one team of the fused kernel holds */
+    TW_SSD_STREAMS = 1 << TW_SSD_X | 1 << TW_SSD_B | 1 << TW_SSD_C | 1 << TW_SSD_Z | 1 << TW_SSD_OUT,
+    TW_SSD_TABLES = 4,         /* of a chunk and head: kernels/ssd/work.h */
     TW_SSD_MOST_RECURRENT = 4, /* a packed sequence of no more tokens is cheaper token by token */
 };
 
@@ -40,22 +41,24 @@ typedef struct tw_ssd_kernel {
     /* Returns why it cannot serve, or NULL. */
     const char *(*fit)(tw_ssd_fit *fit);
 
-    /* Opens the prelude, and binds the kernel's tiles and products. */
+    /* Opens the prelude, and binds the kernel's inputs, tiles and products. */
     void (*open)(const tw_ssd_fit *fit, bool summarizes, tw_program *program, tw_prelude *prelude);
 } tw_ssd_kernel;
 
-extern const tw_ssd_kernel tw_ssd_fused;
+extern const tw_ssd_kernel tw_ssd_fused, tw_ssd_portable;
 
 /* ---- bind.c ---- */
 
-/* An absent tensor has no elements. */
-tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer);
+/* Binds what kernels/ssd/inputs.h reads, and a view of every tensor but those with a bit in `windows`. */
+void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, unsigned windows);
 
 /* x, b, c, z or out, as (batch and head or group, token, column). */
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry);
 
-/* Binds what kernels/ssd/inputs.h reads. Without `streams`, it leaves x, b, c, z and out to be bound as windows. */
-void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, bool streams);
+/* A chunk's tile of one of those, at `offset` in shared memory. An absent z is x again. */
+tw_box_shape tw_ssd_box(const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns);
+void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns, int offset,
+                        bool by_engine);
 
 /* ---- recurrent.c ---- */
 

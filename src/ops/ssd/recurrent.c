@@ -50,7 +50,7 @@ tw_status tw_ssd_lower_recurrent(const tw_task *task, int64_t most_tokens, tw_pr
     tw_bind_constant(&prelude, "ROWS", l.rows);
     tw_bind_constant(&prelude, "ROW_TILES", l.row_tiles);
     tw_bind_slot(&prelude, "most_recurrent", TW_SLOT_I64, tw_term_argument(arena, most_tokens));
-    tw_ssd_bind_inputs(&prelude, task, true);
+    tw_ssd_bind_inputs(&prelude, task, 0);
 
     tw_term items = tw_term_mul(arena, ssd->sequences, tw_term_argument(arena, ssd->heads * l.row_tiles));
     tw_term blocks = tw_term_ceil_div(arena, items, tw_term_constant(arena, THREADS / target->wave_size));
