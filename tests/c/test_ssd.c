@@ -1,5 +1,5 @@
 /* SSD on the CPU, the simulator and any GPU: every feature, and the faults that other SSD kernels have had.
- * With arguments, it runs only on the devices that they name. */
+ * `test_ssd [DEVICE [PART]]` runs less; the parts are listed at the end. */
 #include "support/check.h"
 #include "support/ssd_trial.h"
 
@@ -161,20 +161,22 @@ static void test_subject(const subject *s) {
     if (s->split_instance) test_split(s);
 }
 
-static void test_device(const char *name) {
-    tw_device *device;
-    tw_device_info info = {.struct_size = sizeof info};
-    if (!CHECK_OK(tw_device_open(name, &device)) || !CHECK_OK(tw_device_get_info(device, &info))) return;
-    random_seed(4);
+static void test_default(tw_device *device) {
     test_pieces(device);
     test_decode(device);
-    test_subject(&(subject){device, strcmp(name, "cpu") == 0 ? NULL : "recurrent", NULL, true});
-    if (strcmp(name, "cpu") == 0) return;
+}
+
+static void test_cpu(tw_device *device) { test_subject(&(subject){device, NULL, NULL, true}); }
+static void test_recurrent(tw_device *device) { test_subject(&(subject){device, "recurrent", NULL, true}); }
+static void test_fused(tw_device *device) { test_subject(&(subject){device, "fused_2x64", "fused_2x64_split", false}); }
+
+static void test_portable(tw_device *device) {
     test_subject(&(subject){device, "portable_64", "portable_64_split", true});
     run_case("f32 and the largest state", device, "portable_32", 1,
              &(ssd_case){TW_F32, 1, 40, 1, 40, 1, 256, .features = MODEL});
-    if (strcmp(info.arch, "sm90") != 0) return;
-    test_subject(&(subject){device, "fused_2x64", "fused_2x64_split", false});
+}
+
+static void test_fused_tiles(tw_device *device) {
     test_packed(&(subject){device, "fused_1x64", NULL, false});
     run_case("the largest state", device, "fused_1x64", 1,
              &(ssd_case){TW_BF16, 1, 130, 1, 80, 1, 256, .features = MODEL | SSD_GATE});
@@ -182,14 +184,45 @@ static void test_device(const char *name) {
              &(ssd_case){TW_BF16, 1, 200, 3, 80, 1, 128, SERVER, 3, {0, 70, 150, 200}});
 }
 
-int main(int count, char **names) {
-    for (int i = 1; i < count; i++) test_device(names[i]);
-    if (count > 1) return check_finish();
-    test_device("cpu");
-    test_device("sim:sm90");
+/* Each runs on the simulator that it names, and on a GPU that can run that. */
+static const struct {
+    const char *name, *device;
+    void (*run)(tw_device *device);
+} parts[] = {
+    {"default", "cpu", test_default},
+    {"chunked", "cpu", test_cpu},
+    {"default", "sim:sm90", test_default},
+    {"fused", "sim:sm90", test_fused},
+    {"fused_tiles", "sim:sm90", test_fused_tiles},
+    {"portable", "sim:sm80", test_portable},
+    {"recurrent", "sim:sm80", test_recurrent},
+};
+
+static void run_parts(const char *device_name, const char *only) {
+    tw_device *device;
+    tw_device_info info = {.struct_size = sizeof info};
+    if (!CHECK_OK(tw_device_open(device_name, &device)) || !CHECK_OK(tw_device_get_info(device, &info))) return;
+    for (int i = 0; i < TW_COUNT(parts); i++) {
+        bool is_portable = strcmp(parts[i].device, "sim:sm80") == 0,
+             is_hopper = strcmp(parts[i].device, "sim:sm90") == 0;
+        bool applies = info.uses_host_memory ? strcmp(parts[i].device, device_name) == 0
+                                             : is_portable || (is_hopper && strcmp(info.arch, "sm90") == 0);
+        random_seed(i);
+        if (applies && (!only || strcmp(only, parts[i].name) == 0)) parts[i].run(device);
+    }
+}
+
+int main(int count, char **arguments) {
+    if (count > 1) {
+        run_parts(arguments[1], arguments[2]);
+        return check_finish();
+    }
+    run_parts("cpu", NULL);
+    run_parts("sim:sm90", NULL);
+    run_parts("sim:sm80", NULL);
     tw_device *gpu;
     if (tw_device_open("cuda", &gpu) == TW_OK)
-        test_device("cuda");
+        run_parts("cuda", NULL);
     else
         printf("skipped the GPU: %s\n", tw_last_error());
     return check_finish();
