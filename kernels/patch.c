@@ -24,8 +24,7 @@ TW_DEVICE void load_filter(const tw_args *args, tw_ring *filters) {
 TW_DEVICE void load_patches(const tw_args *args, tw_ring *patches, tw_ring *filters) {
     for (int item = tw_first_item(); item < args->schedule.items; item += tw_item_stride()) {
         tw_work work = tw_work_of(TILING, &args->schedule, item);
-        /* Narrow groups lie along the channels: a tile's outputs read the same block of them. */
-        int skipped = PRODUCT.is_grouped ? (int)(work.origin.column / TILING.columns) * work.end_step : 0;
+        int skipped = tw_steps_before_group(PRODUCT, work.origin, args->schedule.steps);
         TW_NO_UNROLL
         for (int step = 0; step < work.end_step; step++) {
             tw_index depth = (tw_index)(skipped + step) * TAPS * A.layout.columns;

@@ -9,12 +9,13 @@
 TW_DEVICE void load_tiles(const tw_args *args, tw_ring *ring) {
     for (int item = tw_first_item(); item < args->schedule.items; item += tw_item_stride()) {
         tw_work work = tw_work_of(TILING, &args->schedule, item);
+        int skipped = tw_steps_before_group(PRODUCT, work.origin, args->schedule.steps);
         TW_NO_UNROLL
-        for (int step = work.first_step; step < work.end_step; step++) {
-            tw_index depth = (tw_index)step * A.layout.columns;
+        for (tw_index step = work.first_step; step < work.end_step; step++) {
             tw_ring_acquire(ring);
-            tw_load(args, ring, A, tw_point_at(work.origin.batch, work.origin.row, depth));
-            tw_load(args, ring, B, tw_point_at(work.origin.batch, work.origin.column, depth));
+            tw_load(args, ring, A,
+                    tw_point_at(work.origin.batch, work.origin.row, (skipped + step) * A.layout.columns));
+            tw_load(args, ring, B, tw_point_at(work.origin.batch, work.origin.column, step * B.layout.columns));
             tw_ring_publish(ring);
         }
     }

@@ -103,37 +103,49 @@ const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *r
     return tw_text_string(&text);
 }
 
+/* The depth that the kernel walks, with the channels in whole blocks. Of narrow groups, it walks one block. */
+static int64_t walked_depth(const tw_arrangement *it) {
+    const tw_geometry *geometry = it->b.geometry;
+    int64_t depth = tw_mode_size(geometry, TW_COLUMN, NULL), block = it->b.box.column_block;
+    if (!block || !depth) return depth;
+    int64_t channels = tw_term_planned(tw_extent(geometry->access.view, geometry->first_axis[3] - 1));
+    return depth / channels * tw_round_up(channels, block);
+}
+
+/* Sets `by_engine`, or returns why not. */
+static const char *try_engine(const tw_arrangement *it, const tw_target *target, tw_window_spec *window) {
+    bool is_im2col = false;
+    if (target->family != TW_SM90) return "the target has none";
+    const char *reason = tw_map_refusal(window->geometry, &window->box, &is_im2col);
+    if (!reason && is_im2col && window->geometry->first_axis[TW_ROW] && walked_depth(it) % it->b.columns)
+        reason = "its last step would reach into the next group";
+    window->by_engine = !reason;
+    return reason;
+}
+
 static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_target *target) {
     const tw_instance *instance = it->instance;
-    const tw_geometry *geometry = &it->operands->a.geometry;
-    bool by_engine = instance->loader == TW_ENGINE, a_is_im2col = false, b_is_im2col = false;
+    bool by_engine = instance->loader == TW_ENGINE;
+    int b_depth_bytes =
+        instance->group_width ? instance->group_width * element_bytes(&it->operands->b) : instance->depth_bytes;
     it->a = tw_input_window(it, &it->operands->a, instance->rows, it->atom.m, instance->depth_bytes,
                             it->schedule.column_blocks);
-    it->b = tw_input_window(it, &it->operands->b, instance->columns, it->atom.n, instance->depth_bytes,
-                            it->schedule.row_blocks);
-
-    int64_t depth = tw_mode_size(geometry, TW_COLUMN, NULL);
+    it->b =
+        tw_input_window(it, &it->operands->b, instance->columns, it->atom.n, b_depth_bytes, it->schedule.row_blocks);
     int block = by_engine ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
-    if (block && depth) {
-        int64_t channels = tw_term_planned(tw_extent(geometry->access.view, geometry->first_axis[3] - 1));
-        depth = depth / channels * tw_round_up(channels, block);
-    }
-    it->a.box.column_block = it->b.box.column_block = block;
-    it->steps = tw_max(1, tw_ceil_div(depth, it->a.columns));
+    it->a.box.column_block = instance->group_width ? it->a.columns : block;
+    it->b.box.column_block = instance->group_width ? it->b.columns : block;
+    it->steps = tw_max(1, tw_ceil_div(walked_depth(it), it->b.columns));
 
-    const char *reason = by_engine ? tw_map_refusal(it->a.geometry, &it->a.box, &a_is_im2col) : NULL;
+    const char *reason = by_engine ? try_engine(it, target, &it->a) : NULL;
     if (reason) return tw_refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
-    reason = target->family == TW_SM90 ? tw_map_refusal(it->b.geometry, &it->b.box, &b_is_im2col) : "";
-    if (reason && by_engine) return tw_refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
-    if ((a_is_im2col || b_is_im2col) && geometry->first_axis[TW_ROW] && depth % it->a.columns) {
-        if (by_engine) return "its last step would reach into the next group";
-        reason = "";
-    }
-    it->a.by_engine = by_engine;
-    it->b.by_engine = !reason;
+    reason = try_engine(it, target, &it->b);
+    if (reason && by_engine && !instance->group_width)
+        return tw_refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
     it->b.offset = tw_window_bytes(&it->a);
     it->ring.stage_bytes = it->b.offset + tw_window_bytes(&it->b);
-    it->ring.load_threads = by_engine ? 1 : (it->load_waves ? it->load_waves : it->math_waves) * target->wave_size;
+    int loading_waves = it->load_waves ? it->load_waves : it->math_waves;
+    it->ring.load_threads = it->a.by_engine && it->b.by_engine ? 1 : loading_waves * target->wave_size;
     it->ring.is_shared = it->a.sharers > 1 || it->b.sharers > 1;
     return NULL;
 }

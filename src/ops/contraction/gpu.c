@@ -7,6 +7,7 @@ static bool is_offered(const tw_instance_table *table, const tw_instance *instan
                        const tw_target *target) {
     tw_atom atom;
     if (instance->loader == TW_PATCH && contraction->depth_axes == 1) return false;
+    if (instance->group_width && (contraction->depth_axes == 1 || !contraction->batch_axes)) return false;
     return (instance->inputs & tw_dtype_size(contraction->a.dtype)) &&
            table->find_atom(instance, contraction, target, &atom);
 }

@@ -24,7 +24,7 @@ typedef struct tw_instance {
     bool splits;                   /* may cut tiles along the depth */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
     bool filter_stays;             /* with patches: a block loads its filter once */
-    int group_width;               /* with patches: narrow groups are merged into block-diagonal atoms this wide */
+    int group_width;               /* narrow groups are merged into block-diagonal atoms this wide */
 } tw_instance;
 
 typedef struct tw_instance_table {
