@@ -54,6 +54,8 @@ static const field gemm_fields[] = {
     OPERANDS(gemm),
     VALUE(gemm, epilogue, STRING),
     VALUE(gemm, precision, INT32),
+    VALUE(gemm, prologue_a, STRING),
+    VALUE(gemm, prologue_b, STRING),
     {0},
 };
 BIND(gemm);
@@ -70,6 +72,11 @@ static const field conv_fields[] = {
     VALUE(conv, pad_high, INT64_ARRAY),
     VALUE(conv, epilogue, STRING),
     VALUE(conv, precision, INT32),
+    VALUE(conv, kind, INT32),
+    VALUE(conv, padding_mode, INT32),
+    VALUE(conv, output_padding, INT64_ARRAY),
+    VALUE(conv, prologue_x, STRING),
+    VALUE(conv, prologue_w, STRING),
     {0},
 };
 BIND(conv);

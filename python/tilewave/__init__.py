@@ -1,7 +1,7 @@
 """Machine-learning operators on NumPy arrays, PyTorch tensors and any other DLPack array, without copies."""
 
 from . import _native
-from ._conv import conv
+from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._dispatch import plan, plan_options
 from ._gemm import gemm
@@ -18,6 +18,8 @@ __all__ = [
     "UnsupportedError",
     "cache_counters",
     "conv",
+    "conv_filter_gradient",
+    "conv_transpose",
     "device",
     "devices",
     "gemm",

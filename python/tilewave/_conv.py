@@ -1,16 +1,19 @@
 """Convolutions."""
 
 import operator
+import typing
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from . import _native
-from ._dispatch import Operator, Request
-from ._gemm import Array, Precision, precision_code, product_dtype
-from ._layout import Layout
+from ._dispatch import Array, Operator, Request, enumerator
+from ._product import Precision, Prologue, product_dtype, product_fields
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
+PaddingMode: TypeAlias = Literal["zeros", "replicate", "reflect", "circular"]  # in the order of tw_padding_mode
+
+_FORWARD, _TRANSPOSED, _FILTER_GRADIENT = range(3)  # tw_conv_kind
 
 
 def _integer(name: str, value: Any, least: int) -> int:
@@ -48,38 +51,48 @@ def _padding_pairs(
     return [_per_axis("padding", pair, 2, least=0) for pair in pairs]
 
 
-def _geometry(
-    x: Layout, w: Layout, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
+def _describe(
+    request: Request,
+    kind: int,
+    extents: PerAxis,  # the output padding or the filter's size, by kind
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+    groups: int,
+    padding_mode: PaddingMode,
+    out_dtype: object,
+    *expressions: Any,
 ) -> dict[str, Any]:
+    x, w = request["x"], request["w"]
     if not 3 <= x.rank <= 5 or w.rank != x.rank:
         raise ValueError(f"x has shape {x.shape} and w {w.shape}, but both need two axes and one to three spatial ones")
-    axes = x.rank - 2
+    axes, groups = x.rank - 2, _integer("groups", groups, least=1)
     strides, dilations = _per_axis("stride", stride, axes, least=1), _per_axis("dilation", dilation, axes, least=1)
-    window = [(taps - 1) * step + 1 for taps, step in zip(w.shape[2:], dilations, strict=True)]
-    pad_low, pad_high = zip(*_padding_pairs(padding, x.shape[2:], window, strides), strict=True)
-    return {
+    filter_size = _per_axis("filter_size", extents, axes, least=1) if kind == _FILTER_GRADIENT else w.shape[2:]
+    window = [(taps - 1) * step + 1 for taps, step in zip(filter_size, dilations, strict=True)]
+    size = [n * step for n, step in zip(x.shape[2:], strides, strict=True)] if kind == _TRANSPOSED else x.shape[2:]
+    pad_low, pad_high = zip(*_padding_pairs(padding, size, window, strides), strict=True)
+    output_padding = _per_axis("output_padding", extents, axes, least=0) if kind == _TRANSPOSED else None
+    if output_padding and padding == "same":  # a window narrower than the stride falls short of `size`
+        output_padding = tuple(
+            n + max(s - reach, 0) for n, s, reach in zip(output_padding, strides, window, strict=True)
+        )
+    problem = {
+        "kind": kind,
         "x": x,
         "w": w,
-        "groups": _integer("groups", groups, least=1),
+        "groups": groups,
         "stride": strides,
         "dilation": dilations,
         "pad_low": pad_low,
         "pad_high": pad_high,
+        "padding_mode": enumerator("padding_mode", padding_mode, typing.get_args(PaddingMode)),
+        "output_padding": output_padding,
     }
-
-
-def _describe(
-    request: Request, geometry: tuple[Any, ...], epilogue: str | None, precision: Precision, out_dtype: object
-) -> dict[str, Any]:
-    x = request["x"]
-    problem = _geometry(x, request["w"], *geometry)
-    shape = _native.conv_output_shape(problem)
-    return problem | {
-        "out": request.output("out", shape, product_dtype(x.dtype), out_dtype, x.memory_format()),
-        "operands": request.operands,
-        "epilogue": epilogue,
-        "precision": precision_code(precision),
-    }
+    is_gradient = kind == _FILTER_GRADIENT
+    shape = (w.shape[1], x.shape[1] // groups, *filter_size) if is_gradient else _native.conv_output_shape(problem)
+    out = request.output("out", shape, product_dtype(x.dtype), out_dtype, x.memory_format())
+    return problem | {"out": out} | product_fields(request, ("x", "w"), *expressions)
 
 
 _CONV = Operator("conv", ["x", "w"], ["out"], _describe)
@@ -93,6 +106,8 @@ def conv(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    prologue: Prologue = None,
     epilogue: str | None = None,
     operands: dict[str, Any] | None = None,
     precision: Precision = None,
@@ -103,8 +118,95 @@ def conv(
     """Cross-correlates `x` (N, C, *size) with `w` (K, C / groups, *filter), in one to three dimensions.
 
     `padding` is an integer, one per axis, a (low, high) pair per axis, or "same". The result follows `x`'s memory
-    format. An operand with one axis is per output channel. The other keywords are those of `gemm`.
+    format. An operand with one axis is per channel. The other keywords are those of `gemm`.
     """
-    options = ((stride, padding, dilation, groups), epilogue, precision, out_dtype)
+    options = (
+        _FORWARD,
+        None,
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        out_dtype,
+        prologue,
+        epilogue,
+        precision,
+    )
     result: Array = _CONV((x, w, out), operands, device, options)[0]
+    return result
+
+
+def conv_transpose(
+    x: Array,
+    w: Array,
+    *,
+    output_padding: PerAxis = 0,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    prologue: Prologue = None,
+    epilogue: str | None = None,
+    operands: dict[str, Any] | None = None,
+    precision: Precision = None,
+    out: Array | None = None,
+    out_dtype: object = None,
+    device: str | None = None,
+) -> Array:
+    """The transpose of `conv`, which is also its gradient for x: from (N, K, *positions) to (N, C, *size).
+
+    `w` is (K, C / groups, *filter), as in PyTorch. `output_padding` adds outputs at the high end of each axis.
+    """
+    options = (
+        _TRANSPOSED,
+        output_padding,
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        out_dtype,
+        prologue,
+        epilogue,
+        precision,
+    )
+    result: Array = _CONV((x, w, out), operands, device, options)[0]
+    return result
+
+
+def conv_filter_gradient(
+    x: Array,
+    dy: Array,
+    filter_size: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: PaddingMode = "zeros",
+    prologue: Prologue = None,
+    epilogue: str | None = None,
+    operands: dict[str, Any] | None = None,
+    precision: Precision = None,
+    out: Array | None = None,
+    out_dtype: object = None,
+    device: str | None = None,
+) -> Array:
+    """The gradient for `w` of `conv(x, w, ...)`, given that of its result. Prologues and errors call `dy` "w"."""
+    options = (
+        _FILTER_GRADIENT,
+        filter_size,
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        out_dtype,
+        prologue,
+        epilogue,
+        precision,
+    )
+    result: Array = _CONV((x, dy, out), operands, device, options)[0]
     return result

@@ -69,13 +69,11 @@ class Operator:
     ) -> tuple[Any, ...]:
         """Returns the outputs."""
         call = _native.open_call(self.names, self.written, arrays, operands)
-        key = (self, call.signature, tuple(operands) if operands else (), device, _settings.get())
         try:
-            prepared = _prepare(*key, options)
+            hash(options)
         except TypeError:
-            if (frozen := _freeze(options)) == options:
-                raise
-            prepared = _prepare(*key, frozen)
+            options = _freeze(options)
+        prepared = _prepare(self, call.signature, tuple(operands) if operands else (), device, _settings.get(), options)
         if _is_planning.get():
             raise _Planned(prepared.plan)
         return call.run(*prepared)

@@ -1,26 +1,12 @@
 """Matrix products."""
 
 import itertools
-from typing import Any, Literal, TypeAlias, TypeVar
+import re
+from typing import Any
 
-from ._dispatch import Operator, Request
+from ._dispatch import Array, Operator, Request
 from ._layout import Layout
-
-Array = TypeVar("Array")
-Precision: TypeAlias = Literal["tf32"] | None
-
-_PRECISIONS = {None: 0, "tf32": 1}
-_WIDENED = {"f8e4m3": "bf16", "f8e5m2": "bf16", "f8e4m3fnuz": "bf16", "i8": "i32"}
-
-
-def product_dtype(dtype: str) -> str:
-    return _WIDENED.get(dtype, dtype)
-
-
-def precision_code(precision: Precision) -> int:
-    if precision not in _PRECISIONS:
-        raise ValueError(f"precision is {precision!r}, but must be None or 'tf32'")
-    return _PRECISIONS[precision]
+from ._product import Precision, Prologue, product_dtype, product_fields
 
 
 def _product_shape(a: Layout, b: Layout) -> tuple[int, ...]:
@@ -35,24 +21,38 @@ def _product_shape(a: Layout, b: Layout) -> tuple[int, ...]:
     return (*reversed(batch), *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
 
 
-def _describe(request: Request, epilogue: str | None, precision: Precision, out_dtype: object) -> dict[str, Any]:
+def _promote_vectors(problem: dict[str, Any]) -> dict[str, Any]:
+    """A vector becomes a matrix. The output, and each operand, gains the unit axes of what it lines up with."""
+    a_is_vector, b_is_vector = problem["a"].rank == 1, problem["b"].rank == 1
+
+    def beside_b(layout: Layout) -> Layout:
+        return layout.with_unit_axis(layout.rank) if b_is_vector else layout
+
+    def beside_out(layout: Layout) -> Layout:
+        layout = beside_b(layout)
+        return layout.with_unit_axis(layout.rank - 1) if a_is_vector and layout.rank else layout
+
+    def promote_operand(name: str, layout: Layout | None) -> Layout | None:
+        if layout is None or layout.rank == 0:
+            return layout
+        forms = {"prologue_a": layout, "prologue_b": beside_b(layout), "epilogue": beside_out(layout)}
+        used = {form for field, form in forms.items() if name in re.findall(r"\w+", str(problem.get(field)))}
+        if len(used) > 1:
+            raise ValueError(f"operand {name} is in two expressions of a product with a vector: give it two names")
+        return used.pop() if used else forms["epilogue"]
+
+    return problem | {
+        "a": problem["a"].with_unit_axis(0) if a_is_vector else problem["a"],
+        "b": beside_b(problem["b"]),
+        "out": beside_out(problem["out"]),
+        "operands": {name: promote_operand(name, layout) for name, layout in problem["operands"].items()},
+    }
+
+
+def _describe(request: Request, out_dtype: object, *expressions: Any) -> dict[str, Any]:
     a, b = request["a"], request["b"]
     out = request.output("out", _product_shape(a, b), product_dtype(a.dtype), out_dtype)
-
-    # A vector becomes a matrix. The output, and each operand that lines up with it, gains the same unit axis.
-    def widen(layout: Layout) -> Layout:
-        if b.rank == 1:
-            layout = layout.with_unit_axis(layout.rank)
-        return layout.with_unit_axis(layout.rank - 1) if a.rank == 1 and layout.rank else layout
-
-    return {
-        "a": a.with_unit_axis(0) if a.rank == 1 else a,
-        "b": b.with_unit_axis(1) if b.rank == 1 else b,
-        "out": widen(out),
-        "operands": {name: widen(layout) if layout else None for name, layout in request.operands.items()},
-        "epilogue": epilogue,
-        "precision": precision_code(precision),
-    }
+    return _promote_vectors({"a": a, "b": b, "out": out} | product_fields(request, ("a", "b"), *expressions))
 
 
 _GEMM = Operator("gemm", ["a", "b"], ["out"], _describe)
@@ -62,6 +62,7 @@ def gemm(
     a: Array,
     b: Array,
     *,
+    prologue: Prologue = None,
     epilogue: str | None = None,
     operands: dict[str, Any] | None = None,
     precision: Precision = None,
@@ -72,8 +73,9 @@ def gemm(
     """Computes `epilogue(a @ b)`, with the vectors and batch broadcasting of `@`.
 
     `epilogue` is an expression over `acc` and the names in `operands`, such as "gelu(acc * scale + bias)". An operand
-    is a number, or an array that is broadcast against the result. The result has `a`'s dtype (bfloat16 for float8,
-    int32 for int8) unless `out` or `out_dtype` says otherwise. `device="sim:ARCH"` runs host arrays on the simulator.
+    is a number, or an array that is broadcast against the result. `prologue` is such an expression over `a`, or a dict
+    of them by input. The result has `a`'s dtype (bfloat16 for float8, int32 for int8) unless `out` or `out_dtype` says
+    otherwise. `device="sim:ARCH"` runs host arrays on the simulator.
     """
-    result: Array = _GEMM((a, b, out), operands, device, (epilogue, precision, out_dtype))[0]
+    result: Array = _GEMM((a, b, out), operands, device, (out_dtype, prologue, epilogue, precision))[0]
     return result

@@ -10,9 +10,10 @@ from support import assert_exact, wide
 CONVS = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}
 
 
-def reference(x, w, *, stride, padding, dilation, groups):
-    padded = F.pad(wide(x), [amount for pair in reversed(padding) for amount in pair])
-    return CONVS[x.ndim](padded, wide(w), stride=stride, dilation=dilation, groups=groups)
+def reference(x, w, *, stride, padding, dilation, groups, padding_mode="zeros"):
+    amounts = [amount for pair in reversed(padding) for amount in pair]
+    padded = F.pad(x, amounts, "constant" if padding_mode == "zeros" else padding_mode)
+    return CONVS[x.ndim](padded, w, stride=stride, dilation=dilation, groups=groups)
 
 
 def draw_problem(draw, target):
@@ -36,7 +37,43 @@ def test_matches_torch_for_any_geometry_and_strides(target):
     @target.check
     def _(draw):
         x, w, geometry = draw_problem(draw, target)
-        assert_exact(tilewave.conv(x, w, **geometry, device=target.device), reference(x, w, **geometry))
+        assert_exact(tilewave.conv(x, w, **geometry, device=target.device), reference(wide(x), wide(w), **geometry))
+
+
+def test_transpose_and_filter_gradient_are_the_gradients(target):
+    @target.check
+    def _(draw):
+        x, w, geometry = draw_problem(draw, target)
+        leaves = wide(x).requires_grad_(), wide(w).requires_grad_()
+        y = reference(*leaves, **geometry)
+        dy = target.strided(draw, y.shape, x.dtype)
+        dx, dw = torch.autograd.grad(y, leaves, wide(dy))
+        axes = zip(x.shape[2:], w.shape[2:], geometry["stride"], geometry["padding"], geometry["dilation"], strict=True)
+        unused = [(size + sum(pad) - (taps - 1) * step - 1) % stride for size, taps, stride, pad, step in axes]
+        assert_exact(tilewave.conv_transpose(dy, w, output_padding=unused, **geometry, device=target.device), dx)
+        assert_exact(tilewave.conv_filter_gradient(x, dy, w.shape[2:], **geometry, device=target.device), dw)
+
+
+@pytest.mark.parametrize("mode", ["replicate", "reflect", "circular"])
+def test_padding_modes(hardware, mode):
+    x, w = hardware.integers(2, 8, 6, 5), hardware.integers(8, 8, 3, 3)
+    geometry = {"stride": 1, "padding": [(2, 1), (0, 3)], "dilation": 1, "groups": 1, "padding_mode": mode}
+    assert_exact(tilewave.conv(x, w, **geometry), reference(wide(x), wide(w), **geometry))
+
+
+def test_zeros_pad_the_result_of_a_prologue(target):
+    x, w, shift = target.integers(2, 8, 6, 5), target.integers(8, 8, 3, 3), target.integers(8)
+    result = tilewave.conv(x, w, padding=1, prologue="relu(x + shift)", operands={"shift": shift}, device=target.device)
+    assert_exact(result, F.conv2d(wide(x + shift[:, None, None]).relu(), wide(w), padding=1))
+
+
+@pytest.mark.parametrize("taps", [1, 4])
+def test_same_padding_makes_a_transpose_multiply_the_size(taps):
+    assert tilewave.conv_transpose(torch.ones(1, 2, 5), torch.ones(2, 3, taps), stride=3, padding="same").shape == (
+        1,
+        3,
+        15,
+    )
 
 
 def test_a_vector_operand_is_per_channel_even_when_the_width_matches(target):
@@ -92,6 +129,8 @@ def test_the_output_follows_the_memory_format(channels, memory_format):
         ((1, 4, 8, 8), (4, 4, 3, 3), {"stride": 2**64}, ValueError, "stride .* overflows"),
         ((1, 4, 8, 8), (4, 4, 3, 3), {"dilation": (1, 1, 1)}, ValueError, "2 spatial axes"),
         ((1, 4, 8, 8), (4, 4, 3, 3), {"padding": -1}, ValueError, "padding is -1"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"padding_mode": "wrap"}, ValueError, "padding_mode is 'wrap'"),
+        ((1, 4, 8, 8), (4, 4, 3, 3), {"prologue": {"a": "a"}}, ValueError, "the inputs are x and w"),
         ((1, 4, 8, 8), (4, 4, 3, 3), {"padding": "full"}, ValueError, "padding is 'full'"),
         ((1, 4, 8, 8), (4, 4, 3, 3), {"padding": [(1, 2, 3), 1]}, ValueError, r"\(low, high\)"),
     ],

@@ -47,6 +47,17 @@ def test_operands_broadcast_against_a_strided_output(target):
         assert_exact(out, F.relu(product * scale + wide(bias)))
 
 
+def test_prologues_transform_the_inputs(target):
+    @target.check
+    def _(draw):
+        a, b = (target.strided(draw, shape, torch.float16) for shape in draw_shapes(draw))
+        operands = {"s": target.integers(*a.shape[-1:]), "t": target.integers(*b.shape[-2:])}
+        result = tilewave.gemm(
+            a, b, prologue={"a": "a * s", "b": "relu(b - t)"}, operands=operands, device=target.device
+        )
+        assert_exact(result, wide(a * operands["s"]) @ wide(b - operands["t"]).relu())
+
+
 def test_accumulates_into_its_output(target):
     a, b, c = target.integers(40, 24), target.integers(24, 56), target.integers(40, 56)
     expected = wide(a) @ wide(b) + wide(c)
