@@ -1,0 +1,19 @@
+"""Tilewave for PyTorch: drop-in functions with autograd, and `optimize`, which switches a whole model over."""
+
+from ._functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
+from ._mamba import mamba_chunk_scan_combined, selective_state_update
+from ._optimize import Report, optimize
+
+__all__ = [
+    "Report",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "linear",
+    "mamba_chunk_scan_combined",
+    "optimize",
+    "selective_state_update",
+]

@@ -1,0 +1,148 @@
+"""The drop-in functions, against PyTorch's own samples and checkers."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tilewave
+import tilewave.torch as tw
+from support import assert_exact, wide
+
+CONVOLUTIONS = [f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)]
+
+
+def addmm(c, a, b, *, alpha=1, beta=1):
+    epilogue = "alpha * acc + beta * c" if beta else "alpha * acc"
+    return tilewave.gemm(a, b, epilogue=epilogue, operands={"alpha": alpha, "beta": beta, "c": c})
+
+
+OURS = {"mm": tilewave.gemm, "bmm": tilewave.gemm, "matmul": tilewave.gemm, "addmm": addmm} | {
+    f"nn.functional.{name}": getattr(tw, name) for name in ["linear", *CONVOLUTIONS]
+}
+
+
+@pytest.fixture(scope="module")
+def op_infos():
+    pytest.importorskip("expecttest")
+    with torch.backends.__allow_nonbracketed_mutation():  # importing it freezes the backends' flags
+        from torch.testing._internal.common_methods_invocations import op_db
+    return {info.name: info for info in op_db if not info.variant_test_name}
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_op_info_samples(op_infos, name):
+    is_differentiable = name.startswith("nn.")
+    samples = list(op_infos[name].sample_inputs("cpu", torch.float64, requires_grad=is_differentiable))
+    assert samples
+    for sample in samples:
+        arguments = (sample.input, *sample.args)
+        result, expected = (function(*arguments, **sample.kwargs) for function in (OURS[name], op_infos[name].op))
+        torch.testing.assert_close(result, expected)
+        if is_differentiable:
+            tensors, dy = [value for value in arguments if isinstance(value, torch.Tensor)], torch.randn_like(expected)
+            torch.testing.assert_close(*(torch.autograd.grad(y, tensors, dy) for y in (result, expected)))
+            with torch.no_grad():
+                torch.testing.assert_close(OURS[name](*arguments, **sample.kwargs), expected)
+
+
+def tensors(*shapes, **keywords):
+    torch.manual_seed(0)
+    return [torch.randn(shape, **keywords) for shape in shapes]
+
+
+CALLS = {
+    "linear": ([(2, 3, 4), (5, 4), (5,)], {}),
+    "conv2d": ([(2, 4, 6, 5), (6, 2, 3, 2), (6,)], {"stride": (2, 1), "padding": 1, "groups": 2}),
+    "conv_transpose1d": ([(2, 4, 5), (4, 3, 3), (3,)], {"stride": 2, "padding": 1, "output_padding": 2, "dilation": 3}),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_second_derivatives(name):
+    shapes, keywords = CALLS[name]
+    inputs = tensors(*shapes, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda *args: getattr(tw, name)(*args, **keywords), inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_forward_and_backward_on_each_device(hardware, name):
+    shapes, keywords = CALLS[name]
+    ours = [hardware.integers(*shape).requires_grad_() for shape in shapes]
+    theirs = [wide(tensor).requires_grad_() for tensor in ours]
+    result, expected = getattr(tw, name)(*ours, **keywords), getattr(F, name)(*theirs, **keywords)
+    dy = hardware.integers(*result.shape)
+    assert_exact(result, expected)
+    for pair in zip(
+        torch.autograd.grad(result, ours, dy), torch.autograd.grad(expected, theirs, wide(dy)), strict=True
+    ):
+        assert_exact(*pair)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "tilewave":
+            self.calls[function] = args
+        return function(*args, **kwargs or {})
+
+
+def test_opcheck():
+    with Recorder() as recorder:
+        for name, (shapes, keywords) in CALLS.items():
+            getattr(tw, name)(*tensors(*shapes, requires_grad=True), **keywords).sum().backward()
+    assert len(recorder.calls) == 4
+    for operator, arguments in recorder.calls.items():
+        leaves = [value.detach().clone().requires_grad_() if torch.is_tensor(value) else value for value in arguments]
+        torch.library.opcheck(operator, leaves)
+
+
+def test_compiles_without_a_graph_break():
+    def network(functions, x, w, v):
+        x = functions.conv2d(x.to(memory_format=torch.channels_last), w, padding="same").relu()
+        return functions.linear(functions.conv_transpose2d(x, w, stride=2).mean((2, 3)), v).sum()
+
+    compiled = torch.compile(network, fullgraph=True, dynamic=True, backend="aot_eager")
+    for size in 5, 8:
+        inputs = tensors((2, 4, size, size), (6, 4, 3, 3), (7, 4), dtype=torch.float64, requires_grad=True)
+        results = compiled(tw, *inputs), network(F, *inputs)
+        torch.testing.assert_close(*((y, torch.autograd.grad(y, inputs)) for y in results))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_autocast(hardware, name):
+    shapes, keywords = CALLS[name]
+    inputs = [hardware.integers(*shape, dtype=torch.float32).requires_grad_() for shape in shapes]
+    with torch.autocast(hardware.home, torch.bfloat16):
+        result = getattr(tw, name)(*inputs, **keywords)
+    assert result.dtype == torch.bfloat16
+    assert_exact(result, getattr(F, name)(*map(wide, inputs), **keywords))
+    assert torch.autograd.grad(result.sum(), inputs[1])[0].dtype == torch.float32
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_negated_views_and_memory_formats(requires_grad):
+    x, w = tensors((2, 4, 5, 5), (6, 4, 3, 3), requires_grad=requires_grad)
+    for weight in w, w.to(memory_format=torch.channels_last):
+        result, expected = tw.conv2d(torch._neg_view(x), weight), F.conv2d(-x, weight)
+        torch.testing.assert_close(result, expected, check_stride=True)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    ("shapes", "keywords", "message"),
+    [
+        ([(5, 5), (6, 4, 3, 3)], {}, "2 spatial axes"),
+        ([(2, 3, 5, 5), (6, 4, 3, 3)], {}, "channels"),
+        ([(2, 4, 1, 1), (6, 4, 3, 3)], {}, "filter"),
+        ([(2, 4, 5, 5), (6, 4, 3, 3), (1,)], {}, "bias has shape"),
+        ([(2, 4, 5, 5), (6, 4, 3, 3)], {"stride": 0}, "stride is 0"),
+        ([(2, 4, 5, 5), (6, 4, 3, 3)], {"stride": 2, "padding": "same"}, "with stride 1"),
+    ],
+)
+def test_bad_input_names_its_cause(shapes, keywords, message, requires_grad):
+    with pytest.raises(ValueError, match=message):
+        tw.conv2d(*tensors(*shapes, requires_grad=requires_grad), **keywords)
