@@ -101,11 +101,11 @@ def main() -> int:
     Case.is_quick = arguments.quick
     results = [Result(**fields) for fields in json.loads(os.environ.get(RESUME_VARIABLE, "[]"))]
     clock = CudaClock() if arguments.device == "cuda" else CpuClock()
-    if arguments.device == "cuda":
-        compile_ahead(cases[len(results) :], arguments.instances)
     if not results:
         print(tilewave.device(arguments.device).model + (", peers not fully tuned" if arguments.quick else ""))
         print(f"{'':22}{'ours µs':>10}{'peer µs':>10}{'speed':>8}  error   peer's  instance", flush=True)
+    if arguments.device == "cuda":
+        compile_ahead(cases[len(results) :], arguments.instances)
 
     for case in cases[len(results) :]:
         results.append(run_row(case, clock, arguments.instances))
