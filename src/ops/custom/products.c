@@ -1,0 +1,209 @@
+/* A user's products. Each is arranged as an instance of GEMM would be, and then they share one ring. */
+#include "core/dtype.h"
+#include "core/integer.h"
+#include "ops/contraction/arrangement.h"
+#include "ops/custom/custom.h"
+
+enum { MOST_STAGES = 8, MOST_BUFFERS = 2, TILE_ALIGNMENT = 1024 };
+
+typedef struct fitted_product {
+    tw_instance instance;
+    tw_operands operands;
+    tw_arrangement arrangement;
+} fitted_product;
+
+/* ---- Arranging one product ---- */
+
+/* An operand that is no tensor stands in as a packed one of one tile, which gives it a tile's plain layout. */
+static tw_access operand(const tw_task *task, int tensor, tw_dtype dtype, int rows, int columns) {
+    const tw_custom *custom = task->detail;
+    tw_tensor tile = tw_tensor_packed(dtype, 2, (int64_t[]){rows, columns});
+    tw_access access = tensor == TW_NO_TENSOR ? (tw_access){tw_tensor_view(task->arena, &tile, NULL), dtype, {0, 0}, 16}
+                                              : custom->tensors[tensor];
+    if (tw_rank(access.view) == 2) access.view = tw_insert(access.view, 0, tw_term_constant(task->arena, 1));
+    return access;
+}
+
+static void read_operands(const tw_task *task, const tw_custom_product *product, tw_operands *operands) {
+    const tw_custom *custom = task->detail;
+    const tw_kernel_product *spec = &product->spec;
+    tw_dtype input = custom->tensors[product->b].dtype;
+    tw_contraction contraction = {
+        .batch_axes = 1, .row_axes = 1, .column_axes = 1, .depth_axes = 1,
+        .a = operand(task, product->a, input, spec->rows, spec->depth),
+        .b = operand(task, product->b, input, spec->columns, spec->depth),
+        .out = operand(task, product->out, TW_F32, spec->rows, spec->columns),
+        .precision = custom->problem.precision,
+    };
+    if (task->arena->status == TW_OK) tw_operands_of(task->arena, &contraction, false, operands);
+}
+
+/* What a team reads of shared memory for each step of depth. An asynchronous atom reads both operands every time. */
+static int traffic(const tw_instance *instance, const tw_atom *atom) {
+    int rows = instance->rows / instance->row_teams, columns = instance->columns / instance->column_teams;
+    return atom->is_async ? rows / atom->m * (atom->m + columns) : rows + columns;
+}
+
+/* Finds the grid of teams that divides the tile into whole atoms with the least traffic. */
+static bool choose_teams(const tw_instance_table *table, const tw_contraction *contraction, const tw_target *target,
+                         int waves, int depth, tw_instance *best) {
+    int least = INT32_MAX;
+    for (tw_instance tried = *best; tried.column_teams <= waves; tried.column_teams++) {
+        tw_atom atom;
+        if (tried.columns % tried.column_teams || !table->find_atom(&tried, contraction, target, &atom)) continue;
+        if (waves % (atom.waves * tried.column_teams) || depth % atom.k) continue;
+        tried.row_teams = waves / atom.waves / tried.column_teams;
+        if (tried.rows % (tried.row_teams * atom.m) || tried.columns % (tried.column_teams * atom.n)) continue;
+        if (traffic(&tried, &atom) >= least) continue;
+        least = traffic(&tried, &atom);
+        *best = tried;
+    }
+    return least < INT32_MAX;
+}
+
+/* The copy engine loads if it can, and if the depth need not be reordered for it. */
+static const char *arrange(tw_arena *arena, const tw_instance_table *table, const tw_target *target, fitted_product *fit) {
+    tw_arrangement *it = &fit->arrangement;
+    fit->instance.loader = TW_ENGINE;
+    if (target->family == TW_SM90 && !tw_arrange(arena, table, &fit->instance, &fit->operands, target, it) &&
+        it->atom.is_async && !it->a.box.column_block)
+        return NULL;
+    fit->instance.loader = TW_GATHER;
+    return tw_arrange(arena, table, &fit->instance, &fit->operands, target, it);
+}
+
+static tw_status fit_product(const tw_task *task, const tw_custom_product *product, const tw_target *target,
+                             fitted_product *fit) {
+    const tw_custom *custom = task->detail;
+    const tw_kernel_product *spec = &product->spec;
+    const tw_contraction *contraction = &fit->operands.contraction;
+    read_operands(task, product, &fit->operands);
+    TW_TRY(task->arena->status);
+    int waves = custom->problem.waves, depth_bytes = spec->depth * (int)tw_dtype_size(contraction->b.dtype);
+    if (depth_bytes % 32)
+        return tw_fail(TW_UNSUPPORTED, "the depth of product %s is %d bytes; it must be a multiple of 32", spec->name, depth_bytes);
+    const char *refusal = "no matrix atom for these types divides it evenly";
+    for (const tw_instance_table *const *table = tw_instance_tables; *table && refusal; table++) {
+        fit->instance = (tw_instance){spec->name, .rows = spec->rows, .columns = spec->columns,
+                                      .depth_bytes = depth_bytes, .row_teams = 1, .column_teams = 1};
+        if (choose_teams(*table, contraction, target, waves, spec->depth, &fit->instance))
+            refusal = arrange(task->arena, *table, target, fit);
+    }
+    if (!refusal) return TW_OK;
+    return tw_fail(TW_UNSUPPORTED, "product %s, of %s by %s, cannot be %dx%dx%d with %d waves on %s: %s", spec->name,
+                   tw_dtype_name(contraction->a.dtype), tw_dtype_name(contraction->b.dtype), spec->rows, spec->columns,
+                   spec->depth, waves, target->name, refusal);
+}
+
+/* ---- Binding them all ---- */
+
+typedef struct binder {
+    const tw_task *task;
+    tw_prelude *prelude;
+    tw_ring_spec ring;
+    const tw_window_spec *windows[TW_MAX_KERNEL_TENSORS]; /* of the tensors that are bound */
+    int reduction_bytes;
+} binder;
+
+static bool is_same_tile(const tw_window_spec *a, const tw_window_spec *b) {
+    return a->rows == b->rows && a->columns == b->columns && a->box.is_transposed == b->box.is_transposed &&
+           a->box.slab_bytes == b->box.slab_bytes && a->box.is_store == b->box.is_store;
+}
+
+static void bind_window(binder *bind, const tw_arrangement *it, int tensor, tw_window_spec *window) {
+    tw_prelude *prelude = bind->prelude;
+    const char *name = bind->task->buffers[tensor].name;
+    if (bind->windows[tensor]) {
+        if (window->box.is_store || !is_same_tile(window, bind->windows[tensor]))
+            tw_arena_fail(prelude->arena, TW_INVALID_ARGUMENT,
+                          "products may share %s only as an input, in tiles of one shape", name);
+        return;
+    }
+    if (window->box.is_store) {
+        window->buffers = (int)tw_min(window->buffers, MOST_BUFFERS);
+        window->offset = tw_reserve_shared(prelude, it->math_waves * window->buffers * tw_window_bytes(window), TILE_ALIGNMENT);
+    } else {
+        window->offset = bind->ring.stage_bytes;
+        bind->ring.stage_bytes += tw_window_bytes(window);
+        if (!window->by_engine) bind->ring.load_threads = it->product.first_wave * prelude->program->target->wave_size;
+    }
+    window->view = window->geometry->access.view;
+    tw_bind_window(prelude, name, window);
+    bind->windows[tensor] = window;
+}
+
+/* A window with a layout and a place in the block's shared memory, but with no tensor behind its view. */
+static void bind_scratch(tw_prelude *prelude, const char *name, const tw_window_spec *window) {
+    tw_dtype dtype = window->geometry->access.dtype;
+    int bytes = (int)tw_dtype_size(dtype), offset = tw_reserve_shared(prelude, tw_window_bytes(window), TILE_ALIGNMENT);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {.view = {.id = -1, .dtype = %d, .bytes = %d}, ", name, (int)dtype, bytes);
+    tw_print(&prelude->descriptors, ".layout = {%d, %d, %d, %d, false}, .offset = %d};\n", window->rows, window->columns, bytes, window->box.slab_bytes, offset);
+}
+
+static void bind_product(binder *bind, const tw_custom_product *product, tw_arrangement *it) {
+    const tw_kernel_product *spec = &product->spec;
+    if (product->a == TW_NO_TENSOR) bind_scratch(bind->prelude, spec->a, &it->a);
+    else bind_window(bind, it, product->a, &it->a);
+    bind_window(bind, it, product->b, &it->b);
+    if (product->out != TW_NO_TENSOR) bind_window(bind, it, product->out, &it->out);
+    tw_bind_product(bind->prelude, spec->name, &it->product);
+
+    /* Each wave leaves a value for every row, or column, that it has a part of. */
+    int across = it->product.column_teams, down = it->math_waves / across;
+    int values = (int)tw_max((int64_t)across * spec->rows, (int64_t)down * spec->columns);
+    int bytes = values * (int)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype);
+    if (spec->reduces) bind->reduction_bytes = (int)tw_max(bind->reduction_bytes, bytes);
+}
+
+static tw_status bind_ring(binder *bind, int stages) {
+    tw_prelude *prelude = bind->prelude;
+    int room = prelude->program->target->shared_bytes - (int)tw_round_up(prelude->shared_bytes, TILE_ALIGNMENT) - TW_BARRIER_BYTES;
+    bind->ring.stages = stages ? stages : (int)tw_max(2, tw_min(room / tw_max(bind->ring.stage_bytes, 1), MOST_STAGES));
+    tw_bind_ring(prelude, "RING", &bind->ring);
+    return prelude->arena->status;
+}
+
+static tw_term bind_schedule(tw_prelude *prelude, const tw_arrangement *it) {
+    const tw_view *out = it->operands->contraction.out.view;
+    const tw_term extents[] = {tw_extent(out, TW_BATCH), tw_extent(out, TW_ROW), tw_extent(out, TW_COLUMN)};
+    int64_t steps = tw_ceil_div(tw_mode_size(it->b.geometry, TW_COLUMN, NULL), it->b.columns);
+    if (steps > INT32_MAX) tw_arena_fail(prelude->arena, TW_UNSUPPORTED, "product %s has too many steps", it->instance->name);
+    return tw_bind_schedule(prelude, &it->schedule, extents, tw_term_argument(prelude->arena, tw_max(steps, 1)));
+}
+
+/* The block as a whole: the sums of all products, and loads by the engine only if all are. */
+static void bind_registers(const binder *bind, const fitted_product *fits, int count) {
+    tw_arrangement whole = fits[0].arrangement;
+    for (int i = 1; i < count; i++) whole.sums += fits[i].arrangement.sums;
+    whole.a.by_engine = whole.b.by_engine = bind->ring.load_threads == 1;
+    tw_bind_registers(bind->prelude, &whole);
+}
+
+tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_kernel_spec kernel, tw_prelude *prelude,
+                                  tw_term *blocks) {
+    const tw_custom *custom = task->detail;
+    int count = custom->problem.product_count, scheduled = 0;
+    fitted_product *fits = TW_NEW(task->arena, fitted_product, count);
+    if (!fits) return task->arena->status;
+    const tw_arrangement *first = &fits[0].arrangement;
+    for (int i = 0; i < count; i++) {
+        tw_arrangement *it = &fits[i].arrangement;
+        TW_TRY(fit_product(task, &custom->products[i], program->target, &fits[i]));
+        if (it->atom.operands[TW_ATOM_D].dtype != first->atom.operands[TW_ATOM_D].dtype || it->load_waves != first->load_waves)
+            return tw_fail(TW_UNSUPPORTED, "products %s and %s need different kinds of atom", first->instance->name, it->instance->name);
+    }
+    kernel.threads += first->load_waves * program->target->wave_size;
+    kernel.sum = first->atom.operands[TW_ATOM_D].dtype;
+    kernel.has_exact_result = kernel.sum == TW_I32;
+    for (int i = 0; i < custom->problem.tensor_count; i++)
+        if (task->buffers[i].is_output && custom->tensors[i].dtype != TW_I32) kernel.has_exact_result = false;
+    tw_custom_open(custom, program, &kernel, prelude);
+
+    binder bind = {task, prelude, .ring = {.load_threads = 1, .math_waves = custom->problem.waves}};
+    for (int i = 0; i < count; i++) bind_product(&bind, &custom->products[i], &fits[i].arrangement);
+    if (bind.reduction_bytes) tw_bind_constant(prelude, "TW_REDUCTION_SHARED", tw_reserve_shared(prelude, bind.reduction_bytes, 16));
+    bind_registers(&bind, fits, count);
+    while (scheduled < count && custom->products[scheduled].out == TW_NO_TENSOR) scheduled++;
+    if (scheduled < count) *blocks = bind_schedule(prelude, &fits[scheduled].arrangement);
+    return bind_ring(&bind, custom->problem.stages);
+}
