@@ -8,7 +8,9 @@
 #include "tile/element.h"
 
 /* Runs the statement after it for each of this thread's sums. tw_sum_cell tells where sum `i` lies. */
-#define TW_SWEEP(product, i) TW_UNROLL for (int i = 0; i < tw_sum_count(product); i++)
+#define TW_SWEEP(product, i) \
+    TW_UNROLL \
+    for (int i = 0; i < tw_sum_count(product); i++)
 
 enum { TW_PRODUCT_BARRIER = 15 };
 
@@ -18,17 +20,21 @@ TW_DEVICE void tw_product_sync(tw_product product) {
 
 /* ---- Scratch tiles ---- */
 
-TW_DEVICE tw_tile tw_scratch_tile(tw_window scratch) { return tw_tile_at(scratch.layout, tw_shared_base() + scratch.offset); }
+TW_DEVICE tw_tile tw_scratch_tile(tw_window scratch) {
+    return tw_tile_at(scratch.layout, tw_shared_base() + scratch.offset);
+}
 
 /* Rounds the values to `dtype` and lays them in a tile of the product's shape, which any thread or any multiply may
  * then read. Multiplies that read it before must have finished. */
-TW_DEVICE void tw_write_tile(tw_product product, const tw_accumulator *acc, const tw_results *values, int dtype, tw_tile tile) {
+TW_DEVICE void tw_write_tile(tw_product product, const tw_accumulator *acc, const tw_results *values, int dtype,
+                             tw_tile tile) {
     const int run = tile.layout.is_transposed ? 1 : tw_least(product.run, 16 / tile.layout.bytes);
     tw_product_sync(product);
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(product); i += run) {
         tw_cell cell = tw_sum_cell(product, acc, i);
-        tw_write_shared(tw_element_at(tile, cell.row, cell.column), tw_pack(dtype, values->value + i, run), run * tile.layout.bytes);
+        tw_write_shared(tw_element_at(tile, cell.row, cell.column), tw_pack(dtype, values->value + i, run),
+                        run * tile.layout.bytes);
     }
 #if TW_HAS_COPY_ENGINE
     tw_fence_engines();
@@ -37,19 +43,23 @@ TW_DEVICE void tw_write_tile(tw_product product, const tw_accumulator *acc, cons
 }
 
 /* Reads a tile of the product's shape, in the product's distribution. */
-TW_DEVICE void tw_read_tile(tw_product product, const tw_accumulator *acc, tw_results *values, int dtype, tw_tile tile) {
+TW_DEVICE void tw_read_tile(tw_product product, const tw_accumulator *acc, tw_results *values, int dtype,
+                            tw_tile tile) {
     TW_SWEEP(product, i) {
         tw_cell cell = tw_sum_cell(product, acc, i);
-        values->value[i] = tw_unpack(dtype, tw_read_shared(tw_element_at(tile, cell.row, cell.column), tile.layout.bytes), 0);
+        values->value[i] =
+            tw_unpack(dtype, tw_read_shared(tw_element_at(tile, cell.row, cell.column), tile.layout.bytes), 0);
     }
 }
 
-/* ---- Reductions: within a thread, then across lanes, then across waves through shared memory, in a fixed order ---- */
+/* ---- Reductions: within a thread, then across lanes, then across waves through shared memory, in a fixed order ----
+ */
 
 #ifdef TW_REDUCTION_SHARED
 enum { TW_REDUCE_SUM, TW_REDUCE_MAX, TW_REDUCE_MIN };
 
-/* No thread's sums lie further apart. Tables of this length are indexed by constants, so they cost only what is used. */
+/* No thread's sums lie further apart. Tables of this length are indexed by constants, so they cost only what is used.
+ */
 enum { TW_MOST_LINES = 1024 };
 
 TW_DEVICE tw_real tw_fold(int how, tw_real a, tw_real b) {
@@ -61,10 +71,13 @@ TW_DEVICE int tw_line_of(tw_cell cell, bool rows) { return rows ? cell.row : cel
 /* A *line* is a row, or a column. Its *holders* are the waves that have a part of it. */
 TW_DEVICE void tw_reduce_lines(tw_product product, const tw_accumulator *acc, int how, bool rows, tw_results *lines) {
     const int holders = rows ? product.column_teams : product.row_teams * product.team_waves;
-    const int extent = rows ? product.row_teams * product.row_atoms * product.m : product.column_teams * product.column_atoms * product.n;
+    const int extent = rows ? product.row_teams * product.row_atoms * product.m
+                            : product.column_teams * product.column_atoms * product.n;
     const int team = acc->wave / product.team_waves;
-    const int holder = rows ? team % product.column_teams : team / product.column_teams * product.team_waves + acc->wave % product.team_waves;
-    const tw_shared table = tw_shared_base() + TW_REDUCTION_SHARED + sizeof(tw_real) * tw_line_of(tw_sum_cell(product, acc, 0), rows);
+    const int holder = rows ? team % product.column_teams
+                            : team / product.column_teams * product.team_waves + acc->wave % product.team_waves;
+    const tw_shared table =
+        tw_shared_base() + TW_REDUCTION_SHARED + sizeof(tw_real) * tw_line_of(tw_sum_cell(product, acc, 0), rows);
 
     /* Each line gathers in the last of the thread's sums that lie on it. */
     short last[TW_MOST_LINES];

@@ -8,7 +8,8 @@
 enum { MOST_REPEATS = 32 };
 
 static tw_status import_query(const tw_distribution_query *theirs, tw_distribution_query *query) {
-    TW_TRY(tw_import_struct("query", query, sizeof *query, TW_SIZE_THROUGH(tw_distribution_query, column_atoms), theirs));
+    TW_TRY(
+        tw_import_struct("query", query, sizeof *query, TW_SIZE_THROUGH(tw_distribution_query, column_atoms), theirs));
     TW_REQUIRE(query->atom);
     if (!query->operand) query->operand = 'D';
     if (query->operand != 'A' && query->operand != 'B' && query->operand != 'D')
@@ -17,8 +18,9 @@ static tw_status import_query(const tw_distribution_query *theirs, tw_distributi
     for (int i = 0; i < TW_COUNT(counts); i++) {
         int most = query->operand == 'D' ? MOST_REPEATS : 1;
         if (*counts[i] < 0 || *counts[i] > most)
-            return tw_fail(TW_INVALID_ARGUMENT, "a count of teams or atoms is %d; for operand %c it must be from 1 to %d",
-                           *counts[i], query->operand, most);
+            return tw_fail(TW_INVALID_ARGUMENT,
+                           "a count of teams or atoms is %d; for operand %c it must be from 1 to %d", *counts[i],
+                           query->operand, most);
         if (!*counts[i]) *counts[i] = 1;
     }
     return TW_OK;
@@ -31,7 +33,9 @@ tw_status tw_distribution_describe(const tw_distribution_query *theirs, tw_distr
     TW_TRY(import_query(theirs, &query));
     TW_TRY(tw_atom_find(query.atom, &atom));
     if (capacity) TW_REQUIRE(positions);
-    const tw_distribution *own = &atom.operands[query.operand == 'A' ? TW_ATOM_A : query.operand == 'B' ? TW_ATOM_B : TW_ATOM_D];
+    const tw_distribution *own = &atom.operands[query.operand == 'A'   ? TW_ATOM_A
+                                                : query.operand == 'B' ? TW_ATOM_B
+                                                                       : TW_ATOM_D];
     int rows = query.operand == 'B' ? atom.n : atom.m, columns = query.operand == 'D' ? atom.n : atom.k;
     int threads = tw_digits_extent(atom.operands[TW_ATOM_D].thread);
     int elements = own->home == TW_IN_SHARED ? 0 : tw_digits_extent(own->element);

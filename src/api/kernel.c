@@ -27,7 +27,8 @@ tw_status tw_kernel_run(const tw_plan *plan, const tw_kernel_args *args, void *s
                     .stream = stream};
     int tensors = problem->tensor_count;
     TW_TRY(import_list("tensors", (void *)call.buffers, (const void *)given.tensors, tensors));
-    TW_TRY(import_list("tables", (void *)(call.buffers + tensors), (const void *)given.tables, task->buffer_count - tensors));
+    TW_TRY(import_list("tables", (void *)(call.buffers + tensors), (const void *)given.tables,
+                       task->buffer_count - tensors));
     TW_TRY(import_list("scalars", call.scalars, given.scalars, problem->scalar_count));
     return tw_plan_run(plan, &call);
 }

@@ -26,7 +26,8 @@ static tw_status check_range(const char *field, int64_t value, int64_t least, in
 
 static tw_status check_list(const char *field, const void *items, const char *count_field, int count, int most) {
     TW_TRY(check_range(count_field, count, 0, most));
-    return items || !count ? TW_OK : tw_fail(TW_INVALID_ARGUMENT, "%s is NULL, but %s is %d", field, count_field, count);
+    return items || !count ? TW_OK
+                           : tw_fail(TW_INVALID_ARGUMENT, "%s is NULL, but %s is %d", field, count_field, count);
 }
 
 static bool is_numbered(const char *name, const char *stem) {
@@ -94,7 +95,8 @@ static tw_status add_tables(checker *check, const tw_chain *chain) {
                            tw_dtype_name(buffer->tensor.dtype), tw_dtype_name(table->dtype));
         tw_text name = {.arena = task->arena};
         tw_print(&name, "table %d", i);
-        if (table->extents[0] >= buffer->tensor.extents[0]) *buffer = (tw_buffer){tw_text_string(&name), .tensor = *table};
+        if (table->extents[0] >= buffer->tensor.extents[0])
+            *buffer = (tw_buffer){tw_text_string(&name), .tensor = *table};
         if (number >= task->buffer_count) task->buffer_count = number + 1;
     }
     return TW_OK;
@@ -153,13 +155,15 @@ static tw_status add_product(checker *check, tw_custom_product *product) {
 /* ---- The whole ---- */
 
 static tw_status import_problem(const void *theirs, tw_kernel_problem *problem) {
-    TW_TRY(tw_import_struct("problem", problem, sizeof *problem, TW_SIZE_THROUGH(tw_kernel_problem, workspace_bytes), theirs));
+    TW_TRY(tw_import_struct("problem", problem, sizeof *problem, TW_SIZE_THROUGH(tw_kernel_problem, workspace_bytes),
+                            theirs));
     if (problem->version != TW_TILE_API_VERSION)
         return tw_fail(TW_UNSUPPORTED, "the kernel is for version %d of the tile API, and this library has version %d",
                        problem->version, TW_TILE_API_VERSION);
     TW_TRY(check_list("tensors", problem->tensors, "tensor_count", problem->tensor_count, TW_MAX_KERNEL_TENSORS));
     TW_TRY(check_list("numbers", problem->numbers, "number_count", problem->number_count, TW_MAX_OPERANDS));
-    TW_TRY(check_list("scalars", (const void *)problem->scalars, "scalar_count", problem->scalar_count, TW_MAX_OPERANDS));
+    TW_TRY(
+        check_list("scalars", (const void *)problem->scalars, "scalar_count", problem->scalar_count, TW_MAX_OPERANDS));
     TW_TRY(check_list("products", problem->products, "product_count", problem->product_count, TW_MAX_KERNEL_PRODUCTS));
     TW_TRY(check_range("precision", problem->precision, TW_PRECISION_DEFAULT, TW_PRECISION_TF32));
     TW_TRY(check_range("waves", problem->waves, 0, MOST_WAVES));

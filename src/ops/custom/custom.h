@@ -18,7 +18,8 @@ typedef struct tw_custom_product {
     int a, b, out;
 } tw_custom_product;
 
-/* All of it lives in the task's arena. Of the problem's arrays, `tensors` and `products` are replaced by those below. */
+/* All of it lives in the task's arena. Of the problem's arrays, `tensors` and `products` are replaced by those below.
+ */
 typedef struct tw_custom {
     tw_kernel_problem problem;
     const char *name;

@@ -29,7 +29,10 @@ static void read_operands(const tw_task *task, const tw_custom_product *product,
     const tw_kernel_product *spec = &product->spec;
     tw_dtype input = custom->tensors[product->b].dtype;
     tw_contraction contraction = {
-        .batch_axes = 1, .row_axes = 1, .column_axes = 1, .depth_axes = 1,
+        .batch_axes = 1,
+        .row_axes = 1,
+        .column_axes = 1,
+        .depth_axes = 1,
         .a = operand(task, product->a, input, spec->rows, spec->depth),
         .b = operand(task, product->b, input, spec->columns, spec->depth),
         .out = operand(task, product->out, TW_F32, spec->rows, spec->columns),
@@ -62,7 +65,8 @@ static bool choose_teams(const tw_instance_table *table, const tw_contraction *c
 }
 
 /* The copy engine loads if it can, and if the depth need not be reordered for it. */
-static const char *arrange(tw_arena *arena, const tw_instance_table *table, const tw_target *target, fitted_product *fit) {
+static const char *arrange(tw_arena *arena, const tw_instance_table *table, const tw_target *target,
+                           fitted_product *fit) {
     tw_arrangement *it = &fit->arrangement;
     fit->instance.loader = TW_ENGINE;
     if (target->family == TW_SM90 && !tw_arrange(arena, table, &fit->instance, &fit->operands, target, it) &&
@@ -81,11 +85,13 @@ static tw_status fit_product(const tw_task *task, const tw_custom_product *produ
     TW_TRY(task->arena->status);
     int waves = custom->problem.waves, depth_bytes = spec->depth * (int)tw_dtype_size(contraction->b.dtype);
     if (depth_bytes % 32)
-        return tw_fail(TW_UNSUPPORTED, "the depth of product %s is %d bytes; it must be a multiple of 32", spec->name, depth_bytes);
+        return tw_fail(TW_UNSUPPORTED, "the depth of product %s is %d bytes; it must be a multiple of 32", spec->name,
+                       depth_bytes);
     const char *refusal = "no matrix atom for these types divides it evenly";
     for (const tw_instance_table *const *table = tw_instance_tables; *table && refusal; table++) {
-        fit->instance = (tw_instance){spec->name, .rows = spec->rows, .columns = spec->columns,
-                                      .depth_bytes = depth_bytes, .row_teams = 1, .column_teams = 1};
+        fit->instance =
+            (tw_instance){spec->name,     .rows = spec->rows, .columns = spec->columns, .depth_bytes = depth_bytes,
+                          .row_teams = 1, .column_teams = 1};
         if (choose_teams(*table, contraction, target, waves, spec->depth, &fit->instance))
             refusal = arrange(task->arena, *table, target, fit);
     }
@@ -121,7 +127,8 @@ static void bind_window(binder *bind, const tw_arrangement *it, int tensor, tw_w
     }
     if (window->box.is_store) {
         window->buffers = (int)tw_min(window->buffers, MOST_BUFFERS);
-        window->offset = tw_reserve_shared(prelude, it->math_waves * window->buffers * tw_window_bytes(window), TILE_ALIGNMENT);
+        window->offset =
+            tw_reserve_shared(prelude, it->math_waves * window->buffers * tw_window_bytes(window), TILE_ALIGNMENT);
     } else {
         window->offset = bind->ring.stage_bytes;
         bind->ring.stage_bytes += tw_window_bytes(window);
@@ -136,14 +143,18 @@ static void bind_window(binder *bind, const tw_arrangement *it, int tensor, tw_w
 static void bind_scratch(tw_prelude *prelude, const char *name, const tw_window_spec *window) {
     tw_dtype dtype = window->geometry->access.dtype;
     int bytes = (int)tw_dtype_size(dtype), offset = tw_reserve_shared(prelude, tw_window_bytes(window), TILE_ALIGNMENT);
-    tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {.view = {.id = -1, .dtype = %d, .bytes = %d}, ", name, (int)dtype, bytes);
-    tw_print(&prelude->descriptors, ".layout = {%d, %d, %d, %d, false}, .offset = %d};\n", window->rows, window->columns, bytes, window->box.slab_bytes, offset);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {.view = {.id = -1, .dtype = %d, .bytes = %d}, ", name,
+             (int)dtype, bytes);
+    tw_print(&prelude->descriptors, ".layout = {%d, %d, %d, %d, false}, .offset = %d};\n", window->rows,
+             window->columns, bytes, window->box.slab_bytes, offset);
 }
 
 static void bind_product(binder *bind, const tw_custom_product *product, tw_arrangement *it) {
     const tw_kernel_product *spec = &product->spec;
-    if (product->a == TW_NO_TENSOR) bind_scratch(bind->prelude, spec->a, &it->a);
-    else bind_window(bind, it, product->a, &it->a);
+    if (product->a == TW_NO_TENSOR)
+        bind_scratch(bind->prelude, spec->a, &it->a);
+    else
+        bind_window(bind, it, product->a, &it->a);
     bind_window(bind, it, product->b, &it->b);
     if (product->out != TW_NO_TENSOR) bind_window(bind, it, product->out, &it->out);
     tw_bind_product(bind->prelude, spec->name, &it->product);
@@ -157,7 +168,8 @@ static void bind_product(binder *bind, const tw_custom_product *product, tw_arra
 
 static tw_status bind_ring(binder *bind, int stages) {
     tw_prelude *prelude = bind->prelude;
-    int room = prelude->program->target->shared_bytes - (int)tw_round_up(prelude->shared_bytes, TILE_ALIGNMENT) - TW_BARRIER_BYTES;
+    int room = prelude->program->target->shared_bytes - (int)tw_round_up(prelude->shared_bytes, TILE_ALIGNMENT) -
+               TW_BARRIER_BYTES;
     bind->ring.stages = stages ? stages : (int)tw_max(2, tw_min(room / tw_max(bind->ring.stage_bytes, 1), MOST_STAGES));
     tw_bind_ring(prelude, "RING", &bind->ring);
     return prelude->arena->status;
@@ -167,7 +179,8 @@ static tw_term bind_schedule(tw_prelude *prelude, const tw_arrangement *it) {
     const tw_view *out = it->operands->contraction.out.view;
     const tw_term extents[] = {tw_extent(out, TW_BATCH), tw_extent(out, TW_ROW), tw_extent(out, TW_COLUMN)};
     int64_t steps = tw_ceil_div(tw_mode_size(it->b.geometry, TW_COLUMN, NULL), it->b.columns);
-    if (steps > INT32_MAX) tw_arena_fail(prelude->arena, TW_UNSUPPORTED, "product %s has too many steps", it->instance->name);
+    if (steps > INT32_MAX)
+        tw_arena_fail(prelude->arena, TW_UNSUPPORTED, "product %s has too many steps", it->instance->name);
     return tw_bind_schedule(prelude, &it->schedule, extents, tw_term_argument(prelude->arena, tw_max(steps, 1)));
 }
 
@@ -189,8 +202,10 @@ tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_k
     for (int i = 0; i < count; i++) {
         tw_arrangement *it = &fits[i].arrangement;
         TW_TRY(fit_product(task, &custom->products[i], program->target, &fits[i]));
-        if (it->atom.operands[TW_ATOM_D].dtype != first->atom.operands[TW_ATOM_D].dtype || it->load_waves != first->load_waves)
-            return tw_fail(TW_UNSUPPORTED, "products %s and %s need different kinds of atom", first->instance->name, it->instance->name);
+        if (it->atom.operands[TW_ATOM_D].dtype != first->atom.operands[TW_ATOM_D].dtype ||
+            it->load_waves != first->load_waves)
+            return tw_fail(TW_UNSUPPORTED, "products %s and %s need different kinds of atom", first->instance->name,
+                           it->instance->name);
     }
     kernel.threads += first->load_waves * program->target->wave_size;
     kernel.sum = first->atom.operands[TW_ATOM_D].dtype;
@@ -201,7 +216,8 @@ tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_k
 
     binder bind = {task, prelude, .ring = {.load_threads = 1, .math_waves = custom->problem.waves}};
     for (int i = 0; i < count; i++) bind_product(&bind, &custom->products[i], &fits[i].arrangement);
-    if (bind.reduction_bytes) tw_bind_constant(prelude, "TW_REDUCTION_SHARED", tw_reserve_shared(prelude, bind.reduction_bytes, 16));
+    if (bind.reduction_bytes)
+        tw_bind_constant(prelude, "TW_REDUCTION_SHARED", tw_reserve_shared(prelude, bind.reduction_bytes, 16));
     bind_registers(&bind, fits, count);
     while (scheduled < count && custom->products[scheduled].out == TW_NO_TENSOR) scheduled++;
     if (scheduled < count) *blocks = bind_schedule(prelude, &fits[scheduled].arrangement);
