@@ -6,6 +6,9 @@
 
 enum { MOST_STAGES = 8, MOST_BUFFERS = 2, TILE_ALIGNMENT = 1024 };
 
+/* Those that have load waves. Only their atoms are used, not their instances. */
+static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_instances};
+
 typedef struct fitted_product {
     tw_instance instance;
     tw_operands operands;
@@ -70,7 +73,7 @@ static const char *arrange(tw_arena *arena, const tw_instance_table *table, cons
     tw_arrangement *it = &fit->arrangement;
     fit->instance.loader = TW_ENGINE;
     if (target->family == TW_SM90 && !tw_arrange(arena, table, &fit->instance, &fit->operands, target, it) &&
-        it->atom.is_async && !it->a.box.column_block)
+        !it->a.box.column_block)
         return NULL;
     fit->instance.loader = TW_GATHER;
     return tw_arrange(arena, table, &fit->instance, &fit->operands, target, it);
@@ -88,12 +91,12 @@ static tw_status fit_product(const tw_task *task, const tw_custom_product *produ
         return tw_fail(TW_UNSUPPORTED, "the depth of product %s is %d bytes; it must be a multiple of 32", spec->name,
                        depth_bytes);
     const char *refusal = "no matrix atom for these types divides it evenly";
-    for (const tw_instance_table *const *table = tw_instance_tables; *table && refusal; table++) {
+    for (int i = 0; i < TW_COUNT(tables) && refusal; i++) {
         fit->instance =
             (tw_instance){spec->name,     .rows = spec->rows, .columns = spec->columns, .depth_bytes = depth_bytes,
-                          .row_teams = 1, .column_teams = 1};
-        if (choose_teams(*table, contraction, target, waves, spec->depth, &fit->instance))
-            refusal = arrange(task->arena, *table, target, fit);
+                          .row_teams = 1, .column_teams = 1,  .loader = TW_GATHER};
+        if (choose_teams(tables[i], contraction, target, waves, spec->depth, &fit->instance))
+            refusal = arrange(task->arena, tables[i], target, fit);
     }
     if (!refusal) return TW_OK;
     return tw_fail(TW_UNSUPPORTED, "product %s, of %s by %s, cannot be %dx%dx%d with %d waves on %s: %s", spec->name,
@@ -184,12 +187,14 @@ static tw_term bind_schedule(tw_prelude *prelude, const tw_arrangement *it) {
     return tw_bind_schedule(prelude, &it->schedule, extents, tw_term_argument(prelude->arena, tw_max(steps, 1)));
 }
 
-/* The block as a whole: the sums of all products, and loads by the engine only if all are. */
-static void bind_registers(const binder *bind, const fitted_product *fits, int count) {
-    tw_arrangement whole = fits[0].arrangement;
-    for (int i = 1; i < count; i++) whole.sums += fits[i].arrangement.sums;
-    whole.a.by_engine = whole.b.by_engine = bind->ring.load_threads == 1;
-    tw_bind_registers(bind->prelude, &whole);
+/* When a single thread does all the loading, the load waves' registers go to the math waves. */
+static void bind_registers(tw_prelude *prelude, const tw_ring_spec *ring, int load_waves) {
+    enum { SM_REGISTERS = 65536, GRAIN = 8, LOAD = 40, MOST = 240, WAVES_TOGETHER = 4 };
+    int each = SM_REGISTERS / prelude->kernel.threads / GRAIN * GRAIN;
+    if (ring->load_threads > 1 || each >= MOST || ring->math_waves % WAVES_TOGETHER) return;
+    int math = each + (each - LOAD) * load_waves / ring->math_waves / GRAIN * GRAIN;
+    tw_bind_constant(prelude, "TW_LOAD_REGISTERS", LOAD);
+    tw_bind_constant(prelude, "TW_MATH_REGISTERS", tw_min(math, MOST));
 }
 
 tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_kernel_spec kernel, tw_prelude *prelude,
@@ -218,7 +223,7 @@ tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_k
     for (int i = 0; i < count; i++) bind_product(&bind, &custom->products[i], &fits[i].arrangement);
     if (bind.reduction_bytes)
         tw_bind_constant(prelude, "TW_REDUCTION_SHARED", tw_reserve_shared(prelude, bind.reduction_bytes, 16));
-    bind_registers(&bind, fits, count);
+    bind_registers(prelude, &bind.ring, first->load_waves);
     while (scheduled < count && custom->products[scheduled].out == TW_NO_TENSOR) scheduled++;
     if (scheduled < count) *blocks = bind_schedule(prelude, &fits[scheduled].arrangement);
     return bind_ring(&bind, custom->problem.stages);
