@@ -138,9 +138,9 @@ static void test_smaller_sizes(const subject *s) {
 
 static void test_split(const subject *s) {
     run_case("split", s->device, s->split_instance, 3,
-             &(ssd_case){TW_BF16, 1, 2100, 2, 16, 1, 32, .features = SSD_IN_PLACE});
+             &(ssd_case){TW_BF16, 1, 3200, 2, 16, 1, 32, .features = SSD_IN_PLACE});
     run_case("split and packed", s->device, s->split_instance, 4,
-             &(ssd_case){TW_F16, 1, 2400, 2, 16, 1, 32, SERVER, 4, {0, 1100, 1101, 1200, 2390}});
+             &(ssd_case){TW_F16, 1, 3300, 2, 16, 1, 32, SERVER, 4, {0, 1700, 1701, 1730, 3290}});
 }
 
 static void test_decode(tw_device *device) {

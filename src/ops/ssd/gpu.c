@@ -15,7 +15,7 @@ static const tw_ssd_instance instances[] = {
 };
 
 enum {
-    LEAST_SPAN = 1024, /* a shorter part does not repay its carry, and would let the workspace near the states' size */
+    LEAST_SPAN = 1536, /* a shorter part does not repay its carry, and would let the workspace near the states' size */
     PIECE_BYTES = 32,
     LARGEST_COUNT = 1 << 30, /* chunked kernels count tokens and items in an int */
 };
@@ -44,11 +44,11 @@ static tw_term parts_of(const tw_ssd_fit *fit) {
 }
 
 static void count_pieces(tw_ssd_fit *fit) {
-    int64_t sequences = tw_term_planned(fit->ssd->sequences);
-    int64_t spans = tw_ceil_div(tw_term_planned(fit->ssd->length), LEAST_SPAN);
+    int64_t sequences = tw_term_planned(fit->ssd->sequences), length = tw_term_planned(fit->ssd->length);
     if (fit->instance->splits) /* a packed sequence just past a span has two parts */
-        fit->most_carries =
-            fit->ssd->is_packed ? 2 * tw_min(piece_places(fit), spans) : tw_min(piece_places(fit), sequences * spans);
+        fit->most_carries = fit->ssd->is_packed
+                                ? 2 * tw_min(piece_places(fit), length / LEAST_SPAN)
+                                : tw_min(piece_places(fit), sequences * tw_ceil_div(length, LEAST_SPAN));
     fit->most_pieces = sequences + fit->most_carries;
 }
 
