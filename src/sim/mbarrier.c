@@ -40,9 +40,6 @@ void tw_sim_barrier_init(uint32_t address, int count) {
 void tw_barrier_signal(tw_barrier *barrier, const tw_actor *actor, int arrivals, int64_t bytes) {
     barrier->missing_arrivals -= arrivals;
     barrier->missing_bytes -= bytes;
-    if (barrier->missing_arrivals < 0)
-        tw_fault(actor->thread, actor->site, "one arrival too many at the barrier at shared byte %u, which counts %d",
-                 barrier->address - TW_SIM_SHARED_BASE, barrier->count);
     if (barrier->missing_bytes >= COUNT_LIMIT)
         tw_fault(actor->thread, actor->site, "a barrier expects %lld bytes; it counts below 2^20",
                  (long long)barrier->missing_bytes);
@@ -61,6 +58,11 @@ void tw_sim_barrier_arrive(uint32_t address, int rank) {
               machine->block_count);
     tw_barrier *barrier = tw_barrier_find(self, &machine->blocks[rank], address);
     tw_actor actor = tw_actor_now(self, TW_BARRIER_USE);
+    if (!barrier->missing_arrivals) {
+        tw_queue_finish(&barrier->inbound); /* a race with what the phase still lacks says more than this fault does */
+        tw_fault(self, self->site, "one arrival too many at the barrier at shared byte %u, which counts %d",
+                 address - TW_SIM_SHARED_BASE, barrier->count);
+    }
     tw_release(self, barrier->gathered);
     tw_barrier_signal(barrier, &actor, 1, 0);
 }

@@ -13,7 +13,7 @@ static const char *inlined_places(tw_arena *arena, const tw_binary *binary, tw_s
     tw_text path = {.arena = arena}, address = {.arena = arena};
     tw_print(&path, "%s/kernel.so", folder);
     tw_print(&address, "%#x", site - 1); /* inside the call, not after it */
-    const char *arguments[] = {"addr2line", "-i", "-e", tw_text_string(&path), tw_text_string(&address), NULL};
+    const char *arguments[] = {"addr2line", "-i", "-s", "-e", tw_text_string(&path), tw_text_string(&address), NULL};
     bool succeeded = tw_file_replace(tw_text_string(&path), binary->bytes, binary->size) &&
                      tw_program_run(arena, arguments, &output) == 0;
     tw_folder_remove(folder);
@@ -26,9 +26,7 @@ void tw_print_site(tw_text *text, const tw_sim_kernel *kernel, tw_site site) {
         const char *place = places;
         places += strcspn(places, "\n");
         places += *places != 0;
-        /* The host compiler records its folder as ".". */
-        while (strncmp(place, "./", 2) == 0) place += 2;
-        if (strncmp(place, "arch/", 5) == 0 || strncmp(place, "??", 2) == 0) continue;
+        if (strncmp(place, "sim.h:", 6) == 0 || strncmp(place, "??", 2) == 0) continue;
         size_t length = strcspn(place, "\n");
         const char *remark = strstr(place, " (discriminator");
         tw_print(text, "%s", separator);
