@@ -9,4 +9,11 @@
  * each row's fastest right instance. */
 tw_status profile_rows(const cli_value *options, cli_rows list, bool is_tuning, int *exit_status);
 
+extern const cli_field kernel_fields[], layout_fields[];
+
+/* `given` starts with the kernel's file. */
+tw_status compile_kernel(cli_words given, int *exit_status);
+
+tw_status draw_layout(cli_words given, int *exit_status);
+
 #endif

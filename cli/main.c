@@ -46,6 +46,8 @@ static tw_status tune_tables(cli_words given, int *exit_status) {
 }
 
 static tw_status compile_tables(cli_words given, int *exit_status) {
+    const char *suffix = given.count ? strrchr(given.items[0], '.') : NULL;
+    if (suffix && strcmp(suffix, ".c") == 0) return compile_kernel(given, exit_status);
     cli_value options[OPTION_COUNT] = {0};
     cli_rows list = {0};
     TRY(read_tables(given, options, &list));
@@ -70,6 +72,9 @@ static const command commands[] = {
     {"run", "TABLE...", "verify and time every row of tables, or of files of command lines", run_tables},
     {"tune", "TABLE...", "time every instance, and record the best right one for later plans", tune_tables},
     {"compile", "TABLE... --arch ARCH", "fill the kernel cache ahead of time; needs no GPU", compile_tables},
+    {"compile", "FILE.c --arch ARCH", "report the registers, spills and shared memory of your own kernel",
+     compile_tables},
+    {"layout", "[ATOM] [--svg]", "draw which thread holds which element; with no atom, list them", draw_layout},
     {"ck", "ARGUMENTS", "run a ckProfiler line: gemm or grouped_conv_fwd", NULL},
     {"miopen", "ARGUMENTS", "run an MIOpenDriver line: conv, convfp16, convbfp16 or convint8", NULL},
     {"devices", "", "list the devices", list_devices},
@@ -111,8 +116,14 @@ static tw_status dispatch(cli_words given, int *exit_status) {
     }
     bool wants_help = strcmp(name, "help") == 0 || strcmp(name, "-h") == 0;
     for (int i = 0; i < given.count; i++) wants_help |= strcmp(given.items[i], "--help") == 0;
+    if (wants_help && strcmp(name, "layout") == 0) {
+        print_fields("usage: tilewave layout [ATOM] FLAGS\n\n", layout_fields, 0, count_fields(layout_fields));
+        return TW_OK;
+    }
     if (wants_help) {
         print_help(operation);
+        if (strcmp(name, "compile") == 0)
+            print_fields("\nFor FILE.c, these instead:\n", kernel_fields, 0, count_fields(kernel_fields));
         return TW_OK;
     }
     if (!given.count) return fail("name a command; `tilewave --help` lists them");

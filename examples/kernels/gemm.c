@@ -3,7 +3,7 @@
 
 TW_DEVICE void load(const tw_args *args, tw_ring *ring) {
     for (int item = tw_first_item(); item < args->schedule.items; item += tw_item_stride()) {
-        tw_point tile = tw_tile_origin(TILING, &args->schedule, item);
+        tw_point tile = tw_scheduled_tile(args, item);
         tw_point a = tw_point_at(tile.batch, tile.row, 0), b = tw_point_at(tile.batch, tile.column, 0);
         TW_NO_UNROLL
         for (int step = 0; step < args->schedule.steps; step++) {
@@ -34,7 +34,7 @@ TW_DEVICE void multiply(const tw_args *args, tw_ring *ring) {
 
         tw_results results;
         TW_SWEEP(PRODUCT, i) results.value[i] = args->alpha * acc.sum[i];
-        tw_store(args, OUT, PRODUCT, &acc, &results, tw_tile_origin(TILING, &args->schedule, item));
+        tw_store(args, OUT, PRODUCT, &acc, &results, tw_scheduled_tile(args, item));
     }
     tw_store_finish(OUT);
 }

@@ -65,7 +65,7 @@ typedef struct tw_kernel_problem {
     /* Of RING, each of whose stages holds one tile of every product's inputs; default as many as fit. */
     int32_t stages;
 
-    /* The grid. By default, that of a persistent schedule (TILING and args->schedule) over the tiles of the first
+    /* The grid. By default, that of a persistent schedule (args->schedule) over the tiles of the first
      * product that has an `out`; without one, a block for each multiprocessor. */
     int32_t blocks;
 
@@ -89,6 +89,10 @@ TW_API tw_status tw_kernel_plan(tw_device *device, const tw_kernel_problem *prob
 TW_API tw_status tw_kernel_run(const tw_plan *plan, const tw_kernel_args *args, void *stream);
 
 /* ---- Distributions: which thread holds which element of a matrix atom's operand, or of a tile of sums ---- */
+
+/* Writes the name of atom number `index`, from 0, as snprintf does. False past the last. Of the wgmma atoms, whose
+ * width may be any multiple of 8 (for int8 past 32, of 16), only the widest are listed. */
+TW_API bool tw_atom_name(int32_t index, char *buffer, size_t capacity);
 
 typedef struct tw_distribution_query {
     size_t struct_size;

@@ -5,7 +5,23 @@
 
 #include <stdio.h>
 
-enum { MOST_REPEATS = 32 };
+enum { MOST_REPEATS = 32, WIDEST_WGMMA = 256 };
+
+static bool atom_at(int index, tw_atom *atom) {
+    for (tw_dtype a = TW_F16; a <= TW_I8; a++)
+        for (tw_dtype b = TW_F16; b <= TW_I8; b++)
+            if ((tw_wgmma_atom(a, b, WIDEST_WGMMA, TW_IN_SHARED, atom) && index-- == 0) ||
+                (tw_wgmma_atom(a, b, WIDEST_WGMMA, TW_IN_REGISTERS, atom) && index-- == 0))
+                return true;
+    return tw_wave_atom_at(index, atom);
+}
+
+bool tw_atom_name(int32_t index, char *buffer, size_t capacity) {
+    tw_atom atom;
+    if (index < 0 || !atom_at(index, &atom)) return false;
+    if (buffer) snprintf(buffer, capacity, "%s", atom.name);
+    return true;
+}
 
 static tw_status import_query(const tw_distribution_query *theirs, tw_distribution_query *query) {
     TW_TRY(

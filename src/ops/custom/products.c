@@ -184,6 +184,7 @@ static tw_term bind_schedule(tw_prelude *prelude, const tw_arrangement *it) {
     int64_t steps = tw_ceil_div(tw_mode_size(it->b.geometry, TW_COLUMN, NULL), it->b.columns);
     if (steps > INT32_MAX)
         tw_arena_fail(prelude->arena, TW_UNSUPPORTED, "product %s has too many steps", it->instance->name);
+    tw_bind_constant(prelude, "TW_HAS_SCHEDULE", 1);
     return tw_bind_schedule(prelude, &it->schedule, extents, tw_term_argument(prelude->arena, tw_max(steps, 1)));
 }
 

@@ -1,0 +1,101 @@
+"""`tilewave compile FILE.c` and `tilewave layout`."""
+
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+KERNELS = Path(__file__).parents[2] / "examples/kernels"
+SQUARES = "--input A=bf16:4096x4096 --input B=bf16:4096x4096 --output OUT=bf16:4096x4096 --scalar alpha --waves 8"
+SOFTMAX = (
+    "--input X=f16:150x200 --input W=f16:100x200 --output PROBABILITIES=f32:150x100 --output LOG_SUM=f32:150 "
+    "--constant CLASSES=100 --argument features=200 --product LOGITS=X,W,PROBABILITIES:64x128x64:reduces"
+)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flags", "threads"),
+    [
+        ("gemm", f"--arch sm90 {SQUARES} --product PRODUCT=A,B,OUT:128x256x64", 384),
+        ("gemm", f"--arch sm86 {SQUARES} --product PRODUCT=A,B,OUT:128x128x64", 384),
+        ("softmax", f"--arch sm90 {SOFTMAX}", 256),
+        ("softmax", f"--arch sm80 {SOFTMAX}", 256),
+    ],
+)
+def test_examples_compile_cleanly(tilewave, compiler, kernel, flags, threads):
+    outcome = tilewave(f"compile {KERNELS / kernel}.c {flags} --strict")
+    assert (outcome.status, outcome.err) == (0, "")
+    figures = rf"{kernel} for sm\d+: {threads} threads, \d+ registers, \d+ shared bytes, 0 spilled bytes, 0 stack bytes"
+    assert re.fullmatch(figures, outcome.out.strip())
+
+
+def test_a_stack_frame_is_reported(tilewave, compiler):
+    (tilewave.folder / "stack.c").write_text(
+        '#include "tile/api.h"\n'
+        "TW_KERNEL(stack) {\n"
+        "    float table[64];\n"
+        "    for (tw_index i = 0; i < 64; i++) table[i] = tw_read(args, X, &i);\n"
+        "    tw_index at = tw_thread();\n"
+        "    tw_write(args, X, &at, table[(at + args->shift) & 63]);\n"
+        "}\n"
+    )
+    line = "compile stack.c --arch sm90 --output X=f32:64 --argument shift=-1"
+    assert "256 stack bytes" in tilewave(line).out
+    assert (tilewave(line).status, tilewave(f"{line} --strict").status) == (0, 1)
+
+
+def test_an_error_names_the_line(tilewave, compiler):
+    (tilewave.folder / "wrong.c").write_text('#include "tile/api.h"\nTW_KERNEL(wrong) {\n    missing();\n}\n')
+    outcome = tilewave("compile wrong.c --arch sm90")
+    assert outcome.status != 0
+    assert "wrong.c(3)" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("line", "mention"),
+    [
+        ("compile absent.c --arch sm90", "absent.c: No such file"),
+        ("compile k.c", "needs --arch"),
+        ("compile k.c --arch sm90 --input A", "a part is missing"),
+        ("compile k.c --arch sm90 --input A=f17:4", "f17"),
+        ("compile k.c --arch sm90 --product P=A,B:64x64", "has 2 sides"),
+        ("compile k.c --arch sm90 --constant N=x", "NAME=INTEGER"),
+        ("compile k.c --arch sm90 --waves", "needs a value"),
+        ("layout nothing", "no matrix atom"),
+        ("layout --svg", "name an atom"),
+        ("layout wgmma_64x8x16_f16 --operand b", "from shared memory"),
+        ("layout wgmma_64x8x16_f16 --teams 2", "ROWSxCOLUMNS"),
+        ("layout wgmma_64x256x16_f16 --teams 32x32", "too large"),
+    ],
+)
+def test_refusals(tilewave, line, mention):
+    outcome = tilewave(line)
+    assert outcome.status == 2
+    assert mention in outcome.err
+
+
+def cells(text):
+    return [line.split()[1:] for line in text.splitlines()[3:]]
+
+
+def test_text_follows_the_instruction(tilewave):
+    expected = [
+        [
+            f"{row // 16 * 32 + row % 8 * 4 + column % 8 // 2}:{column // 8 * 4 + row // 8 % 2 * 2 + column % 2}"
+            for column in range(16)
+        ]
+        for row in range(128)
+    ]
+    assert cells(tilewave("layout wgmma_64x16x16_bf16 --teams 2x1").out) == expected
+
+
+def test_every_atom_is_drawn_alike_as_text_and_svg(tilewave):
+    names = [line.split()[0] for line in tilewave("layout").out.splitlines()]
+    assert "wgmma_64x256x16_bf16" in names
+    for name in names:
+        for operand in "d" if name.startswith("wgmma") else "abd":
+            labels = [label for row in cells(tilewave(f"layout {name} --operand {operand}").out) for label in row]
+            picture = ElementTree.fromstring(tilewave(f"layout {name} --operand {operand} --svg").out)
+            assert len(set(labels)) == len(labels) > 0
+            assert [text.text for text in picture if re.fullmatch(r"\d+\+?:\d+", text.text or "")] == labels
