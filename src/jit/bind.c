@@ -86,7 +86,7 @@ int tw_swizzle_for(int line_bytes) { return (int)tw_power_of_two_factor(line_byt
 int tw_window_bytes(const tw_window_spec *window) {
     int lines = window->box.is_transposed ? window->columns : window->rows;
     int length = window->box.is_transposed ? window->rows : window->columns;
-    int64_t bytes = tw_round_up(lines, 8) * length * (int64_t)tw_dtype_size(window->geometry->access.dtype);
+    int64_t bytes = tw_round_up(lines, 8) * length * window->geometry->planned.element_bytes;
     return (int)(window->box.is_store ? bytes : tw_round_up(bytes, TILE_ALIGNMENT));
 }
 

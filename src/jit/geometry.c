@@ -4,10 +4,6 @@ static tw_mode mode_of(const tw_geometry *geometry, int axis) {
     return axis < geometry->first_axis[TW_ROW] ? TW_BATCH : axis < geometry->first_axis[TW_COLUMN] ? TW_ROW : TW_COLUMN;
 }
 
-bool tw_axis_is_single(const tw_geometry *geometry, int axis) {
-    return tw_term_planned(tw_extent(geometry->access.view, axis)) == 1;
-}
-
 static bool slides(const tw_geometry *geometry, const struct tw_affine_axis *root) {
     bool moves[3] = {false, false, false};
     for (int axis = 0; axis < geometry->first_axis[3]; axis++)
@@ -51,17 +47,31 @@ static bool read_affine(tw_arena *arena, tw_geometry *geometry) {
     return true;
 }
 
+static void read_planned(tw_geometry *geometry) {
+    for (int axis = 0; axis < geometry->first_axis[3]; axis++) {
+        tw_term term = tw_extent(geometry->access.view, axis);
+        int64_t extent = geometry->planned.extents[axis] = tw_term_planned(term);
+        int64_t stride = geometry->planned.strides[axis] = tw_term_planned(geometry->strides[axis]);
+        geometry->planned.varying |= (unsigned)tw_term_varies(term) << axis;
+        geometry->planned.moving |= (unsigned)(extent != 1 && stride != 0) << axis;
+        geometry->planned.is_empty |= extent == 0;
+    }
+    for (tw_mode mode = TW_BATCH; mode <= TW_COLUMN; mode++)
+        geometry->planned.sizes[mode] = tw_mode_size_at(geometry, mode, NULL);
+    int bytes = geometry->planned.element_bytes = (int)tw_dtype_size(geometry->access.dtype);
+    geometry->planned.is_aligned =
+        geometry->access.alignment >= 16 && tw_term_alignment(geometry->origin, 16) * bytes >= 16;
+}
+
 static bool is_flat(const tw_geometry *geometry, tw_mode mode) {
-    int inner = geometry->inner_axis[mode];
-    int64_t expected = tw_term_planned(geometry->strides[inner]);
+    int64_t expected = geometry->planned.strides[geometry->inner_axis[mode]];
     bool inside_varies = false;
     for (int axis = geometry->first_axis[mode + 1] - 1; axis >= geometry->first_axis[mode]; axis--) {
-        tw_term extent = tw_extent(geometry->access.view, axis);
         if (geometry->slide_of[axis] >= 0) return false;
         if (tw_axis_is_single(geometry, axis)) continue;
-        if (inside_varies || tw_term_planned(geometry->strides[axis]) != expected) return false;
-        if (__builtin_mul_overflow(expected, tw_term_planned(extent), &expected)) return false;
-        inside_varies = tw_term_varies(extent);
+        if (inside_varies || geometry->planned.strides[axis] != expected) return false;
+        if (__builtin_mul_overflow(expected, geometry->planned.extents[axis], &expected)) return false;
+        inside_varies = geometry->planned.varying >> axis & 1;
     }
     return true;
 }
@@ -75,6 +85,7 @@ void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, in
     };
     for (int axis = 0; axis < TW_MAX_VIEW_RANK; axis++) geometry->strides[axis] = zero, geometry->slide_of[axis] = -1;
     geometry->is_regular = read_affine(arena, geometry);
+    read_planned(geometry);
     for (tw_mode mode = TW_ROW; mode <= TW_COLUMN; mode++) {
         int last = geometry->first_axis[mode + 1] - 1, inner = last;
         while (inner >= geometry->first_axis[mode] && tw_axis_is_single(geometry, inner)) inner--;
@@ -86,17 +97,15 @@ void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, in
 bool tw_mode_is_contiguous(const tw_geometry *geometry, tw_mode mode) {
     int inner = geometry->inner_axis[mode], slide = geometry->slide_of[inner];
     if (!geometry->is_regular) return false;
-    if (slide < 0) return tw_term_planned(geometry->strides[inner]) == 1;
+    if (slide < 0) return geometry->planned.strides[inner] == 1;
     return geometry->slides[slide].steps[mode] * tw_term_planned(geometry->slides[slide].stride) == 1;
 }
 
-int64_t tw_mode_size(const tw_geometry *geometry, tw_mode mode, const int64_t *variables) {
+int64_t tw_mode_size_at(const tw_geometry *geometry, tw_mode mode, const int64_t *variables) {
     int64_t size = 1;
     for (int axis = geometry->first_axis[mode]; axis < geometry->first_axis[mode + 1]; axis++) {
         tw_term extent = tw_extent(geometry->access.view, axis);
-        if (__builtin_mul_overflow(size, variables ? tw_term_evaluate(extent, variables) : tw_term_planned(extent),
-                                   &size))
-            size = INT64_MAX;
+        if (__builtin_mul_overflow(size, tw_term_evaluate(extent, variables), &size)) size = INT64_MAX;
     }
     return size;
 }

@@ -30,17 +30,34 @@ typedef struct tw_geometry {
 
     int inner_axis[3]; /* each mode's last axis that is longer than one; else just its last */
     bool is_flat[3];   /* the mode's axes act as one, with the inner one's stride */
+
+    /* The same as plain numbers, at the largest size: every instance of a plan asks for them. */
+    struct {
+        int64_t extents[TW_MAX_VIEW_RANK], strides[TW_MAX_VIEW_RANK], sizes[3];
+        int element_bytes;
+        unsigned varying, moving;  /* a bit for each axis that a run chooses; that is long, and has a stride */
+        bool is_empty, is_aligned; /* the second: the origin, to 16 bytes */
+    } planned;
 } tw_geometry;
 
 void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, int row_axes, tw_geometry *geometry);
 
 /* Is the axis one element long at every size in the plan's range? Then its stride does not matter. */
-bool tw_axis_is_single(const tw_geometry *geometry, int axis);
+static inline bool tw_axis_is_single(const tw_geometry *geometry, int axis) {
+    return geometry->planned.extents[axis] == 1;
+}
 
 /* Are neighbours along the mode's inner axis neighbours in memory? */
 bool tw_mode_is_contiguous(const tw_geometry *geometry, tw_mode mode);
 
-int64_t tw_mode_size(const tw_geometry *geometry, tw_mode mode, const int64_t *variables); /* NULL: the largest */
+int64_t tw_mode_size_at(const tw_geometry *geometry, tw_mode mode, const int64_t *variables);
+
+/* With no `variables`, the largest. */
+static inline int64_t tw_mode_size(const tw_geometry *geometry, tw_mode mode, const int64_t *variables) {
+    return variables && geometry->planned.varying ? tw_mode_size_at(geometry, mode, variables)
+                                                  : geometry->planned.sizes[mode];
+}
+
 tw_term tw_mode_extent(tw_arena *arena, const tw_geometry *geometry, tw_mode mode);
 
 /* The view with each mode merged into one axis. */

@@ -15,6 +15,7 @@ typedef struct map_axis {
     enum { OF_MODE, OF_AXIS, OF_SLIDE } source;
     int which;
     int box, step;
+    int64_t extent, stride; /* at the largest size */
 } map_axis;
 
 typedef struct sketch {
@@ -28,34 +29,33 @@ typedef struct sketch {
     int64_t fold_unit, fold_span; /* in elements; no unit if nothing is folded */
 } sketch;
 
-static int64_t planned_extent(const tw_geometry *geometry, int axis) {
-    return tw_term_planned(tw_extent(geometry->access.view, axis));
-}
-
-static int64_t extent_of(const sketch *map, map_axis axis) {
-    if (axis.source == OF_MODE) return tw_mode_size(map->geometry, axis.which, NULL);
-    if (axis.source == OF_AXIS) return planned_extent(map->geometry, axis.which);
-    return tw_term_planned(map->geometry->slides[axis.which].extent);
-}
-
 static tw_term stride_of(const sketch *map, map_axis axis) {
     if (axis.source == OF_SLIDE) return map->geometry->slides[axis.which].stride;
     return map->geometry->strides[axis.source == OF_MODE ? map->geometry->inner_axis[axis.which] : axis.which];
 }
 
 static void add_mode(sketch *map, tw_mode mode, int box) {
-    map->axes[map->rank++] = (map_axis){OF_MODE, mode, box, 1};
-    for (int axis = map->geometry->first_axis[mode]; axis < map->geometry->first_axis[mode + 1]; axis++)
-        map->placed |= 1u << axis;
+    const tw_geometry *geometry = map->geometry;
+    int64_t stride = geometry->planned.strides[geometry->inner_axis[mode]];
+    map->axes[map->rank++] = (map_axis){OF_MODE, mode, box, 1, geometry->planned.sizes[mode], stride};
+    map->placed |= (1u << geometry->first_axis[mode + 1]) - (1u << geometry->first_axis[mode]);
 }
 
 /* Adds an axis of the view, or the slide that it is in. */
 static void add_axis(sketch *map, int axis, int box, int step) {
-    int slide = map->geometry->slide_of[axis];
-    map->axes[map->rank++] = (map_axis){slide < 0 ? OF_AXIS : OF_SLIDE, slide < 0 ? axis : slide, box, step};
+    const tw_geometry *geometry = map->geometry;
+    int number = geometry->slide_of[axis];
     map->placed |= 1u << axis;
-    for (tw_mode mode = TW_ROW; slide >= 0 && mode <= TW_COLUMN; mode++)
-        if (map->geometry->slides[slide].axes[mode] >= 0) map->placed |= 1u << map->geometry->slides[slide].axes[mode];
+    if (number < 0) {
+        map->axes[map->rank++] =
+            (map_axis){OF_AXIS, axis, box, step, geometry->planned.extents[axis], geometry->planned.strides[axis]};
+        return;
+    }
+    const tw_slide *slide = &geometry->slides[number];
+    map->axes[map->rank++] =
+        (map_axis){OF_SLIDE, number, box, step, tw_term_planned(slide->extent), tw_term_planned(slide->stride)};
+    for (tw_mode mode = TW_ROW; mode <= TW_COLUMN; mode++)
+        if (slide->axes[mode] >= 0) map->placed |= 1u << slide->axes[mode];
 }
 
 /* Gives the map an axis for `box` neighbours in a mode, unless some such box would span a seam between its axes. */
@@ -63,13 +63,14 @@ static bool add_run(sketch *map, const tw_box_shape *shape, tw_mode mode, int bo
     const tw_geometry *geometry = map->geometry;
     bool is_blocked = mode == TW_COLUMN && shape->column_block;
     int inner = is_blocked ? geometry->first_axis[3] - 1 : geometry->inner_axis[mode];
-    tw_term extent = tw_extent(geometry->access.view, inner);
     if (!is_blocked && geometry->is_flat[mode]) {
         add_mode(map, mode, box);
         return true;
     }
     if (geometry->slide_of[inner] >= 0) return false;
-    if (is_blocked ? shape->column_block % box : tw_term_varies(extent) || tw_term_planned(extent) % box) return false;
+    if (is_blocked ? shape->column_block % box
+                   : (geometry->planned.varying >> inner & 1) || geometry->planned.extents[inner] % box)
+        return false;
     add_axis(map, inner, box, 1);
     return true;
 }
@@ -78,7 +79,7 @@ static const char *sketch_line(sketch *map, const tw_box_shape *shape) {
     int grain = GRAIN / map->bytes;
     if (!add_run(map, shape, map->along, shape->slab_bytes / map->bytes)) return "its lines are broken";
     map_axis line = map->axes[0];
-    if (tw_term_planned(stride_of(map, line)) != 1 && extent_of(map, line) != 1) return "its lines are not contiguous";
+    if (line.stride != 1 && line.extent != 1) return "its lines are not contiguous";
     int inner = line.source == OF_MODE ? map->geometry->inner_axis[map->along] : line.which;
     if (shape->is_store && tw_term_alignment(tw_extent(map->geometry->access.view, inner), grain) < grain)
         return "its lines do not end at a multiple of 16 bytes";
@@ -109,9 +110,10 @@ static corners corners_of(const sketch *map, map_axis axis) {
     if (axis.source != OF_SLIDE) return (corners){0, 0, 0};
     const tw_slide *slide = &map->geometry->slides[axis.which];
     int tap = slide->axes[map->along];
-    int64_t travel = tap < 0 ? 0 : (planned_extent(map->geometry, tap) - 1) * slide->steps[map->along];
-    int64_t lower = slide->origin + tw_min(travel, 0), pixels = planned_extent(map->geometry, slide->axes[map->across]);
-    return (corners){lower, lower + (pixels - 1) * axis.step + 1 - tw_term_planned(slide->extent), llabs(travel)};
+    int64_t travel = tap < 0 ? 0 : (map->geometry->planned.extents[tap] - 1) * slide->steps[map->along];
+    int64_t lower = slide->origin + tw_min(travel, 0),
+            pixels = map->geometry->planned.extents[slide->axes[map->across]];
+    return (corners){lower, lower + (pixels - 1) * axis.step + 1 - axis.extent, llabs(travel)};
 }
 
 /* The engine walks the lines' axes as (width, height, depth, image), wrapping from each into the next. */
@@ -125,7 +127,7 @@ static const char *sketch_im2col(sketch *map) {
         int slide = geometry->slide_of[axis];
         int64_t step = slide < 0 ? 1 : geometry->slides[slide].steps[map->across], limit = corner_limits[rank];
         if (step < 1 || step > LARGEST_STEP) return "its stride is past the engine's 8";
-        if (axis > image && tw_term_varies(tw_extent(geometry->access.view, axis))) return "its image size varies";
+        if (axis > image && (geometry->planned.varying >> axis & 1)) return "its image size varies";
         add_axis(map, axis, 1, (int)step);
         corners range = corners_of(map, map->axes[map->rank - 1]);
         if (tw_min(range.lower, range.upper) < -limit || tw_max(range.lower, range.upper) >= limit ||
@@ -145,10 +147,7 @@ static const char *sketch_lines(sketch *map, const tw_box_shape *shape) {
     return sketch_im2col(map);
 }
 
-static bool is_folded(const sketch *map, int axis) {
-    return !(map->placed >> axis & 1) && !tw_axis_is_single(map->geometry, axis) &&
-           tw_term_planned(map->geometry->strides[axis]) != 0;
-}
+static unsigned folded_axes(const sketch *map) { return map->geometry->planned.moving & ~map->placed; }
 
 static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
 
@@ -157,49 +156,47 @@ static const char *sketch_fold(sketch *map) {
     int slides = 0;
     for (int i = 0; i < map->rank; i++) slides += map->axes[i].source == OF_SLIDE;
     if (slides < geometry->slide_count) return "its padding is not along its lines' axes";
-    for (int axis = 0; axis < geometry->first_axis[3]; axis++) {
-        if (!is_folded(map, axis)) continue;
-        int64_t stride = llabs(tw_term_planned(geometry->strides[axis]));
+    for (unsigned rest = folded_axes(map); rest; rest &= rest - 1) {
+        int axis = __builtin_ctz(rest);
+        int64_t stride = llabs(geometry->planned.strides[axis]);
         map->fold_unit = gcd(stride, map->fold_unit);
-        map->fold_span += (planned_extent(geometry, axis) - 1) * stride;
+        map->fold_span += (geometry->planned.extents[axis] - 1) * stride;
     }
     if (!map->fold_unit) return NULL;
     if (map->fold_unit * map->bytes % GRAIN) return "its strides are not multiples of 16 bytes";
     if (map->is_im2col) { /* no axis is free, so groups go along the channels, where nothing stops a box at their end */
-        if (extent_of(map, map->axes[0]) % map->axes[0].box) return "a box would reach into the next group";
+        if (map->axes[0].extent % map->axes[0].box) return "a box would reach into the next group";
         map->fold_unit = 1;
     }
-    if (map->fold_span / map->fold_unit + extent_of(map, map->axes[0]) > largest_extent) return "it is too large";
+    if (map->fold_span / map->fold_unit + map->axes[0].extent > largest_extent) return "it is too large";
     return map->rank + !map->is_im2col > TW_MAP_RANK ? "it has too many axes" : NULL;
 }
 
 static const char *check_limits(const sketch *map) {
-    int grain = GRAIN / map->bytes;
     if (map->rank > TW_MAP_RANK) return "it has too many axes";
-    if (map->geometry->access.alignment < GRAIN || tw_term_alignment(map->geometry->origin, grain) < grain)
-        return "it is not aligned to 16 bytes";
+    if (!map->geometry->planned.is_aligned) return "it is not aligned to 16 bytes";
     for (int i = 0; i < map->rank; i++) {
-        int64_t extent = extent_of(map, map->axes[i]), stride = tw_term_planned(stride_of(map, map->axes[i]));
+        int64_t extent = map->axes[i].extent, stride = map->axes[i].stride;
         if (extent > largest_extent || map->axes[i].box > LARGEST_BOX) return "it is too large";
         if (extent == 0) return "it is empty";
         if (i == 0 || extent == 1) continue;
         if (stride <= 0) return "it is broadcast or reversed";
-        if (stride % grain || stride > largest_stride_bytes / map->bytes)
+        if (stride > largest_stride_bytes || stride * map->bytes > largest_stride_bytes || stride * map->bytes % GRAIN)
             return "its strides are not multiples of 16 bytes";
     }
     return NULL;
 }
 
 static const char *sketch_map(const tw_geometry *geometry, const tw_box_shape *shape, sketch *map) {
-    *map = (sketch){
-        .geometry = geometry,
-        .along = shape->is_transposed ? TW_ROW : TW_COLUMN,
-        .across = shape->is_transposed ? TW_COLUMN : TW_ROW,
-        .bytes = (int)tw_dtype_size(geometry->access.dtype),
-    };
+    /* Field by field, since clearing `axes` would cost as much as the rest. */
+    map->geometry = geometry;
+    map->along = shape->is_transposed ? TW_ROW : TW_COLUMN;
+    map->across = shape->is_transposed ? TW_COLUMN : TW_ROW;
+    map->bytes = geometry->planned.element_bytes;
+    map->is_im2col = false;
+    map->fold_unit = map->fold_span = map->placed = map->rank = 0;
     if (!geometry->is_regular) return "its view is not affine";
-    for (int axis = 0; axis < geometry->first_axis[3]; axis++)
-        if (planned_extent(geometry, axis) == 0) return "it is empty";
+    if (geometry->planned.is_empty) return "it is empty";
     const char *refusal = sketch_line(map, shape);
     if (!refusal) refusal = sketch_lines(map, shape);
     if (!refusal) refusal = sketch_fold(map);
@@ -241,9 +238,9 @@ static void plan_slide(tw_arena *arena, const sketch *map, const tw_box_shape *s
 static void plan_fold(tw_arena *arena, const sketch *map, const tw_term *digits, tw_map_plan *plan) {
     const tw_geometry *geometry = map->geometry;
     tw_term one = tw_term_constant(arena, 1), at = tw_term_constant(arena, 0), span = at;
-    for (int axis = 0; axis < geometry->first_axis[3]; axis++) {
-        if (!is_folded(map, axis)) continue;
-        int64_t stride = tw_term_planned(geometry->strides[axis]);
+    for (unsigned rest = folded_axes(map); rest; rest &= rest - 1) {
+        int axis = __builtin_ctz(rest);
+        int64_t stride = geometry->planned.strides[axis];
         tw_term last = tw_term_sub(arena, tw_extent(geometry->access.view, axis), one), digit = digits[axis];
         tw_term units = tw_term_argument(arena, llabs(stride) / map->fold_unit);
         if (stride < 0) {
@@ -283,9 +280,9 @@ const tw_map_plan *tw_map_plan_of(tw_arena *arena, const tw_geometry *geometry, 
         map_axis axis = map.axes[i];
         plan->layout.box[i] = axis.box;
         plan->layout.steps[i] = axis.step;
-        plan->strides[i] = i == 0                       ? tw_term_constant(arena, 1)
-                           : extent_of(&map, axis) == 1 ? tw_term_constant(arena, GRAIN / map.bytes)
-                                                        : stride_of(&map, axis);
+        plan->strides[i] = i == 0             ? tw_term_constant(arena, 1)
+                           : axis.extent == 1 ? tw_term_constant(arena, GRAIN / map.bytes)
+                                              : stride_of(&map, axis);
         plan->extents[i] = axis.source == OF_MODE   ? tw_mode_extent(arena, geometry, axis.which)
                            : axis.source == OF_AXIS ? tw_extent(geometry->access.view, axis.which)
                                                     : geometry->slides[axis.which].extent;

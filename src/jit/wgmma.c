@@ -1,15 +1,37 @@
 /* Hopper's warpgroup atoms. They differ only in width and types, so one function makes every row. */
 #include "jit/atom.h"
 
+#include "core/integer.h"
+
+#include <string.h>
+
+/* A plan makes an atom for every instance, so names are joined from pieces of one size, each with one copy. */
+typedef struct piece {
+    char text[15];
+    unsigned char length;
+} piece;
+
+#define PIECE(text) \
+    { text, sizeof(text) - 1 }
+#define INPUT(name, bytes, k, sum) \
+    { bytes, PIECE("x" #k "_" name), PIECE("k" #k "." sum "." name), PIECE("_" name), PIECE("." name) }
+
 static const struct input {
-    const char *name; /* in PTX */
     int bytes;
+    piece name_as_a, instruction_as_a, name_as_b, instruction_as_b;
 } inputs[TW_I8 + 1] = {
-    [TW_F16] = {"f16", 2},     [TW_BF16] = {"bf16", 2},   [TW_F32] = {"tf32", 4},
-    [TW_F8E4M3] = {"e4m3", 1}, [TW_F8E5M2] = {"e5m2", 1}, [TW_I8] = {"s8", 1},
+    [TW_F16] = INPUT("f16", 2, 16, "f32"),     [TW_BF16] = INPUT("bf16", 2, 16, "f32"),
+    [TW_F32] = INPUT("tf32", 4, 8, "f32"),     [TW_F8E4M3] = INPUT("e4m3", 1, 32, "f32"),
+    [TW_F8E5M2] = INPUT("e5m2", 1, 32, "f32"), [TW_I8] = INPUT("s8", 1, 32, "s32"),
 };
 
 static bool is_fp8(tw_dtype dtype) { return dtype == TW_F8E4M3 || dtype == TW_F8E5M2; }
+
+#define TEN(tens) \
+    "%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens "7,%" #tens \
+    "8,%" #tens "9,"
+static const char numbers[] =
+    TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) TEN(12);
 
 /* Operands are numbered: the sums, then B's descriptor, the flag, and A's descriptor or four registers. */
 static void emit(tw_text *text, const tw_atom *atom, tw_atom_use use) {
@@ -17,32 +39,39 @@ static void emit(tw_text *text, const tw_atom *atom, tw_atom_use use) {
     bool is_integer = a->dtype == TW_I8, is_half = inputs[a->dtype].bytes == 2, a_is_shared = a->home == TW_IN_SHARED;
     int sums = atom->n / 2;
     tw_print(text, "asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %s%d, 0; %s {", "%", sums + 1, atom->instruction);
-    for (int i = 0; i < sums; i++) tw_print(text, "%s%d", i ? ",%" : "%", i);
+    tw_text_append(text, numbers, (size_t)(3 * sums + tw_max(sums - 10, 0) + tw_max(sums - 100, 0) - 1));
     tw_print(text, "%s%d", a_is_shared ? "}, %" : "}, {%", sums + 2);
     for (int i = 1; i < 4 && !a_is_shared; i++) tw_print(text, "%s%d", ", %", sums + 2 + i);
     tw_print(text, "%s%d, p%s", a_is_shared ? ", %" : "}, %", sums, is_integer ? "" : ", 1, 1");
     if (is_half && a_is_shared) tw_print(text, ", %d", use.a_is_transposed);
     if (is_half) tw_print(text, ", %d", use.b_is_transposed);
     tw_print(text, "; }\"\n            :");
-    for (int i = 0; i < sums; i += 4)
-        tw_print(text, "%s TW_SUMS(\"+%s\", %d)", i ? "," : "", is_integer ? "r" : "f", i);
+    for (int i = 0; i < sums; i += 4) tw_print(text, is_integer ? " TW_SUMS(\"+r\", %d)," : " TW_SUMS(\"+f\", %d),", i);
+    text->length -= text->length > 0; /* the last comma */
     tw_print(text, "\n            : \"l\"(tw_descriptor(b)), \"r\"((int)accumulate), %s);",
              a_is_shared ? "\"l\"(tw_descriptor(a))" : "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])");
 }
 
-/* A plan makes an atom for every instance, and has no time for snprintf. */
-static void spell(char *to, int number) {
-    for (int unit = 100; unit; unit /= 10)
-        if (number >= unit) *to++ = (char)('0' + number / unit % 10);
+static char *put(char *to, const piece *from) {
+    return (char *)memcpy(to, from->text, sizeof from->text) + from->length;
 }
 
-static void join(char *to, const char **parts) {
-    for (; *parts; parts++)
-        for (const char *from = *parts; *from; from++) *to++ = *from;
+static void spell(tw_atom *atom, tw_dtype a, tw_dtype b, tw_home a_home) {
+    static const char name[] = "wgmma_64x", instruction[] = "wgmma.mma_async.sync.aligned.m64n";
+    static const piece from_registers = PIECE("_rs");
+    piece width = {.length = atom->n < 10 ? 1 : atom->n < 100 ? 2 : 3};
+    for (int rest = atom->n, i = width.length; i; rest /= 10) width.text[--i] = (char)('0' + rest % 10);
+
+    char *end = (char *)memcpy(atom->name, name, sizeof name) + strlen(name);
+    end = put(put(end, &width), &inputs[a].name_as_a);
+    if (a != b) end = put(end, &inputs[b].name_as_b);
+    if (a_home == TW_IN_REGISTERS) put(end, &from_registers);
+    end = (char *)memcpy(atom->instruction, instruction, sizeof instruction) + strlen(instruction);
+    put(put(put(end, &width), &inputs[a].instruction_as_a), &inputs[b].instruction_as_b);
 }
 
 bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom) {
-    if (a > TW_I8 || !inputs[a].name || (a != b && !(is_fp8(a) && is_fp8(b)))) return false;
+    if (a > TW_I8 || !inputs[a].bytes || (a != b && !(is_fp8(a) && is_fp8(b)))) return false;
     if (n < 8 || n > 256 || n % (a == TW_I8 && n > 32 ? 16 : 8)) return false;
     int per_word = 4 / inputs[a].bytes;
     *atom = (tw_atom){
@@ -64,13 +93,6 @@ bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom)
                                                       TW_IN_REGISTERS,
                                                       {{4, 0, per_word}, {8, 1, 0}, {4, 16, 0}},
                                                       {{per_word, 0, 1}, {2, 8, 0}, {2, 0, 4 * per_word}}};
-    char width[4] = {0}, depth[4] = {0};
-    spell(width, n);
-    spell(depth, atom->k);
-    join(atom->name, (const char *[]){"wgmma_64x", width, "x", depth, "_", inputs[a].name, a == b ? "" : "_",
-                                      a == b ? "" : inputs[b].name, a_home == TW_IN_REGISTERS ? "_rs" : "", NULL});
-    join(atom->instruction,
-         (const char *[]){"wgmma.mma_async.sync.aligned.m64n", width, "k", depth, a == TW_I8 ? ".s32." : ".f32.",
-                          inputs[a].name, ".", inputs[b].name, NULL});
+    spell(atom, a, b, a_home);
     return true;
 }
