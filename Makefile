@@ -66,7 +66,7 @@ sanitize: venv
 # New inputs, and any that fail, go to the build folder. Copy a failing one into tests/fuzz/corpus/ to keep it as a test.
 fuzz:
 	@$(call configure,$(BUILD)-fuzz,$(SANITIZED) -DTILEWAVE_FUZZ=ON -DCMAKE_C_COMPILER=clang \
-	    -DCMAKE_C_FLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link")
+	    -DCMAKE_C_FLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link $(addsuffix -ignorelist=$(CURDIR)/tests/fuzz/ignored.txt,-fsanitize -fsanitize-coverage)")
 	@cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target fuzzers
 	cd $(BUILD)-fuzz && for name in $(FUZZ); do mkdir -p corpus/$$name && \
 	    tests/fuzz/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 -close_fd_mask=2 \

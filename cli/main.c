@@ -21,13 +21,19 @@ static tw_status list_devices(cli_words given, int *exit_status) {
     return TW_OK;
 }
 
+/* An operator's flags override every row. */
 static tw_status read_tables(cli_words given, cli_value *options, cli_rows *list) {
-    cli_words paths = {0};
-    TRY(parse_flags(given, options, NULL, &paths));
+    cli_words others = {0}, overrides = {0};
+    TRY(parse_flags(given, options, NULL, &others));
     complete_values(option_fields, options);
-    if (paths.count == 0) return fail("name a table, or - for standard input");
-    for (int i = 0; i < paths.count; i++) TRY(read_rows(paths.items[i], list));
-    return TW_OK;
+    for (int i = 0; i < others.count; i++) {
+        if (strncmp(others.items[i], "--", 2) == 0)
+            add_word(&overrides, others.items[i]);
+        else
+            TRY(read_rows(others.items[i], list));
+    }
+    for (int i = 0; i < list->count; i++) TRY(parse_flags(overrides, options, &list->items[i], NULL));
+    return list->count ? TW_OK : fail("name a table, or - for standard input");
 }
 
 static tw_status run_tables(cli_words given, int *exit_status) {

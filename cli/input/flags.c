@@ -45,6 +45,15 @@ static tw_status unknown_flag(const char *name, const cli_row *problem) {
     return fail("there is no flag --%s here; --help lists them", name);
 }
 
+static const cli_field *fields_with(const char *name, const cli_row *problem, bool of_any_operation) {
+    if (find_field(option_fields, name) >= 0) return option_fields;
+    for (const cli_operation *const *operation = operations; *operation; operation++)
+        if ((problem ? problem->operation == *operation : of_any_operation) &&
+            find_field((*operation)->fields, name) >= 0)
+            return (*operation)->fields;
+    return NULL;
+}
+
 tw_status parse_flags(cli_words given, cli_value *options, cli_row *problem, cli_words *others) {
     for (int at = 0; at < given.count; at++) {
         const char *word = given.items[at];
@@ -55,15 +64,18 @@ tw_status parse_flags(cli_words given, cli_value *options, cli_row *problem, cli
         }
         char *after_equals = keep_text("%s", word + 2);
         const char *name = strsep(&after_equals, "="), *text = after_equals;
-        bool is_option = !problem || find_field(problem->operation->fields, name) < 0;
-        const cli_field *fields = is_option ? option_fields : problem->operation->fields;
+        const cli_field *fields = fields_with(name, problem, others != NULL);
+        if (!fields) return unknown_flag(name, problem);
         int index = find_field(fields, name);
-        if (index < 0) return unknown_flag(name, problem);
 
         if (!text && fields[index].kind == SWITCH) text = "true";
         if (!text && at + 1 < given.count && strncmp(given.items[at + 1], "--", 2) != 0) text = given.items[++at];
         if (!text) return fail("--%s needs a value: %s", name, fields[index].help);
-        cli_value *values = is_option ? options : problem->values;
+        if (fields != option_fields && !problem) {
+            add_word(others, keep_text("--%s=%s", name, text));
+            continue;
+        }
+        cli_value *values = fields == option_fields ? options : problem->values;
         if (parse_value(&fields[index], text, &values[index]))
             return fail("--%s: %s", name, failure_message(BAD_INPUT));
     }

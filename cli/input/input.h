@@ -44,8 +44,8 @@ void add_word(cli_words *list, const char *word);
 /* Adds "--name=3x3", from `count` integers. */
 void add_flag(cli_words *list, const char *name, const int64_t *integers, int count);
 
-/* Sorts the words into options, the fields of `problem` and `others`, which start with no dash. Without `problem`
- * or `others`, such words are refused. */
+/* Sorts the words into options, the fields of `problem`, and `others`: words with no dash, and without `problem` any
+ * operation's flags, each as one word. Either may be NULL, and then such words are refused. */
 tw_status parse_flags(cli_words given, cli_value *options, cli_row *problem, cli_words *others);
 
 /* ---- Problems ---- */
@@ -73,7 +73,10 @@ bool states_problem(const char *command);
 /* `given` starts with the command. */
 tw_status parse_command(cli_words given, cli_value *options, cli_rows *list);
 
-/* Each takes the words after the other program's name, and gives ours: an operation, then flags. */
+enum { MAX_TRANSLATIONS = 3 };
+
+/* Each takes the words after the other program's name, and fills the first few of MAX_TRANSLATIONS empty lists with our
+ * commands: an operation, then flags. */
 tw_status translate_ck(cli_words given, cli_words *ours);
 tw_status translate_miopen(cli_words given, cli_words *ours);
 

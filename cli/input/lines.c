@@ -25,15 +25,18 @@ bool states_problem(const char *command) { return find_operation(command) || fin
 
 tw_status parse_command(cli_words given, cli_value *options, cli_rows *list) {
     const dialect *foreign = find_dialect(given.items[0]);
+    cli_words ours[MAX_TRANSLATIONS] = {foreign ? (cli_words){0} : given};
     if (foreign) {
         cli_words theirs = after_first(given);
         if (theirs.count && strcmp(base_name(theirs.items[0]), foreign->program) == 0) theirs = after_first(theirs);
-        given = (cli_words){0};
-        if (foreign->translate(theirs, &given)) return fail("%s: %s", foreign->program, failure_message(BAD_INPUT));
+        if (foreign->translate(theirs, ours)) return fail("%s: %s", foreign->program, failure_message(BAD_INPUT));
     }
-    cli_row problem = new_row(find_operation(given.items[0]));
-    TRY(parse_flags(after_first(given), options, &problem, NULL));
-    return add_row(list, problem, false);
+    for (int i = 0; i < MAX_TRANSLATIONS && ours[i].count; i++) {
+        cli_row problem = new_row(find_operation(ours[i].items[0]));
+        TRY(parse_flags(after_first(ours[i]), options, &problem, NULL));
+        TRY(add_row(list, problem, false));
+    }
+    return TW_OK;
 }
 
 /* Splits as a shell does, up to a comment, a pipe or a redirection, but expands nothing. */
@@ -86,7 +89,9 @@ static tw_status parse_line(const char *command, int line, cli_rows *list) {
     TRY(parse_command(given, options, list));
     for (cli_row *added = list->items + first; added < list->items + list->count; added++) {
         added->options = options;
-        if (!added->values[NAME].text) added->values[NAME].text = keep_text("line %d", line);
+        const char **name = &added->values[NAME].text;
+        if (!*name || list->count > first + 1)
+            *name = keep_text("line %d%s%s", line, *name ? " " : "", *name ? *name : "");
     }
     return TW_OK;
 }

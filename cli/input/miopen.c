@@ -1,7 +1,6 @@
 /* The flags of MIOpenDriver's convolutions, with its defaults. */
 #include "input/input.h"
 
-#include <stdio.h>
 #include <string.h>
 
 typedef struct driver_flag {
@@ -96,12 +95,14 @@ static tw_status read_integers(const driver_line line, const char *letters, int6
         cli_value parsed;
         if (parse_value(&integer_field, line[(int)*letters], &parsed))
             return fail("-%c: %s", *letters, failure_message(BAD_INPUT));
+        if (parsed.integer > INT32_MAX) return fail("-%c: %s does not fit in 32 bits", *letters, parsed.text);
         *integers++ = parsed.integer;
     }
     return TW_OK;
 }
 
-enum { SIZE, FILTER, STRIDE, PAD, DILATION, PER_AXIS_COUNT };
+enum { SIZE, FILTER, STRIDE, PAD, DILATION, OUTPUT_PADDING, PER_AXIS_COUNT };
+enum { FORWARD, DATA_GRADIENT, FILTER_GRADIENT }; /* the bits of -F */
 
 /* The driver heeds a padding mode only where dilation changes nothing, and its "same" rounds down on both sides. */
 static tw_status apply_pad_mode(const char *mode, int rank, int64_t axes[][TW_MAX_SPATIAL_RANK]) {
@@ -116,26 +117,52 @@ static tw_status apply_pad_mode(const char *mode, int rank, int64_t axes[][TW_MA
     return TW_OK;
 }
 
-static tw_status add_geometry(const driver_line line, cli_words *ours) {
-    static const char *const names[] = {"size", "filter", "stride", "pad", "dilation"};
-    static const char *const letters[] = {"!HW", "@yx", "#uv", "$pq", "^lj"};
-    int64_t rank, sizes[4], axes[PER_AXIS_COUNT][TW_MAX_SPATIAL_RANK] = {0};
+static tw_status add_geometry(const driver_line line, bool is_transposed, int direction, cli_words *ours) {
+    static const char *const names[] = {"size", "filter", "stride", "pad", "dilation", "output_padding"};
+    static const char *const letters[] = {"!HW", "@yx", "#uv", "$pq", "^lj", "%YX"};
+    static const char *const count_names[] = {"n", "c", "k", "groups"};
+    int64_t rank = 0, counts[4] = {0}, axes[PER_AXIS_COUNT][TW_MAX_SPATIAL_RANK] = {0};
     TRY(read_integers(line, "_", 2, &rank));
     if (rank > 3) return fail("--spatial_dim is 2 or 3, not %s", line['_']);
-    for (int i = 0; i < PER_AXIS_COUNT; i++) TRY(read_integers(line, letters[i] + 3 - rank, i != PAD, axes[i]));
-    TRY(apply_pad_mode(line['z'], (int)rank, axes));
-    for (int i = 0; i < PER_AXIS_COUNT; i++) add_flag(ours, names[i], axes[i], (int)rank);
+    for (int i = 0; i < PER_AXIS_COUNT; i++)
+        TRY(read_integers(line, letters[i] + 3 - rank, i != PAD && i != OUTPUT_PADDING, axes[i]));
+    if (!is_transposed) TRY(apply_pad_mode(line['z'], (int)rank, axes));
 
-    TRY(read_integers(line, "nckg", 0, sizes));
-    sizes[3] = larger(sizes[3], 1);
-    const char *const size_names[] = {"n", "c", "k", "groups"};
-    for (int i = 0; i < COUNT(size_names); i++) add_flag(ours, size_names[i], &sizes[i], 1);
+    /* The gradients of a transposed convolution belong to the forward one that goes from its output to its input. */
+    bool is_reversed = is_transposed && direction != FORWARD;
+    for (int axis = 0; is_reversed && axis < rank; axis++)
+        axes[SIZE][axis] += (axes[SIZE][axis] - 1) * (axes[STRIDE][axis] - 1) +
+                            (axes[FILTER][axis] - 1) * axes[DILATION][axis] + axes[OUTPUT_PADDING][axis] -
+                            2 * axes[PAD][axis];
+    for (int i = 0; i < PER_AXIS_COUNT; i++)
+        if (i != OUTPUT_PADDING || (is_transposed && !is_reversed)) add_flag(ours, names[i], axes[i], (int)rank);
+
+    TRY(read_integers(line, is_reversed ? "nkcg" : "nckg", 0, counts));
+    counts[3] = larger(counts[3], 1);
+    for (int i = 0; i < COUNT(count_names); i++) add_flag(ours, count_names[i], &counts[i], 1);
     return TW_OK;
+}
+
+static tw_status add_direction(const driver_line line, int direction, cli_words *ours) {
+    static const struct {
+        const char *kind, *layouts; /* the flags that give those of our x, w and out */
+    } directions[][3] = {
+        {{"forward", "IfO"}, {"data_gradient", "OfI"}, {"filter_gradient", "IOf"}},
+        {{"transposed", "IfO"}, {"forward", "OfI"}, {"filter_gradient", "OIf"}},
+    };
+    static const char *const layout_flags[] = {"--layout", "--w-layout", "--out-layout"};
+    bool is_transposed = strcmp(line['m'], "trans") == 0;
+    if (!is_transposed && strcmp(line['m'], "conv") != 0) return fail("-m: '%s' is not conv or trans", line['m']);
+    add_word(ours, keep_text("--kind=%s", directions[is_transposed][direction].kind));
+    for (int i = 0; i < COUNT(layout_flags); i++)
+        add_word(ours, keep_text("%s=%s", layout_flags[i], line[(int)directions[is_transposed][direction].layouts[i]]));
+    return add_geometry(line, is_transposed, direction, ours);
 }
 
 tw_status translate_miopen(cli_words given, cli_words *ours) {
     static const char *const commands[] = {"conv", "convfp16", "convbfp16", "convint8", "convfp8", "convbfp8", NULL};
     static const char *const dtypes[] = {"f32", "f16", "bf16", "i8", "f8e4m3", "f8e5m2"};
+    static const char *const direction_names[] = {"fwd", "bwd", "wrw"};
     static const cli_field command_field = {.kind = CHOICE, .choices = commands};
     cli_value command;
     driver_line line = {0};
@@ -145,17 +172,18 @@ tw_status translate_miopen(cli_words given, cli_words *ours) {
     TRY(read_line(given, line, &others));
     TRY(read_integers(line, "F", 0, &directions));
     TRY(read_integers(line, "b", 0, &has_bias));
-    if (strcmp(line['m'], "conv") != 0) return fail("-m %s: only -m conv can be run", line['m']);
-    if (directions != 0 && !(directions & 1)) return fail("-F %s asks only for gradients; -F 1 is forward", line['F']);
-    if (directions != 1) fprintf(stderr, "tilewave: of the directions in -F %s, only forward is run\n", line['F']);
+    if (directions > 7)
+        return fail("-F: %s is not a sum of 1 (forward), 2 (data gradient) and 4 (filter gradient)", line['F']);
 
-    add_word(ours, "conv");
-    add_word(ours, keep_text("--dtype=%s", dtypes[command.integer]));
-    TRY(add_geometry(line, ours));
-    add_word(ours, keep_text("--layout=%s", line['I']));
-    add_word(ours, keep_text("--w-layout=%s", line['f']));
-    add_word(ours, keep_text("--out-layout=%s", line['O']));
-    if (has_bias) add_word(ours, "--epilogue=acc + bias");
-    for (int i = 0; i < others.count; i++) add_word(ours, others.items[i]);
+    for (int direction = FORWARD; direction <= FILTER_GRADIENT; direction++) {
+        if (directions != 0 && !(directions >> direction & 1)) continue;
+        add_word(ours, "conv");
+        add_word(ours, keep_text("--dtype=%s", dtypes[command.integer]));
+        if (directions != 1 << direction) add_word(ours, keep_text("--name=%s", direction_names[direction]));
+        TRY(add_direction(line, direction, ours));
+        if (has_bias && direction == FORWARD) add_word(ours, "--epilogue=acc + bias");
+        for (int i = 0; i < others.count; i++) add_word(ours, others.items[i]);
+        ours++;
+    }
     return TW_OK;
 }

@@ -7,7 +7,7 @@ enum { LAYOUT = PRODUCT_FIELD_COUNT, BATCH, M, N, K, LDA, LDB, LDC };
 static const char *const layouts[] = {"nn", "nt", "tn", "tt", NULL};
 
 static const cli_field fields[] = {
-    PRODUCT_FIELDS,
+    PRODUCT_FIELDS("a", "b"),
     [LAYOUT] = {"layout", CHOICE, "for row-major A and B, whether each is stored transposed", "nn", .choices = layouts},
     [BATCH] = {"batch", LIST, "the batch axes", "1", .may_be_range = true},
     [M] = {"m", INTEGER, "rows of A and the output", .is_required = true, .may_be_range = true},
@@ -44,6 +44,8 @@ static tw_status describe_matrix(const cli_value *values, tw_dtype dtype, int ro
 static tw_status describe(const cli_value *values, cli_workload *work) {
     tw_gemm_problem *problem = work->problem = keep(1, sizeof *problem);
     *problem = (tw_gemm_problem){.struct_size = sizeof *problem,
+                                 .prologue_a = values[LEFT_PROLOGUE].text,
+                                 .prologue_b = values[RIGHT_PROLOGUE].text,
                                  .epilogue = values[EPILOGUE].text,
                                  .precision = product_precision(values),
                                  .min_m = values[M].range_start,
@@ -53,8 +55,9 @@ static tw_status describe(const cli_value *values, cli_workload *work) {
     TRY(describe_matrix(values, dtype, M, K, layout[0] == 't', LDA, &problem->a));
     TRY(describe_matrix(values, dtype, K, N, layout[1] == 't', LDB, &problem->b));
     TRY(describe_matrix(values, product_dtype(values), M, N, false, LDC, &problem->out));
-    TRY(add_product(work, "a", &problem->a, "b", &problem->b, &problem->out, (double)values[K].integer,
-                    problem->out.rank - 1));
+    int last = problem->out.rank - 1;
+    const cli_side sides[] = {{"a", &problem->a, last}, {"b", &problem->b, last}, {"out", &problem->out, last}};
+    TRY(add_product(work, sides, (double)values[K].integer));
     problem->operands = work->operands;
     problem->operand_count = work->operand_count;
     return TW_OK;

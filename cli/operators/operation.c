@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-const cli_operation *const operations[] = {&gemm_operation, &conv_operation, &ssd_operation, NULL};
+const cli_operation *const operations[] = {&gemm_operation,   &conv_operation,    &ssd_operation,
+                                           &reduce_operation, &permute_operation, NULL};
 
 const cli_operation *find_operation(const char *name) {
     for (int i = 0; operations[i]; i++)

@@ -52,8 +52,8 @@ typedef struct cli_workload {
     cli_buffer buffers[MAX_BUFFERS]; /* each operation names its slots */
     double flops;
     const char *math_dtype; /* whose peak rate bounds the flops; NULL if only memory bounds the run */
-    const tw_operand *operands;
-    const double *scalars; /* for each operand that is no tensor */
+    tw_operand *operands;
+    double *scalars; /* for each operand that is no tensor */
     int operand_count;
 } cli_workload;
 
@@ -74,7 +74,7 @@ struct cli_operation {
     tw_status (*reference)(const cli_workload *work, const cli_call *host, int slot, tw_sample *samples, size_t count);
 };
 
-extern const cli_operation gemm_operation, conv_operation, ssd_operation;
+extern const cli_operation gemm_operation, conv_operation, ssd_operation, reduce_operation, permute_operation;
 extern const cli_operation *const operations[]; /* NULL ends them */
 
 const cli_operation *find_operation(const char *name);

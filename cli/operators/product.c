@@ -15,8 +15,9 @@ tw_precision product_precision(const cli_value *values) {
     return strcmp(values[IN_DTYPE].text, "tf32") == 0 ? TW_PRECISION_TF32 : TW_PRECISION_DEFAULT;
 }
 
-/* The next name in an expression that is neither `acc` nor a function, or NULL. The library checks the grammar. */
-static const char *next_operand_name(const char **expression) {
+/* The next name in an expression that is neither its subject nor a function, or NULL. The library checks the grammar.
+ */
+static const char *next_operand_name(const char **expression, const char *subject) {
     for (const char *at = *expression; *at;) {
         const char *start = at;
         bool is_number = isdigit((unsigned char)*at) || *at == '.';
@@ -24,9 +25,9 @@ static const char *next_operand_name(const char **expression) {
         int length = (int)(at - start);
         if (length == 0) at++;
         if (length == 0 || is_number || at[strspn(at, " \t\n")] == '(') continue;
-        if (length == 3 && strncmp(start, "acc", 3) == 0) continue;
+        const char *name = keep_text("%.*s", length, start);
         *expression = at;
-        return keep_text("%.*s", length, start);
+        if (strcmp(name, subject) != 0) return name;
     }
     return NULL;
 }
@@ -49,56 +50,53 @@ static tw_status parse_operand(const char *text, tw_tensor *tensor, double *scal
 }
 
 /* An operand that the row does not describe is known by its name. */
-static void guess_operand(const char *name, const tw_tensor *out, int channel_axis, tw_tensor *tensor, double *scalar) {
+static void guess_operand(const char *name, const cli_side *side, tw_tensor *tensor, double *scalar) {
     if (is_spelling_of(name, "alpha|beta|scale"))
         *scalar = 0.75;
-    else if (strstr(name, "bias") || strstr(name, "scale"))
-        *tensor = stored_as(out->dtype, 1, &out->extents[channel_axis], NULL);
+    else if (strstr(name, "bias") || strstr(name, "scale") || strstr(name, "shift"))
+        *tensor = stored_as(side->tensor->dtype, 1, &side->tensor->extents[side->channel_axis], NULL);
     else
-        *tensor = *out;
+        *tensor = *side->tensor;
 }
 
-static tw_status add_operands(cli_workload *work, const tw_tensor *out, int channel_axis) {
-    const char *expression = work->row.values[EPILOGUE].text, *settings = work->row.values[OPERANDS].text;
-    tw_operand *operands = NULL;
-    double *scalars = NULL;
-    int count = 0;
-    for (const char *name; expression && (name = next_operand_name(&expression));) {
-        int known = 0;
-        while (known < count && strcmp(operands[known].name, name) != 0) known++;
-        if (known < count) continue;
-        if (count == TW_MAX_OPERANDS) return fail("the epilogue has more than %d operands", TW_MAX_OPERANDS);
-        operands = grow(operands, count, sizeof *operands);
-        scalars = grow(scalars, count, sizeof *scalars);
-        operands[count].name = name;
-        tw_tensor *tensor = &operands[count].tensor;
-        const char *given = find_setting(settings, name);
-        if (!given)
-            guess_operand(name, out, channel_axis, tensor, &scalars[count]);
-        else if (parse_operand(given, tensor, &scalars[count]))
-            return fail("operands: %s: %s; write a number, or DTYPE:SHAPE", name, failure_message(BAD_INPUT));
-        for (int slot = 0; slot < FIRST_OPERAND; slot++)
-            if (strcmp(name, work->buffers[slot].name) == 0) name = keep_text("epilogue.%s", name);
-        if (tensor->dtype) TRY(add_input(work, FIRST_OPERAND + count, name, tensor, STANDARD_NORMAL));
-        count++;
-    }
-    work->operands = operands;
-    work->scalars = scalars;
-    work->operand_count = count;
-    return check_setting_names(work, "operands", settings);
+static tw_status add_operand(cli_workload *work, const char *name, const cli_side *side) {
+    int count = work->operand_count;
+    for (int i = 0; i < count; i++)
+        if (strcmp(work->operands[i].name, name) == 0) return TW_OK;
+    if (count == TW_MAX_OPERANDS) return fail("the expressions have more than %d operands", TW_MAX_OPERANDS);
+    work->operands = grow(work->operands, count, sizeof *work->operands);
+    work->scalars = grow(work->scalars, count, sizeof *work->scalars);
+    work->operands[work->operand_count++].name = name;
+
+    tw_tensor *tensor = &work->operands[count].tensor;
+    const char *given = find_setting(work->row.values[OPERANDS].text, name);
+    if (!given)
+        guess_operand(name, side, tensor, &work->scalars[count]);
+    else if (parse_operand(given, tensor, &work->scalars[count]))
+        return fail("operands: %s: %s; write a number, or DTYPE:SHAPE", name, failure_message(BAD_INPUT));
+    for (int slot = 0; slot < FIRST_OPERAND; slot++)
+        if (strcmp(name, work->buffers[slot].name) == 0) name = keep_text("operand.%s", name);
+    return tensor->dtype ? add_input(work, FIRST_OPERAND + count, name, tensor, STANDARD_NORMAL) : TW_OK;
 }
 
-tw_status add_product(cli_workload *work, const char *left_name, tw_tensor *left, const char *right_name,
-                      tw_tensor *right, tw_tensor *out, double depth, int channel_axis) {
+tw_status add_product(cli_workload *work, const cli_side *sides, double depth) {
+    const cli_value *values = work->row.values;
     /* Sums come out near 1, where activations bend. One-byte types lack the range for that. */
-    bool is_narrow = tw_dtype_size(right->dtype) == 1;
+    bool is_narrow = tw_dtype_size(sides[RIGHT].tensor->dtype) == 1;
     cli_distribution weights = {.spread = is_narrow ? 1 : 1 / sqrt(fmax(depth, 1))};
-    TRY(add_input(work, LEFT, left_name, left, STANDARD_NORMAL));
-    TRY(add_input(work, RIGHT, right_name, right, weights));
-    TRY(add_output(work, PRODUCT, "out", out, depth));
-    work->flops = 2 * depth * (double)element_count(out);
-    work->math_dtype = work->row.values[IN_DTYPE].text;
-    return add_operands(work, out, channel_axis);
+    TRY(add_input(work, LEFT, sides[LEFT].name, sides[LEFT].tensor, STANDARD_NORMAL));
+    TRY(add_input(work, RIGHT, sides[RIGHT].name, sides[RIGHT].tensor, weights));
+    TRY(add_output(work, PRODUCT, sides[PRODUCT].name, sides[PRODUCT].tensor, depth));
+    work->flops = 2 * depth * (double)element_count(sides[PRODUCT].tensor);
+    work->math_dtype = values[IN_DTYPE].text;
+
+    for (int side = LEFT; side <= PRODUCT; side++) {
+        const char *expression = values[LEFT_PROLOGUE + side].text,
+                   *subject = side == PRODUCT ? "acc" : sides[side].name;
+        for (const char *name; expression && (name = next_operand_name(&expression, subject));)
+            TRY(add_operand(work, name, &sides[side]));
+    }
+    return check_setting_names(work, "operands", values[OPERANDS].text);
 }
 
 const tw_operand_value *operand_values(const cli_workload *work, const cli_call *call, tw_operand_value *values) {

@@ -84,37 +84,54 @@ static void add_dtypes(command *line, tw_dtype in, tw_precision precision, tw_dt
         tw_print(&line->flags, " --out-dtype %s", tw_dtype_name(out));
 }
 
-/* ---- Epilogues: without spaces, and with their operands in the order of first use ---- */
+/* ---- Expressions: without spaces, and with their operands in the order of first use ---- */
 
-static void add_operand(command *line, const tw_operand *operand, const char *const *taken) {
+typedef struct expressions {
+    const char *inputs[2];
+    const char *sources[3]; /* the inputs' prologues, and the epilogue */
+    const tw_operand *operands;
+    int operand_count;
+    bool is_listed[TW_MAX_OPERANDS];
+} expressions;
+
+static void add_operand(command *line, const tw_operand *operand, const char *const *inputs) {
     const tw_tensor *tensor = &operand->tensor;
-    tw_print(start_setting(&line->operands, operand->name), tensor->dtype ? "%s:" : "1", tw_dtype_name(tensor->dtype));
+    tw_print(start_setting(&line->operands, operand->name), "%s", tensor->dtype ? tw_dtype_name(tensor->dtype) : "1");
     if (!tensor->dtype) return;
+    tw_print(&line->operands, ":");
     print_list(&line->operands, tensor->rank, tensor->extents);
     tw_text name = {.arena = line->flags.arena};
     bool is_taken =
-        !strcmp(operand->name, taken[0]) || !strcmp(operand->name, taken[1]) || !strcmp(operand->name, "out");
-    tw_print(&name, "%s%s", is_taken ? "epilogue." : "", operand->name);
+        !strcmp(operand->name, inputs[0]) || !strcmp(operand->name, inputs[1]) || !strcmp(operand->name, "out");
+    tw_print(&name, "%s%s", is_taken ? "operand." : "", operand->name);
     add_packed(line, tw_text_string(&name), tensor, tensor->dtype);
 }
 
-static void add_epilogue(command *line, const char *source, const tw_operand *operands, int count,
-                         const char *const *taken) {
-    if (!source || !*source) return;
-    bool is_listed[TW_MAX_OPERANDS] = {false};
-    tw_print(&line->flags, " --epilogue '");
-    for (size_t length; *source; source += length) {
-        for (length = 0; isalnum((unsigned char)source[length]) || source[length] == '_' || source[length] == '.';)
-            length++;
-        length += length == 0;
-        if (!isspace((unsigned char)*source)) tw_text_append(&line->flags, source, length);
-        for (int i = 0; i < count; i++) {
-            if (is_listed[i] || strncmp(operands[i].name, source, length) != 0 || operands[i].name[length]) continue;
-            is_listed[i] = true;
-            add_operand(line, &operands[i], taken);
+static size_t token_length(const char *source) {
+    size_t length = 0;
+    while (isalnum((unsigned char)source[length]) || source[length] == '_' || source[length] == '.') length++;
+    return length ? length : 1;
+}
+
+static void add_expressions(command *line, expressions all) {
+    for (int side = 0; side < TW_COUNT(all.sources); side++) {
+        const char *source = all.sources[side];
+        if (!source || !*source) continue;
+        bool is_prologue = side < TW_COUNT(all.inputs);
+        tw_print(&line->flags, " --%s%s '", is_prologue ? "prologue-" : "epilogue",
+                 is_prologue ? all.inputs[side] : "");
+        for (size_t length; *source; source += length) {
+            length = token_length(source);
+            if (!isspace((unsigned char)*source)) tw_text_append(&line->flags, source, length);
+            for (int i = 0; i < all.operand_count; i++) {
+                const char *name = all.operands[i].name;
+                if (all.is_listed[i] || strncmp(name, source, length) != 0 || name[length]) continue;
+                all.is_listed[i] = true;
+                add_operand(line, &all.operands[i], all.inputs);
+            }
         }
+        tw_print(&line->flags, "'");
     }
-    tw_print(&line->flags, "'");
 }
 
 /* ---- Operators ---- */
@@ -151,7 +168,11 @@ static void print_gemm(command *line, const void *given) {
     add_tensor(line, "a", a, usual_matrix(a->dtype, out, rank, a, is_transposed(a)));
     add_tensor(line, "b", b, usual_matrix(a->dtype, out, rank, b, is_transposed(b)));
     add_tensor(line, "out", out, usual_matrix(out->dtype, out, rank, out, false));
-    add_epilogue(line, problem.epilogue, problem.operands, problem.operand_count, (const char *[]){"a", "b"});
+    add_expressions(line, (expressions){{"a", "b"},
+                                        {problem.prologue_a, problem.prologue_b, problem.epilogue},
+                                        problem.operands,
+                                        problem.operand_count,
+                                        {false}});
 }
 
 /* Returns whether the tensor is taken as channels-first. `is_usually_first` decides where its strides do not. */
@@ -168,26 +189,37 @@ static bool add_image(command *line, const char *name, const char *flag, const t
 }
 
 static void print_conv(command *line, const void *given) {
+    static const char *const kinds[] = {"forward", "transposed", "filter_gradient"};
+    static const char *const padding_modes[] = {"zeros", "replicate", "reflect", "circular"};
     tw_conv_problem problem;
     IMPORT(problem, given);
     const tw_tensor *x = &problem.x, *w = &problem.w;
+    const tw_tensor *filter = problem.kind == TW_CONV_FILTER_GRADIENT ? &problem.out : w;
+    const tw_tensor *other_image = problem.kind == TW_CONV_FILTER_GRADIENT ? w : &problem.out;
     int rank = x->rank - 2;
+    if (problem.kind) tw_print(&line->flags, " --kind %s", kinds[problem.kind]);
     add_dtypes(line, x->dtype, problem.precision, problem.out.dtype);
     add_range(line, "n", problem.min_batch, 1, x->extents);
     add_unusual(line, "groups", 1, &problem.groups, 1);
     add_integer(line, "c", x->extents[1]);
-    add_integer(line, "k", w->extents[0]);
+    add_integer(line, "k", other_image->extents[1]);
     add_list(line, "size", rank, x->extents + 2);
-    add_list(line, "filter", rank, w->extents + 2);
+    add_list(line, "filter", rank, filter->extents + 2);
     add_unusual(line, "stride", rank, problem.stride, 1);
     add_unusual(line, "pad", rank, problem.pad_low, 0);
     if (memcmp(problem.pad_low, problem.pad_high, rank * sizeof(int64_t)) != 0)
         add_list(line, "pad-high", rank, problem.pad_high);
     add_unusual(line, "dilation", rank, problem.dilation, 1);
+    add_unusual(line, "output-padding", rank, problem.output_padding, 0);
+    if (problem.padding_mode) tw_print(&line->flags, " --padding-mode %s", padding_modes[problem.padding_mode]);
     bool is_first = add_image(line, "x", "layout", x, x->dtype, false);
     add_image(line, "w", "w-layout", w, x->dtype, is_first);
     add_image(line, "out", "out-layout", &problem.out, problem.out.dtype, is_first);
-    add_epilogue(line, problem.epilogue, problem.operands, problem.operand_count, (const char *[]){"x", "w"});
+    add_expressions(line, (expressions){{"x", "w"},
+                                        {problem.prologue_x, problem.prologue_w, problem.epilogue},
+                                        problem.operands,
+                                        problem.operand_count,
+                                        {false}});
 }
 
 /* A plan sees how many sequences there are, and not their lengths: these are made equal. */
@@ -248,6 +280,21 @@ static void add_shape_and_axes(command *line, const tw_tensor *x, const tw_tenso
     add_packed(line, "out", out, out->dtype);
 }
 
+static void print_reduce(command *line, const void *given) {
+    tw_reduce_problem problem;
+    IMPORT(problem, given);
+    int64_t axes[TW_MAX_RANK] = {0};
+    int count = 0;
+    for (int axis = 0; axis < problem.x.rank; axis++)
+        if (problem.out.extents[axis] == 1) axes[count++] = axis;
+    if (count == 0 && problem.x.rank < TW_MAX_RANK) { /* a reduction over no axes is one over a new axis of extent 1 */
+        axes[0] = problem.x.rank;
+        problem.x.extents[problem.x.rank++] = problem.out.extents[problem.out.rank++] = 1;
+    }
+    tw_print(&line->flags, " --op %s", tw_reduce_op_name(problem.op));
+    add_shape_and_axes(line, &problem.x, &problem.out, count, axes);
+}
+
 static void print_permute(command *line, const void *given) {
     tw_permute_problem problem;
     IMPORT(problem, given);
@@ -263,6 +310,7 @@ static const struct {
                 {"conv", print_conv},
                 {"ssd", print_ssd},
 
+                {"reduce", print_reduce},
                 {"permute", print_permute}};
 
 static void add_settings(command *line, const char *flag, const tw_text *settings) {

@@ -26,6 +26,14 @@ SSD = "ssd --heads 4 --head-dim 8 --groups 2 --state 16"
         (f"{CONV} --size 9 --filter 3 --stride 2", 48),
         (f"{CONV} --size 5x6 --filter 3 --pad 1 --pad-high 0x2 --layout nchw --epilogue 'relu(acc + bias)'", 336),
         (f"{CONV} --size 3x5x5 --filter 1x3x3 --dilation 1x2x1 --epilogue 'acc + residual'", 108),
+        (f"{CONV} --size 10 --filter 3 --stride 2 --kind data_gradient", 2 * 4 * 10),
+        (f"{CONV} --size 10 --filter 3 --stride 2 --kind filter_gradient --epilogue 'acc + bias'", 6 * 2 * 3),
+        (f"{CONV} --size 10 --filter 3 --stride 2 --kind transposed --output-padding 1", 2 * 6 * 22),
+        (f"{CONV} --size 10 --filter 3 --pad 2 --padding-mode reflect --prologue-x 'x * scale + shift'", 2 * 6 * 12),
+        ("reduce --op sum --shape 5x6x7 --axes 0x-1", 6),
+        ("reduce --op argmax --dtype i8 --shape 5x6x7", 1),
+        ("reduce --op prod --dtype bf16 --shape 500x3 --axes 0", 3),
+        ("permute --shape 5x6x7 --axes 2x0x1 --out-dtype f16", 210),
         (f"{SSD} --batch 2 --length 70", 2 * 70 * 32 + 2 * 512),
         (f"{SSD} --batch 3 --length 1 --initial-states --gate --state-dtype bf16", 3 * 32 + 3 * 512),
         (f"{SSD} --sequences 40,0,1x3 --initial-states --pool 7", 43 * 32 + 7 * 512),
@@ -49,6 +57,18 @@ def test_rates_follow_from_the_time(tilewave):
     assert result["tflops"] == pytest.approx(2 * 64 * 32 * 16 / result["time_us"] / 1e6, rel=1e-4)
     assert result["gbps"] == pytest.approx(4 * (64 * 16 + 16 * 32 + 64 * 32) / result["time_us"] / 1e3, rel=1e-4)
     assert result["roofline"] == pytest.approx(result["gbps"] / 100, rel=1e-4)
+
+
+def test_a_convolution_and_its_gradients_count_the_same_work(tilewave):
+    for kind in ("forward", "data_gradient", "filter_gradient"):
+        line = f"{CONV} --size 10 --filter 3 --stride 2 --kind {kind} --device cpu --peak-tflops 1 --peak-gbps 1 --json"
+        (result,) = tilewave(line).results
+        assert result["tflops"] * result["time_us"] * 1e6 == pytest.approx(2 * (2 * 6 * 4) * (2 * 3), rel=1e-4)
+
+
+def test_the_simulator_verifies_and_gives_no_time(tilewave):
+    (result,) = tilewave(f"{GEMM} --device sim:sm90 --json").results
+    assert (result["verdict"], result["time_us"]) == ("right", None)
 
 
 def test_the_report_is_one_page_with_a_point_for_each_row(tilewave):
@@ -87,6 +107,8 @@ def test_the_report_is_one_page_with_a_point_for_each_row(tilewave):
         (f"{CONV} --size 5x5 --filter 3x3x3", "filter 3x3x3 has 3 axes, but size 5x5 has 2"),
         (f"{CONV} --size 5,5 --filter 3", "a list reads like 3x3"),
         (f"{SSD} --length 5 --sequences 2x3", "have 6 tokens, but length is 5"),
+        ("reduce --op sum --shape 2x3 --axes 2", "shape 2x3 has no axis 2"),
+        ("permute --shape 2x3 --axes 0", "has 1 entries"),
         ("run", "name a table"),
         ("run missing.csv", "missing.csv: No such file"),
     ],

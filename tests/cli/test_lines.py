@@ -61,6 +61,25 @@ def test_bad_foreign_lines(tilewave, line, message):
     assert message in tilewave.refuses(line)
 
 
+@pytest.mark.parametrize(
+    ("flags", "rows"),
+    [
+        ("-F 6", [("data_gradient", 4, 6, "5x5", "nchw"), ("filter_gradient", 4, 6, "5x5", "nhwc")]),
+        (
+            "-m trans -Y 1",
+            [
+                ("transposed", 4, 6, "5x5", "nhwc"),
+                ("forward", 6, 4, "10x9", "nchw"),
+                ("filter_gradient", 6, 4, "10x9", "nchw"),
+            ],
+        ),
+    ],
+)
+def test_each_direction_is_a_row(tilewave, flags, rows):
+    results = tilewave.verify(f"miopen conv -n 2 -c 4 -k 6 -H 5 -W 5 -u 2 -v 2 -p 1 -q 1 -I NHWC {flags}")
+    assert [tuple(row[key] for key in ("kind", "c", "k", "size", "layout")) for row in results] == rows
+
+
 def test_a_changed_layout_is_announced(tilewave):
     assert "laid out as NHWGC" in tilewave(f"ck grouped_conv_fwd 1 0 0 1 1 0 1 2 {CK_CONV} --device cpu").err
 

@@ -85,6 +85,19 @@ def test_a_refused_row_does_not_stop_the_table(tilewave):
     assert "not divisible" in outcome.results[0]["message"]
 
 
+def test_one_table_holds_reductions_and_permutes(tilewave):
+    results = tilewave.verify("run -", "op,shape,axes\nmax,2x3,1\npermute,2x3,1x0\n")
+    assert [(row["operator"], row["samples"]) for row in results] == [("reduce", 2), ("permute", 6)]
+
+
+def test_flags_override_every_row(tilewave):
+    assert [(row["dtype"], row["k"]) for row in tilewave.verify("run - --dtype bf16", PLAIN)] == [
+        ("bf16", 5),
+        ("bf16", 6),
+    ]
+    assert "no flag --pad" in tilewave.refuses("run - --pad 1", PLAIN)
+
+
 def test_only_picks_rows(tilewave):
     table = "name,m,n,k\nab,1,1,1\nac,1,1,1\nb,1,1,1\nc,1,1,1\n"
     assert [row["name"] for row in tilewave.verify("run - --only 'c,a*'", table)] == ["ab", "ac", "c"]

@@ -21,9 +21,14 @@ def records(tilewave):
         "gemm --dtype tf32 --layout nt --batch 2x3 --m 5 --n 6 --k 7 --strides b=0x42x1x7 --max-sms 1",
         "gemm --dtype f8e4m3 --out-dtype f32 --layout nn --m 5 --n 6 --k 7 --dtypes b=f8e5m2 --alignment out=4",
         "gemm --dtype f32 --layout nn --m 5 --n 6 --k 7 --epilogue 'relu(acc*s+b)' --operands s=1,b=f16:6"
-        " --strides epilogue.b=-2",
+        " --strides operand.b=-2",
         "conv --dtype bf16 --n 2 --groups 2 --c 4 --k 6 --size 7x8 --filter 3x2 --stride 2x1 --pad 1x0 --pad-high 0x0"
         " --dilation 1x2 --layout nchw --w-layout nhwc",
+        "conv --kind transposed --dtype f16 --n 2 --c 4 --k 6 --size 7 --filter 3 --stride 2 --output-padding 1",
+        "conv --kind filter_gradient --dtype f16 --n 2 --c 4 --k 6 --size 7 --filter 3 --pad 1 --padding-mode circular"
+        " --prologue-x 'x*s' --operands s=f32:4",
+        "reduce --op amax --dtype f16 --out-dtype f32 --shape 3x4x5 --axes 0x2 --strides x=1x3x12",
+        "permute --dtype i8 --out-dtype i8 --shape 3x4x5 --axes 2x0x1",
         "ssd --dtype f16 --batch 1..2 --length 9 --heads 4 --head-dim 8 --groups 2 --state 16 --gate --d-per-channel"
         " --softplus=false --dt-max 0.5 --dtypes dt=f32,dt_bias=none,final_states=none",
         "ssd --dtype bf16 --batch 1 --length 9 --heads 4 --head-dim 8 --groups 1 --state 16 --sequences 3x3"

@@ -1,7 +1,9 @@
 /* Any numbers in the fields of a problem: planning on the CPU gives a plan or a message. */
 #include "fuzz.h"
 
-#include <tilewave.h>
+#include <tilewave/permute.h>
+#include <tilewave/reduce.h>
+#include <tilewave/ssd.h>
 
 typedef struct source {
     const uint8_t *next, *end;
@@ -55,11 +57,50 @@ static tw_status plan_conv(source *bytes, tw_device *device, tw_plan **plan) {
         problem.pad_low[axis] = take_number(bytes), problem.pad_high[axis] = take_number(bytes);
     }
     problem.min_batch = take_size(bytes);
+    problem.kind = (tw_conv_kind)take_number(bytes), problem.padding_mode = (tw_padding_mode)take_number(bytes);
+    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) problem.output_padding[axis] = take_number(bytes);
     if (take_byte(bytes) % 2 == 0) tw_conv_output_extents(&problem, problem.out.extents);
     return tw_conv_plan(device, &problem, NULL, plan);
 }
 
-static tw_status (*const planners[])(source *bytes, tw_device *device, tw_plan **plan) = {plan_gemm, plan_conv};
+static tw_status plan_ssd(source *bytes, tw_device *device, tw_plan **plan) {
+    tw_ssd_problem problem = {.struct_size = sizeof problem};
+    tw_tensor *tensors[] = {&problem.x,
+                            &problem.dt,
+                            &problem.a,
+                            &problem.b,
+                            &problem.c,
+                            &problem.out,
+                            &problem.d,
+                            &problem.z,
+                            &problem.dt_bias,
+                            &problem.cu_seqlens,
+                            &problem.initial_states,
+                            &problem.final_states,
+                            &problem.read_slots,
+                            &problem.write_slots};
+    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) *tensors[i] = take_tensor(bytes);
+    problem.min_batch = take_size(bytes), problem.min_length = take_size(bytes),
+    problem.min_sequences = take_size(bytes);
+    return tw_ssd_plan(device, &problem, NULL, plan);
+}
+
+static tw_status plan_reduce(source *bytes, tw_device *device, tw_plan **plan) {
+    tw_reduce_problem problem = {.struct_size = sizeof problem, .op = (tw_reduce_op)(take_byte(bytes) % 12)};
+    problem.x = take_tensor(bytes), problem.out = take_tensor(bytes);
+    return tw_reduce_plan(device, &problem, NULL, plan);
+}
+
+static tw_status plan_permute(source *bytes, tw_device *device, tw_plan **plan) {
+    int32_t axes[TW_MAX_RANK];
+    tw_permute_problem problem = {.struct_size = sizeof problem, .axes = axes};
+    problem.x = take_tensor(bytes), problem.out = take_tensor(bytes);
+    for (int axis = 0; axis < TW_MAX_RANK; axis++) axes[axis] = (int32_t)take_number(bytes);
+    return tw_permute_plan(device, &problem, NULL, plan);
+}
+
+static tw_status (*const planners[])(source *bytes, tw_device *device,
+                                     tw_plan **plan) = {plan_gemm, plan_conv, plan_ssd, plan_reduce, plan_permute};
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     source bytes = {data, data + size};
