@@ -26,6 +26,13 @@ static const tw_sim_calls *tw_sim;
 TW_SIM_EXPORT void tw_sim_attach(const tw_sim_calls *calls);
 void tw_sim_attach(const tw_sim_calls *calls) { tw_sim = calls; }
 
+/* The compiler's own checks call these, so that such a slip in a kernel is a report and not a crash. */
+#define TW_SIM_CHECK(name, reason) \
+    __attribute__((used, noinline)) void __ubsan_handle_##name(void); \
+    void __ubsan_handle_##name(void) { tw_sim->trap(__builtin_return_address(0), reason); }
+TW_SIM_CHECK(out_of_bounds, "out of range: an index outside its array")
+TW_SIM_CHECK(divrem_overflow, "an integer division by zero")
+
 /* ---- Threads ---- */
 
 TW_DEVICE int tw_thread(void) { return tw_sim->locate().thread; }

@@ -32,7 +32,7 @@ typedef struct tw_sim_atom {
 /* result, name, parameters */
 #define TW_SIM_CALLS(X) \
     X(tw_sim_place, locate, (void)) \
-    X(void, trap, (const char *reason)) \
+    X(void, trap, (const void *return_address, const char *reason)) \
     X(void, await_predecessor, (void)) \
     /* Memory: these check an access, and the kernel then makes it. */ \
     X(void *, shared, (tw_sim_u32 address, tw_sim_u32 bytes, int writes)) \

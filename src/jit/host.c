@@ -6,11 +6,13 @@
 
 #include <string.h>
 
-/* What C++ refuses is an error here too. Calls must stay calls, and apart, so that a return address names a line. */
+/* What C++ refuses is an error here too. Calls must stay calls, and apart, so that a return address names a line.
+ * arch/sim.h has the handlers for the two checks, so the sanitiser's library stays out. */
 #define OPTIONS \
     "-std=c11 -gdwarf-4 -fPIC -shared -pipe -fvisibility=hidden -fno-strict-aliasing -fwrapv -ffp-contract=off " \
     "-fno-math-errno -fno-optimize-sibling-calls -Werror=implicit-function-declaration -Werror=int-conversion " \
-    "-Werror=incompatible-pointer-types -Wno-psabi -Wl,--no-undefined"
+    "-Werror=incompatible-pointer-types -Wno-psabi -Wl,--no-undefined " \
+    "-fsanitize=bounds,integer-divide-by-zero -nodefaultlibs -lm -lc -lgcc"
 
 enum { MOST_ARGUMENTS = 40 };
 
@@ -50,7 +52,7 @@ static tw_status compile_in(const char *folder, const char *options, tw_arena *a
     const char *arguments[MOST_ARGUMENTS] = {
         chosen ? chosen : "cc",          joined(arena, folder, "/", "prelude.c"),
         joined(arena, "-I", folder, ""), joined(arena, "-fdebug-prefix-map=", folder, "=."),
-        joined(arena, "-o", output, ""), "-lm",
+        joined(arena, "-o", output, ""),
     };
     int count = 0;
     while (arguments[count]) count++;

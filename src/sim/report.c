@@ -20,13 +20,21 @@ static const char *inlined_places(tw_arena *arena, const tw_binary *binary, tw_s
     return succeeded ? output : NULL;
 }
 
+/* False for the layers below the kernel's author, and for what addr2line does not know. */
+static bool is_authors(const char *place) {
+    static const char *const others[] = {"sim.h:", "prelude.c:", "??"};
+    for (int i = 0; i < TW_COUNT(others); i++)
+        if (strncmp(place, others[i], strlen(others[i])) == 0) return false;
+    return true;
+}
+
 void tw_print_site(tw_text *text, const tw_sim_kernel *kernel, tw_site site) {
     const char *places = inlined_places(text->arena, &kernel->binary, site), *separator = "";
     while (places && *places) {
         const char *place = places;
         places += strcspn(places, "\n");
         places += *places != 0;
-        if (strncmp(place, "sim.h:", 6) == 0 || strncmp(place, "??", 2) == 0) continue;
+        if (!is_authors(place)) continue;
         size_t length = strcspn(place, "\n");
         const char *remark = strstr(place, " (discriminator");
         tw_print(text, "%s", separator);

@@ -255,8 +255,8 @@ tw_sim_place tw_sim_locate(void) {
     return (tw_sim_place){self->index, (int)self->block->index, (int)self->machine->job->dispatch->blocks};
 }
 
-void tw_sim_trap(const char *reason) {
-    tw_thread *self = TW_CALLER();
+void tw_sim_trap(const void *return_address, const char *reason) {
+    tw_thread *self = tw_thread_at(return_address);
     tw_fault(self, self->site, "%s", reason);
 }
 

@@ -116,6 +116,8 @@ static void test_exchange(void) {
         {"shared overrun", "out of range: 4 bytes at shared byte", "tw_bytes value ="},
         {"global overrun", "a read of 4 bytes at byte 512 of in, which has 512", "tw_copy_async("},
         {"write to input", "is read-only", "tw_write_global("},
+        {"array overrun", "an index outside its array", "value.word[tw_lane()]"},
+        {"division by zero", "division by zero", "/= tw_lane()"},
         {"misaligned", "misaligned: 4 bytes", "tw_bytes value ="},
         {"divergence", "divergence", "tw_shuffle_xor("},
         {"endless poll", "for a change of the global word", "tw_atomic_add("},

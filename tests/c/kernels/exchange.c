@@ -19,6 +19,8 @@ TW_KERNEL(exchange) {
     if (!planted("missing wave sync")) tw_wave_sync();
     value.word[0] = 3 * value.word[0] + 2 * tw_read_shared((mine ^ 4) + 4 * WORDS, 4).word[0] - neighbour;
     if (planted("poison")) value = tw_read_shared(base + BARRIER + 8, 4);
+    if (planted("array overrun")) value.word[0] = value.word[tw_lane()];
+    if (planted("division by zero")) value.word[0] /= tw_lane();
     if (planted("conflicts")) tw_read_shared(base + tw_lane() % 2 * 128, 4);
     tw_write_global((planted("write to input") ? args->in : args->out) + 4 * word, value, 4, true);
 
