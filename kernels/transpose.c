@@ -9,7 +9,7 @@
 #include "tile/cast.h"
 #include "tile/window.h"
 
-enum { SLAB_BYTES = 128 };
+enum { SLAB_BYTES = 128, SECTOR_BYTES = 32 };
 
 typedef struct {
     tw_u32 lines, length, vector;
@@ -54,6 +54,14 @@ TW_DEVICE bool has_nth(int vectors, int n) {
     return (n + 1) * TW_THREADS <= vectors || n * TW_THREADS + tw_thread() < vectors;
 }
 
+/* A line that starts within a sector is rotated, so that every wave's store but its last fills whole sectors. */
+TW_DEVICE spot aligned(const tw_args *args, spot at) {
+    const spot start = {at.line, 0};
+    const tw_u32 to_boundary = (0 - (tw_u32)(tw_u64)place_of(args, TO, start).at) % SECTOR_BYTES / TO.bytes;
+    if (ROTATES) at.element = (at.element + to_boundary / WRITE_VECTOR * WRITE_VECTOR) % COLUMNS;
+    return at;
+}
+
 TW_KERNEL(transpose) {
     tw_bytes vectors[(READS + TW_THREADS - 1) / TW_THREADS];
     tw_await_predecessor();
@@ -80,11 +88,12 @@ TW_KERNEL(transpose) {
     for (int n = 0; n * TW_THREADS < WRITES; n++) {
         const int bytes = together(writing) * FROM.bytes;
         if (!has_nth(WRITES, n)) continue;
+        const spot at = aligned(args, spot_of(writing, n));
         tw_bytes vector = tw_word(0);
         TW_UNROLL
         for (int i = 0; i < WRITE_VECTOR; i += together(writing))
-            tw_insert(&vector, i * FROM.bytes, tw_read_shared(in_tile(writing, spot_of(writing, n), i), bytes), bytes);
-        const tw_place place = place_of(args, TO, spot_of(writing, n));
+            tw_insert(&vector, i * FROM.bytes, tw_read_shared(in_tile(writing, at, i), bytes), bytes);
+        const tw_place place = place_of(args, TO, at);
         tw_write_global(place.at, tw_cast(TO.dtype, FROM.dtype, vector, WRITE_VECTOR), WRITE_VECTOR * TO.bytes,
                         place.valid);
     }

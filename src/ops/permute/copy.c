@@ -7,26 +7,29 @@
 
 #include <math.h>
 
-enum { SLAB_BYTES = 128, NARROW = 48 };
+enum { SLAB_BYTES = 128, NARROW = 48, MOST_LOADS = 16 };
 
 typedef struct instance {
     const char *name;
-    int threads;
+    int threads, blocks_per_sm;
+    bool keeps_lanes;
     int pieces;        /* of a thread, in a direct copy; twice as many of small ones */
     int rows, columns; /* of a tile; 0 where it takes the whole of a narrow mode */
     int elements;      /* that such a tile has at most */
 } instance;
 
 static const instance instances[] = {
-    {.name = "direct", .threads = 256, .pieces = 4},
-    {.name = "direct2", .threads = 256, .pieces = 2},
-    {.name = "tile_64x64", .threads = 256, .rows = 64, .columns = 64},
-    {.name = "tile_32x32", .threads = 128, .rows = 32, .columns = 32},
-    {.name = "tile_64x128", .threads = 256, .rows = 64, .columns = 128},
-    {.name = "tile_128x64", .threads = 256, .rows = 128, .columns = 64},
-    {.name = "tile_128x128", .threads = 512, .rows = 128, .columns = 128},
-    {.name = "tile_narrow", .threads = 256, .elements = 8192},
-    {.name = "tile_narrow4", .threads = 256, .elements = 4096},
+    {.name = "direct", .threads = 256, .pieces = 2, .blocks_per_sm = 4},
+    {.name = "tile_64x64", .threads = 256, .rows = 64, .columns = 64, .blocks_per_sm = 4},
+    {.name = "tile_32x32", .threads = 128, .rows = 32, .columns = 32, .blocks_per_sm = 8},
+    {.name = "tile_128x64", .threads = 256, .rows = 128, .columns = 64, .blocks_per_sm = 3},
+    {.name = "tile_64x128", .threads = 256, .rows = 64, .columns = 128, .blocks_per_sm = 3},
+    {.name = "tile_64x128_b", .threads = 256, .rows = 64, .columns = 128, .blocks_per_sm = 5},
+    {.name = "tile_64x128_c", .threads = 512, .rows = 64, .columns = 128, .blocks_per_sm = 3},
+    {.name = "tile_64x128_d", .threads = 256, .rows = 64, .columns = 128, .blocks_per_sm = 5, .keeps_lanes = true},
+    {.name = "tile_64x256", .threads = 512, .rows = 64, .columns = 256, .blocks_per_sm = 2},
+    {.name = "tile_64x256_d", .threads = 512, .rows = 64, .columns = 256, .blocks_per_sm = 2, .keeps_lanes = true},
+    {.name = "tile_narrow", .threads = 256, .elements = 8192, .blocks_per_sm = 3},
 };
 
 static int bytes_of(const tw_access *access) { return (int)tw_dtype_size(access->dtype); }
@@ -36,7 +39,7 @@ static tw_kernel_spec kernel_spec(const char *name, const char *file, const inst
     return (tw_kernel_spec){.name = name,
                             .file = file,
                             .threads = row->threads,
-                            .blocks_per_sm = 768 / row->threads,
+                            .blocks_per_sm = row->blocks_per_sm,
                             .overlaps_predecessor = true,
                             .sum = needs_f64 ? TW_F64 : TW_F32};
 }
@@ -82,9 +85,10 @@ static tiling tiling_of(const instance *row, const tw_pair *matrices, const tw_t
         t.along = extents[TW_INPUT] < extents[TW_OUTPUT] ? TW_OUTPUT : TW_INPUT;
         if (extents[!t.along] > NARROW) return (tiling){.refusal = "neither mode is narrow"};
         t.lengths[!t.along] = (int)extents[!t.along];
+        int64_t most =
+            tw_min(2 * row->elements / tw_max(bytes, 2), (int64_t)MOST_LOADS * row->threads * t.vectors[TW_INPUT]);
         t.lengths[t.along] = row->elements;
-        while (t.lengths[t.along] * extents[!t.along] * tw_max(bytes, 2) > 2 * (int64_t)row->elements)
-            t.lengths[t.along] /= 2;
+        while (t.lengths[t.along] * extents[!t.along] > most) t.lengths[t.along] /= 2;
         t.lengths[t.along] = (int)tw_max(t.lengths[t.along], SLAB_BYTES / bytes);
     }
     int64_t tile_bytes = (int64_t)t.lengths[0] * t.lengths[1] * bytes;
@@ -107,7 +111,9 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const tw_
     tw_prelude_open(&prelude, program, &kernel);
     for (int side = 0; side < 2; side++) {
         spans[side] = t.lengths[side] / t.vectors[side];
-        if (t.lengths[side] * bytes % SLAB_BYTES == 0) spans[side] = SLAB_BYTES / bytes / t.vectors[side];
+        bool is_by_slabs = side == t.along || t.vectors[side] * bytes > 4;
+        if (is_by_slabs && t.lengths[side] * bytes % SLAB_BYTES == 0)
+            spans[side] = SLAB_BYTES / bytes / t.vectors[side];
         tw_bind_view(&prelude, names[side][0], &tiles.sides[side]);
         tw_bind_constant(&prelude, names[side][1], t.lengths[side]);
         tw_bind_constant(&prelude, names[side][2], t.vectors[side]);
@@ -116,6 +122,10 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const tw_
     /* The lanes that go across the tile together each get a grain of the slab. */
     int grain = SLAB_BYTES;
     while (grain > tw_max(bytes, 4) && grain * spans[!t.along] > SLAB_BYTES) grain /= 2;
+    int store_bytes = t.vectors[TW_OUTPUT] * bytes_of(&tiles.sides[TW_OUTPUT]);
+    tw_bind_constant(&prelude, "ROTATES",
+                     !row->keeps_lanes && row->columns && store_bytes <= 4 &&
+                         tw_term_planned(tw_extent(matrices.sides[TW_OUTPUT].view, 2)) > row->columns);
     tw_bind_constant(&prelude, "GRAIN", grain);
     tw_bind_constant(&prelude, "LIES_ALONG_READS", t.along == TW_INPUT);
     tw_reserve_shared(&prelude, t.lengths[0] * t.lengths[1] * bytes, SLAB_BYTES);
@@ -124,8 +134,8 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const tw_
 
 /* ---- Costs: memory's time for the bytes, or the multiprocessors' for the accesses, whichever is longer ---- */
 
-static const double launch_seconds = 2e-6, share_of_peak = 0.88;
-static const double clocks_per_access = 3.2; /* of a wave, with its index arithmetic */
+static const double launch_seconds = 1.5e-6, share_of_peak = 0.92;
+static const double clocks_per_access = 3.2, clocks_per_line = 0.6; /* of a wave, with its index arithmetic */
 
 static double extent_at(const tw_access *access, int axis, const int64_t *variables) {
     return (double)tw_term_evaluate(tw_extent(access->view, axis), variables);
@@ -143,15 +153,14 @@ static double direct_seconds(const tw_walk *walk, const tw_target *target, const
     double pieces = extent_at(to, 0, variables), vector = extent_at(to, 1, NULL),
            loads = vector / tw_access_vector(from, 1);
 
-    /* A load takes a clock for each cache line that its lanes touch. */
-    double lines = 32 * vector * bytes_of(from) / SLAB_BYTES;
+    /* A load takes longer for each cache line that its lanes touch. */
+    double lines = 32 * vector * bytes_of(from) / SLAB_BYTES, run = (double)tw_walk_shared_run(walk), inner[2];
     if (tw_walk_shared_axes(walk) < walk->count) {
-        double run = (double)tw_walk_shared_run(walk);
-        double streams =
-            run > 1 ? 32 * vector / run : extent_at(&walk->pair.sides[TW_OUTPUT], walk->orders[TW_OUTPUT][0], NULL);
-        lines = fmin(32, lines + streams);
+        for (int side = 0; side < 2; side++)
+            inner[side] = extent_at(&walk->pair.sides[side], walk->orders[side][0], NULL);
+        lines = fmin(32, run > 1 ? lines + 32 * vector / run : fmin(lines * inner[TW_INPUT], lines + inner[TW_OUTPUT]));
     }
-    double clocks = loads * fmax(clocks_per_access, lines) + clocks_per_access;
+    double clocks = loads * fmax(clocks_per_access, clocks_per_line * lines) + clocks_per_access;
     return seconds_for(target, pieces * vector * (bytes_of(from) + bytes_of(to)), pieces * clocks);
 }
 
@@ -164,7 +173,9 @@ static double tile_seconds(const tiling *t, const tw_pair *matrices, const tw_ta
         elements *= extent;
         padded *= ceil(extent / t->lengths[side]) * t->lengths[side];
         clocks += clocks_per_access / t->vectors[side];
-        bytes += size + (extent > t->lengths[side] ? 8.0 / t->lengths[side] : 0); /* long lines suit memory better */
+        bytes += size;
+        if (t->vectors[side] * size < 16 && extent > t->lengths[side]) /* a line shares the sectors at its ends */
+            bytes += (side == TW_OUTPUT ? 64.0 : 8.0) / t->lengths[side];
     }
     return seconds_for(target, elements * bytes, padded * clocks);
 }

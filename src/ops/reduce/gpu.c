@@ -19,12 +19,9 @@ static const instance instances[] = {
     {"rows_8", NULL, true, 8, 1, 8},
     {"rows_8x4", NULL, true, 8, 4, 2},
     {"rows_32x4", NULL, true, 32, 4, 2},
-    {"rows_32x8", NULL, true, 32, 8, 1},
     {"rows_256x2", NULL, true, 256, 2, 2},
     {"rows_256x8", "rows_256x8_split", true, 256, 8, 1},
-    {"rows_256x4", "rows_256x4_split", true, 256, 4, 1},
-    {"columns_1x2", NULL, false, 1, 2, 2},
-    {"columns_1x8", "columns_1x8_split", false, 1, 8, 1},
+    {"columns_1x8", NULL, false, 1, 8, 1},
     {"columns_8x8", "columns_8x8_split", false, 8, 8, 1},
     {"columns_32x8", "columns_32x8_split", false, 32, 8, 1},
     {"columns_128x8", "columns_128x8_split", false, 128, 8, 1},
@@ -65,9 +62,10 @@ static cover cover_of(const instance *row, const level *l) {
     if (!row->lanes_go_down) c.vector = (int)tw_min(c.vector, most_states);
     int across = row->lanes_go_down ? 1 : c.vector;
     c.repeats = (int)tw_min(c.repeats, most_states / across);
-    if (c.vector * bytes_of(l->values.dtype) <= 4 && c.unroll > 2) c.unroll *= 2; /* to keep enough bytes in flight */
+    if (c.vector * bytes_of(l->values.dtype) <= 4 && c.unroll > 2 && state == 4)
+        c.unroll *= 2; /* more bytes in flight */
     if (!l->is_first && position_bytes(l->reduce)) c.unroll = (int)tw_min(c.unroll, 4);
-    c.blocks_per_sm = state == 4 && c.repeats * across <= 8 ? 4 : 2;
+    c.blocks_per_sm = state * c.repeats * across <= (state == 4 ? 32 : 8) ? 4 : 2;
     c.tiles = tw_ceil_div(l->outputs, (int64_t)THREADS / row->down * c.repeats * across);
     c.steps = tw_ceil_div(l->depth, (int64_t)row->down * c.unroll * c.vector / across);
     return c;
@@ -166,7 +164,8 @@ static tw_status add_launch(tw_program *program, const instance *row, const leve
 
 /* ---- Costs: memory's time for the bytes, or that of the round trips that each block waits for ---- */
 
-static const double launch_seconds = 1.5e-6, trip_seconds = 0.7e-6, share_of_peak = 0.92;
+static const double launch_seconds = 0.8e-6, share_of_peak = 0.96;
+static const double latency_seconds = 0.45e-6, load_seconds = 0.02e-6, comparison_seconds = 0.02e-6;
 
 static double level_seconds(const instance *row, const level *l, int64_t splits, const tw_target *target) {
     cover c = cover_of(row, l);
@@ -177,10 +176,14 @@ static double level_seconds(const instance *row, const level *l, int64_t splits,
     int axis = row->lanes_go_down;
     double lanes = axis ? row->down : THREADS / row->down,
            line = fmin(lanes * c.vector, (double)l->runs[axis]) * element;
-    bool takes_whole_runs = l->runs[axis] > 1 && lanes * c.vector >= (double)l->runs[axis];
+    bool takes_whole_runs =
+        l->runs[axis] > 1 && fmax(lanes * c.vector, axis ? 64 / element : 0) >= (double)l->runs[axis];
     double waste = takes_whole_runs ? 1 : fmax(1, 32 / line) * (1 + 8 / fmax(line, 32));
     double memory = bytes * waste / (share_of_peak * target->memory_bytes_per_second);
 
+    double trip_seconds =
+        latency_seconds +
+        c.unroll * c.repeats * (load_seconds + (position_bytes(l->reduce) ? c.vector * comparison_seconds : 0));
     double trips = ceil(blocks / (c.blocks_per_sm * target->sms)) *
                    (ceil((double)c.steps / (double)splits) + 0.1 * log2(2.0 * row->down));
     return launch_seconds + fmax(memory, trips * trip_seconds) + 0.1 * fmin(memory, trips * trip_seconds);
