@@ -175,6 +175,10 @@ typedef struct tw_gemm_problem {
     tw_size min_batch;
     const char *prologue_a;
     const char *prologue_b;
+
+    /* Set for a grouped GEMM: G + 1 rising, contiguous TW_I32 or TW_I64. a is then (M, K), b (G, K, N) and out (M, N),
+     * and rows offsets[g] to offsets[g + 1] - 1 are multiplied by b[g]. Rows of no group are left as they are. */
+    tw_tensor group_offsets;
 } tw_gemm_problem;
 
 typedef struct tw_gemm_args {
@@ -187,6 +191,7 @@ typedef struct tw_gemm_args {
     size_t workspace_size;
     tw_size m;     /* default: as planned */
     tw_size batch; /* default: as planned */
+    const void *group_offsets;
 } tw_gemm_args;
 
 /* Validates, chooses an instance and compiles it. `options` may be NULL. */

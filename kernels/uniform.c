@@ -17,8 +17,10 @@ TW_KERNEL(uniform) {
     tw_accumulator acc;
     tw_accumulator_init(PRODUCT, &acc);
 
+    tw_cursor cursor = {0, 0};
     for (int item = tw_first_item(); item < args->schedule.items; item += tw_item_stride()) {
         tw_work work = tw_work_of(TILING, &args->schedule, item);
+        if (!tw_enter_segment(args, TILING, &cursor, item, &work)) break;
         tw_prefetch_epilogue(args, PRODUCT, &acc, work.origin);
         TW_NO_UNROLL
         for (int step = work.first_step - lead; step < work.end_step; step++) {

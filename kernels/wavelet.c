@@ -7,8 +7,10 @@
 #include "tile/tile.h"
 
 TW_DEVICE void load_tiles(const tw_args *args, tw_ring *ring) {
+    tw_cursor cursor = {0, 0};
     for (int item = tw_first_item(); item < args->schedule.items; item += tw_item_stride()) {
         tw_work work = tw_work_of(TILING, &args->schedule, item);
+        if (!tw_enter_segment(args, TILING, &cursor, item, &work)) break;
         int skipped = tw_steps_before_group(PRODUCT, work.origin, args->schedule.steps);
         TW_NO_UNROLL
         for (tw_index step = work.first_step; step < work.end_step; step++) {
@@ -28,9 +30,11 @@ TW_DEVICE void multiply_tiles(const tw_args *args, tw_ring *ring) {
     tw_accumulator_init(PRODUCT, &acc);
     if (crew > 0) tw_ring_skip(ring, args->schedule.steps);
 
+    tw_cursor cursor = {0, 0};
     for (int item = tw_first_item() + crew * tw_item_stride(); item < args->schedule.items;
          item += RING.crews * tw_item_stride()) {
         tw_work work = tw_work_of(TILING, &args->schedule, item);
+        if (!tw_enter_segment(args, TILING, &cursor, item, &work)) break;
         tw_prefetch_epilogue(args, PRODUCT, &acc, work.origin);
         tw_ring_take_turn(ring, crew);
         TW_NO_UNROLL

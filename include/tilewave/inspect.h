@@ -73,7 +73,8 @@ typedef struct tw_sample {
     double tolerance; /* how far a right result may lie from `value`: summation, epilogue and final rounding */
 } tw_sample;
 
-/* `args` points at host memory; its output and workspace are not touched. */
+/* `args` points at host memory as it is before the run, and nothing there is written. `out` may be NULL: it is read
+ * only for the rows of no group of a grouped GEMM. A value that is not finite has no tolerance, and must be matched. */
 TW_API tw_status tw_gemm_reference(const tw_gemm_problem *problem, const tw_gemm_args *args, tw_sample *samples,
                                    size_t count);
 TW_API tw_status tw_conv_reference(const tw_conv_problem *problem, const tw_conv_args *args, tw_sample *samples,

@@ -4,6 +4,9 @@
 
 #include "tile/convert.h"
 #include "tile/ring.h"
+#ifdef TW_PROLOGUE_TENSORS
+#include "tile/prologue.h"
+#endif
 
 enum { TW_CHUNK = 16 }; /* bytes of a line that one lane moves */
 
@@ -57,6 +60,30 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin,
     }
 }
 
+#ifdef TW_PROLOGUE_TENSORS
+/* The gather for a window with a prologue, whose lines are rows. Chunks pass through registers, several in flight. */
+TW_DEVICE void tw_gather_through_prologue(const tw_args *args, tw_window window, tw_point origin, tw_shared to,
+                                          int threads) {
+    const tw_layout layout = window.layout;
+    const int line_chunks = tw_line_bytes(layout) / TW_CHUNK, chunks = layout.rows * line_chunks;
+    const int together = window.vector * layout.bytes == TW_CHUNK && chunks % (4 * threads) == 0 ? 4 : 1;
+    TW_NO_UNROLL
+    for (tw_u32 first = (tw_u32)tw_thread() % threads; first < (tw_u32)chunks; first += together * threads) {
+        tw_bytes held[4];
+        TW_UNROLL
+        for (int i = 0; i < 2 * together; i++) { /* all the reads, then all the writes */
+            const tw_u32 chunk = first + i % together * threads;
+            const int line = chunk / line_chunks, byte = chunk % line_chunks * TW_CHUNK;
+            const tw_point at = tw_along(layout, origin, line, byte);
+            if (i < together) held[i] = tw_read_row_chunk(args, window.view, at);
+            if (i < together) continue;
+            tw_write_shared(to + tw_swizzled(layout, line, byte),
+                            tw_apply_prologue(args, window.view, at, held[i - together]), TW_CHUNK);
+        }
+    }
+}
+#endif
+
 #if TW_HAS_COPY_ENGINE
 /* One box for each slab of each patch, or of the whole tile. Sharers each fetch their part of it, for all. */
 TW_DEVICE void tw_load_boxes(const tw_args *args, tw_window window, tw_point origin, tw_shared to, tw_shared barrier) {
@@ -81,6 +108,12 @@ TW_DEVICE void tw_load_boxes(const tw_args *args, tw_window window, tw_point ori
 /* Starts to load the tile whose corner is `origin` into the stage that was acquired. */
 TW_DEVICE void tw_load(const tw_args *args, const tw_ring *ring, tw_window window, tw_point origin) {
     tw_shared to = tw_ring_stage(ring) + window.offset;
+#ifdef TW_PROLOGUE_TENSORS
+    if (window.view.id == A.view.id) {
+        tw_gather_through_prologue(args, window, origin, to, ring->shape.load_threads);
+        return;
+    }
+#endif
     if (window.mover == TW_BY_LANES) tw_gather(args, window, origin, to, ring->shape.load_threads);
 #if TW_HAS_COPY_ENGINE
     if (window.mover != TW_BY_LANES && (ring->shape.load_threads == 1 || tw_thread() == 0))

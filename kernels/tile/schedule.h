@@ -24,6 +24,14 @@ TW_DEVICE int tw_divide_out(int *number, tw_divisor32 divisor) {
     return quotient;
 }
 
+/* This block's share of a cluster's tile. */
+TW_DEVICE tw_point tw_block_origin(tw_tiling tiling, int batch, int row_tile, int column_tile) {
+    tw_u32 rank = (tw_u32)tw_block() % TW_CLUSTER;
+    tw_index row = (tw_index)row_tile * tiling.row_blocks + (int)(rank % tiling.row_blocks);
+    tw_index column = (tw_index)column_tile * tiling.column_blocks + (int)(rank / tiling.row_blocks);
+    return tw_point_at(batch, row * tiling.rows, column * tiling.columns);
+}
+
 /* Tiles are taken in bands of rows, column by column, so that those in flight share operands in the cache. Odd bands
  * run backwards, to start on the columns that the band before ended with. */
 TW_DEVICE tw_point tw_tile_origin(tw_tiling tiling, const tw_schedule *schedule, int tile) {
@@ -34,11 +42,7 @@ TW_DEVICE tw_point tw_tile_origin(tw_tiling tiling, const tw_schedule *schedule,
     bool is_last = first_row + (int)schedule->band_rows.value >= schedule->row_tiles;
     int column = is_last ? tw_divide_out(&tile, schedule->last_band_rows) : tw_divide_out(&tile, schedule->band_rows);
     if (band & 1 && !tiling.keeps_columns) column = schedule->column_tiles - 1 - column;
-
-    tw_u32 rank = (tw_u32)tw_block() % TW_CLUSTER;
-    tw_index row = (tw_index)(first_row + tile) * tiling.row_blocks + (int)(rank % tiling.row_blocks);
-    return tw_point_at(batch, row * tiling.rows,
-                       ((tw_index)column * tiling.column_blocks + (int)(rank / tiling.row_blocks)) * tiling.columns);
+    return tw_block_origin(tiling, batch, first_row + tile, column);
 }
 
 TW_DEVICE tw_work tw_work_of(tw_tiling tiling, const tw_schedule *schedule, int item) {
@@ -54,6 +58,46 @@ TW_DEVICE tw_work tw_work_of(tw_tiling tiling, const tw_schedule *schedule, int 
     }
     work.origin = tw_tile_origin(tiling, schedule, item);
     return work;
+}
+
+/* ---- Segments: batch g has only the rows SEGMENTS[g] to SEGMENTS[g + 1] - 1, which only the device knows. ---- */
+
+/* How far a wave has got through them. It starts at zero. */
+typedef struct {
+    int batch, first_item;
+} tw_cursor;
+
+#ifdef TW_SEGMENTS
+TW_DEVICE tw_index tw_segment_start(const tw_args *args, tw_index batch) {
+    const tw_place place = tw_locate(args, SEGMENTS, &batch);
+    const tw_bytes entry = tw_read_global(place.at, SEGMENTS.bytes, true);
+    const tw_i64 row = SEGMENTS.bytes == 4 ? (int)entry.word[0] : (tw_i64)((tw_u64)entry.word[1] << 32 | entry.word[0]);
+    return (tw_index)(row < 0 ? 0 : row > args->segment_rows ? args->segment_rows : row);
+}
+#endif
+
+/* Where there are segments, the schedule's items are an upper bound, and this moves the work to the item's true tile.
+ * Items must come in rising order. False once they are past the last. */
+TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_tiling tiling, tw_cursor *cursor, int item, tw_work *work) {
+#ifdef TW_SEGMENTS
+    const int height = tiling.rows * tiling.row_blocks, column_tiles = args->schedule.column_tiles;
+    tw_index begin = tw_segment_start(args, cursor->batch);
+    TW_NO_UNROLL
+    for (; cursor->batch < args->segment_count; cursor->batch++) {
+        const tw_index end = tw_segment_start(args, cursor->batch + 1);
+        const int row_tiles = end > begin ? (int)((end - begin - 1) / height) + 1 : 0, tile = item - cursor->first_item;
+        if (tile < row_tiles * column_tiles) {
+            work->origin = tw_block_origin(tiling, cursor->batch, tile % row_tiles, tile / row_tiles);
+            work->origin.row += begin;
+            return true;
+        }
+        cursor->first_item += row_tiles * column_tiles;
+        begin = end;
+    }
+    return false;
+#else
+    return true;
+#endif
 }
 
 #endif

@@ -3,9 +3,10 @@
 
 static tw_status import_args(const tw_gemm_args *args, tw_problem_args *imported) {
     tw_gemm_args given;
-    TW_TRY(tw_import_struct("args", &given, sizeof given, TW_SIZE_THROUGH(tw_gemm_args, batch), args));
+    TW_TRY(tw_import_struct("args", &given, sizeof given, TW_SIZE_THROUGH(tw_gemm_args, group_offsets), args));
     *imported = (tw_problem_args){
         .tensors = {given.a, given.b, given.out},
+        .group_offsets = given.group_offsets,
         .operands = given.operands,
         .workspace = given.workspace,
         .workspace_size = given.workspace_size,

@@ -217,3 +217,29 @@ void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, cons
     tw_expression_emit(text, expression);
     tw_print(text, ";\n}\n");
 }
+
+void tw_bind_prologue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count) {
+    tw_text views = {.arena = prelude->arena}, values = views, *text = &prelude->descriptors;
+    int tensors = 0;
+    for (int i = 0; i < count; i++) {
+        const char *name = numbered(prelude, operands[i].view ? "TW_PROLOGUE_OPERAND_" : "prologue_scalar", i);
+        if (!tw_expression_uses(expression, i)) {
+            tw_print(&values, "0, ");
+        } else if (operands[i].view) {
+            tw_bind_view(prelude, name, &operands[i]);
+            tw_print(&views, " X(%d, %s)", tensors, name);
+            tw_print(&values, "tensors[%d], ", tensors++);
+        } else {
+            tw_bind_scalar(prelude, name, i);
+            tw_print(&values, "args->%s, ", name);
+        }
+    }
+    tw_print(text, "#define TW_PROLOGUE_TENSORS %d\n#define TW_EACH_PROLOGUE_TENSOR(X)%s\n\n", tensors,
+             tw_text_string(&views));
+    tw_print(text,
+             "TW_DEVICE tw_real tw_prologue(const tw_args *args, tw_real value, const tw_real *tensors) {\n"
+             "    const tw_real operand[] = {%s0};\n    return ",
+             tw_text_string(&values));
+    tw_expression_emit(text, expression);
+    tw_print(text, ";\n}\n");
+}

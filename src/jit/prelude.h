@@ -111,6 +111,9 @@ void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spe
 /* For tw_store_epilogue. An operand's view is (batch, row, column); without one, operand i is the run's scalar i. */
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count);
 
+/* The same for tw_apply_prologue. In a kernel that loads a window named A, tw_load applies it to that. */
+void tw_bind_prologue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count);
+
 /* For the tw_bind_ functions: declares a member of the argument struct, unless `type` is NULL, and lays it out. */
 void tw_add_field(tw_prelude *prelude, const char *type, const char *name, tw_field field);
 

@@ -184,12 +184,30 @@ static void test_most_phases(tw_device *device) {
     trial_run(device, &test);
 }
 
+/* The first position of the first phase lies in the padding, but the bias is read there. */
+static void test_bias_of_cropped_phases(tw_device *device) {
+    trial test = {.integers = true, .operands = {{"bias", PACKED(TW_F32, 16)}}};
+    test.conv = completed((tw_conv_problem){.x = CHANNELS_LAST(TW_F16, 1, 8, 5, 5),
+                                            .w = CHANNELS_LAST(TW_F16, 8, 16, 4, 4),
+                                            .kind = TW_CONV_TRANSPOSED,
+                                            .stride = {2, 2},
+                                            .pad_low = {1, 1},
+                                            .pad_high = {1, 1},
+                                            .epilogue = "acc + bias"});
+    trial_run(device, &test);
+}
+
+static void test_on(tw_device *device) {
+    test_most_phases(device);
+    test_bias_of_cropped_phases(device);
+}
+
 int main(int count, char **words) {
     if (!CHECK_OK(tw_device_open("cpu", &cpu))) return check_finish();
     test_reference();
     test_gradients_are_adjoint();
     test_bad_problems();
     test_contractions();
-    on_each_device(count, words, test_most_phases);
+    on_each_device(count, words, test_on);
     return check_finish();
 }

@@ -3,6 +3,7 @@
 #include "support/trial.h"
 
 #include <string.h>
+#include <tilewave/device.h>
 #include <tilewave/inspect.h>
 
 static tw_gemm_problem plain(tw_dtype dtype, int64_t m, int64_t n, int64_t k) {
@@ -94,6 +95,9 @@ static void test_bad_problems(void) {
     REFUSES(p.min_m = ((tw_size){5, true}), "min_m is 5");
     REFUSES(p.min_m.value = 1, "is_set is false");
     REFUSES(p.min_batch = ((tw_size){1, true}), "no batch axis");
+    REFUSES(p.group_offsets = PACKED(TW_I32, 3), "a grouped GEMM needs (M, K), (G, K, N) and (M, N)");
+    REFUSES((p.b = PACKED(TW_F16, 2, 6, 5), p.group_offsets = PACKED(TW_F32, 3)), "group_offsets is f32");
+    REFUSES((p.b = PACKED(TW_F16, 2, 6, 5), p.group_offsets = PACKED(TW_I32, 2)), "for b's 2 groups");
 }
 
 static void test_bad_runs(void) {
@@ -179,10 +183,35 @@ static void test_many_operands(tw_device *device) {
     trial_run(device, &test);
 }
 
+static void test_groups_with_their_own_bias(tw_device *device) {
+    trial test = {.gemm = plain(TW_BF16, 300, 72, 40), .group_offsets = {2, 2, 150, 151, 290}, .integers = true};
+    test.gemm.b = PACKED(TW_BF16, 4, 40, 72);
+    test.gemm.group_offsets = PACKED(TW_I32, 5);
+    test.gemm.epilogue = "acc + bias";
+    test.operands[0] = (tw_operand){"bias", PACKED(TW_F32, 4, 1, 72)};
+    trial_run(device, &test);
+    test.gemm.a.strides[0] = 1, test.gemm.a.strides[1] = 304; /* groups start within its vectors */
+    trial_run(device, &test);
+}
+
+/* With no workspace to stage it in, the load waves apply the prologue. */
+static void test_prologue_in_the_load_waves(tw_device *device) {
+    trial test = {.gemm = plain(TW_F16, 150, 72, 200), .operands = {{"gain", PACKED(TW_F32, 200)}}};
+    test.gemm.prologue_a = "silu(a * gain + 1)";
+    tw_device_info info = {.struct_size = sizeof info};
+    if (!CHECK_OK(tw_device_get_info(device, &info)) || strcmp(info.name, "cpu") == 0) return;
+    tw_plan *plan = NULL;
+    tw_plan_options options = {.struct_size = sizeof options, .max_workspace = {0, true}};
+    if (CHECK_OK(trial_plan(device, &test, &options, &plan))) trial_run_plan(device, &test, plan);
+    tw_plan_destroy(plan);
+}
+
 static void test_on(tw_device *device) {
     test_beta_of_zero_reads_nothing(device);
     test_empty_depth_gives_the_epilogue(device);
     test_many_operands(device);
+    test_groups_with_their_own_bias(device);
+    test_prologue_in_the_load_waves(device);
 }
 
 int main(int count, char **words) {

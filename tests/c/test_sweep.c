@@ -19,7 +19,7 @@ static const char usage[] =
     "  --sizes N         to run of each structure (default 4)\n"
     "  --shard I/N       run only every Nth structure, from the Ith (0 to N-1)\n"
     "  --dtypes A,B      only these input types\n"
-    "  --operator NAME   only gemm or conv\n"
+    "  --operator WORD   only gemm, grouped, conv, transposed, gradient, padded (not with zeros) or prologue\n"
     "  --match TEXT      only instances whose name contains it\n"
     "  --work N          millions of products in one problem, at most (default 2, or 24 with --instances)\n"
     "  --repeats N       further runs of each problem, which must give the same bits (default 1)\n"
@@ -30,7 +30,7 @@ static const char usage[] =
 enum { SEARCHED_STRUCTURES = 4000, MOST_INSTANCES = 1024, NAME_BYTES = 96 };
 
 static struct {
-    const char *device, *shard, *dtypes, *operator_name, *match, *only_case, *instance;
+    const char *device, *shard, *dtypes, *only, *match, *only_case, *instance;
     int seed, count, instances, sizes, work, repeats, guard, verbose;
 } settings = {
     .device = "cpu", .shard = "0/1", .match = "", .seed = 1, .count = 300, .sizes = 4, .repeats = 1, .guard = 1024};
@@ -44,7 +44,7 @@ static bool read_settings(int count, char **words) {
         int *number;
     } flags[] = {
         {"--device", &settings.device, NULL},     {"--shard", &settings.shard, NULL},
-        {"--dtypes", &settings.dtypes, NULL},     {"--operator", &settings.operator_name, NULL},
+        {"--dtypes", &settings.dtypes, NULL},     {"--operator", &settings.only, NULL},
         {"--match", &settings.match, NULL},       {"--case", &settings.only_case, NULL},
         {"--instance", &settings.instance, NULL}, {"--seed", NULL, &settings.seed},
         {"--count", NULL, &settings.count},       {"--instances", NULL, &settings.instances},
@@ -82,7 +82,19 @@ static drawn_trial draw(int structure, int size) {
 
 static bool is_wanted(const trial *test) {
     bool is_conv = test->conv.struct_size;
-    if (settings.operator_name && strcmp(settings.operator_name, is_conv ? "conv" : "gemm") != 0) return false;
+    const tw_conv_problem *conv = &test->conv;
+    const char *const words[] = {
+        is_conv ? "conv" : "gemm",
+        test->gemm.group_offsets.dtype ? "grouped" : "",
+        conv->kind == TW_CONV_TRANSPOSED        ? "transposed"
+        : conv->kind == TW_CONV_FILTER_GRADIENT ? "gradient"
+                                                : "",
+        conv->padding_mode ? "padded" : "",
+        conv->prologue_x || conv->prologue_w || test->gemm.prologue_a || test->gemm.prologue_b ? "prologue" : "",
+    };
+    bool is_named = !settings.only;
+    for (int i = 0; i < TW_COUNT(words) && !is_named; i++) is_named = strcmp(words[i], settings.only) == 0;
+    if (!is_named) return false;
     char list[256], name[32];
     snprintf(list, sizeof list, ",%s,", settings.dtypes ? settings.dtypes : "");
     snprintf(name, sizeof name, ",%s,", tw_dtype_name(is_conv ? test->conv.x.dtype : test->gemm.a.dtype));
@@ -191,7 +203,7 @@ static void sweep_instances(void) {
             run_structure(structure, list.names[i]);
         }
     }
-    bool is_filtered = settings.dtypes || settings.operator_name;
+    bool is_filtered = settings.dtypes || settings.only;
     int covered = 0;
     for (int i = 0; i < seen_count; i++) {
         bool has_run = seen[i].runs[0] || seen[i].runs[1];

@@ -42,6 +42,8 @@ void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swa
         ours->out = transposed(contraction, contraction->out);
     }
     read_matrix(arena, &ours->a, ours->batch_axes, ours->row_axes, &operands->a);
+    if (operands->a.along == TW_ROW && (ours->prologue || ours->segments.view)) /* neither allows vectors of rows */
+        operands->a.along = TW_COLUMN, operands->a.vector = 1;
     read_matrix(arena, &ours->b, ours->batch_axes, ours->column_axes, &operands->b);
     read_matrix(arena, &ours->out, ours->batch_axes, ours->row_axes, &operands->out);
 }
@@ -207,10 +209,21 @@ static bool reads_tensors(const tw_contraction *contraction) {
     return false;
 }
 
+static const char *refuse_features(const tw_instance *instance, const tw_operands *operands) {
+    const tw_contraction *contraction = &operands->contraction;
+    if (contraction->prologue && (instance->loader != TW_GATHER || instance->is_swapped))
+        return "only load waves that gather a can apply its prologue";
+    if (contraction->segments.view && (instance->splits || instance->is_swapped))
+        return "its schedule cannot follow groups of rows";
+    return NULL;
+}
+
 const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
                        const tw_operands *operands, const tw_target *target, tw_arrangement *it) {
     *it = (tw_arrangement){.instance = instance, .operands = operands, .load_waves = table->load_waves};
     if (!table->find_atom(instance, &operands->contraction, target, &it->atom)) return "it has no atom for these types";
+    const char *refusal = refuse_features(instance, operands);
+    if (refusal) return refusal;
     int cluster = or_one(instance->row_blocks) * or_one(instance->column_blocks);
     if (cluster > target->sms) return "its cluster needs more multiprocessors";
     it->schedule = (tw_schedule_spec){
@@ -226,7 +239,7 @@ const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw
     if (it->sums * (1 + it->product.promotes) > MOST_SUMS) return "its sums do not fit the registers";
     if (it->sums > MOST_SUMS_BESIDE_TENSORS && reads_tensors(&operands->contraction))
         return "its sums leave no registers for the epilogue's tensors";
-    const char *refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
+    refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
     it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = spend_shared_memory(it, target);
@@ -243,7 +256,9 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
         int64_t side = tw_term_planned(tw_extent(out->access.view, out->first_axis[TW_COLUMN] - i));
         rows = rows / side * tw_round_up(side, TW_PATCH_SIDE);
     }
-    return tw_mode_size(out, TW_BATCH, variables) * tw_ceil_div(rows, (int64_t)schedule->rows * schedule->row_blocks) *
+    int64_t batches = tw_mode_size(out, TW_BATCH, variables), height = (int64_t)schedule->rows * schedule->row_blocks;
+    if (it->operands->contraction.segments.view) rows += tw_min(batches, rows) * (height - 1), batches = 1;
+    return batches * tw_ceil_div(rows, height) *
            tw_ceil_div(tw_mode_size(out, TW_COLUMN, variables), (int64_t)schedule->columns * schedule->column_blocks);
 }
 

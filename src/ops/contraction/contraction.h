@@ -22,6 +22,15 @@ typedef struct tw_contraction {
     const tw_access *operands; /* viewed as `out` is. Without a view, operand i is the run's scalar i */
     int operand_count;
     tw_precision precision;
+
+    /* If not NULL, each valid element of `a` is replaced by this expression of it, rounded to a's type. An instance
+     * that cannot do that must refuse. The CPU is never given one. */
+    const tw_expression *prologue;
+    const tw_access *prologue_operands; /* `operand_count` of them, viewed as `a` is */
+
+    /* If it has a view, batch g has only the rows segments[g] to segments[g + 1] - 1. The view of `out` masks the
+     * others, so a kernel needs this only to skip them. */
+    tw_access segments;
 } tw_contraction;
 
 /* The hooks of tw_operator, for a task whose detail starts with its tw_contraction. */

@@ -29,6 +29,11 @@ void tw_contraction_explain(const tw_task *task, tw_text *text) {
     explain_access(text, task, &contraction->out);
     for (int i = 0; i < contraction->operand_count; i++)
         if (contraction->operands[i].view) explain_access(text, task, &contraction->operands[i]);
+    if (contraction->prologue) {
+        tw_print(text, "prologue: ");
+        tw_expression_print(text, contraction->prologue);
+        tw_print(text, "\n");
+    }
     tw_print(text, "epilogue: ");
     tw_expression_print(text, contraction->epilogue);
     tw_print(text, "\n");

@@ -51,14 +51,35 @@ static const tw_view *bind_window(tw_prelude *prelude, const char *name, tw_wind
     return window.view;
 }
 
-static void bind_epilogue(tw_prelude *prelude, const tw_arrangement *it) {
+static void view_operands(tw_arena *arena, const tw_window_spec *window, const tw_access *from, int count,
+                          tw_access *to) {
+    for (int i = 0; i < count; i++) {
+        to[i] = from[i];
+        if (to[i].view) to[i].view = kernel_view(arena, window, to[i].view);
+    }
+}
+
+static void bind_expressions(tw_prelude *prelude, const tw_arrangement *it) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_access operands[TW_MAX_OPERANDS];
-    for (int i = 0; i < contraction->operand_count; i++) {
-        operands[i] = contraction->operands[i];
-        if (operands[i].view) operands[i].view = kernel_view(prelude->arena, &it->out, operands[i].view);
-    }
+    view_operands(prelude->arena, &it->out, contraction->operands, contraction->operand_count, operands);
     tw_bind_epilogue(prelude, contraction->epilogue, operands, contraction->operand_count);
+    if (!contraction->prologue) return;
+    view_operands(prelude->arena, &it->a, contraction->prologue_operands, contraction->operand_count, operands);
+    tw_bind_prologue(prelude, contraction->prologue, operands, contraction->operand_count);
+}
+
+/* Changes the output's extents to those of one batch that has as many tiles as the segments can have. */
+static void bind_segments(tw_prelude *prelude, const tw_arrangement *it, tw_term *extents) {
+    tw_arena *arena = prelude->arena;
+    tw_bind_constant(prelude, "TW_SEGMENTS", 1);
+    tw_bind_view(prelude, "SEGMENTS", &it->operands->contraction.segments);
+    tw_bind_slot(prelude, "segment_count", TW_SLOT_I32, extents[TW_BATCH]);
+    tw_bind_slot(prelude, "segment_rows", TW_SLOT_I64, extents[TW_ROW]);
+    tw_term slack = tw_term_constant(arena, (int64_t)it->schedule.rows * it->schedule.row_blocks - 1);
+    tw_term occupied = tw_term_min(arena, extents[TW_BATCH], extents[TW_ROW]);
+    extents[TW_ROW] = tw_term_add(arena, extents[TW_ROW], tw_term_mul(arena, occupied, slack));
+    extents[TW_BATCH] = tw_term_constant(arena, 1);
 }
 
 static void bind_patching(tw_prelude *prelude, const tw_arrangement *it) {
@@ -114,7 +135,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_view *output = bind_window(&prelude, "OUT", out);
     tw_bind_ring(&prelude, has_patches ? "PATCHES" : "RING", &it->ring);
     tw_bind_product(&prelude, "PRODUCT", &it->product);
-    bind_epilogue(&prelude, it);
+    bind_expressions(&prelude, it);
     bind_registers(&prelude, it);
     if (has_patches) {
         bind_patching(&prelude, it);
@@ -122,7 +143,8 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
         tw_bind_pointer(&prelude, "partials", tw_reserve_workspace(program, tw_partials_bytes(it)));
         tw_bind_pointer(&prelude, "counters", tw_reserve_workspace(program, tw_counters_bytes(it)));
     }
-    const tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
+    tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
+    if (contraction->segments.view) bind_segments(&prelude, it, extents);
     return tw_prelude_close(&prelude,
                             tw_bind_schedule(&prelude, &it->schedule, extents, tw_term_argument(arena, it->steps)));
 }

@@ -117,6 +117,8 @@ tw_status tw_problem_declare(const tw_problem *problem, tw_task *task) {
         memcpy(task->buffers[i].variables, side->variables, sizeof side->variables);
         declare_operands(problem, side, i == TW_SIDE_OUT, task->buffers + TW_FIRST_OPERAND);
     }
+    task->buffers[TW_GROUP_OFFSETS] = (tw_buffer){.name = "group_offsets", .tensor = problem->group_offsets};
+    if (problem->group_offsets.dtype) task->buffers[TW_SIDE_OUT].tensor.extents[0] = 1; /* the groups share it */
     task->weights = &task->buffers[TW_SIDE_B];
     memcpy(task->variables, problem->variables, sizeof task->variables);
     return task->arena->status;
@@ -125,6 +127,7 @@ tw_status tw_problem_declare(const tw_problem *problem, tw_task *task) {
 tw_status tw_problem_call(const tw_task *task, const tw_problem_args *args, tw_call *call) {
     *call = (tw_call){.workspace = args->workspace, .workspace_size = args->workspace_size};
     for (int i = 0; i < TW_SIDE_COUNT; i++) call->buffers[i] = (void *)args->tensors[i];
+    call->buffers[TW_GROUP_OFFSETS] = (void *)args->group_offsets;
     int operand_count = task->buffer_count - TW_FIRST_OPERAND;
     if (operand_count && !args->operands)
         return tw_fail(TW_INVALID_ARGUMENT, "args.operands is NULL, but the problem has %d", operand_count);

@@ -7,7 +7,7 @@
 #include "ops/contraction/contraction.h"
 
 /* The numbers of a run's buffers, of which the first three number the sides too, and of its variables. */
-enum { TW_SIDE_A, TW_SIDE_B, TW_SIDE_OUT, TW_SIDE_COUNT, TW_FIRST_OPERAND = TW_SIDE_COUNT };
+enum { TW_SIDE_A, TW_SIDE_B, TW_SIDE_OUT, TW_SIDE_COUNT, TW_GROUP_OFFSETS = TW_SIDE_COUNT, TW_FIRST_OPERAND };
 enum { TW_VARIABLE_BATCH, TW_VARIABLE_M };
 
 /* A tensor, with the expression that is applied to its elements and the operands that this reads. */
@@ -26,6 +26,7 @@ typedef struct tw_side {
 typedef struct tw_problem {
     tw_arena *arena;
     tw_side sides[TW_SIDE_COUNT];
+    tw_tensor group_offsets;    /* of a grouped GEMM; else no dtype */
     const tw_operand *operands; /* the caller's */
     int operand_count;
     tw_precision precision;
@@ -84,6 +85,7 @@ void tw_problem_view(const tw_problem *problem, const tw_viewer *viewer, tw_cont
 
 typedef struct tw_problem_args {
     const void *tensors[TW_SIDE_COUNT];
+    const void *group_offsets;
     const tw_operand_value *operands;
     void *workspace;
     size_t workspace_size;

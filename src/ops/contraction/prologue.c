@@ -5,7 +5,7 @@
 
 enum { THREADS = 256, PIECE_BYTES = 16 };
 
-/* As (piece, element). With `walks_across`, neighbouring pieces come from neighbouring rows. */
+/* As (1, piece, element). With `walks_across`, neighbouring pieces come from neighbouring rows. */
 static tw_access in_pieces(tw_arena *arena, tw_access access, int vector, bool walks_across) {
     if (!access.view) return access;
     int last = tw_rank(access.view) - 1, order[TW_MAX_VIEW_RANK];
@@ -17,7 +17,7 @@ static tw_access in_pieces(tw_arena *arena, tw_access access, int vector, bool w
     access.view = tw_unmerge(access.view, last, 2, digits);
     for (int axis = 0; axis <= last + 1; axis++) order[axis] = axis;
     if (walks_across) order[last - 1] = last, order[last] = last - 1;
-    access.view = tw_merge(tw_reorder(access.view, order), 0, last + 1);
+    access.view = tw_merge(tw_merge(tw_reorder(access.view, order), 0, last + 1), 0, 0);
     return access;
 }
 
@@ -46,9 +46,9 @@ tw_status tw_lower_prologue(const tw_staging *copy, tw_program *program) {
                         .overlaps_predecessor = true,
                         .sum = to.dtype == TW_F64 ? TW_F64 : TW_F32,
                     });
-    tw_bind_constant(&prelude, "VECTOR", vector);
     tw_bind_view(&prelude, "FROM", &from);
     tw_bind_view(&prelude, "TO", &to);
-    tw_bind_epilogue(&prelude, copy->prologue, operands, copy->operand_count);
-    return tw_prelude_close(&prelude, tw_term_ceil_div(arena, tw_extent(to.view, 0), tw_term_constant(arena, THREADS)));
+    tw_bind_prologue(&prelude, copy->prologue, operands, copy->operand_count);
+    return tw_prelude_close(&prelude,
+                            tw_term_ceil_div(arena, tw_extent(to.view, TW_ROW), tw_term_constant(arena, THREADS)));
 }

@@ -1,6 +1,7 @@
 #include "ops/contraction/reference.h"
 
 #include "core/integer.h"
+#include "ops/sample.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -37,13 +38,7 @@ static tw_estimate apply_expression(const tw_sum *sum, int side, const int64_t *
 
 static double rounded(tw_dtype dtype, double value) { return tw_dtype_decode(dtype, tw_dtype_encode(dtype, value)); }
 
-/* How far from `centre` a right result may lie once it is stored. Rounding is monotonic, so the ends decide that. */
-static double stored_error(tw_dtype dtype, tw_estimate result, double centre) {
-    if (!isfinite(centre)) return 0;
-    return fmax(fabs(rounded(dtype, result.value + result.error) - centre),
-                fabs(rounded(dtype, result.value - result.error) - centre));
-}
-
+/* Mostly every right result rounds to the same input, which is then exact. */
 static tw_estimate apply_prologue(const tw_sum *sum, int side, const int64_t *index, double value) {
     const tw_tensor *tensor = &sum->problem->sides[side].tensor;
     int64_t place = 0;
@@ -51,8 +46,10 @@ static tw_estimate apply_prologue(const tw_sum *sum, int side, const int64_t *in
     struct tw_remembered fresh = {0}, *slot = sum->remembered[side] ? &sum->remembered[side][place] : &fresh;
     if (!slot->is_known) {
         tw_estimate result = apply_expression(sum, side, index, (tw_estimate){value, 0});
-        double stored = rounded(tensor->dtype, result.value);
-        *slot = (struct tw_remembered){{stored, stored_error(tensor->dtype, result, stored)}, true};
+        double nearest = rounded(tensor->dtype, result.value);
+        double spread =
+            rounded(tensor->dtype, result.value + result.error) - rounded(tensor->dtype, result.value - result.error);
+        *slot = (struct tw_remembered){{nearest, isfinite(nearest) ? spread : 0}, true};
     }
     return slot->element;
 }
@@ -133,16 +130,13 @@ static tw_estimate accumulated(const tw_sum *sum) {
     return (tw_estimate){sum->total, error + sum->input_error};
 }
 
-/* A result that is out of the type's range, or a NaN that it cannot hold, is given as it is stored. */
 static void finish_sample(const tw_sum *sum, const int64_t *index, tw_sample *sample) {
     const tw_side *out = &sum->problem->sides[TW_SIDE_OUT];
     tw_dtype dtype = out->tensor.dtype, accumulator = tw_dtype_accumulator(sum->problem->sides[TW_SIDE_A].tensor.dtype);
     tw_estimate result = accumulated(sum);
     if (!tw_expression_is_identity(out->expression) || dtype != accumulator)
         result = apply_expression(sum, TW_SIDE_OUT, index, result);
-    bool is_out_of_range = fabs(result.value) - result.error > tw_dtype_get(dtype)->largest;
-    sample->value = is_out_of_range || isnan(result.value) ? rounded(dtype, result.value) : result.value;
-    sample->tolerance = stored_error(dtype, result, sample->value);
+    tw_store_sample(dtype, result.value, result.error, sample);
 }
 
 static tw_status check_call(const tw_task *task, const tw_call *call, tw_tensor *out) {
@@ -172,11 +166,7 @@ tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args 
     TW_TRY(tw_problem_declare(problem, &task));
     TW_TRY(tw_problem_call(&task, args, &call));
     TW_TRY(check_call(&task, &call, &out));
-    if (count && !samples) return tw_fail(TW_INVALID_ARGUMENT, "samples is NULL");
-    for (size_t i = 0; i < count; i++)
-        if (samples[i].index < 0 || samples[i].index >= tw_tensor_count(&out))
-            return tw_fail(TW_INVALID_ARGUMENT, "samples[%zu].index is %" PRId64 ", but out has shape %s", i,
-                           samples[i].index, TW_SHAPE(&out));
+    TW_TRY(tw_check_samples(&out, samples, count));
 
     tw_sum empty = {.problem = problem, .call = &call};
     for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
@@ -189,8 +179,13 @@ tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args 
         int64_t index[TW_MAX_RANK] = {0}, rest = samples[i].index;
         for (int axis = out.rank - 1; axis >= 0; rest /= out.extents[axis--]) index[axis] = rest % out.extents[axis];
         tw_sum sum = empty;
-        summation(context, index, &sum);
-        finish_sample(&sum, index, &samples[i]);
+        if (summation(context, index, &sum)) {
+            finish_sample(&sum, index, &samples[i]);
+            continue;
+        }
+        const void *before = call.buffers[TW_SIDE_OUT];
+        samples[i].value = before ? tw_dtype_load(out.dtype, before, offset_of(&out, index)) : NAN;
+        samples[i].tolerance = 0;
     }
     return TW_OK;
 }

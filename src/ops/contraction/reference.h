@@ -27,8 +27,9 @@ typedef struct tw_run {
 /* Adds the first `count` products of a run of a and a run of b. */
 void tw_sum_runs(tw_sum *sum, const tw_run *a, const tw_run *b, int64_t count);
 
-/* Adds all the products of the output element at `index`. */
-typedef void (*tw_summation)(const void *context, const int64_t *index, tw_sum *sum);
+/* Adds all the products of the output element at `index`, or returns false if a run leaves that element alone. A
+ * grouped GEMM also fills in the group. */
+typedef bool (*tw_summation)(const void *context, int64_t *index, tw_sum *sum);
 
 /* Checks the arguments, which point at host memory, and fills the samples. */
 tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args *args, tw_summation summation,

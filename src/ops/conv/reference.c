@@ -44,7 +44,7 @@ static void sum_from(const tw_conv *conv, terms *each, int axis, tw_sum *sum) {
     }
 }
 
-static void sum_element(const void *context, const int64_t *out, tw_sum *sum) {
+static bool sum_element(const void *context, int64_t *out, tw_sum *sum) {
     const tw_conv *conv = context;
     const int64_t *filter = conv->problem.sides[tw_filter_side(conv->kind)].tensor.extents;
     int64_t k_per_group = filter[0] / conv->groups, c_per_group = filter[1];
@@ -64,6 +64,7 @@ static void sum_element(const void *context, const int64_t *out, tw_sum *sum) {
         each.run_length = sum->call->variables[TW_VARIABLE_BATCH];
     }
     sum_from(conv, &each, TW_AXIS_SPATIAL, sum);
+    return true;
 }
 
 tw_status tw_conv_sample(const tw_conv *conv, const tw_problem_args *args, tw_sample *samples, size_t count) {

@@ -93,12 +93,24 @@ static const tw_view *split_axis(tw_arena *arena, const phase_class *class, int 
     return tw_reverse(view, axis + 1);
 }
 
+/* An operand that is broadcast along an axis is valid all along it, since kernels read such a one at index zero. */
+static const tw_view *repeat_axis(tw_arena *arena, const phase_class *class, const tw_view *view, int axis) {
+    const tw_term extents[] = {tw_term_argument(arena, class->positions), tw_term_constant(arena, class->phases)};
+    return tw_replicate(tw_freeze(view, axis, tw_term_constant(arena, 0)), axis, 2, extents);
+}
+
 static const tw_view *view_side(const void *context, int side, const tw_view *view) {
     const part *own = context;
     const tw_conv *conv = own->conv;
     tw_arena *arena = conv->problem.arena;
     int count = conv->spatial_rank, first = conv->groups > 1;
-    for (int i = 0; i < count; i++) view = split_axis(arena, &own->classes[i], side, view, 1 + 2 * i);
+    tw_affine root;
+    bool is_output = side == TW_SIDE_OUT && tw_view_affine(view, &root);
+    for (int i = 0; i < count; i++) {
+        bool is_broadcast = is_output && tw_term_equals(root.axes[1 + i].stride, 0);
+        view = is_broadcast ? repeat_axis(arena, &own->classes[i], view, 1 + 2 * i)
+                            : split_axis(arena, &own->classes[i], side, view, 1 + 2 * i);
+    }
     view = tw_unzip_axes(view, 1, count);
     view = tw_split_groups(conv, view, side == TW_SIDE_B ? 0 : tw_rank(view) - 1);
     if (side == TW_SIDE_A) return view;

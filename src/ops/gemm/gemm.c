@@ -1,13 +1,22 @@
 /* GEMM as a contraction, with as few batch axes as the strides allow. */
 #include "ops/gemm/gemm.h"
 
-#include "ops/contraction/recipe.h"
+typedef struct gemm_detail {
+    tw_recipes recipes;
+    tw_problem problem;
+} gemm_detail;
+
+static tw_status prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job) {
+    const tw_problem *problem = &((const gemm_detail *)task->detail)->problem;
+    if (problem->group_offsets.dtype) return tw_grouped_prepare_cpu(task, problem, max_threads, job);
+    return tw_recipes_prepare_cpu(task, max_threads, job);
+}
 
 const tw_operator tw_gemm_operator = {
     .name = "gemm",
     .assess = tw_recipes_assess,
     .lower = tw_recipes_lower,
-    .prepare_cpu = tw_recipes_prepare_cpu,
+    .prepare_cpu = prepare_cpu,
     .explain = tw_recipes_explain,
 };
 
@@ -48,30 +57,35 @@ static void contract(tw_problem problem, tw_recipe *recipe) {
     for (int i = TW_SIDE_A; i <= TW_SIDE_B; i++)
         tw_side_broadcast(&problem, &problem.sides[i], &problem.sides[TW_SIDE_OUT], batch_axes(&problem));
     merge_batches(&problem);
-    while (fold_batch_into_rows(&problem)) continue;
+    while (!problem.group_offsets.dtype && fold_batch_into_rows(&problem)) continue;
 
     int batches = batch_axes(&problem);
     const tw_viewer viewer = {.view = view_side, .inner_axes = {batches + 1, batches, batches + 1}};
     tw_recipe_add(recipe, &problem, &viewer,
                   (tw_contraction){.batch_axes = batches, .row_axes = 1, .column_axes = 1, .depth_axes = 1});
+    if (problem.group_offsets.dtype) tw_limit_to_groups(&problem, recipe->parts);
 }
 
-tw_status tw_gemm_task(const void *theirs, tw_task *task) {
-    tw_problem problem;
-    TW_TRY(tw_gemm_check(task->arena, theirs, &problem));
-    TW_TRY(tw_problem_declare(&problem, task));
-    tw_recipes *recipes = TW_NEW(task->arena, tw_recipes, 1);
-    if (!recipes) return TW_OUT_OF_MEMORY;
-    task->op = &tw_gemm_operator;
-    task->detail = recipes;
-
-    if (!tw_problem_has_prologue(&problem)) contract(problem, &recipes->direct);
+void tw_gemm_recipes(tw_problem problem, tw_recipes *recipes) {
+    recipes->is_staged_on_cpu = tw_problem_has_prologue(&problem);
+    if (!problem.sides[TW_SIDE_B].expression) contract(problem, &recipes->direct);
     for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
-        int last = problem.sides[side].tensor.rank - 1, depth = last - side, other = last - 1 + side;
+        int last = problem.sides[side].tensor.rank - 1;
+        int depth = side == TW_SIDE_A ? last : last - 1, other = side == TW_SIDE_A ? last - 1 : last;
+        if (side == TW_SIDE_A && problem.group_offsets.dtype) other = -1; /* a group starts at any row */
         if (tw_side_is_awkward(&problem.sides[side], depth, other))
             tw_recipe_stage(&recipes->staged, &problem, side, &(tw_staged_layout){.inner_axis = depth});
     }
     if (recipes->staged.copy_count) contract(problem, &recipes->staged);
-    recipes->is_staged_on_cpu = !recipes->direct.part_count;
+}
+
+tw_status tw_gemm_task(const void *theirs, tw_task *task) {
+    gemm_detail *detail = TW_NEW(task->arena, gemm_detail, 1);
+    if (!detail) return TW_OUT_OF_MEMORY;
+    TW_TRY(tw_gemm_check(task->arena, theirs, &detail->problem));
+    TW_TRY(tw_problem_declare(&detail->problem, task));
+    task->op = &tw_gemm_operator;
+    task->detail = detail;
+    tw_gemm_recipes(detail->problem, &detail->recipes);
     return task->arena->status;
 }

@@ -12,14 +12,30 @@ static tw_run run_from(const tw_tensor *tensor, int out_rank, const int64_t *out
     return run;
 }
 
-static void sum_element(const void *context, const int64_t *index, tw_sum *sum) {
+/* Sets the first index, the group, from the second, the row. */
+static bool find_group(const tw_sum *sum, int64_t *index) {
+    const tw_tensor *offsets = &sum->problem->group_offsets;
+    const void *data = sum->call->buffers[TW_GROUP_OFFSETS];
+    for (int64_t group = 0; group + 1 < offsets->extents[0]; group++) {
+        double row = (double)index[1];
+        if (row < tw_dtype_load(offsets->dtype, data, group) || row >= tw_dtype_load(offsets->dtype, data, group + 1))
+            continue;
+        index[0] = group;
+        return true;
+    }
+    return false;
+}
+
+static bool sum_element(const void *context, int64_t *index, tw_sum *sum) {
     (void)context;
+    if (sum->problem->group_offsets.dtype && !find_group(sum, index)) return false;
     const tw_tensor *a = &sum->problem->sides[TW_SIDE_A].tensor, *b = &sum->problem->sides[TW_SIDE_B].tensor;
     int rank = sum->problem->sides[TW_SIDE_OUT].tensor.rank;
     tw_run row = run_from(a, rank, index, index[rank - 2], 0), column = run_from(b, rank, index, 0, index[rank - 1]);
     row.axis = a->rank - 1;
     column.axis = b->rank - 2;
     tw_sum_runs(sum, &row, &column, a->extents[row.axis]);
+    return true;
 }
 
 tw_status tw_gemm_sample(const tw_problem *problem, const tw_problem_args *args, tw_sample *samples, size_t count) {

@@ -6,10 +6,11 @@
 
 #include <stdio.h>
 
-/* With no names: the CPU, and the first NVIDIA GPU if there is one. */
+/* With no names: the CPU, the simulator, and the first NVIDIA GPU if there is one. */
 static inline void on_each_device(int count, char **words, void (*body)(tw_device *device)) {
-    const char *const usual[] = {"cpu", "cuda"}, *const *names = count > 1 ? (const char *const *)words + 1 : usual;
-    for (int i = 0; i < (count > 1 ? count - 1 : 2); i++) {
+    const char *const usual[] = {"cpu", "sim:sm90", "cuda"}, *const *names =
+                                                                 count > 1 ? (const char *const *)words + 1 : usual;
+    for (int i = 0; i < (count > 1 ? count - 1 : 3); i++) {
         tw_device *device = NULL;
         tw_status status = tw_device_open(names[i], &device);
         if (status == TW_NO_DEVICE && count == 1)

@@ -72,6 +72,7 @@ typedef struct structure {
     struct epilogue_form epilogue;
     const char *prologues[2];
     bool varies_batch, varies_m;
+    tw_dtype offsets; /* of a grouped GEMM */
     struct gemm_class gemm;
     int broadcasts[TW_MAX_RANK]; /* which of A and B, if any, has extent one along each batch axis */
     struct conv_class conv;
@@ -99,6 +100,10 @@ static void draw_gemm_structure(structure *form) {
     for (int axis = 0; axis < form->rank - 2; axis++) form->broadcasts[axis] = ONE_OF(int, OUT, OUT, A, B);
     form->varies_m = one_in(8);
     form->varies_batch = form->rank > 2 && one_in(4);
+    if (one_in(10)) {
+        form->offsets = one_in(3) ? TW_I64 : TW_I32;
+        form->rank = 3, form->column_axis = 2, form->broadcasts[0] = OUT, form->varies_batch = false;
+    }
     bool transposes[] = {[A] = one_in(3), [B] = !one_in(3), [OUT] = one_in(8)};
     for (int i = A; i <= OUT; i++)
         form->layouts[i] = layout_draw(form->kind, form->rank, form->rank - 1 - transposes[i], i == OUT);
@@ -170,7 +175,8 @@ static double draw_gemm(const structure *form, tw_gemm_problem *gemm) {
     int64_t n = draw_extent(form, form->gemm.n, tw_max(granule(form, B, column), granule(form, OUT, column)));
     int64_t k = draw_extent(form, form->gemm.k, tw_max(granule(form, A, column), granule(form, B, row)));
     const int64_t matrices[][2] = {[A] = {m, k}, [B] = {k, n}, [OUT] = {m, n}};
-    int64_t batches[] = {random_between(2, 3), !form->is_ragged && one_in(8) ? random_between(0, 1) : 2};
+    int64_t batches[] = {random_between(2, form->offsets ? TRIAL_GROUPS : 3),
+                         !form->is_ragged && one_in(8) ? random_between(0, 1) : 2};
     *gemm = (tw_gemm_problem){.struct_size = sizeof *gemm,
                               .epilogue = form->epilogue.text,
                               .precision = form->precision,
@@ -184,7 +190,7 @@ static double draw_gemm(const structure *form, tw_gemm_problem *gemm) {
         memcpy(extents + row, matrices[i], sizeof matrices[i]);
         *tensors[i] = layout_apply(&form->layouts[i], form->dtypes[i], extents);
     }
-    return (double)tw_tensor_count(&gemm->out) * (double)k;
+    return (double)(form->offsets ? m * n : tw_tensor_count(&gemm->out)) * (double)k;
 }
 
 static double draw_conv(const structure *form, range positions, tw_conv_problem *conv) {
@@ -269,6 +275,27 @@ static void draw_prologue_operands(const structure *form, const tw_tensor *a, co
     test->scalars[first + 2] = test->integers ? 1 : 0.3;
 }
 
+static void drop_first_axis(tw_tensor *tensor) {
+    for (int axis = 1; axis < tensor->rank; axis++)
+        tensor->extents[axis - 1] = tensor->extents[axis], tensor->strides[axis - 1] = tensor->strides[axis];
+    tensor->rank--;
+}
+
+/* Turns a batched GEMM into a grouped one. Groups may be empty, leave rows out, or reach past either end. */
+static void draw_groups(tw_dtype dtype, trial *test) {
+    int64_t groups = test->gemm.b.extents[0], rows = test->gemm.a.extents[1];
+    test->gemm.group_offsets = PACKED(dtype, groups + 1);
+    drop_first_axis(&test->gemm.a);
+    drop_first_axis(&test->gemm.out);
+    for (int i = 0; test->operands[i].name; i++)
+        if (strcmp(test->operands[i].name, "c") == 0) test->operands[i].tensor = test->gemm.out;
+    test->group_offsets[0] = ONE_OF(int, 0, 0, 0, 3, -1000);
+    for (int64_t i = 1; i <= groups; i++)
+        test->group_offsets[i] =
+            tw_max(test->group_offsets[i - 1], 0) + (one_in(4) ? 0 : random_between(0, 2 * rows / groups));
+    if (one_in(2)) test->group_offsets[groups] = tw_max(test->group_offsets[groups], one_in(4) ? INT32_MAX : rows);
+}
+
 /* Leaves the first size whole, so that it stays ragged. */
 static void draw_range(int64_t max, bool is_whole, tw_size *min, tw_size *actual) {
     *min = (tw_size){tw_min(max, 1), true};
@@ -298,6 +325,7 @@ drawn_trial draw_trial(uint64_t seed, int structure_number, int size, double mos
     const tw_tensor *a = form.is_conv ? &test->conv.x : &test->gemm.a,
                     *b = form.is_conv ? &test->conv.w : &test->gemm.b;
     if (form.prologues[A] || form.prologues[B]) draw_prologue_operands(&form, a, b, test);
+    if (form.offsets) draw_groups(form.offsets, test);
     if (form.varies_m) draw_range(out->extents[out->rank - 2], size == 0, &test->gemm.min_m, &test->m);
     if (form.varies_batch)
         draw_range((form.is_conv ? a : out)->extents[0], size == 0,

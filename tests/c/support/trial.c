@@ -9,18 +9,19 @@
 #include <tilewave/device.h>
 #include <tilewave/inspect.h>
 
-enum { A, B, OUT, WORKSPACE, FIRST_OPERAND, BUFFERS = FIRST_OPERAND + TRIAL_OPERANDS };
+enum { A, B, OUT, OFFSETS, WORKSPACE, FIRST_OPERAND, BUFFERS = FIRST_OPERAND + TRIAL_OPERANDS };
 
 static bool is_conv(const trial *test) { return test->conv.struct_size != 0; }
 
 static const tw_tensor *tensor_of(const trial *test, int buffer) {
-    const tw_tensor *const tensors[2][3] = {{&test->gemm.a, &test->gemm.b, &test->gemm.out},
-                                            {&test->conv.x, &test->conv.w, &test->conv.out}};
+    const tw_tensor *const tensors[2][4] = {{&test->gemm.a, &test->gemm.b, &test->gemm.out, &test->gemm.group_offsets},
+                                            {&test->conv.x, &test->conv.w, &test->conv.out, &test->gemm.group_offsets}};
     return buffer >= FIRST_OPERAND ? &test->operands[buffer - FIRST_OPERAND].tensor : tensors[is_conv(test)][buffer];
 }
 
 static const char *name_of(const trial *test, int buffer) {
-    static const char *const names[2][4] = {{"a", "b", "out", "the workspace"}, {"x", "w", "out", "the workspace"}};
+    static const char *const names[2][5] = {{"a", "b", "out", "group_offsets", "the workspace"},
+                                            {"x", "w", "out", "group_offsets", "the workspace"}};
     return buffer >= FIRST_OPERAND ? test->operands[buffer - FIRST_OPERAND].name : names[is_conv(test)][buffer];
 }
 
@@ -79,6 +80,8 @@ static bool create_buffers(tw_device *device, const trial *test, size_t workspac
         if (i == OUT || i == WORKSPACE || (is_in_place(test, i) && test->leaves_output_poisoned)) continue;
         tw_tensor part = used_part(test, i);
         guarded_randomize(filled, &part, data_limit(test, i), test->integers);
+        for (int group = 0; i == OFFSETS && group < tensor->extents[0]; group++)
+            tw_dtype_store(tensor->dtype, guarded_host(filled), group, (double)test->group_offsets[group]);
     }
     return true;
 }
@@ -114,6 +117,7 @@ static tw_status call(trial *test, const guarded_tensor *buffers, const tw_plan 
                          .workspace = pointers[WORKSPACE],
                          .workspace_size = bytes,
                          .m = test->m,
+                         .group_offsets = pointers[OFFSETS],
                          .batch = test->batch};
     return samples ? tw_gemm_reference(trial_problem(test), &args, samples, count) : tw_gemm_run(plan, &args, NULL);
 }
@@ -209,9 +213,12 @@ void trial_print(FILE *file, const trial *test) {
         if (tensor && tensor->dtype)
             fprintf(file, "  %s: %s %s, strides %s, alignment %d\n", name_of(test, i), tw_dtype_name(tensor->dtype),
                     TW_SHAPE(tensor), TW_STRIDES(tensor), (int)tensor->alignment);
-        else if (tensor)
+        else if (i >= FIRST_OPERAND)
             fprintf(file, "  %s = %g\n", name_of(test, i), test->scalars[i - FIRST_OPERAND]);
     }
+    for (int i = 0; i < test->gemm.group_offsets.extents[0]; i++)
+        fprintf(file, "%s %lld%s", i ? "" : "  offsets", (long long)test->group_offsets[i],
+                i == test->gemm.b.extents[0] ? "\n" : "");
     const tw_conv_problem *conv = &test->conv;
     int axes = conv->x.rank - 2;
     if (is_conv(test))

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <tilewave.h>
 
-enum { TRIAL_OPERANDS = 8 };
+enum { TRIAL_OPERANDS = 8, TRIAL_GROUPS = 8 };
 
 #define RANK_AND_EXTENTS(...) \
     sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), (int64_t[]) { __VA_ARGS__ }
@@ -19,6 +19,7 @@ typedef struct trial {
     tw_conv_problem conv;
     tw_operand operands[TRIAL_OPERANDS]; /* up to the first without a name. One named "c" is the output itself */
     double scalars[TRIAL_OPERANDS];
+    int64_t group_offsets[TRIAL_GROUPS + 1];
     tw_size batch, m;
     bool integers;               /* small ones, on which results are exact */
     bool leaves_output_poisoned; /* even if an operand reads it */
