@@ -20,8 +20,7 @@ typedef struct run {
     const int64_t *extents;
     const tw_call *call;
     int64_t blocks[TW_MODE_COUNT];
-    int64_t row_ranges, items;
-    int workers;
+    int64_t row_ranges;
     int64_t left_strides[TW_CPU_MAX_AXES], right_strides[TW_CPU_MAX_AXES], out_strides[TW_CPU_MAX_AXES];
     char *packed; /* all the panels, if they were packed ahead */
 } run;
@@ -72,17 +71,17 @@ static void pack_panels(const run *job, const tw_box *box, char *to) {
         stride *= box->extents[depth->axes[i]];
     }
 
-    int64_t columns = box->extents[schedule->column_axis], whole = columns / panels->width;
+    int64_t columns = box->extents[schedule->column_axis], whole = columns / schedule->width;
     int rank = transfer.rank;
     tw_transfer_add(&transfer, whole, panels->panel_stride,
-                    (struct tw_cpu_axis){column.root, column.step * panels->width});
-    tw_transfer_add(&transfer, panels->width, 1, column);
+                    (struct tw_cpu_axis){column.root, column.step * schedule->width});
+    tw_transfer_add(&transfer, schedule->width, 1, column);
     tw_transfer_read(&transfer);
 
     transfer.rank = rank;
     transfer.buffer += whole * panels->panel_stride * schedule->element_bytes;
-    transfer.coordinates[column.root] += whole * panels->width * column.step;
-    tw_transfer_add(&transfer, columns % panels->width, 1, column);
+    transfer.coordinates[column.root] += whole * schedule->width * column.step;
+    tw_transfer_add(&transfer, columns % schedule->width, 1, column);
     tw_transfer_read(&transfer);
 }
 
@@ -92,7 +91,7 @@ static char *packed_panels(const run *job, const tw_box *box, int64_t depth_bloc
     const tw_panels *panels = &schedule->panels;
     const tw_axes *batch = &schedule->modes[TW_MODE_BATCH];
     int64_t offset =
-        depth_block * panels->block_stride + box->begin[schedule->column_axis] / panels->width * panels->panel_stride;
+        depth_block * panels->block_stride + box->begin[schedule->column_axis] / schedule->width * panels->panel_stride;
     for (int i = 0; i < batch->count; i++) offset += box->begin[batch->axes[i]] * panels->strides[batch->axes[i]];
     return job->packed + offset * schedule->element_bytes;
 }
@@ -110,7 +109,7 @@ static void find_right(const run *job, tw_worker *worker, const tw_box *box, int
         const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
         strides = job->right_strides;
         product->right = tw_operand_locate(schedule->right, job->call, box);
-        product->panel_stride = schedule->panels.width;
+        product->panel_stride = schedule->width;
         product->right_stride = 0;
         for (int i = 0; i < depth->count; i++) product->right_stride += strides[depth->axes[i]]; /* only one moves */
     } else {
@@ -154,6 +153,29 @@ static const int64_t *find_left(const run *job, tw_worker *worker, const tw_box 
     return schedule->patch.strides;
 }
 
+/* Only the first sweep's depth is tabulated: a block that takes several has one axis of depth. */
+static void tabulate_depth(const tw_schedule *schedule, const tw_box *box, const int64_t *strides, tw_worker *worker) {
+    if (schedule->form == TW_FORM_DOT) return;
+    const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
+    tw_box sweep = *box;
+    for (int i = 0; i < depth->count; i++)
+        sweep.extents[depth->axes[i]] = tw_min(box->extents[depth->axes[i]], schedule->sweep_depth);
+    tabulate(depth, &sweep, strides, worker->left_depths);
+}
+
+/* Copying a patch would wait for memory with nothing else to do, so the block before it fetches what it will read. */
+static void foresee_patch(const run *job, const tw_box *box, int64_t next_row_block, tw_lookahead *ahead) {
+    const tw_schedule *schedule = job->schedule;
+    int64_t tiles = tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents) *
+                    tw_ceil_div(tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents), TW_TILE_ROWS) *
+                    tw_ceil_div(box->extents[schedule->column_axis], schedule->width);
+    tw_box next = *box;
+    select_block(job, TW_MODE_ROW, next_row_block, &next);
+    tw_transfer transfer;
+    begin_patch(&transfer, job, &next, NULL);
+    tw_transfer_foresee(&transfer, tiles, ahead);
+}
+
 /* ---- The sums ---- */
 
 /* `slot` is the block's place in the worker's range of rows. */
@@ -165,7 +187,7 @@ static void find_sums(const run *job, tw_worker *worker, const tw_box *box, int6
         tabulate(&schedule->modes[TW_MODE_BATCH], box, job->out_strides, worker->sum_batches);
         return;
     }
-    if (job->blocks[TW_MODE_DEPTH] == 1) slot = 0;
+    if (!schedule->held_blocks) slot = 0;
     product->sums = (char *)worker + schedule->sums_at + slot * schedule->sum_elements * schedule->element_bytes;
     int64_t rows = tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents);
     int64_t batches = tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents);
@@ -175,20 +197,38 @@ static void find_sums(const run *job, tw_worker *worker, const tw_box *box, int6
 
 /* ---- The loops ---- */
 
+static void multiply_in_sweeps(const tw_schedule *schedule, const tw_product *block) {
+    const int64_t bytes = schedule->element_bytes;
+    tw_product sweep = *block;
+    for (int64_t j = 0; j < block->columns; j += schedule->sweep_columns) {
+        int64_t panel = j ? j / schedule->width : 0;
+        sweep.columns = tw_min(schedule->sweep_columns, block->columns - j);
+        sweep.sums = (char *)block->sums + j * bytes;
+        for (int64_t i = 0; i < block->rows; i += schedule->sweep_rows) {
+            sweep.rows = tw_min(schedule->sweep_rows, block->rows - i);
+            sweep.row_offsets = block->row_offsets + i;
+            sweep.sum_offsets = block->sum_offsets + i;
+            for (int64_t k = 0; k < block->depth; k += schedule->sweep_depth) {
+                int64_t left = (k ? k * block->depth_offsets[1] : 0) + (schedule->form == TW_FORM_LANES ? j : 0);
+                sweep.depth = tw_min(schedule->sweep_depth, block->depth - k);
+                sweep.left = (const char *)block->left + left * bytes;
+                sweep.right =
+                    (const char *)block->right + (panel * block->panel_stride + k * block->right_stride) * bytes;
+                sweep.accumulates = block->accumulates || k > 0;
+                schedule->multiply(&sweep);
+            }
+        }
+    }
+}
+
 static void multiply_batches(const tw_schedule *schedule, const tw_worker *worker, int64_t batches,
                              const tw_product *first) {
     tw_product product = *first;
     for (int64_t i = 0; i < batches; i++) {
-        for (int64_t column = 0; column < first->columns; column += schedule->sweep_columns) {
-            int64_t left = worker->left_batches[i] + (schedule->form == TW_FORM_LANES ? column : 0);
-            int64_t right =
-                worker->right_batches[i] + (column ? column / schedule->panels.width * first->panel_stride : 0);
-            product.columns = tw_min(schedule->sweep_columns, first->columns - column);
-            product.left = (const char *)first->left + left * schedule->element_bytes;
-            product.right = (const char *)first->right + right * schedule->element_bytes;
-            product.sums = (char *)first->sums + (worker->sum_batches[i] + column) * schedule->element_bytes;
-            schedule->multiply(&product);
-        }
+        product.left = (const char *)first->left + worker->left_batches[i] * schedule->element_bytes;
+        product.right = (const char *)first->right + worker->right_batches[i] * schedule->element_bytes;
+        product.sums = (char *)first->sums + worker->sum_batches[i] * schedule->element_bytes;
+        multiply_in_sweeps(schedule, &product);
     }
 }
 
@@ -224,39 +264,6 @@ static void finish_empty_item(void *context, int64_t item, int worker_number) {
     }
 }
 
-static int64_t count_tiles(const tw_schedule *schedule, const tw_box *box) {
-    return tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents) *
-           tw_ceil_div(tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents), TW_TILE_ROWS) *
-           tw_ceil_div(box->extents[schedule->column_axis], schedule->panels.width);
-}
-
-/* The block that this worker will likely take next, in the item's next depth or else in its next item. */
-static bool select_next_depth(const run *job, int64_t item, int64_t depth_block, tw_box *box) {
-    if (++depth_block == job->blocks[TW_MODE_DEPTH]) depth_block = 0, item += job->workers;
-    if (item >= job->items) return false;
-    int64_t first_row_block = 0, row_blocks = 0;
-    select_rows(job, item, &first_row_block, &row_blocks);
-    select_columns(job, item / job->row_ranges, box);
-    select_block(job, TW_MODE_ROW, first_row_block, box);
-    select_block(job, TW_MODE_DEPTH, depth_block, box);
-    return true;
-}
-
-static void foresee_left(const run *job, const tw_box *next, int64_t tiles, tw_lookahead *ahead) {
-    tw_transfer transfer;
-    begin_patch(&transfer, job, next, NULL);
-    tw_transfer_foresee(&transfer, tiles, ahead);
-}
-
-static void foresee_right(const run *job, const tw_box *next, int64_t tiles, tw_lookahead *ahead) {
-    const tw_cpu_operand *right = job->schedule->right;
-    tw_transfer transfer;
-    tw_transfer_begin(&transfer, right, job->call, next->begin, NULL, right->dtype);
-    for (int axis = 0; axis < right->axis_count; axis++)
-        tw_transfer_add(&transfer, next->extents[axis], 0, right->axes[axis]);
-    tw_transfer_foresee(&transfer, tiles, ahead);
-}
-
 static void contract_item(void *context, int64_t item, int worker_number) {
     const run *job = context;
     const tw_schedule *schedule = job->schedule;
@@ -270,39 +277,29 @@ static void contract_item(void *context, int64_t item, int worker_number) {
     select_block(job, TW_MODE_ROW, first_row_block, &box);
     tw_product product = {.columns = box.extents[schedule->column_axis],
                           .row_offsets = worker->left_rows,
-                          .x = schedule->x,
+
                           .depth_offsets = worker->left_depths,
                           .sum_offsets = worker->sum_rows};
 
     for (int64_t depth_block = 0; depth_block < job->blocks[TW_MODE_DEPTH]; depth_block++) {
         select_block(job, TW_MODE_DEPTH, depth_block, &box);
         find_right(job, worker, &box, key, depth_block, &product);
+        product.depth = tw_axes_size(&modes[TW_MODE_DEPTH], box.extents);
         product.accumulates = depth_block > 0;
         const int64_t *tabulated = NULL;
-        tw_box next;
-        bool has_next = select_next_depth(job, item, depth_block, &next);
-        tw_lookahead ahead[2] = {{0}};
-        product.lookahead = schedule->x & 6 ? ahead : NULL;
-        if (has_next && (schedule->x & 4))
-            foresee_right(job, &next, count_tiles(schedule, &box) * row_blocks, &ahead[1]);
 
         for (int64_t slot = 0; slot < row_blocks; slot++) {
             select_block(job, TW_MODE_ROW, first_row_block + slot, &box);
             const int64_t *strides = find_left(job, worker, &box, &product);
-            if (strides != tabulated)
-                product.depth = tabulate(&modes[TW_MODE_DEPTH], &box, strides, worker->left_depths);
+            if (strides != tabulated) tabulate_depth(schedule, &box, strides, worker);
             tabulated = strides;
             product.rows = tabulate(&modes[TW_MODE_ROW], &box, strides, worker->left_rows);
             int64_t batches = tabulate(&modes[TW_MODE_BATCH], &box, strides, worker->left_batches);
             find_sums(job, worker, &box, slot, &product);
 
-            if (slot + 1 < row_blocks && (schedule->x & 2)) {
-                tw_box below = box;
-                select_block(job, TW_MODE_ROW, first_row_block + slot + 1, &below);
-                foresee_left(job, &below, count_tiles(schedule, &box), &ahead[0]);
-            } else if (has_next && (schedule->x & 2)) {
-                foresee_left(job, &next, count_tiles(schedule, &box), &ahead[0]);
-            }
+            tw_lookahead ahead;
+            product.lookahead = tw_schedule_has_patch(schedule) && slot + 1 < row_blocks ? &ahead : NULL;
+            if (product.lookahead) foresee_patch(job, &box, first_row_block + slot + 1, &ahead);
             multiply_batches(schedule, worker, batches, &product);
             if (!schedule->sums_in_place && depth_block == job->blocks[TW_MODE_DEPTH] - 1)
                 tw_cpu_finish(schedule, job->call, &box, product.sums, (char *)worker + schedule->epilogue_at);
@@ -312,7 +309,7 @@ static void contract_item(void *context, int64_t item, int worker_number) {
 
 /* Each range of rows packs the panels again, so there are only as many as keep the workers evenly busy. */
 static int64_t count_row_ranges(const run *job, int64_t keys, int workers) {
-    int64_t ranges = tw_ceil_div(job->blocks[TW_MODE_ROW], job->schedule->max_row_blocks);
+    int64_t ranges = job->schedule->held_blocks ? tw_ceil_div(job->blocks[TW_MODE_ROW], job->schedule->held_blocks) : 1;
     bool packs_once = job->packed || (keys == 1 && job->blocks[TW_MODE_DEPTH] == 1);
     if (packs_once && workers > 1) ranges = tw_max(ranges, tw_ceil_div(16 * (int64_t)workers, keys));
     while (keys * ranges % workers != 0 && keys * ranges < 16 * (int64_t)workers) ranges++;
@@ -342,7 +339,7 @@ void tw_cpu_contract(const tw_schedule *schedule, const int64_t *extents, const 
     if (keys == 0 || job.blocks[TW_MODE_ROW] == 0) return;
     int workers = tw_cpu_workers(schedule->workers);
     job.row_ranges = count_row_ranges(&job, keys, workers);
-    job.workers = workers, job.items = keys * job.row_ranges;
+
     for (int i = 0; i < workers; i++) worker_at(&job, i)->packed_block = -1;
     tw_cpu_parallel_for(keys * job.row_ranges, workers, job.blocks[TW_MODE_DEPTH] ? contract_item : finish_empty_item,
                         &job);

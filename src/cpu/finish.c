@@ -59,28 +59,16 @@ static void evaluate_f32(const tw_expression *expression, const inputs *leaves, 
     }
 }
 
-/* Arithmetic has loops of its own; a function is the C library's, through an expression of that one step. */
-static void apply_f64(const tw_step *step, int64_t count, double *a) {
-    const double *b = a + TW_EPILOGUE_RUN, *c = b + TW_EPILOGUE_RUN;
-    int arity = tw_operation_arity(step->operation);
-    tw_step steps[] = {{TW_OP_OPERAND, 0, "", 0}, {TW_OP_OPERAND, 1, "", 0}, {TW_OP_OPERAND, 2, "", 0}, *step};
-    steps[arity] = *step;
-    switch (step->operation) {
-    case TW_OP_ADD:
-        for (int64_t i = 0; i < count; i++) a[i] += b[i];
-        break;
-    case TW_OP_MULTIPLY:
-        for (int64_t i = 0; i < count; i++) a[i] *= b[i];
-        break;
-    case TW_OP_SCALED:
-        for (int64_t i = 0; i < count; i++) a[i] = a[i] == 0 ? 0 : a[i] * b[i];
-        break;
-    default:
-        for (int64_t i = 0; i < count; i++) {
-            double arguments[] = {a[i], arity > 1 ? b[i] : 0, arity > 2 ? c[i] : 0};
-            a[i] = tw_expression_evaluate(&(tw_expression){steps, arity + 1, arity}, 0, arguments);
-        }
-    }
+/* The arguments are neighbouring runs of the stack, and the result replaces the first. BLAS's steps have own loops. */
+static void apply_f64(tw_operation operation, int64_t count, double *x) {
+    int arity = tw_operation_arity(operation);
+    const double *y = arity > 1 ? x + TW_EPILOGUE_RUN : x, *z = arity > 2 ? y + TW_EPILOGUE_RUN : x;
+    if (operation == TW_OP_ADD)
+        for (int64_t i = 0; i < count; i++) x[i] += y[i];
+    else if (operation == TW_OP_MULTIPLY)
+        for (int64_t i = 0; i < count; i++) x[i] *= y[i];
+    else
+        for (int64_t i = 0; i < count; i++) x[i] = tw_operation_apply(operation, x[i], y[i], z[i]);
 }
 
 static void evaluate_f64(const tw_expression *expression, const inputs *leaves, int64_t first, int64_t count) {
@@ -91,7 +79,7 @@ static void evaluate_f64(const tw_expression *expression, const inputs *leaves, 
         depth -= arity;
         double *slot = (double *)leaves->stack + (int64_t)depth++ * TW_EPILOGUE_RUN;
         if (arity > 0) {
-            apply_f64(step, count, slot);
+            apply_f64(step->operation, count, slot);
         } else if (step->operation == TW_OP_SUBJECT) {
             memcpy(slot, sums, (size_t)count * sizeof *slot);
         } else if (step->operation == TW_OP_OPERAND && leaves->tensors[step->operand]) {

@@ -22,8 +22,7 @@ typedef struct tw_product {
     void *sums; /* [i, j] is at sum_offsets[i] + j */
     const int64_t *sum_offsets;
     bool accumulates;
-    int x;
-    tw_lookahead *lookahead; /* NULL, or one for each factor */
+    tw_lookahead *lookahead; /* may be NULL */
 } tw_product;
 
 /* What a vector's lanes stand for. */
@@ -49,6 +48,10 @@ typedef struct tw_cpu_kernels {
 
     /* Copies elements of `bytes` bytes. `to` has a column stride of one if it has any such stride. */
     void (*move)(int64_t rows, int64_t columns, int bytes, const tw_matrix *to, const tw_matrix *from);
+
+    /* The same for a matrix whose elements are runs of whole vectors. Steps are in bytes. */
+    void (*transpose_runs)(int64_t rows, int64_t columns, char *to, int64_t to_step, const char *from,
+                           int64_t from_step);
 
     /* Changes the type. Both column strides are one. */
     void (*convert)(int64_t rows, int64_t columns, const tw_matrix *to, const tw_matrix *from);

@@ -1,7 +1,7 @@
 #include "cpu/operand.h"
 
 #include "core/integer.h"
-#include "cpu/matrix.h"
+#include "cpu/kernels.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -143,12 +143,22 @@ static void copy_strided(loop *loops, int count, char *to, tw_dtype to_dtype, ch
     const loop rows = loops[1];
 
     const int64_t to_bytes = (int64_t)tw_dtype_size(to_dtype), from_bytes = (int64_t)tw_dtype_size(from_dtype);
+    const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);
+
+    /* Cutting the rows of a matrix into panels is a transposition of short runs, and takes a third loop. */
+    const bool cuts_panels = count > 2 && to_dtype == from_dtype && columns.to_stride == 1 &&
+                             columns.from_stride == 1 && columns.extent * to_bytes == kernels->panel_bytes &&
+                             rows.from_stride == columns.extent && loops[2].to_stride == columns.extent;
     int64_t index[TW_CPU_MAX_AXES + 1];
     for (int i = 2; i < count; i++) index[i] = 0;
     for (;;) {
-        tw_matrix_copy(rows.extent, columns.extent, (tw_matrix){to, to_dtype, rows.to_stride, columns.to_stride},
-                       (tw_matrix){from, from_dtype, rows.from_stride, columns.from_stride});
-        int i = 2;
+        if (cuts_panels)
+            kernels->transpose_runs(rows.extent, loops[2].extent, to, rows.to_stride * to_bytes, from,
+                                    loops[2].from_stride * to_bytes);
+        else
+            tw_matrix_copy(rows.extent, columns.extent, (tw_matrix){to, to_dtype, rows.to_stride, columns.to_stride},
+                           (tw_matrix){from, from_dtype, rows.from_stride, columns.from_stride});
+        int i = cuts_panels ? 3 : 2;
         for (; i < count && ++index[i] == loops[i].extent; i++) {
             index[i] = 0;
             to -= (loops[i].extent - 1) * loops[i].to_stride * to_bytes;

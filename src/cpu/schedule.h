@@ -2,17 +2,11 @@
 #ifndef TW_CPU_SCHEDULE_H
 #define TW_CPU_SCHEDULE_H
 
+#include "cpu/axes.h"
 #include "cpu/kernels.h"
-#include "cpu/operand.h"
 
 /* Both factors move along a batch axis, the left one along a row, the right one along a column; depth is summed. */
 typedef enum tw_mode { TW_MODE_BATCH, TW_MODE_ROW, TW_MODE_COLUMN, TW_MODE_DEPTH, TW_MODE_COUNT } tw_mode;
-
-/* Outermost first. */
-typedef struct tw_axes {
-    int count;
-    int axes[TW_CPU_MAX_AXES];
-} tw_axes;
 
 /* out = epilogue(the sum over depth of a * b) */
 typedef struct tw_cpu_contraction {
@@ -25,10 +19,13 @@ typedef struct tw_cpu_contraction {
     bool is_b_packed;                                /* b's buffer holds what tw_cpu_pack_weights wrote */
 } tw_cpu_contraction;
 
-/* The most of each mode in a block: the lengths of the offset tables. */
-enum { TW_BLOCK_BATCHES = 64, TW_BLOCK_ROWS = 384, TW_BLOCK_DEPTH = 1024 };
-
-enum { TW_EPILOGUE_RUN = 256 }; /* elements that go through the expression together */
+enum {
+    TW_BLOCK_BATCHES = 64, /* the lengths of the offset tables */
+    TW_BLOCK_ROWS = 384,
+    TW_SWEEP_DEPTH = 1024,
+    TW_THIN_SIDE = 64, /* with no more rows or columns, a product spends much of its time reading the other operand */
+    TW_EPILOGUE_RUN = 256, /* elements that go through the expression together */
+};
 
 /* A dense copy of the left operand's block. Where a filter's windows overlap, it holds their union, once. */
 typedef struct tw_patch {
@@ -40,7 +37,7 @@ typedef struct tw_patch {
 /* The right operand in panels: (batch, depth block, panel, depth, column). Strides are in elements. */
 typedef struct tw_panels {
     int64_t strides[TW_CPU_MAX_AXES]; /* of the batch axes along which the operand moves; else 0 */
-    int64_t width, depth_stride, panel_stride, block_stride;
+    int64_t depth_stride, panel_stride, block_stride;
     int64_t elements;
 } tw_panels;
 
@@ -50,23 +47,25 @@ typedef struct tw_schedule {
     tw_multiplier multiply;
     int64_t element_bytes; /* of the accumulator, which is also the type of all that is packed */
 
+    int64_t lanes, width; /* the elements in a vector, and across a panel */
+
     /* The problem's modes, recast: its factors may have changed places, and there is one column axis. */
     const tw_cpu_operand *left, *right;
     tw_axes modes[TW_MODE_COUNT];
     int column_axis;
 
     int64_t block[TW_CPU_MAX_AXES];
-    int64_t max_row_blocks; /* whose sums a worker can hold */
+    int64_t sweep_rows, sweep_columns, sweep_depth; /* the part of a block that goes to the microkernel at once */
     int workers;
-    int x;
-    int64_t sweep_columns;
 
     bool reads_left_in_place; /* but for blocks that reach into padding */
+    bool streams_right;       /* one strip uses it, so it keeps its rows: its panels lie side by side */
     bool reads_right_in_place;
     bool sums_in_place; /* in the output */
     tw_patch patch;
     tw_panels panels;
     int64_t sum_elements; /* of one block */
+    int64_t held_blocks;  /* of rows, whose sums wait in the workspace for more depth; 0 if none has to */
 
     /* A worker's part of the workspace, in bytes from its start, which holds a tw_worker. */
     size_t panels_at, patch_at, sums_at, epilogue_at, worker_bytes;
@@ -74,7 +73,7 @@ typedef struct tw_schedule {
 
 /* The offset of each position of a block's mode, in row-major order. */
 typedef struct tw_worker {
-    int64_t left_rows[TW_BLOCK_ROWS], sum_rows[TW_BLOCK_ROWS], left_depths[TW_BLOCK_DEPTH];
+    int64_t left_rows[TW_BLOCK_ROWS], sum_rows[TW_BLOCK_ROWS], left_depths[TW_SWEEP_DEPTH];
     int64_t left_batches[TW_BLOCK_BATCHES], right_batches[TW_BLOCK_BATCHES], sum_batches[TW_BLOCK_BATCHES];
     int64_t packed_block; /* which of the right operand's blocks the panels hold, or -1 */
 } tw_worker;
@@ -83,8 +82,13 @@ typedef struct tw_worker {
 void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents, int max_workers,
                       tw_schedule *schedule);
 
-/* The product of the mode's extents, and the number of blocks that cover them. */
-int64_t tw_axes_size(const tw_axes *mode, const int64_t *extents);
-int64_t tw_axes_blocks(const tw_axes *mode, const int64_t *extents, const int64_t *block);
+static inline bool tw_schedule_has_patch(const tw_schedule *schedule) {
+    return !schedule->reads_left_in_place || schedule->left->is_padded;
+}
+
+/* Steps of tw_schedule_make. No extent is zero. */
+void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents);
+void tw_schedule_lay_out_patch(tw_schedule *schedule);
+void tw_schedule_lay_out(tw_schedule *schedule, const int64_t *extents);
 
 #endif

@@ -64,7 +64,8 @@ int tw_expression_gate(const tw_expression *expression, int operand);
 /* Roughly the instructions that one element costs on a GPU. */
 int tw_expression_cost(const tw_expression *expression);
 
-/* With the C library's functions, in double. */
+/* With the C library's functions, in double. An operation ignores the arguments past its arity. */
+double tw_operation_apply(tw_operation operation, double x, double y, double z);
 double tw_expression_evaluate(const tw_expression *expression, double subject, const double *operands);
 
 /* A value, and how far a right computation of it may lie from it. */

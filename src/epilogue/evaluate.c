@@ -11,7 +11,7 @@ static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double maximum(double a, double b) { return a > b || isnan(a) ? a : b; }
 static double minimum(double a, double b) { return a < b || isnan(a) ? a : b; }
 
-static double apply(tw_operation operation, double x, double y, double z) {
+double tw_operation_apply(tw_operation operation, double x, double y, double z) {
     switch (operation) {
     case TW_OP_NEGATE: return -x;
     case TW_OP_ADD: return x + y;
@@ -82,7 +82,7 @@ static tw_estimate estimate_step(tw_operation operation, const tw_estimate *argu
                 z = arity > 2 ? arguments[2] : none;
     double epsilon = real == TW_F64 ? DBL_EPSILON : FLT_EPSILON, underflow = 16 * (real == TW_F64 ? DBL_MIN : FLT_MIN);
 
-    tw_estimate result = {apply(operation, x.value, y.value, z.value), 0};
+    tw_estimate result = {tw_operation_apply(operation, x.value, y.value, z.value), 0};
     if (!isfinite(result.value)) return result;
     result.error = inherited_error(operation, x, y, z, result.value);
     bool is_exact = operation != TW_OP_DIVIDE && arity == 2 && is_exact_integer(x, epsilon) &&

@@ -34,6 +34,7 @@ const tw_cpu_kernels TW_AT_LEVEL(tw_cpu_kernels) = {
     .multiply_f64 = {multiply_outer_f64, multiply_lanes_f64, multiply_dot_f64},
     .multiply_i32 = {multiply_outer_i32, multiply_lanes_i32, multiply_dot_i32},
     .move = move,
+    .transpose_runs = transpose_runs,
     .convert = convert,
     .apply = apply,
 };

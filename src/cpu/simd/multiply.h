@@ -33,43 +33,46 @@ TW_INLINE TYPED(strip) TYPED(strip_at)(const tw_product *product, int64_t first)
     return strip;
 }
 
+/* One position of depth. */
+TW_INLINE void TYPED(step)(VECTOR sums[][TILE_VECTORS], const SCALAR *const *left, int64_t offset, const SCALAR *right,
+                           const tw_form form, const int rows, const int vectors, int count) {
+    VECTOR b[TILE_VECTORS];
+    TW_UNROLL
+    for (int j = 0; j < vectors; j++) b[j] = TYPED(load)(right + j * LANES, count);
+    TW_UNROLL
+    for (int i = 0; i < rows; i++) {
+        const SCALAR *a = left[i] + offset;
+        TW_UNROLL
+        for (int j = 0; j < vectors; j++) {
+            VECTOR factor = form == TW_FORM_LANES ? TYPED(load)(a + j * LANES, count) : *a - (VECTOR){0};
+            sums[i][j] = MULTIPLY_ADD(factor, b[j], sums[i][j]);
+        }
+    }
+}
+
 /* A register tile of `rows` x `vectors`, with `count` columns in each vector, over the whole depth. */
 TW_INLINE void TYPED(tile)(const tw_product *product, const TYPED(strip) * strip, const SCALAR *right, int64_t column,
                            const tw_form form, const int rows, const int vectors, int count) {
-    if (product->lookahead) tw_lookahead_advance(product->lookahead), tw_lookahead_advance(product->lookahead + 1);
+    if (product->lookahead) tw_lookahead_advance(product->lookahead);
+    SCALAR *to = (SCALAR *)product->sums + column;
     VECTOR sums[TW_TILE_ROWS][TILE_VECTORS];
     const SCALAR *left[TW_TILE_ROWS];
     TW_UNROLL
     for (int i = 0; i < rows; i++) {
         left[i] = strip->left[i] + (form == TW_FORM_LANES ? column : 0);
-        if (product->x & 1) {
-            const SCALAR *row = (const SCALAR *)product->sums + column + strip->sum_offsets[i];
-            TW_UNROLL
-            for (int j = 0; j < vectors; j += TW_CACHE_LINE / TW_VECTOR_BYTES)
-                __builtin_prefetch(row + j * LANES + TW_CACHE_LINE / sizeof(SCALAR) - 1, 1);
-        }
+        TW_UNROLL
+        for (int j = 0; j < vectors;
+             j += TW_CACHE_LINE / TW_VECTOR_BYTES) /* a line's end: the tile before has its start */
+            __builtin_prefetch((const char *)(to + strip->sum_offsets[i] + j * LANES) + TW_CACHE_LINE - 1, 1);
         TW_UNROLL
         for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
     }
 
-    const int64_t *offset = product->depth_offsets, *end = offset + product->depth;
-    for (int64_t right_stride = product->right_stride; offset != end; offset++, right += right_stride) {
-        VECTOR b[TILE_VECTORS];
-        TW_UNROLL
-        for (int j = 0; j < vectors; j++) b[j] = TYPED(load)(right + j * LANES, count);
-        TW_UNROLL
-        for (int i = 0; i < rows; i++) {
-            const SCALAR *a = left[i] + *offset;
-            TW_UNROLL
-            for (int j = 0; j < vectors; j++) {
-                VECTOR factor = form == TW_FORM_LANES ? TYPED(load)(a + j * LANES, count) : *a - (VECTOR){0};
-                sums[i][j] = MULTIPLY_ADD(factor, b[j], sums[i][j]);
-            }
-        }
-    }
+    const int64_t *offset = product->depth_offsets, *end = offset + product->depth, stride = product->right_stride;
+    for (; offset != end; offset++, right += stride)
+        TYPED(step)(sums, left, *offset, right, form, rows, vectors, count);
 
     /* All loads go first: one that follows a store a multiple of 4 KiB away would wait for it. */
-    SCALAR *to = (SCALAR *)product->sums + column;
     if (product->accumulates) {
         TW_UNROLL
         for (int i = 0; i < rows; i++) {

@@ -1,0 +1,75 @@
+/* A schedule's first decisions: which factor is which, what a vector's lanes are, and what is used where it lies. */
+#include "cpu/schedule.h"
+
+enum {
+    FEW_COLUMNS = 12, /* too few to repay transposing the left operand */
+    LARGE_SIDE = 512, /* from here on a copy of the left operand, aligned and free of cache conflicts, repays itself */
+};
+
+/* Of a thin product, the large operand should stream from where it lies: on the left if it is contiguous in depth,
+ * else on the right. Otherwise the lanes should follow the output. */
+static bool prefers_transposed(const tw_cpu_contraction *problem, const int64_t *extents) {
+    const tw_axes *rows = &problem->modes[TW_MODE_ROW], *columns = &problem->modes[TW_MODE_COLUMN];
+    const tw_axes *depth = &problem->modes[TW_MODE_DEPTH];
+    if (problem->is_b_packed || !tw_axes_are_flat(rows, extents) || !tw_axes_are_flat(depth, extents)) return false;
+    int64_t m = tw_axes_size(rows, extents), n = tw_axes_size(columns, extents), k = tw_axes_size(depth, extents);
+    if (m <= TW_THIN_SIDE && n > m && k >= 8 * m) return tw_is_contiguous_along(&problem->b, depth, extents);
+    if (n <= FEW_COLUMNS && m > n) return !tw_is_contiguous_along(&problem->a, depth, extents);
+    return !tw_is_contiguous_along(&problem->out, columns, extents) &&
+           tw_is_contiguous_along(&problem->out, rows, extents);
+}
+
+/* Groups that would each fill a quarter of a vector or less share one, unless they are long dot products. */
+static bool prefers_lanes(const tw_schedule *schedule, const int64_t *extents) {
+    const tw_axes *modes = schedule->problem->modes, *batch = &modes[TW_MODE_BATCH], *depth = &modes[TW_MODE_DEPTH];
+    if (batch->count == 0) return false;
+    if (tw_axes_are_flat(depth, extents) && tw_axes_size(depth, extents) > 4 * schedule->lanes) return false;
+    int64_t columns = tw_axes_size(&modes[TW_MODE_COLUMN], extents);
+    return columns <= tw_max(schedule->lanes / 4, 1) && extents[tw_axes_inner(batch, extents)] > 2 * columns;
+}
+
+static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
+    const tw_cpu_contraction *problem = schedule->problem;
+    bool has_lanes = prefers_lanes(schedule, extents);
+    bool is_transposed = !has_lanes && prefers_transposed(problem, extents);
+    schedule->left = is_transposed ? &problem->b : &problem->a;
+    schedule->right = is_transposed ? &problem->a : &problem->b;
+    schedule->modes[TW_MODE_ROW] = problem->modes[is_transposed ? TW_MODE_COLUMN : TW_MODE_ROW];
+    schedule->modes[TW_MODE_DEPTH] = problem->modes[TW_MODE_DEPTH];
+
+    /* One axis lies along the vectors. Any other column is a batch in which the left operand repeats. */
+    const tw_axes *others[] = {&problem->modes[TW_MODE_BATCH],
+                               &problem->modes[is_transposed ? TW_MODE_ROW : TW_MODE_COLUMN]};
+    schedule->column_axis = tw_axes_inner(others[has_lanes ? 0 : 1], extents);
+    schedule->modes[TW_MODE_COLUMN] = (tw_axes){1, {schedule->column_axis}};
+    tw_axes *batch = &schedule->modes[TW_MODE_BATCH];
+    for (int m = 0; m < 2; m++)
+        for (int i = 0; i < others[m]->count; i++)
+            if (others[m]->axes[i] != schedule->column_axis) batch->axes[batch->count++] = others[m]->axes[i];
+
+    const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
+    bool is_dot = extents[schedule->column_axis] == 1 && tw_axes_are_flat(depth, extents) &&
+                  tw_axes_size(depth, extents) >= 2 * schedule->lanes;
+    schedule->form = is_dot ? TW_FORM_DOT : TW_FORM_OUTER;
+    if (has_lanes) schedule->form = TW_FORM_LANES;
+}
+
+void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents) {
+    assign_axes(schedule, extents);
+    const tw_cpu_contraction *problem = schedule->problem;
+    const tw_cpu_operand *left = schedule->left, *right = schedule->right;
+    const tw_axes *columns = &schedule->modes[TW_MODE_COLUMN], *depth = &schedule->modes[TW_MODE_DEPTH];
+    int64_t m = tw_axes_size(&schedule->modes[TW_MODE_ROW], extents), n = extents[schedule->column_axis];
+    bool is_outer = schedule->form == TW_FORM_OUTER;
+
+    schedule->reads_left_in_place =
+        left->dtype == problem->accumulator && !left->irregular &&
+        tw_is_contiguous_along(left, schedule->form == TW_FORM_LANES ? columns : depth, extents) &&
+        !(is_outer && tw_min(m, n) >= LARGE_SIDE);
+    schedule->streams_right = is_outer && m <= TW_TILE_ROWS && n > 1 && !problem->is_b_packed &&
+                              tw_axes_are_flat(depth, extents) && tw_is_contiguous_along(right, columns, extents);
+    schedule->reads_right_in_place = schedule->streams_right && tw_operand_is_plain(right, problem->accumulator);
+    schedule->sums_in_place = tw_expression_is_identity(problem->epilogue) &&
+                              tw_operand_is_plain(&problem->out, problem->accumulator) &&
+                              tw_is_contiguous_along(&problem->out, columns, extents);
+}
