@@ -26,12 +26,14 @@ typedef struct {
     tw_u32 line, element;
 } spot;
 
-/* Where this thread's nth vector starts. Whole spans in a block let the compiler see that only the line moves. */
+/* Where this thread's nth vector starts. If passes of the block tile the lines evenly, a constant takes it there from
+ * the first, which saves most of the index arithmetic. */
 TW_DEVICE spot spot_of(side s, tw_u32 n) {
-    const tw_u32 thread = (tw_u32)tw_thread() % TW_THREADS, i = thread + n * TW_THREADS;
-    const bool is_even = TW_THREADS % s.span == 0;
-    const tw_u32 run = is_even ? thread / s.span + n * (TW_THREADS / s.span) : i / s.span;
-    const spot result = {run % s.lines, (run / s.lines * s.span + (is_even ? thread : i) % s.span) * s.vector};
+    const bool is_even = TW_THREADS % s.span == 0 && s.lines * s.span % TW_THREADS == 0;
+    const tw_u32 i = (tw_u32)tw_thread() % TW_THREADS + (is_even ? 0 : n * TW_THREADS), run = i / s.span;
+    const tw_u32 ahead = is_even ? n * TW_THREADS / s.span : 0;
+    const spot result = {run % s.lines + ahead % s.lines,
+                         ((run / s.lines + ahead / s.lines) * s.span + i % s.span) * s.vector};
     return result;
 }
 
@@ -54,10 +56,13 @@ TW_DEVICE bool has_nth(int vectors, int n) {
     return (n + 1) * TW_THREADS <= vectors || n * TW_THREADS + tw_thread() < vectors;
 }
 
-/* A line that starts within a sector is rotated, so that every wave's store but its last fills whole sectors. */
-TW_DEVICE spot aligned(const tw_args *args, spot at) {
-    const spot start = {at.line, 0};
+/* A line that starts within a sector is rotated, so that every wave's store but its last fills whole sectors. Evenly
+ * spaced lines repeat their alignment, so a thread works out only a few rotations. */
+TW_DEVICE spot spot_to_write(const tw_args *args, int n) {
+    const int period = tw_most(1, SECTOR_BYTES / TO.bytes * WRITE_SPAN / TW_THREADS);
+    const spot start = {spot_of(writing, n % period).line, 0};
     const tw_u32 to_boundary = (0 - (tw_u32)(tw_u64)place_of(args, TO, start).at) % SECTOR_BYTES / TO.bytes;
+    spot at = spot_of(writing, n);
     if (ROTATES) at.element = (at.element + to_boundary / WRITE_VECTOR * WRITE_VECTOR) % COLUMNS;
     return at;
 }
@@ -88,7 +93,7 @@ TW_KERNEL(transpose) {
     for (int n = 0; n * TW_THREADS < WRITES; n++) {
         const int bytes = together(writing) * FROM.bytes;
         if (!has_nth(WRITES, n)) continue;
-        const spot at = aligned(args, spot_of(writing, n));
+        const spot at = spot_to_write(args, n);
         tw_bytes vector = tw_word(0);
         TW_UNROLL
         for (int i = 0; i < WRITE_VECTOR; i += together(writing))

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { SLAB_BYTES = 128, NARROW = 48, MOST_LOADS = 16 };
+enum { BANKS = 32, SLAB_BYTES = 4 * BANKS, NARROW = 48, MOST_LOADS = 16 };
 
 typedef struct instance {
     const char *name;
@@ -111,9 +111,8 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const tw_
     tw_prelude_open(&prelude, program, &kernel);
     for (int side = 0; side < 2; side++) {
         spans[side] = t.lengths[side] / t.vectors[side];
-        bool is_by_slabs = side == t.along || t.vectors[side] * bytes > 4;
-        if (is_by_slabs && t.lengths[side] * bytes % SLAB_BYTES == 0)
-            spans[side] = SLAB_BYTES / bytes / t.vectors[side];
+        if (t.lengths[side] * bytes % SLAB_BYTES == 0)
+            spans[side] = (int)tw_min(SLAB_BYTES / bytes / t.vectors[side], BANKS);
         tw_bind_view(&prelude, names[side][0], &tiles.sides[side]);
         tw_bind_constant(&prelude, names[side][1], t.lengths[side]);
         tw_bind_constant(&prelude, names[side][2], t.vectors[side]);
