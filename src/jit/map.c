@@ -138,6 +138,8 @@ static const char *sketch_im2col(sketch *map) {
 }
 
 static const char *sketch_lines(sketch *map, const tw_box_shape *shape) {
+    for (int i = 0; shape->is_store && i < map->geometry->slide_count; i++)
+        if (map->geometry->slides[i].axes[map->across] >= 0) return "its lines are padded or interleaved";
     if (shape->patch) {
         sketch_patch(map, shape->patch);
         return NULL;
