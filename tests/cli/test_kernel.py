@@ -34,14 +34,14 @@ def test_a_stack_frame_is_reported(tilewave, compiler):
     (tilewave.folder / "stack.c").write_text(
         '#include "tile/api.h"\n'
         "TW_KERNEL(stack) {\n"
-        "    float table[64];\n"
-        "    for (tw_index i = 0; i < 64; i++) table[i] = tw_read(args, X, &i);\n"
+        "    float table[500];\n"
+        "    for (tw_index i = 0; i < 500; i++) table[i] = tw_read(args, X, &i);\n"
         "    tw_index at = tw_thread();\n"
-        "    tw_write(args, X, &at, table[(at + args->shift) & 63]);\n"
+        "    tw_write(args, X, &at, table[(at + args->shift) % 500]);\n"
         "}\n"
     )
-    line = "compile stack.c --arch sm90 --output X=f32:64 --argument shift=-1"
-    assert "256 stack bytes" in tilewave(line).out
+    line = "compile stack.c --arch sm90 --output X=f32:500 --argument shift=-1"
+    assert "2000 stack bytes" in tilewave(line).out
     assert (tilewave(line).status, tilewave(f"{line} --strict").status) == (0, 1)
 
 
