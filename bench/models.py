@@ -79,6 +79,7 @@ def time_model(name: str, clock: Clock, device: str, with_compile: bool) -> None
     with torch.device(device):
         contest = MODELS[name](device == "cuda")
         inputs = [contest.make_input() for _ in range(2)]
+    tilewave.precompile(contest.ours, inputs[0])
     models = {"PyTorch": contest.baseline, "Tilewave": contest.ours}
     if with_compile:
         models["torch.compile"] = torch.compile(contest.baseline)

@@ -3,10 +3,10 @@
 from . import _native
 from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
-from ._dispatch import plan, plan_options
 from ._gemm import gemm
 from ._memory import permute, reduce
 from ._native import Plan, UnsupportedError
+from ._plans import plan, plan_options, precompile
 from ._ssd import ssd, ssd_step
 
 __version__ = _native.version
@@ -26,6 +26,7 @@ __all__ = [
     "permute",
     "plan",
     "plan_options",
+    "precompile",
     "reduce",
     "ssd",
     "ssd_step",

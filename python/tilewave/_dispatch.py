@@ -1,12 +1,11 @@
 """The path of every call: open the arrays, find the plan for their signature, run it."""
 
-import contextlib
 import contextvars
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from . import _native
 from ._frameworks import ABSENT, DLPACK_DEVICES, FRAMEWORKS, SCALAR, Allocator, Framework
@@ -16,7 +15,6 @@ PLAN_CACHE_SIZE = 2048
 WORKSPACE_ALIGNMENT = 256
 
 Array = TypeVar("Array")
-Parameters = ParamSpec("Parameters")
 
 
 @dataclasses.dataclass
@@ -26,6 +24,7 @@ class Request:
     arrays: dict[str, Layout]  # those that were given
     operands: dict[str, Layout | None]  # None is a scalar
     framework: Framework
+    home: str  # the device that the arrays are on
     new_arrays: dict[str, Layout] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Layout:
@@ -61,7 +60,7 @@ class Operator:
     def __init__(
         self, name: str, inputs: Sequence[str], outputs: Sequence[str], describe: Callable[..., dict[str, Any]]
     ) -> None:
-        self.name, self.names, self.describe = name, (*inputs, *outputs), describe
+        self.name, self.names, self.outputs, self.describe = name, (*inputs, *outputs), outputs, describe
         self.written = (1 << len(self.names)) - (1 << len(inputs))
 
     def __call__(
@@ -73,10 +72,10 @@ class Operator:
             hash(options)
         except TypeError:
             options = _freeze(options)
-        prepared = _prepare(self, call.signature, tuple(operands) if operands else (), device, _settings.get(), options)
-        if _is_planning.get():
-            raise _Planned(prepared.plan)
-        return call.run(*prepared)
+        key = (self, call.signature, tuple(operands) if operands else (), device, settings.get(), options)
+        if intercept := interceptor.get():
+            return intercept(key, arrays)
+        return call.run(*prepare(*key))
 
 
 def enumerator(name: str, value: object, choices: Sequence[object]) -> int:
@@ -93,7 +92,7 @@ def _freeze(value: Any) -> Any:
     return tuple(map(_freeze, value)) if isinstance(value, list | tuple) else value
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     instance: str | None = None
     max_sms: int | None = None
     max_workspace: int | None = None
@@ -112,13 +111,12 @@ class _Argument(NamedTuple):
     layout: Layout | None = None
 
 
-class _Planned(Exception):
-    """Carries a plan out of an operator before it runs."""
+_DEFAULT_SETTINGS = Settings()
+settings = contextvars.ContextVar("tilewave.settings", default=_DEFAULT_SETTINGS)
 
-
-_DEFAULT_SETTINGS = _Settings()
-_settings = contextvars.ContextVar("tilewave.plan_options", default=_DEFAULT_SETTINGS)
-_is_planning = contextvars.ContextVar("tilewave.plan", default=False)
+# While set, it stands in for each run: it takes the arguments of `prepare` and the arrays, and returns the outputs.
+Interceptor: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, ...]]
+interceptor = contextvars.ContextVar[Interceptor | None]("tilewave.interceptor", default=None)
 
 
 def _decode(signature: bytes) -> Iterator[_Argument]:
@@ -161,64 +159,48 @@ def _choose_device(wanted: str | None, home: str) -> str:
     raise ValueError(f"device is {wanted!r}, but the arrays are on {home}, and they are never copied")
 
 
-@functools.lru_cache(maxsize=PLAN_CACHE_SIZE)
-def _prepare(
-    operator: Operator,
-    signature: bytes,
-    operand_names: tuple[str, ...],
-    device: str | None,
-    settings: _Settings,
-    options: tuple[Any, ...],
-) -> _Prepared:
+def _describe(
+    operator: Operator, signature: bytes, operand_names: tuple[str, ...], options: tuple[Any, ...]
+) -> tuple[Request, dict[str, Any]]:
     arguments = _decode(signature)
     arrays = dict(zip(operator.names, arguments, strict=False))
     operands = dict(zip(operand_names, arguments, strict=True))
     first = _check_arguments(arrays, operands)
-    framework, device = FRAMEWORKS[first.framework], _choose_device(device, first.device)
-
     request = Request(
         {name: argument.layout for name, argument in arrays.items() if argument.layout},
         {name: argument.layout for name, argument in operands.items()},
-        framework,
+        FRAMEWORKS[first.framework],
+        first.device,
     )
-    problem = operator.describe(request, *options)
-    plan = _native.make_plan(operator.name, device, problem, settings._asdict(), operator.names)
+    return request, operator.describe(request, *options)
 
+
+@functools.lru_cache(maxsize=PLAN_CACHE_SIZE)
+def prepare(
+    operator: Operator,
+    signature: bytes,
+    operand_names: tuple[str, ...],
+    device: str | None,
+    plan_settings: Settings,
+    options: tuple[Any, ...],
+) -> _Prepared:
+    request, problem = _describe(operator, signature, operand_names, options)
+    device = _choose_device(device, request.home)
+    plan = _native.make_plan(operator.name, device, problem, plan_settings._asdict(), operator.names)
     workspace = Layout.packed("i8", [plan.workspace_size + WORKSPACE_ALIGNMENT - 1]) if plan.workspace_size else None
     new_arrays = [*map(request.new_arrays.get, operator.names), workspace]
     return _Prepared(
         plan,
-        tuple(framework.allocator(layout, first.device) if layout else None for layout in new_arrays),
-        None if first.device == "cpu" else framework.stream_finder(first.device),
+        tuple(request.framework.allocator(layout, request.home) if layout else None for layout in new_arrays),
+        None if request.home == "cpu" else request.framework.stream_finder(request.home),
     )
 
 
-@contextlib.contextmanager
-def plan_options(
-    *,
-    instance: str | None = None,
-    max_sms: int | None = None,
-    max_workspace: int | None = None,
-    no_compile: bool | None = None,
-) -> Iterator[None]:
-    """Sets the options of `tw_plan_options` for the calls in a `with` block. Those left at None are inherited."""
-    given = (instance, max_sms, max_workspace, no_compile)
-    merged: list[Any] = [old if new is None else new for new, old in zip(given, _settings.get(), strict=True)]
-    token = _settings.set(_Settings(*merged))
-    try:
-        yield
-    finally:
-        _settings.reset(token)
-
-
-def plan(operator: Callable[Parameters, Any], /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> _native.Plan:
-    """Plans and compiles `operator(*args, **kwargs)` without running it. The call then finds its plan in the cache."""
-    token = _is_planning.set(True)
-    try:
-        operator(*args, **kwargs)
-    except _Planned as planned:
-        found: _native.Plan = planned.args[0]
-        return found
-    finally:
-        _is_planning.reset(token)
-    raise TypeError(f"{operator!r} called none of Tilewave's operators")
+def unwritten_outputs(key: tuple[Any, ...], arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What the call would return, without a plan or a run."""
+    operator, signature, operand_names, _, _, options = key
+    request, _ = _describe(operator, signature, operand_names, options)
+    outputs = dict(zip(operator.names, arrays, strict=True))
+    for name, layout in request.new_arrays.items():
+        outputs[name] = request.framework.allocator(layout, request.home)(arrays[0])
+    return tuple(outputs[name] for name in operator.outputs)

@@ -1,5 +1,7 @@
 import os
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # on a busy machine, spinning threads make tiny problems crawl
+
 import pytest
 from hypothesis import HealthCheck, settings
 

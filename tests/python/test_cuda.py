@@ -24,7 +24,7 @@ def test_a_first_call_can_be_captured_and_outlives_its_plan(cuda):
     a, b, graph = cuda.integers(16, 4096), cuda.integers(4096, 72), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = tilewave.gemm(a, b)
-    tilewave._dispatch._prepare.cache_clear()
+    tilewave._dispatch.prepare.cache_clear()
     for _ in range(2):
         a.neg_()
         graph.replay()

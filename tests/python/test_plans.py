@@ -20,6 +20,21 @@ def test_planning_runs_nothing_and_is_remembered():
     assert plan.instance in plan.explain()
 
 
+def test_precompile_plans_a_whole_function_and_writes_nothing():
+    a, out = np.ones((11, 13), np.float32), np.zeros(11, np.float32)
+
+    def network():
+        return tilewave.reduce(tilewave.gemm(a, a.T), "sum", 1, out=out)
+
+    tilewave.precompile(network)
+    assert not out.any()
+    misses = _dispatch.prepare.cache_info().misses
+    assert network().tolist() == [11 * 13] * 11
+    assert _dispatch.prepare.cache_info().misses == misses
+    with pytest.raises(ValueError, match="bias"):
+        tilewave.precompile(tilewave.gemm, a, a.T, epilogue="bias")
+
+
 def test_the_cache_is_bounded():
     a = np.ones((_dispatch.PLAN_CACHE_SIZE + 1, 1), np.float32)
     first = tilewave.plan(tilewave.gemm, a[:0], a[:1])
