@@ -32,9 +32,9 @@ TW_DEVICE tw_reader tw_open_reader(tw_product product, const tw_accumulator *acc
                         operand,
                         is_a ? product.m : product.n,
                         is_a ? product.row_atoms : product.column_atoms,
-                        tw_atom_cell(product.id, operand, tw_lane(), 0)};
+                        tw_atom_cell(product.id, operand, acc->lane, 0)};
     if (reader.input.by_matrices) { /* each word is a matrix of eight lines, which eight lanes name */
-        const tw_u32 word = (tw_u32)tw_lane() / 8, line = (tw_u32)tw_lane() % 8, words = tw_input_words(reader);
+        const tw_u32 word = (tw_u32)acc->lane / 8, line = (tw_u32)acc->lane % 8, words = tw_input_words(reader);
         reader.first = tw_atom_cell(product.id, operand, 0, word % words * (4 / tile.layout.bytes));
         reader.first.row += word / words * reader.atom_rows + (tile.layout.is_transposed ? 0 : line);
         reader.first.column += tile.layout.is_transposed ? line : 0;
@@ -96,7 +96,9 @@ TW_DEVICE void tw_multiply_rows(tw_product product, tw_accumulator *acc, const t
         tw_read_input(b, first, depth, words);
         TW_UNROLL
         for (int atom = 0; atom < tw_atoms_per_read(b) * product.row_atoms; atom++) {
-            const int i = atom % product.row_atoms, j = atom / product.row_atoms;
+            /* Down one column and up the next, so that each atom shares an operand with the one before. */
+            const int j = atom / product.row_atoms, down = atom % product.row_atoms;
+            const int i = (first + j) % 2 ? product.row_atoms - 1 - down : down;
             tw_mma(product.id, acc->sum + (i * product.column_atoms + first + j) * product.sums, a + i * a_words,
                    words + j * tw_input_words(b), true);
         }

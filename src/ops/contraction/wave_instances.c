@@ -6,11 +6,15 @@ enum { HALF = 2, WORD = 4, DOUBLE = 8, NARROW = 1 | 2 | 4, ANY = NARROW | DOUBLE
 
 static const tw_instance specialized[] = {
     /* name, inputs, rows, columns, depth in bytes, row teams, column teams */
+    {"256x128_4to8", NARROW, 256, 128, 128, 4, 2, .loader = TW_GATHER},
+    {"128x256_4to8", HALF, 128, 256, 128, 2, 4, .loader = TW_GATHER},
+    {"256x128_d64_4to8", HALF, 256, 128, 64, 4, 2, .loader = TW_GATHER},
+    {"256x128_d192_4to8", HALF, 256, 128, 192, 4, 2, .loader = TW_GATHER},
+    {"256x128_t2_4to8", HALF, 256, 128, 128, 2, 4, .loader = TW_GATHER},
+    {"128x128_d256_4to8", HALF, 128, 128, 256, 2, 4, .loader = TW_GATHER},
+    {"128x128_4to8", NARROW, 128, 128, 128, 2, 4, .loader = TW_GATHER},
     {"128x128_4to4", NARROW, 128, 128, 128, 2, 2, .loader = TW_GATHER},
     {"128x128_d256_4to4", HALF, 128, 128, 256, 2, 2, .loader = TW_GATHER},
-    {"128x128_d64_4to4", NARROW, 128, 128, 64, 2, 2, .loader = TW_GATHER},
-    {"256x128_4to8", HALF, 256, 128, 128, 4, 2, .loader = TW_GATHER},
-    {"128x128_4to8", NARROW, 128, 128, 128, 2, 4, .loader = TW_GATHER},
     {"128x64_4to4", ANY, 128, 64, 128, 2, 2, .loader = TW_GATHER},
     {"64x64_4to4_split", ANY, 64, 64, 128, 2, 2, .loader = TW_GATHER, .splits = true},
     {"128x16_4to4_swap_split", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER, .splits = true, .is_swapped = true},
@@ -18,16 +22,11 @@ static const tw_instance specialized[] = {
     {"128x64_4to2", HALF, 128, 64, 128, 2, 1, .loader = TW_GATHER, .blocks_per_sm = 2},
     {"64x64_4to2", HALF, 64, 64, 128, 2, 1, .loader = TW_GATHER, .blocks_per_sm = 2},
     {"256x128_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_ENGINE},
-    {"128x256_engine_4to8", WORD, 128, 256, 128, 4, 2, .loader = TW_ENGINE},
-    {"128x128_engine_4to8", WORD | DOUBLE, 128, 128, 128, 4, 2, .loader = TW_ENGINE},
     {"128x128_d256_engine_4to8", DOUBLE, 128, 128, 256, 4, 2, .loader = TW_ENGINE},
-    {"128x128_s32_engine_4to8", DOUBLE, 128, 128, 128, 4, 2, .loader = TW_ENGINE, .slab_bytes = 32},
 };
 
 static const tw_instance uniform[] = {
     {"128x128_uniform", HALF, 128, 128, 128, 2, 2, .loader = TW_GATHER, .blocks_per_sm = 2},
-    {"128x128_d64_uniform", HALF, 128, 128, 64, 2, 2, .loader = TW_GATHER, .blocks_per_sm = 2},
-    {"256x128_uniform", HALF, 256, 128, 128, 4, 2, .loader = TW_GATHER},
 };
 
 /* On Hopper, wgmma has every type but these two. */
