@@ -49,11 +49,12 @@ typedef struct tw_cpu_kernels {
     /* Copies elements of `bytes` bytes. `to` has a column stride of one if it has any such stride. */
     void (*move)(int64_t rows, int64_t columns, int bytes, const tw_matrix *to, const tw_matrix *from);
 
-    /* The same for a matrix whose elements are runs of whole vectors. Steps are in bytes. */
+    /* Transposes a matrix whose elements are runs of `panel_bytes`. Steps are in bytes, between rows of `to` and
+     * columns of `from`. */
     void (*transpose_runs)(int64_t rows, int64_t columns, char *to, int64_t to_step, const char *from,
                            int64_t from_step);
 
-    /* Changes the type. Both column strides are one. */
+    /* Changes the type by way of f32; neither has eight bytes. Both column strides are one. */
     void (*convert)(int64_t rows, int64_t columns, const tw_matrix *to, const tw_matrix *from);
 
     /* One step of an epilogue. `count` is rounded up to whole vectors; `to` may be an argument. */

@@ -1,5 +1,6 @@
 #include "cpu/matrix.h"
 
+#include "core/dtype.h"
 #include "core/integer.h"
 #include "cpu/kernels.h"
 
@@ -11,6 +12,35 @@ static tw_matrix corner(tw_matrix matrix, int64_t row, int64_t column) {
     int64_t offset = row * matrix.row_stride + column * matrix.column_stride;
     matrix.data = (char *)matrix.data + offset * (int64_t)tw_dtype_size(matrix.dtype);
     return matrix;
+}
+
+#define PAIR(to, from) ((int)(to)*TW_DTYPE_COUNT + (int)(from))
+#define CAST_EACH(to_type, from_type) \
+    for (int64_t j = 0; j < count; j++) ((to_type *)to.data)[j] = (to_type)((const from_type *)from.data)[j]; \
+    break
+
+/* For the pairs that f32 cannot carry. Where C has a cast that neither rounds twice nor overflows, that does it. */
+static void convert_run_widely(int64_t count, tw_matrix to, tw_matrix from) {
+    switch (PAIR(to.dtype, from.dtype)) {
+    case PAIR(TW_F32, TW_F64): CAST_EACH(float, double);
+    case PAIR(TW_F64, TW_F32): CAST_EACH(double, float);
+    case PAIR(TW_F64, TW_I8): CAST_EACH(double, int8_t);
+    case PAIR(TW_F64, TW_I32): CAST_EACH(double, int32_t);
+    case PAIR(TW_F64, TW_I64): CAST_EACH(double, int64_t);
+    case PAIR(TW_I64, TW_I8): CAST_EACH(int64_t, int8_t);
+    case PAIR(TW_I64, TW_I32): CAST_EACH(int64_t, int32_t);
+    default:
+        for (int64_t j = 0; j < count; j++)
+            tw_dtype_store(to.dtype, to.data, j, tw_dtype_load(from.dtype, from.data, j));
+    }
+}
+
+static void convert_runs(int64_t rows, int64_t columns, tw_matrix to, tw_matrix from) {
+    bool would_round_twice = from.dtype == TW_I32 && to.dtype != TW_F32;
+    if (tw_dtype_size(to.dtype) == 8 || tw_dtype_size(from.dtype) == 8 || would_round_twice)
+        for (int64_t i = 0; i < rows; i++) convert_run_widely(columns, corner(to, i, 0), corner(from, i, 0));
+    else
+        TW_FOR_LEVEL(tw_cpu_kernels)->convert(rows, columns, &to, &from);
 }
 
 /* Conversion wants contiguous runs, so a side that has none goes through a tile on the stack. */
@@ -33,14 +63,13 @@ static void convert_strided(int64_t rows, int64_t columns, tw_matrix to, tw_matr
 
 void tw_matrix_copy(int64_t rows, int64_t columns, tw_matrix to, tw_matrix from) {
     if (rows == 0 || columns == 0) return;
-    const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);
     bool is_column_major = to.column_stride != 1 && to.row_stride == 1;
     if (rows > 1 && (columns == 1 || is_column_major))
         tw_matrix_copy(columns, rows, transposed(to), transposed(from)); // NOLINT(readability-suspicious-call-argument)
     else if (to.dtype == from.dtype)
-        kernels->move(rows, columns, (int)tw_dtype_size(to.dtype), &to, &from);
+        TW_FOR_LEVEL(tw_cpu_kernels)->move(rows, columns, (int)tw_dtype_size(to.dtype), &to, &from);
     else if (columns == 1 || (to.column_stride == 1 && from.column_stride == 1))
-        kernels->convert(rows, columns, &to, &from);
+        convert_runs(rows, columns, to, from);
     else if (rows > 1 && from.column_stride != 1 && from.row_stride == 1)
         convert_strided(columns, rows, transposed(to),
                         transposed(from)); // NOLINT(readability-suspicious-call-argument)

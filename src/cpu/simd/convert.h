@@ -1,4 +1,4 @@
-/* Changing the type of contiguous runs. Every pair that can do so exactly goes through a vector of f32. */
+/* Changing the type of contiguous runs, through a vector of f32. */
 #include "core/dtype.h"
 
 typedef uint8_t u8_lanes __attribute__((vector_size(TW_LANES)));
@@ -175,22 +175,6 @@ static void convert_short_rows(int64_t rows, int64_t columns, tw_matrix to, tw_m
     }
 }
 
-static void convert_through_f64(int64_t rows, int64_t columns, tw_matrix to, tw_matrix from) {
-    for (int64_t i = 0; i < rows; i++) {
-        for (int64_t j = 0; j < columns; j++) {
-            double value = tw_dtype_load(from.dtype, from.data, i * from.row_stride + j);
-            tw_dtype_store(to.dtype, to.data, i * to.row_stride + j, value);
-        }
-    }
-}
-
 static void convert(int64_t rows, int64_t columns, const tw_matrix *to, const tw_matrix *from) {
-    bool is_wide = tw_dtype_size(to->dtype) == 8 || tw_dtype_size(from->dtype) == 8;
-    bool would_round_twice = from->dtype == TW_I32 && to->dtype != TW_F32;
-    if (is_wide || would_round_twice)
-        convert_through_f64(rows, columns, *to, *from);
-    else if (columns < TW_LANES)
-        convert_short_rows(rows, columns, *to, *from);
-    else
-        convert_long_rows(rows, columns, *to, *from);
+    (columns < TW_LANES ? convert_short_rows : convert_long_rows)(rows, columns, *to, *from);
 }
