@@ -10,7 +10,6 @@ typedef struct {
     tw_sum sum[TW_MOST_SUMS];
     int math_wave;  /* among all of them */
     int wave;       /* among those of the product */
-    int lane;       /* for reading operands */
     tw_cell corner; /* of the team's part of the tile */
 } tw_accumulator;
 
@@ -35,8 +34,6 @@ TW_DEVICE void tw_accumulator_init(tw_product product, tw_accumulator *acc) {
     acc->math_wave = tw_wave() - product.first_wave;
     tw_u32 wave = (tw_u32)acc->math_wave % tw_product_waves(product), team = wave / product.team_waves;
     acc->wave = wave;
-    /* The shuffle keeps it in a register; the compiler would rather ask the hardware again at every step. */
-    acc->lane = product.is_async ? tw_lane() : (int)(tw_shuffle(tw_lane(), tw_lane()) % TW_WAVE_SIZE);
     acc->corner.row = team / product.column_teams * product.row_atoms * product.m;
     acc->corner.column = team % product.column_teams * product.column_atoms * product.n;
 }

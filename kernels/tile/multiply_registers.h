@@ -32,9 +32,9 @@ TW_DEVICE tw_reader tw_open_reader(tw_product product, const tw_accumulator *acc
                         operand,
                         is_a ? product.m : product.n,
                         is_a ? product.row_atoms : product.column_atoms,
-                        tw_atom_cell(product.id, operand, acc->lane, 0)};
+                        tw_atom_cell(product.id, operand, tw_lane(), 0)};
     if (reader.input.by_matrices) { /* each word is a matrix of eight lines, which eight lanes name */
-        const tw_u32 word = (tw_u32)acc->lane / 8, line = (tw_u32)acc->lane % 8, words = tw_input_words(reader);
+        const tw_u32 word = (tw_u32)tw_lane() / 8, line = (tw_u32)tw_lane() % 8, words = tw_input_words(reader);
         reader.first = tw_atom_cell(product.id, operand, 0, word % words * (4 / tile.layout.bytes));
         reader.first.row += word / words * reader.atom_rows + (tile.layout.is_transposed ? 0 : line);
         reader.first.column += tile.layout.is_transposed ? line : 0;
