@@ -85,23 +85,46 @@ TW_DEVICE void tw_gather_through_prologue(const tw_args *args, tw_window window,
 #endif
 
 #if TW_HAS_COPY_ENGINE
-/* One box for each slab of each patch, or of the whole tile. Sharers each fetch their part of it, for all. */
-TW_DEVICE void tw_load_boxes(const tw_args *args, tw_window window, tw_point origin, tw_shared to, tw_shared barrier) {
-    const tw_layout layout = window.layout;
-    const int blocks = window.patches.box_lines ? layout.rows / window.patches.block_lines : 1;
-    const int lines = window.patches.box_lines ? blocks * window.patches.box_lines : tw_lines(layout);
-    const int share = (tw_u32)tw_block() % window.sharers * (lines / window.sharers);
+/* Of the tile's rows, those to load. The engine takes five times as long to fill a line with zeros as to fetch one. */
+TW_DEVICE int tw_rows_to_load(const tw_args *args, tw_window window, tw_point origin) {
+    if (!window.trims) return window.layout.rows;
+    tw_index left = tw_locate_box(args, window.view, origin).rows - origin.row;
+    return left < 0 ? 0 : left < window.layout.rows ? (int)left : window.layout.rows;
+}
+
+TW_DEVICE void tw_load_box(tw_window window, tw_box box, tw_shared to, tw_shared barrier) {
     const int multicast = window.sharers > 1 ? (1 << window.sharers) - 1 : 0;
-    tw_barrier_expect(barrier, lines * tw_line_bytes(layout));
+    if (window.mover == TW_BY_BOX) tw_box_load(to, box.map, barrier, window.map_rank, box.at, multicast);
+    if (window.mover == TW_BY_IM2COL)
+        tw_box_load_im2col(to, box.map, barrier, window.map_rank, box.at, box.tap, multicast);
+}
+
+/* One box for each slab. Sharers each fetch their part of its lines, for all. */
+TW_DEVICE void tw_load_slabs(const tw_args *args, tw_window window, tw_point origin, tw_shared to, tw_shared barrier) {
+    const tw_layout layout = window.layout;
+    const int box_lines = tw_lines(layout) / window.sharers, first = (tw_u32)tw_block() % window.sharers * box_lines;
+    const int rows = tw_rows_to_load(args, window, origin), lines = layout.is_transposed ? layout.columns : rows;
+    const int slabs =
+        ((layout.is_transposed ? rows : layout.columns) * layout.bytes + layout.swizzle - 1) / layout.swizzle;
+    tw_barrier_expect(barrier, lines * slabs * layout.swizzle);
     TW_UNROLL
-    for (int i = 0; i < blocks * tw_line_bytes(layout) / layout.swizzle; i++) {
-        int block = i % blocks, byte = i / blocks * layout.swizzle;
-        tw_box box = tw_locate_box(args, window.view, tw_along(layout, origin, share + 64 * block, byte));
-        tw_shared at = to + tw_unswizzled(layout, share + block * window.patches.block_lines, byte);
-        if (window.mover == TW_BY_BOX) tw_box_load(at, box.map, barrier, window.map_rank, box.at, multicast);
-        if (window.mover == TW_BY_IM2COL)
-            tw_box_load_im2col(at, box.map, barrier, window.map_rank, box.at, box.tap, multicast);
+    for (int byte = 0; byte < tw_line_bytes(layout); byte += layout.swizzle) {
+        tw_box box = tw_locate_box(args, window.view, tw_along(layout, origin, first, byte));
+        box.map += lines - first < box_lines;
+        if (first < lines && byte < slabs * layout.swizzle)
+            tw_load_box(window, box, to + tw_unswizzled(layout, first, byte), barrier);
     }
+}
+
+/* One box for each block of 64 rows. */
+TW_DEVICE void tw_load_patches(const tw_args *args, tw_window window, tw_point origin, tw_shared to,
+                               tw_shared barrier) {
+    const int blocks = window.layout.rows / window.patches.block_lines;
+    tw_barrier_expect(barrier, blocks * window.patches.box_lines * window.layout.swizzle);
+    TW_UNROLL
+    for (int block = 0; block < blocks; block++)
+        tw_load_box(window, tw_locate_box(args, window.view, tw_moved(origin, 64 * block, 0)),
+                    to + tw_unswizzled(window.layout, block * window.patches.block_lines, 0), barrier);
 }
 #endif
 
@@ -116,16 +139,19 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_ring *ring, tw_window windo
 #endif
     if (window.mover == TW_BY_LANES) tw_gather(args, window, origin, to, ring->shape.load_threads);
 #if TW_HAS_COPY_ENGINE
-    if (window.mover != TW_BY_LANES && (ring->shape.load_threads == 1 || tw_thread() == 0))
-        tw_load_boxes(args, window, origin, to, tw_ring_full(ring, ring->slot));
+    if (window.mover == TW_BY_LANES || (ring->shape.load_threads > 1 && tw_thread() > 0)) return;
+    if (window.patches.box_lines) tw_load_patches(args, window, origin, to, tw_ring_full(ring, ring->slot));
+    if (!window.patches.box_lines) tw_load_slabs(args, window, origin, to, tw_ring_full(ring, ring->slot));
 #endif
 }
 
 /* Warms what the window's first use will need. It may precede tw_block_start. */
 TW_DEVICE void tw_prepare(const tw_args *args, tw_window window) {
 #if TW_HAS_COPY_ENGINE
-    if (window.mover != TW_BY_LANES && tw_thread() == TW_WAVE_SIZE)
-        tw_map_prefetch(tw_locate_box(args, window.view, tw_point_at(0, 0, 0)).map);
+    if (window.mover == TW_BY_LANES || tw_thread() != TW_WAVE_SIZE) return;
+    const tw_map *map = tw_locate_box(args, window.view, tw_point_at(0, 0, 0)).map;
+    tw_map_prefetch(map);
+    if (window.trims && !window.layout.is_transposed) tw_map_prefetch(map + 1);
 #endif
 }
 

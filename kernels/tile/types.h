@@ -26,8 +26,9 @@ typedef struct {
 
 /* Where the copy engine finds a box. */
 typedef struct {
-    const tw_map *map;
+    const tw_map *map; /* if the window trims lines, then a second, whose box ends with the last row */
     int at[5], tap[3];
+    tw_index rows; /* of the view, if the window trims */
 } tw_box;
 
 typedef struct {
@@ -73,6 +74,7 @@ typedef struct {
     int offset;   /* loads: in a stage. Stores: of the waves' buffers, in the block's shared memory */
     int buffers;  /* stores: for each wave */
     tw_patches patches;
+    bool trims; /* the engine leaves out rows past the view's last, where the tile then holds anything */
 } tw_window;
 
 typedef struct {

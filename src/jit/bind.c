@@ -52,16 +52,19 @@ static tw_location emit_place(tw_prelude *prelude, const char *name, int id, con
     return location;
 }
 
-static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map) {
+static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map, bool trims, bool has_edge) {
     static const char *const at[] = {"box.at[0]", "box.at[1]", "box.at[2]", "box.at[3]", "box.at[4]"};
     static const char *const tap[] = {"box.tap[0]", "box.tap[1]", "box.tap[2]"};
-    tw_result results[TW_COUNT(at) + TW_COUNT(tap)];
+    tw_result results[TW_COUNT(at) + TW_COUNT(tap) + 1];
     int count = 0;
     for (int i = 0; i < map->layout.rank; i++) results[count++] = (tw_result){at[i], map->at[i]};
     for (int i = 0; i < TW_COUNT(tap); i++)
         if (map->tap[i]) results[count++] = (tw_result){tap[i], map->tap[i]};
-    tw_add_field(prelude, "tw_map", numbered(prelude, "map", id), (tw_field){.kind = TW_FIELD_MAP, .map = map});
-    tw_print(&prelude->boxes, "    if (view == %d) { /* %s */\n    box.map = &args->map%d;\n", id, name, id);
+    if (trims) results[count++] = (tw_result){"box.rows", map->rows};
+    tw_print(&prelude->members, "    tw_map map%d[%d];\n", id, 1 + has_edge);
+    tw_add_field(prelude, NULL, NULL, (tw_field){.kind = TW_FIELD_MAP, .map = map});
+    if (has_edge) tw_add_field(prelude, NULL, NULL, (tw_field){.kind = TW_FIELD_EDGE_MAP, .map = map});
+    tw_print(&prelude->boxes, "    if (view == %d) { /* %s */\n    box.map = args->map%d;\n", id, name, id);
     tw_emit(&prelude->boxes, &prelude->slots, results, count);
     tw_print(&prelude->boxes, "    }\n");
 }
@@ -98,7 +101,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
     box.lines = (box.is_transposed ? window->columns : window->rows) / sharers;
     const tw_map_plan *map =
         window->by_engine ? tw_map_plan_of(prelude->arena, window->geometry, &box, access.view) : NULL;
-    if (map) emit_box(prelude, name, id, map);
+    bool trims = window->trims && map && map->rows;
+    if (map) emit_box(prelude, name, id, map, trims, trims && !box.is_transposed);
     if (!map) vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
     if (!map || box.is_store) emit_place(prelude, name, id, &access, map);
 
@@ -109,8 +113,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
              (int)tw_dtype_size(access.dtype), box.slab_bytes, box.is_transposed, mover, vector,
              map ? map->layout.rank : 0, sharers, window->offset, window->buffers);
     bool is_plain = !window->patches.box_lines;
-    tw_print(&prelude->descriptors, "{%d, %d, %d}};\n", is_plain ? 8 : window->patches.group_lines,
-             is_plain ? 64 : window->patches.block_lines, window->patches.box_lines);
+    tw_print(&prelude->descriptors, "{%d, %d, %d}, %d};\n", is_plain ? 8 : window->patches.group_lines,
+             is_plain ? 64 : window->patches.block_lines, window->patches.box_lines, trims);
 }
 
 /* ---- Pipelines ---- */

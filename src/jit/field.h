@@ -9,6 +9,7 @@ typedef enum tw_field_kind {
     TW_FIELD_SLOT,
     TW_FIELD_POINTER,
     TW_FIELD_MAP,
+    TW_FIELD_EDGE_MAP, /* follows its map, and differs in a box that ends with the last row */
     TW_FIELD_F32,
     TW_FIELD_F64,
 } tw_field_kind;

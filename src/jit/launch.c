@@ -9,9 +9,14 @@ static char *resolve(tw_address address, const tw_call *call) {
     return base ? base + address.bytes : NULL;
 }
 
-static tw_status pack_map(const tw_map_plan *plan, const tw_call *call, tw_map_encoder encode, const void *device,
-                          void *map) {
+static tw_status pack_map(const tw_map_plan *plan, bool is_edge, const tw_call *call, tw_map_encoder encode,
+                          const void *device, char *map) {
     tw_map_layout layout = plan->layout;
+    if (is_edge) layout.box[1] = (int)(tw_term_evaluate(plan->rows, call->variables) % layout.box[1]);
+    if (is_edge && layout.box[1] == 0) { /* no box is cut, but the kernel prefetches the map */
+        memcpy(map, map - TW_MAP_BYTES, TW_MAP_BYTES);
+        return TW_OK;
+    }
     layout.base = resolve(plan->address, call) + tw_term_evaluate(plan->origin, call->variables) * layout.element_bytes;
     for (int i = 0; i < layout.rank; i++) {
         layout.extents[i] = tw_term_evaluate(plan->extents[i], call->variables);
@@ -30,8 +35,8 @@ tw_status tw_launch_pack(const tw_launch *launch, const tw_call *call, tw_map_en
         } else if (field->kind == TW_FIELD_POINTER) {
             char *pointer = resolve(field->address, call);
             memcpy(to, &pointer, sizeof pointer);
-        } else if (field->kind == TW_FIELD_MAP) {
-            TW_TRY(pack_map(field->map, call, encode, device, to));
+        } else if (field->kind == TW_FIELD_MAP || field->kind == TW_FIELD_EDGE_MAP) {
+            TW_TRY(pack_map(field->map, field->kind == TW_FIELD_EDGE_MAP, call, encode, device, to));
         } else {
             double wide = field->real.scalar < 0 ? field->real.value : call->scalars[field->real.scalar];
             float narrow = (float)wide;

@@ -48,8 +48,11 @@ static void align_arguments(tw_prelude *prelude, int alignment) {
 }
 
 void tw_add_field(tw_prelude *prelude, const char *type, const char *name, tw_field field) {
-    static const int sizes[] = {
-        [TW_FIELD_POINTER] = 8, [TW_FIELD_MAP] = TW_MAP_BYTES, [TW_FIELD_F32] = 4, [TW_FIELD_F64] = 8};
+    static const int sizes[] = {[TW_FIELD_POINTER] = 8,
+                                [TW_FIELD_MAP] = TW_MAP_BYTES,
+                                [TW_FIELD_EDGE_MAP] = TW_MAP_BYTES,
+                                [TW_FIELD_F32] = 4,
+                                [TW_FIELD_F64] = 8};
     bool is_slot = field.kind == TW_FIELD_SLOT;
     tw_field *fields =
         tw_arena_grow(prelude->arena, prelude->fields, sizeof field, prelude->field_count, &prelude->field_capacity);
@@ -121,7 +124,7 @@ static void print_functions(tw_text *text, const tw_prelude *prelude) {
     append(text, &prelude->places);
     tw_print(text, "    return place;\n}\n\n"
                    "TW_DEVICE tw_box tw_view_box(const tw_args *args, int view, const tw_index *at) {\n"
-                   "    tw_box box = {0, {0, 0, 0, 0, 0}, {0, 0, 0}};\n");
+                   "    tw_box box = {0, {0, 0, 0, 0, 0}, {0, 0, 0}, 0};\n");
     append(text, &prelude->boxes);
     tw_print(text, "    return box;\n}\n\n"
                    "TW_DEVICE tw_cell tw_atom_cell(int product, int operand, tw_u32 thread, tw_u32 element) {\n"

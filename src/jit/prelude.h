@@ -71,6 +71,7 @@ typedef struct tw_window_spec {
     int rows, columns;   /* of the tile; for a store, of one piece */
     tw_box_shape box;    /* also gives the tile's orientation and swizzle. `lines` may be left zero */
     bool by_engine;      /* the box must not be refused */
+    bool trims;          /* rows past the view's last may be left unloaded, rather than zeroed */
     int sharers;         /* default 1 */
     int offset, buffers; /* as in tw_window */
     struct {

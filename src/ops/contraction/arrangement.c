@@ -88,6 +88,7 @@ tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix
         .box = {.is_transposed = transpose,
                 .slab_bytes = transpose ? row_slab : depth_slab,
                 .lines = (transpose ? depth : rows) / sharers},
+        .trims = true,
         .sharers = sharers,
     };
 }
