@@ -9,6 +9,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { MOST_ELEMENTS = 1 << 14, MOST_ARRAYS = 8 };
 
@@ -157,6 +158,41 @@ static void test_chain(const char *source, int rows, int waves, int64_t alignmen
     finish(plan);
 }
 
+/* ---- The example's GEMM, over the windows of a signal: a strided, padded convolution ---- */
+
+static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum) {
+    enum { LENGTH = 141, C = 8, TAPS = 3, K = 40, OUTPUTS = 71 };
+    static double x[LENGTH * C], w[K * TAPS * C], y[OUTPUTS * K];
+    for (int i = 0; i < LENGTH * C; i++) x[i] = (double)random_between(-3, 3);
+    for (int i = 0; i < K * TAPS * C; i++) w[i] = (double)random_between(-3, 3);
+    tw_tensor signal = matrix(dtype, LENGTH, C);
+    tw_chain *windows = NULL;
+    CHECK_OK(tw_chain_create(&signal, 0, 0, &windows));
+    CHECK_OK(tw_chain_pad(windows, 0, tw_constant(1), tw_constant(1)));
+    CHECK_OK(tw_chain_embed(windows, 0, 2, (tw_number[]){tw_argument(OUTPUTS), tw_constant(TAPS)},
+                            (tw_number[]){tw_constant(2), tw_constant(1)}));
+    CHECK_OK(tw_chain_merge(windows, 1, 2));
+    tw_kernel_problem problem = problem_of(source);
+    problem.tensors = (tw_kernel_tensor[]){{"A", .view = windows},
+                                           {"B", .tensor = matrix(dtype, K, TAPS * C)},
+                                           {"OUT", matrix(sum, OUTPUTS, K), .is_output = true}};
+    problem.products = &(tw_kernel_product){"PRODUCT", "A", "B", "OUT", 64, 32, 32 / (int)tw_dtype_size(dtype), false};
+    problem.scalars = (const char *[]){"alpha"};
+    problem.tensor_count = 3, problem.product_count = problem.scalar_count = 1;
+    tw_plan *plan = NULL;
+    CHECK_OK(tw_kernel_plan(device, &problem, NULL, &plan));
+    tw_chain_destroy(windows);
+    memset(y, 0, sizeof y);
+    void *pointers[] = {upload(dtype, x, LENGTH * C), upload(dtype, w, K * TAPS * C), upload(sum, y, OUTPUTS * K)};
+    CHECK_OK(tw_kernel_run(plan, &(tw_kernel_args){sizeof(tw_kernel_args), pointers, .scalars = (double[]){2}}, NULL));
+    for (int at = 0; at < OUTPUTS * K; at++)
+        for (int depth = 0, first = (at / K * 2 - 1) * C; depth < TAPS * C; depth++)
+            if (first + depth >= 0 && first + depth < LENGTH * C)
+                y[at] += 2 * x[first + depth] * w[at % K * TAPS * C + depth];
+    check_equals(tw_dtype_name(dtype), sum, pointers[2], y, OUTPUTS * K);
+    finish(plan);
+}
+
 /* ---- Errors ---- */
 
 static void test_error_names_the_line(const char *name, const char *place) {
@@ -233,24 +269,33 @@ static void test_distributions(void) {
     CHECK_FAILS(tw_distribution_describe(&query, &info, NULL, 0), TW_INVALID_ARGUMENT, "no matrix atom");
 }
 
-static void test_on(const char *name, const char *chain) {
+enum { MOST_SOURCE_BYTES = 1 << 13 };
+
+static const char *read_source(const char *path, char *text) {
+    FILE *file = fopen(path, "r");
+    CHECK(file && fread(text, 1, MOST_SOURCE_BYTES - 1, file) > 0);
+    if (file) fclose(file);
+    return text;
+}
+
+static void test_on(const char *name) {
+    static char chain[MOST_SOURCE_BYTES], gemm[MOST_SOURCE_BYTES];
     tw_status status = tw_device_open(name, &device);
     if (status == TW_NO_DEVICE) printf("skipped on %s: %s\n", name, tw_last_error());
     if (status == TW_NO_DEVICE || !CHECK_OK(status)) return;
     test_launch();
-    test_chain(chain, 128, 8, 16);
+    test_chain(read_source(SOURCE_ROOT "/tests/c/kernels/chain.c", chain), 128, 8, 16);
     test_chain(chain, 64, 8, 4);
+    test_convolution(read_source(SOURCE_ROOT "/examples/kernels/gemm.c", gemm), TW_F16, TW_F32);
+    test_convolution(gemm, TW_F32, TW_F32);
+    test_convolution(gemm, TW_F64, TW_F64);
+    test_convolution(gemm, TW_I8, TW_I32);
 }
 
 int main(int count, char **words) {
     static const char *const usual[] = {"sim:sm90", "sim:sm80", "cuda"};
-    static char chain[1 << 13];
-    FILE *file = fopen(SOURCE_ROOT "/tests/c/kernels/chain.c", "r");
-    if (!CHECK(file)) return check_finish();
-    CHECK(fread(chain, 1, sizeof chain - 1, file) > 0);
-    fclose(file);
-    for (int i = 1; i < count; i++) test_on(words[i], chain);
-    for (int i = 0; count == 1 && i < TW_COUNT(usual); i++) test_on(usual[i], chain);
+    for (int i = 1; i < count; i++) test_on(words[i]);
+    for (int i = 0; count == 1 && i < TW_COUNT(usual); i++) test_on(usual[i]);
     test_error_names_the_line("sim:sm90", "mine/wrong.c:3");
     test_error_names_the_line("offline:sm90", "mine/wrong.c(3)");
     test_refusals();
