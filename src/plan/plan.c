@@ -88,6 +88,8 @@ tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *p
     if (!made) return arena.status;
     *made = (tw_plan){arena, device, tw_device_target(device), .task.arena = &made->arena};
     tw_status status = fill_plan(made, build, problem, options);
+    if (made->arena.status == TW_OUT_OF_MEMORY) /* whatever else went wrong followed from that */
+        status = tw_fail(TW_OUT_OF_MEMORY, "out of host memory while planning");
     if (status == TW_OK)
         *plan = made;
     else

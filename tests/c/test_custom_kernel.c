@@ -161,7 +161,7 @@ static void test_chain(const char *source, int rows, int waves, int64_t alignmen
 /* ---- The example's GEMM, over the windows of a signal: a strided, padded convolution ---- */
 
 static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum) {
-    enum { LENGTH = 141, C = 8, TAPS = 3, K = 40, OUTPUTS = 71 };
+    enum { LENGTH = 141, C = 24, TAPS = 3, K = 40, OUTPUTS = 71 };
     static double x[LENGTH * C], w[K * TAPS * C], y[OUTPUTS * K];
     for (int i = 0; i < LENGTH * C; i++) x[i] = (double)random_between(-3, 3);
     for (int i = 0; i < K * TAPS * C; i++) w[i] = (double)random_between(-3, 3);
@@ -176,7 +176,7 @@ static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum) {
     problem.tensors = (tw_kernel_tensor[]){{"A", .view = windows},
                                            {"B", .tensor = matrix(dtype, K, TAPS * C)},
                                            {"OUT", matrix(sum, OUTPUTS, K), .is_output = true}};
-    problem.products = &(tw_kernel_product){"PRODUCT", "A", "B", "OUT", 64, 32, 32 / (int)tw_dtype_size(dtype), false};
+    problem.products = &(tw_kernel_product){"PRODUCT", "A", "B", "OUT", 64, 32, 64 / (int)tw_dtype_size(dtype), false};
     problem.scalars = (const char *[]){"alpha"};
     problem.tensor_count = 3, problem.product_count = problem.scalar_count = 1;
     tw_plan *plan = NULL;
