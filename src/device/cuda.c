@@ -199,7 +199,8 @@ static tw_status encode_map(const void *device, const tw_map_layout *layout, voi
                                         [1] = CU_TENSOR_MAP_SWIZZLE_32B,
                                         [2] = CU_TENSOR_MAP_SWIZZLE_64B,
                                         [4] = CU_TENSOR_MAP_SWIZZLE_128B};
-    unsigned type = types[layout->element_bytes], swizzle = swizzles[layout->swizzle_bytes / 32];
+    unsigned type = layout->rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : types[layout->element_bytes];
+    unsigned swizzle = swizzles[layout->swizzle_bytes / 32];
     uint64_t extents[TW_MAP_RANK], strides[TW_MAP_RANK];
     uint32_t box[TW_MAP_RANK], steps[TW_MAP_RANK];
     for (int axis = 0; axis < TW_MAP_RANK; axis++) {

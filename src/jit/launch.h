@@ -34,6 +34,7 @@ typedef struct tw_map_layout {
     int64_t stride_bytes[TW_MAP_RANK];
     int steps[TW_MAP_RANK]; /* every how many elements the engine takes one */
     int box[TW_MAP_RANK];   /* for im2col: channels, then pixels */
+    bool rounds_to_tf32;    /* as it loads; the matrix unit would only truncate */
     bool is_im2col;
     int lower_corner[TW_MAP_RANK - 2], upper_corner[TW_MAP_RANK - 2]; /* width first */
 } tw_map_layout;

@@ -276,6 +276,7 @@ const tw_map_plan *tw_map_plan_of(tw_arena *arena, const tw_geometry *geometry, 
         .element_bytes = map.bytes,
         .rank = map.rank,
         .swizzle_bytes = shape->slab_bytes > GRAIN ? shape->slab_bytes : 0,
+        .rounds_to_tf32 = shape->rounds_to_tf32,
         .is_im2col = map.is_im2col,
     };
     for (int i = 0; i < map.rank; i++) {

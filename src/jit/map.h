@@ -10,6 +10,7 @@ typedef struct tw_box_shape {
     bool is_transposed;
     int slab_bytes, lines;
     bool is_store;
+    bool rounds_to_tf32;
 
     /* If not zero, the kernel's view does not merge the columns' axes as they stand: it pads the last to blocks of this
      * many, which it may reorder. */

@@ -87,7 +87,8 @@ tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix
         .columns = depth,
         .box = {.is_transposed = transpose,
                 .slab_bytes = transpose ? row_slab : depth_slab,
-                .lines = (transpose ? depth : rows) / sharers},
+                .lines = (transpose ? depth : rows) / sharers,
+                .rounds_to_tf32 = it->atom.is_async && bytes == 4},
         .trims = true,
         .sharers = sharers,
     };

@@ -1,7 +1,10 @@
 /* A contraction on a GPU: every instance of the target's tables is fitted and priced, and the chosen one lowered. */
-#include "ops/contraction/arrangement.h"
+#include "ops/contraction/depthwise.h"
 
 static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_instances, &tw_uniform_instances};
+
+/* A variant is parts * KINDS + kind. */
+enum { DEPTHWISE = TW_COUNT(tables), KINDS };
 
 static bool is_offered(const tw_instance_table *table, const tw_instance *instance, const tw_contraction *contraction,
                        const tw_target *target) {
@@ -45,7 +48,8 @@ static const char *arrange(forms *all, int table, const tw_instance *instance, c
 
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     forms all = {.task = task};
-    int count = 0;
+    int count = tw_depthwise_assess(&form_for(&all, false, 0)->operands, target, variables, choices);
+    for (int i = 0; i < count; i++) choices[i].variant = DEPTHWISE;
     for (int t = 0; t < TW_COUNT(tables); t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
@@ -56,7 +60,7 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
             choice->refusal = arrange(&all, t, instance, target, &arrangement);
             if (choice->refusal) continue;
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
-            choice->variant = arrangement.schedule.parts * TW_COUNT(tables) + t;
+            choice->variant = arrangement.schedule.parts * KINDS + t;
             choice->workspace_bytes = (size_t)(tw_partials_bytes(&arrangement) + tw_counters_bytes(&arrangement));
         }
     }
@@ -65,10 +69,11 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
 
 tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
     forms all = {.task = task};
+    if (choice->variant == DEPTHWISE) return tw_depthwise_lower(&form_for(&all, false, 0)->operands, choice, program);
     tw_arrangement arrangement;
     const char *refusal =
-        arrange(&all, (int)(choice->variant % TW_COUNT(tables)), choice->instance, program->target, &arrangement);
+        arrange(&all, (int)(choice->variant % KINDS), choice->instance, program->target, &arrangement);
     if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", choice->name, refusal);
-    arrangement.schedule.parts = (int)(choice->variant / TW_COUNT(tables));
+    arrangement.schedule.parts = (int)(choice->variant / KINDS);
     return tw_lower_arrangement(&arrangement, program);
 }
