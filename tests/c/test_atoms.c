@@ -1,7 +1,9 @@
 /* The atoms' rows, against the formulas of NVIDIA's PTX manual, where g = lane / 4 and t = lane % 4. */
 #include "jit/atom.h"
+#include "jit/nvrtc.h"
 #include "support/check.h"
 
+#include <stdio.h>
 #include <string.h>
 
 typedef struct cell {
@@ -75,6 +77,33 @@ static void check_choice(const char *arch, tw_dtype dtype, tw_precision precisio
     CHECK_THAT(strcmp(name, expected) == 0, "%s on %s: %s, not %s", tw_dtype_name(dtype), arch, name, expected);
 }
 
+/* One kernel with every instruction that the target is offered. */
+static void check_assembles(const char *arch) {
+    tw_target target;
+    if (!CHECK_OK(tw_target_find(arch, &target))) return;
+    tw_arena arena = {0};
+    tw_text source = {.arena = &arena};
+    tw_print(&source, "#define TW_FAMILY %d\n#include \"arch/arch.h\"\n", (int)target.family);
+    tw_print(&source, "__global__ void atoms(void *sums, const tw_u32 *a, const tw_u32 *b) {\n");
+    tw_atom row, atom;
+    for (int i = 0; tw_wave_atom_at(i, &row); i++) {
+        tw_precision precision = row.is_plain_c ? TW_PRECISION_DEFAULT : TW_PRECISION_TF32;
+        if (!tw_wave_atom(&target, row.operands[TW_ATOM_A].dtype, row.operands[TW_ATOM_B].dtype, precision, &atom))
+            continue;
+        tw_dtype sum = atom.operands[TW_ATOM_D].dtype;
+        const char *type = sum == TW_I32 ? "int" : sum == TW_F64 ? "double" : "float";
+        tw_print(&source, "{ %s *d = (%s *)sums + %d;\n", type, type, 8 * i);
+        atom.emit(&source, &atom, (tw_atom_use){0});
+        tw_print(&source, "}\n");
+    }
+    tw_print(&source, "}\n");
+    tw_binary binary;
+    tw_status status = tw_nvrtc.compile(&target, tw_text_string(&source), &arena, &binary);
+    if (status == TW_NO_COMPILER) printf("not compiled for %s: %s\n", arch, tw_last_error());
+    if (status != TW_NO_COMPILER) CHECK_OK(status);
+    tw_arena_free(&arena);
+}
+
 int main(void) {
     tw_atom atom;
     for (int i = 0; tw_wave_atom_at(i, &atom); i++) check_atom(&atom);
@@ -89,5 +118,7 @@ int main(void) {
     check_choice("sm90", TW_F64, TW_PRECISION_DEFAULT, "mma_16x8x8_f64");
     check_choice("sm86", TW_F8E4M3, TW_PRECISION_DEFAULT, "none");
     check_choice("sm89", TW_F8E4M3, TW_PRECISION_DEFAULT, "mma_16x8x32_e4m3");
+    const char *const targets[] = {"sm80", "sm86", "sm89", "sm90", "sm100", "sm120"};
+    for (int i = 0; i < TW_COUNT(targets); i++) check_assembles(targets[i]);
     return check_finish();
 }
