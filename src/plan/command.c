@@ -14,6 +14,7 @@
 /* The settings list each tensor that differs from the one which the other flags would give. */
 typedef struct command {
     tw_text flags, operands, dtypes, strides, alignment;
+    bool has_no_flags; /* the program cannot state this problem */
 } command;
 
 /* The struct has been checked, but an older caller's is shorter. */
@@ -155,6 +156,8 @@ static bool is_transposed(const tw_tensor *matrix) {
 static void print_gemm(command *line, const void *given) {
     tw_gemm_problem problem;
     IMPORT(problem, given);
+    line->has_no_flags = problem.group_offsets.dtype != TW_DTYPE_NONE;
+    if (line->has_no_flags) return;
     const tw_tensor *a = &problem.a, *b = &problem.b, *out = &problem.out;
     bool is_single =
         out->rank == 3 && out->extents[0] == 1 && !(problem.min_batch.is_set && problem.min_batch.value < 1);
@@ -322,9 +325,10 @@ const char *tw_command(const tw_task *task, const void *problem, const tw_plan_o
     while (found < TW_COUNT(printers) && strcmp(printers[found].name, task->op->name) != 0) found++;
     if (found == TW_COUNT(printers)) return NULL;
     tw_text empty = {.arena = task->arena};
-    command line = {empty, empty, empty, empty, empty};
+    command line = {empty, empty, empty, empty, empty, false};
     tw_print(&line.flags, "%s", task->op->name);
     printers[found].print(&line, problem);
+    if (line.has_no_flags) return NULL;
     add_settings(&line, "operands", &line.operands);
     add_settings(&line, "dtypes", &line.dtypes);
     add_settings(&line, "strides", &line.strides);

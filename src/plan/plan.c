@@ -109,7 +109,7 @@ tw_status tw_plan_record(const tw_plan *plan, double seconds) {
     TW_REQUIRE(plan);
     if (!(seconds > 0 && seconds < 1e9))
         return tw_fail(TW_INVALID_ARGUMENT, "seconds is %g, which is no run's time", seconds);
-    if (!plan->command) return tw_fail(TW_UNSUPPORTED, "a %s has no tuning records", plan->task.op->name);
+    if (!plan->command) return tw_fail(TW_UNSUPPORTED, "this %s has no tuning records", plan->task.op->name);
     for (const tw_variable *variable = plan->task.variables; variable < plan->task.variables + TW_MAX_VARIABLES;
          variable++)
         if (variable->name && variable->min < variable->max)
