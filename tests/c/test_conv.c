@@ -167,6 +167,9 @@ static void test_contractions(void) {
     problem.w = CHANNELS_LAST(TW_F32, 8, 4, 16, 16);
     problem.stride[0] = problem.stride[1] = 16;
     contracts_as(problem, "batch 2, rows 2 x 5 x 6, columns 16 x 16 x 4, depth 1 x 1 x 4");
+    problem.x = CHANNELS_LAST(TW_F32, 2, 8, 1, 1);
+    problem.stride[0] = problem.stride[1] = INT32_MAX;
+    contracts_as(problem, "batch 2, rows 2 x 16 x 16, columns 4,");
 }
 
 /* ---- On each device ---- */

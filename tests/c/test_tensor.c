@@ -65,6 +65,31 @@ static void test_slices_of_large_tensors(void) {
     CHECK(tw_tensor_self_overlap(&other_columns) == TW_DISJOINT);
 }
 
+/* Any slice, with a step, of any axis. Returns its offset in bytes. */
+static int64_t slice_at_random(tw_tensor *tensor) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (random_between(0, 2) == 0) continue;
+        int64_t extent = tensor->extents[axis], begin = random_between(0, extent - 1), step = random_between(1, 4);
+        offset += begin * tensor->strides[axis] * (int64_t)tw_dtype_size(tensor->dtype);
+        *tensor = slice(*tensor, axis, random_between(1, (extent - 1 - begin) / step + 1), step);
+    }
+    return offset;
+}
+
+static void test_slices_are_decided(void) {
+    for (int i = 0; i < 20000; i++) {
+        int64_t shape[5];
+        for (int axis = 0; axis < 5; axis++) shape[axis] = random_between(1, random_between(0, 1) ? 8 : 1500);
+        tw_tensor a = tw_tensor_packed(TW_F16, (int)random_between(2, 5), shape), b = a;
+        const void *a_data = (const void *)(uintptr_t)slice_at_random(&a),
+                   *b_data = (const void *)(uintptr_t)slice_at_random(&b);
+        CHECK(tw_tensor_self_overlap(&a) == TW_DISJOINT);
+        CHECK_THAT(tw_tensors_overlap(&a, a_data, &b, b_data) != TW_UNDECIDED, "%s by %s, and %s by %s", TW_SHAPE(&a),
+                   TW_STRIDES(&a), TW_SHAPE(&b), TW_STRIDES(&b));
+    }
+}
+
 static void test_constructors(void) {
     const int64_t shape[] = {2, 3, 4, 5};
     tw_tensor packed = tw_tensor_packed(TW_F32, 4, shape), last = tw_tensor_channels_last(TW_F32, 4, shape);
@@ -99,6 +124,7 @@ static void test_refusals(void) {
 int main(void) {
     test_overlap_against_painting();
     test_slices_of_large_tensors();
+    test_slices_are_decided();
     test_constructors();
     test_refusals();
     return check_finish();

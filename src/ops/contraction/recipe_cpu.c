@@ -49,14 +49,15 @@ static tw_status as_contraction(tw_arena *arena, const tw_staging *copy, tw_cont
     if (copy->operands) memcpy(operands, copy->operands, sizeof *operands * (size_t)copy->operand_count);
     operands[spare] = copy->from;
 
-    tw_term extents[TW_MAX_RANK + 1], zeros[TW_MAX_RANK];
-    for (int axis = 0; axis < rank; axis++)
-        extents[axis] = tw_extent(copy->to.view, axis), zeros[axis] = tw_term_constant(arena, 0);
+    const tw_term zero = tw_term_constant(arena, 0);
+    tw_term rows_by_depth[TW_MAX_RANK], zeros[TW_MAX_RANK];
+    for (int axis = 0; axis < TW_MAX_RANK; axis++) {
+        rows_by_depth[axis] = axis < rank - 1 ? tw_extent(copy->to.view, axis) : zero;
+        zeros[axis] = zero;
+    }
     tw_access a = copy->from, b = copy->from;
-    extents[rank] = zeros[0];
-    b.view = tw_strided(arena, 2, extents + rank - 1, zeros);
-    extents[rank - 1] = zeros[0];
-    a.view = tw_strided(arena, rank, extents, zeros);
+    a.view = tw_strided(arena, rank, rows_by_depth, zeros);
+    b.view = tw_strided(arena, 2, (const tw_term[]){tw_extent(copy->to.view, rank - 1), zero}, zeros);
     *contraction = (tw_contraction){
         .row_axes = rank - 1,
         .column_axes = 1,

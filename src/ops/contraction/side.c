@@ -98,28 +98,24 @@ static void tidy_strides(tw_tensor *tensor, int inner_axis, bool keeps_broadcast
     }
 }
 
-static const tw_view *root_view(tw_arena *arena, const tw_side *side, const tw_tensor *given, int inner_axis) {
+static tw_access access_of(const tw_problem *problem, int side, const tw_tensor *given, tw_address address,
+                           const tw_viewer *viewer) {
+    const tw_side *whole = &problem->sides[side];
     tw_tensor tensor = *given;
-    memcpy(tensor.extents, side->tensor.extents, sizeof tensor.extents);
-    tidy_strides(&tensor, inner_axis, given != &side->tensor);
-    return tw_tensor_view(arena, &tensor, side->variables);
+    memcpy(tensor.extents, whole->tensor.extents, sizeof tensor.extents);
+    tidy_strides(&tensor, viewer->inner_axes[side], given != &whole->tensor);
+    const tw_view *view = tw_tensor_view(problem->arena, &tensor, whole->variables);
+    if (problem->arena->status == TW_OK) view = viewer->view(viewer->context, side, view);
+    return (tw_access){view, tensor.dtype, address, tensor.alignment};
 }
 
 const tw_access *tw_side_view(const tw_problem *problem, int side, const tw_viewer *viewer, tw_access *own) {
     const tw_side *viewed = &problem->sides[side];
+    *own = access_of(problem, side, &viewed->tensor, viewed->address, viewer);
     tw_access *operands = viewed->expression ? TW_NEW(problem->arena, tw_access, problem->operand_count) : NULL;
-    for (int i = operands ? 0 : problem->operand_count; i <= problem->operand_count; i++) {
-        const tw_tensor *tensor = member(problem, viewed, i);
-        if (!tensor) continue;
-        bool is_own = i == problem->operand_count;
-        const tw_view *root = root_view(problem->arena, viewed, tensor, viewer->inner_axes[side]);
-        *(is_own ? own : &operands[i]) = (tw_access){
-            .view = problem->arena->status == TW_OK ? viewer->view(viewer->context, side, root) : root,
-            .dtype = tensor->dtype,
-            .address = is_own ? viewed->address : (tw_address){.buffer = TW_FIRST_OPERAND + i},
-            .alignment = tensor->alignment,
-        };
-    }
+    for (int i = 0; operands && i < problem->operand_count; i++)
+        if (member(problem, viewed, i))
+            operands[i] = access_of(problem, side, &viewed->operands[i], (tw_address){TW_FIRST_OPERAND + i, 0}, viewer);
     return operands;
 }
 

@@ -146,7 +146,11 @@ static void add_parts(part *own, int axis, bool has_taps, tw_recipe *recipe) {
 }
 
 void tw_contract_transposed(tw_conv conv, tw_recipe *recipe) {
-    for (int i = 0; i < conv.spatial_rank; i++)
-        conv.problem.sides[TW_SIDE_B].variables[1 + i] = tw_term_constant(conv.problem.arena, conv.windows[i].filter);
+    for (int i = 0; i < conv.spatial_rank; i++) {
+        tw_conv_window *window = &conv.windows[i];
+        conv.problem.sides[TW_SIDE_B].variables[1 + i] = tw_term_constant(conv.problem.arena, window->filter);
+        if (window->positions == 1 && window->stride > window->size)
+            window->stride = 1; /* most phases would be empty */
+    }
     add_parts(&(part){.conv = &conv}, 0, true, recipe);
 }

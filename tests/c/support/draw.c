@@ -175,8 +175,8 @@ static double draw_gemm(const structure *form, tw_gemm_problem *gemm) {
     int64_t n = draw_extent(form, form->gemm.n, tw_max(granule(form, B, column), granule(form, OUT, column)));
     int64_t k = draw_extent(form, form->gemm.k, tw_max(granule(form, A, column), granule(form, B, row)));
     const int64_t matrices[][2] = {[A] = {m, k}, [B] = {k, n}, [OUT] = {m, n}};
-    int64_t batches[] = {random_between(2, form->offsets ? TRIAL_GROUPS : 3),
-                         !form->is_ragged && one_in(8) ? random_between(0, 1) : 2};
+    int64_t batches[TW_MAX_RANK] = {random_between(2, form->offsets ? TRIAL_GROUPS : 3),
+                                    !form->is_ragged && one_in(8) ? random_between(0, 1) : 2};
     *gemm = (tw_gemm_problem){.struct_size = sizeof *gemm,
                               .epilogue = form->epilogue.text,
                               .precision = form->precision,
