@@ -29,7 +29,7 @@ RESUME_VARIABLE = "TILEWAVE_COMPARE_RESULTS"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", type=Path, metavar="TABLE.csv")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default="auto", help="cpu, cuda, or cuda:0:ARCH to force a tier on our side")
     parser.add_argument("--csv", type=Path, metavar="OUT", help="write family,name,ours_us,peer_us,error")
     parser.add_argument("--only", metavar="NAMES", help="comma-separated row names, which may have wildcards")
     parser.add_argument("--dtypes", metavar="TYPES", help="comma-separated types whose rows to keep")
@@ -92,8 +92,10 @@ def run_row(case: Case, clock: Clock, instances: str | None) -> Result:
 def main() -> int:
     arguments = parse_arguments()
     try:
-        tilewave.device(arguments.device)
-        cases = read_cases(arguments.tables, arguments.device, arguments.only, arguments.dtypes)
+        device = tilewave.device(arguments.device)
+        if not device.name.startswith(("cpu", "cuda:0")):
+            raise ValueError(f"{device.name} has no peers: use cpu or cuda, and CUDA_VISIBLE_DEVICES to choose a GPU")
+        cases = read_cases(arguments.tables, device.name, arguments.only, arguments.dtypes)
         cases = in_forms(cases, arguments.forms)
     except (OSError, RuntimeError, ValueError) as error:
         print(f"compare.py: {error}", file=sys.stderr)
@@ -103,11 +105,11 @@ def main() -> int:
     torch.backends.cudnn.benchmark_limit = 5 if arguments.quick else 0
     Case.is_quick = arguments.quick
     results = [Result(**fields) for fields in json.loads(os.environ.get(RESUME_VARIABLE, "[]"))]
-    clock = CudaClock() if arguments.device == "cuda" else CpuClock()
+    clock = CpuClock() if device.uses_host_memory else CudaClock()
     if not results:
-        print(tilewave.device(arguments.device).model + (", peers not fully tuned" if arguments.quick else ""))
+        print(f"{device.name}: {device.model}" + (", peers not fully tuned" if arguments.quick else ""))
         print(f"{'':22}{'ours µs':>10}{'peer µs':>10}{'speed':>8}  error   peer's  instance", flush=True)
-    if arguments.device == "cuda":
+    if not device.uses_host_memory:
         compile_ahead(cases[len(results) :], arguments.instances)
 
     for case in cases[len(results) :]:

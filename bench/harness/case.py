@@ -3,7 +3,7 @@
 import abc
 import fnmatch
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
 
@@ -48,11 +48,13 @@ class Case(abc.ABC):
     is_quick: ClassVar[bool] = False
 
     def __init__(self, row: dict[str, str], device: str) -> None:
-        self.row, self.device, self.name = row, device, row["name"]
+        self.row, self.name = row, row["name"]
+        self.our_device, self.device = device, device.partition(":")[0]  # ours may name a tier: "cuda:0:sm80"
         if row["dtype"] not in DTYPES:
             raise ValueError(f"dtype is {row['dtype']!r}, but must be one of {', '.join(DTYPES)}")
         self.dtype, self.error_bound = DTYPES[row["dtype"]], ERROR_BOUNDS[row["dtype"]]
         self.is_tf32 = row["dtype"] == "tf32"
+        self.precision: Literal["tf32"] | None = "tf32" if self.is_tf32 else None
         self.wide_dtype = torch.float32 if self.dtype.is_floating_point and self.dtype.itemsize < 4 else torch.float64
 
     def integers(self, column: str) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Convolution against autotuned cuDNN, or oneDNN, in whichever memory format is faster."""
 
 import functools
+from typing import Any
 
 import torch
 
@@ -18,21 +19,15 @@ class Conv(Case):
         self.n, self.groups, self.c, self.k = (int(row[column]) for column in ("n", "groups", "c", "k"))
         self.size, self.filter = self.integers("size"), self.integers("filter")
         self.stride, self.pad, self.dilation = self.integers("stride"), self.integers("pad"), self.integers("dilation")
+        self.keywords: dict[str, Any] = {"stride": self.stride, "padding": self.pad, "dilation": self.dilation}
+        self.keywords |= {"groups": self.groups, "precision": self.precision, "device": self.our_device}
 
     def make_inputs(self) -> Inputs:
         x, w = self.random(self.n, *self.size, self.c), self.random(self.k, *self.filter, self.c // self.groups)
         return x.movedim(-1, 1), w.movedim(-1, 1)
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
-        return tilewave.conv(
-            inputs[0],
-            inputs[1],
-            stride=self.stride,
-            padding=self.pad,
-            dilation=self.dilation,
-            groups=self.groups,
-            precision="tf32" if self.is_tf32 else None,
-        )
+        return tilewave.conv(inputs[0], inputs[1], **self.keywords)
 
     def _torch(self, inputs: Inputs, channels_last: bool) -> Call:
         stride, pad, dilation = self.stride, self.pad, self.dilation
@@ -40,9 +35,11 @@ class Conv(Case):
             inputs = tuple(tensor.unsqueeze(2) for tensor in inputs)
             stride, pad, dilation = (1, *stride), (0, *pad), (1, *dilation)
         last = torch.channels_last if len(stride) == 2 else torch.channels_last_3d
-        x, w = (tensor.clone(memory_format=last if channels_last else torch.contiguous_format) for tensor in inputs)
-        no_extra = (0,) * len(stride)
-        return functools.partial(torch.convolution, x, w, None, stride, pad, dilation, False, no_extra, self.groups)
+        arranged = [tensor.clone(memory_format=last if channels_last else torch.contiguous_format) for tensor in inputs]
+        return functools.partial(self._aten, arranged, (stride, pad, dilation, False, (0,) * len(stride), self.groups))
+
+    def _aten(self, inputs: list[torch.Tensor], settings: tuple[Any, ...]) -> Any:
+        return torch.convolution(inputs[0], inputs[1], None, *settings)
 
     def peers(self) -> dict[str, Binder]:
         library = "cuDNN" if self.device == "cuda" else "oneDNN"

@@ -1,12 +1,13 @@
 """The other forms of a convolution's row: PyTorch's default layout, and the two gradients."""
 
 import functools
+from typing import Any
 
 import torch
 
 import tilewave
 
-from .case import Binder, Call, Case, Inputs
+from .case import Binder, Case, Inputs
 from .conv import Conv
 
 
@@ -36,15 +37,10 @@ class _Gradient(Conv):
         axes = zip(self.size, self.pad, self.dilation, self.filter, strict=True)
         return [size + 2 * pad - dilation * (taps - 1) for size, pad, dilation, taps in axes]
 
-    def _torch(self, inputs: Inputs, channels_last: bool) -> Call:
-        stride, pad, dilation = self.stride, self.pad, self.dilation
-        if len(self.size) == 1:
-            inputs = tuple(tensor.unsqueeze(2) for tensor in inputs)
-            stride, pad, dilation = (1, *stride), (0, *pad), (1, *dilation)
-        last = torch.channels_last if len(stride) == 2 else torch.channels_last_3d
-        x, w, dy = (tensor.clone(memory_format=last if channels_last else torch.contiguous_format) for tensor in inputs)
-        settings = stride, pad, dilation, False, (0,) * len(stride), self.groups, [i == self.wanted for i in range(3)]
-        return lambda: torch.ops.aten.convolution_backward(dy, x, w, None, *settings)[self.wanted]
+    def _aten(self, inputs: list[torch.Tensor], settings: tuple[Any, ...]) -> Any:
+        x, w, dy = inputs
+        mask = [index == self.wanted for index in range(3)]
+        return torch.ops.aten.convolution_backward(dy, x, w, None, *settings, mask)[self.wanted]
 
 
 class DataGradient(_Gradient):
@@ -53,15 +49,7 @@ class DataGradient(_Gradient):
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
         unreached = [(travel - 1) % stride for travel, stride in zip(self._travels(), self.stride, strict=True)]
-        return tilewave.conv_transpose(
-            inputs[2],
-            inputs[1],
-            output_padding=tuple(unreached),
-            stride=self.stride,
-            padding=self.pad,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+        return tilewave.conv_transpose(inputs[2], inputs[1], output_padding=tuple(unreached), **self.keywords)
 
 
 class FilterGradient(_Gradient):
@@ -69,15 +57,7 @@ class FilterGradient(_Gradient):
     wanted = 1
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
-        return tilewave.conv_filter_gradient(
-            inputs[0],
-            inputs[2],
-            self.filter,
-            stride=self.stride,
-            padding=self.pad,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+        return tilewave.conv_filter_gradient(inputs[0], inputs[2], self.filter, **self.keywords)
 
 
 FORMS: dict[str, type[Conv]] = {
@@ -89,5 +69,7 @@ FORMS: dict[str, type[Conv]] = {
 
 
 def in_forms(cases: list[Case], forms: list[str]) -> list[Case]:
-    convolutions = [FORMS[form](case.row, case.device) for form in forms for case in cases if isinstance(case, Conv)]
+    convolutions = [
+        FORMS[form](case.row, case.our_device) for form in forms for case in cases if isinstance(case, Conv)
+    ]
     return [*(case for case in cases if not isinstance(case, Conv)), *convolutions]

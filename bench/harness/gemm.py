@@ -44,7 +44,7 @@ class Gemm(Case):
         return self._matrix(self.layout[0], self.m, self.k), self._matrix(self.layout[1], self.k, self.n)
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
-        return tilewave.gemm(inputs[0], inputs[1], precision="tf32" if self.is_tf32 else None)
+        return tilewave.gemm(inputs[0], inputs[1], precision=self.precision, device=self.our_device)
 
     def peers(self) -> dict[str, Binder]:
         if self.dtype == torch.int8:

@@ -25,7 +25,9 @@ class Memory(Case):
         return (self.random(*self.shape),)
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
-        return tilewave.reduce(inputs[0], "sum", self.axes) if self.is_sum else tilewave.permute(inputs[0], self.axes)
+        if self.is_sum:
+            return tilewave.reduce(inputs[0], "sum", self.axes, device=self.our_device)
+        return tilewave.permute(inputs[0], self.axes, device=self.our_device)
 
     def _aten(self, x: torch.Tensor) -> torch.Tensor:
         return x.sum(self.axes) if self.is_sum else x.permute(self.axes).clone(memory_format=torch.contiguous_format)

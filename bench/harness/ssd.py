@@ -68,7 +68,7 @@ class Ssd(Case):
 
     def ours(self, inputs: Inputs) -> Outputs:
         x, dt, a, b, c, d, dt_bias = inputs
-        return tilewave.ssd(x, dt, a, b, c, D=d, dt_bias=dt_bias, dt_softplus=True)
+        return tilewave.ssd(x, dt, a, b, c, D=d, dt_bias=dt_bias, dt_softplus=True, device=self.our_device)
 
     def peers(self) -> dict[str, Binder]:
         name, bind, chunks = (

@@ -88,7 +88,7 @@ static bool populate(PyObject *module) {
            PyModule_AddStringConstant(module, "version", tw_version()) == 0;
 }
 
-PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier): Python chooses the name */
+PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && !populate(module)) Py_CLEAR(module);
     return module;

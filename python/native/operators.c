@@ -51,6 +51,7 @@ static const field gemm_fields[] = {
     TENSOR(gemm, a),
     TENSOR(gemm, b),
     TENSOR(gemm, out),
+    TENSOR(gemm, group_offsets),
     OPERANDS(gemm),
     VALUE(gemm, epilogue, STRING),
     VALUE(gemm, precision, INT32),

@@ -51,11 +51,15 @@ def _promote_vectors(problem: dict[str, Any]) -> dict[str, Any]:
 
 def _describe(request: Request, out_dtype: object, *expressions: Any) -> dict[str, Any]:
     a, b = request["a"], request["b"]
-    out = request.output("out", _product_shape(a, b), product_dtype(a.dtype), out_dtype)
-    return _promote_vectors({"a": a, "b": b, "out": out} | product_fields(request, ("a", "b"), *expressions))
+    is_grouped = "group_offsets" in request.arrays
+    if is_grouped and (a.rank, b.rank) != (2, 3):
+        raise ValueError(f"a has shape {a.shape} and b {b.shape}, but with group_offsets they are (M, K) and (G, K, N)")
+    shape = (a.shape[0], b.shape[2]) if is_grouped else _product_shape(a, b)
+    out = request.output("out", shape, product_dtype(a.dtype), out_dtype)
+    return _promote_vectors(request.arrays | {"out": out} | product_fields(request, ("a", "b"), *expressions))
 
 
-_GEMM = Operator("gemm", ["a", "b"], ["out"], _describe)
+_GEMM = Operator("gemm", ["a", "b", "group_offsets"], ["out"], _describe)
 
 
 def gemm(
@@ -66,6 +70,7 @@ def gemm(
     epilogue: str | None = None,
     operands: dict[str, Any] | None = None,
     precision: Precision = None,
+    group_offsets: Array | None = None,
     out: Array | None = None,
     out_dtype: object = None,
     device: str | None = None,
@@ -76,6 +81,9 @@ def gemm(
     is a number, or an array that is broadcast against the result. `prologue` is such an expression over `a`, or a dict
     of them by input. The result has `a`'s dtype (bfloat16 for float8, int32 for int8) unless `out` or `out_dtype` says
     otherwise. `device="sim:ARCH"` runs host arrays on the simulator.
+
+    With `group_offsets`, rows `group_offsets[g]` to `group_offsets[g + 1] - 1` of `a` are multiplied by `b[g]`. Rows of
+    no group are not written.
     """
-    result: Array = _GEMM((a, b, out), operands, device, (out_dtype, prologue, epilogue, precision))[0]
+    result: Array = _GEMM((a, b, group_offsets, out), operands, device, (out_dtype, prologue, epilogue, precision))[0]
     return result

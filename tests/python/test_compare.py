@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import compare
+from harness.conv_forms import FORMS
 from harness.gemm import Gemm
 from harness.timing import CpuClock
 
@@ -43,6 +44,12 @@ def test_every_family_is_timed_and_checked(run):
     assert list(rows[0]) == ["family", "name", "ours_us", "peer_us", "error"]
     assert {row["family"] for row in rows} == set(TABLES)
     assert all(float(row["ours_us"]) > 0 and float(row["peer_us"]) > 0 and float(row["error"]) < 1e-5 for row in rows)
+
+
+def test_each_form_of_convolution_is_its_own_family(run):
+    status, rows = run("conv.csv", "--forms", *FORMS)
+    assert status == 0
+    assert len({row["family"] for row in rows}) == len(FORMS)
 
 
 def test_a_wrong_or_failing_row_is_reported_and_the_rest_go_on(run, monkeypatch, capsys):

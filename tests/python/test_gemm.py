@@ -58,6 +58,14 @@ def test_prologues_transform_the_inputs(target):
         assert_exact(result, wide(a * operands["s"]) @ wide(b - operands["t"]).relu())
 
 
+def test_each_group_of_rows_takes_its_own_matrix(target):
+    a, b, bias = target.integers(50, 32), target.integers(3, 32, 24), target.integers(3, 1, 24)
+    keywords = {"epilogue": "acc + bias", "operands": {"bias": bias}, "device": target.device}
+    result = tilewave.gemm(a, b, group_offsets=torch.tensor([0, 7, 7, 50], device=target.home), **keywords)
+    every = wide(a) @ wide(b) + wide(bias)
+    assert_exact(result, torch.cat([every[0, :7], every[2, 7:]]))
+
+
 def test_accumulates_into_its_output(target):
     a, b, c = target.integers(40, 24), target.integers(24, 56), target.integers(40, 56)
     expected = wide(a) @ wide(b) + wide(c)
@@ -86,6 +94,7 @@ def test_narrow_types_widen(dtype, widened):
     [
         ((2, 3), (4, 5), {}, ValueError, "3.*4|4.*3"),
         ((2, 2, 3), (3, 3, 5), {}, ValueError, "do not broadcast"),
+        ((2, 3), (3, 5), {"group_offsets": torch.arange(2)}, ValueError, "with group_offsets"),
         ((), (3, 5), {}, ValueError, "a has no axes"),
         ((2, 3), (3, 5), {"out": torch.ones(2, 4)}, ValueError, r"out has shape \(2, 4\).*\(2, 5\)"),
         ((2, 3), (3, 5), {"out": torch.ones(2, 5), "out_dtype": "f16"}, ValueError, "out_dtype is f16"),

@@ -43,21 +43,39 @@ def _causal_conv(
     )
 
 
-def _rebind(function: Any) -> Any:
-    """A copy of the function, inside copies of its decorators, that sees our kernels among its globals."""
-    scope, closure = function.__globals__, function.__closure__
-    if wrapped := getattr(function, "__wrapped__", None):
-        closure = tuple(types.CellType(_rebind(wrapped)) if cell.cell_contents is wrapped else cell for cell in closure)
-    else:
-        scope = scope | {
-            _SCAN: _known_keywords_only(mamba_chunk_scan_combined),
-            "mamba2_selective_state_update": _known_keywords_only(selective_state_update),
-            "causal_conv1d_fn": functools.partial(_causal_conv, scope.get("causal_conv1d_fn")),
-        }
-        del scope["__name__"]  # or torch.compile would look the globals up in that module
-    copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
+def _calls_scan(function: Any, callers: frozenset[Any] = frozenset()) -> bool:
+    function = inspect.unwrap(function)
+    if not isinstance(function, types.FunctionType) or function in callers:
+        return False
+    names, scope = function.__code__.co_names, function.__globals__
+    helpers = [scope[name] for name in names if getattr(scope.get(name), "__module__", None) == function.__module__]
+    return _SCAN in names or any(_calls_scan(helper, callers | {function}) for helper in helpers)
+
+
+def _moved(function: Any, home: dict[str, Any], scope: dict[str, Any]) -> Any:
+    """A copy of the function, inside copies of its decorators, that has `scope` for its globals in place of `home`."""
+    if not isinstance(function, types.FunctionType):
+        return function
+    closure = function.__closure__
+    if closure and (wrapped := getattr(function, "__wrapped__", None)):
+        inner = types.CellType(_moved(wrapped, home, scope))
+        closure = tuple(inner if cell == types.CellType(wrapped) else cell for cell in closure)
+    own_scope = scope if function.__globals__ is home else function.__globals__
+    copy = types.FunctionType(function.__code__, own_scope, function.__name__, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
+
+
+def _rebind(forward: Callable[..., Any]) -> Any:
+    """The forward, in a private copy of its module in which the kernels are ours."""
+    home = inspect.unwrap(forward).__globals__
+    scope = dict(home)
+    scope |= {name: _moved(value, home, scope) for name, value in home.items()}
+    scope[_SCAN] = _known_keywords_only(mamba_chunk_scan_combined)
+    scope["mamba2_selective_state_update"] = _known_keywords_only(selective_state_update)
+    scope["causal_conv1d_fn"] = functools.partial(_causal_conv, home.get("causal_conv1d_fn"))
+    del scope["__name__"]  # or torch.compile would look the globals up in the original
+    return _moved(forward, home, scope)
 
 
 _forwards: dict[type, Callable[..., Any]] = {}
@@ -79,10 +97,10 @@ def is_mixer(module: nn.Module) -> bool:
 def switch_mixer(mixer: nn.Module) -> str | None:
     """Returns why it cannot, or None."""
     kind = type(mixer)
-    if _SCAN not in inspect.unwrap(kind.forward).__code__.co_names:
+    if not _calls_scan(kind.forward):
         return f"its forward does not call transformers' {_SCAN}; use tilewave.torch.mamba_chunk_scan_combined there"
     if getattr(vars(mixer).get("forward"), "func", _forward) is not _forward:
         return "its forward has been replaced"
-    _forwards[kind] = _rebind(kind.forward)
+    _forwards[kind] = _forwards.get(kind) or _rebind(kind.forward)
     mixer.forward = functools.partial(_forward, mixer)
     return None
