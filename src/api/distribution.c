@@ -64,7 +64,7 @@ tw_status tw_distribution_describe(const tw_distribution_query *theirs, tw_distr
     snprintf(whole.instruction, sizeof whole.instruction, "%s", atom.instruction);
     TW_TRY(tw_export_struct("info", &whole, sizeof whole, info));
 
-    for (size_t at = 0; at < capacity && at < (size_t)whole.threads * (size_t)whole.elements; at++) {
+    for (size_t at = 0; elements && at < capacity && at < (size_t)whole.threads * (size_t)whole.elements; at++) {
         int thread = (int)(at / (size_t)whole.elements), element = (int)(at % (size_t)whole.elements);
         int team = thread / threads, repeat = element / elements;
         tw_position *position = &positions[at];

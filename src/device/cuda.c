@@ -182,7 +182,7 @@ static tw_status launch_kernel(const tw_device *device, const tw_dispatch *dispa
 
 /* ---- Tensor maps ---- */
 
-/* Drivers up to 13.1 set a bit that makes the copy engine fault on a tensor that spans under 128 KiB. */
+/* For a tensor that spans under 128 KiB, drivers up to 13.1 set a bit that must be clear. CUTLASS clears it too. */
 static void mend_small_tensor(const tw_map_layout *layout, void *map) {
     int64_t span = layout->extents[0] * layout->element_bytes;
     for (int axis = 1; axis < layout->rank; axis++) span += (layout->extents[axis] - 1) * layout->stride_bytes[axis];

@@ -102,8 +102,8 @@ static int newest_first(const void *a, const void *b) {
 static double cap_bytes(void) {
     const char *setting = tw_environment("TILEWAVE_CACHE_MB");
     char *end = NULL;
-    double megabytes = setting ? strtod(setting, &end) : -1;
-    return 0x1p20 * (megabytes >= 0 && !*end ? megabytes : DEFAULT_CAP_MEGABYTES);
+    double megabytes = setting ? strtod(setting, &end) : 0;
+    return 0x1p20 * (end && !*end && megabytes >= 0 ? megabytes : DEFAULT_CAP_MEGABYTES);
 }
 
 /* The pattern also takes in the drafts of writers that were killed. */

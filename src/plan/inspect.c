@@ -90,8 +90,8 @@ size_t tw_plan_explain(const tw_plan *plan, char *buffer, size_t capacity) {
         if (plan->command) tw_print(&text, "command: tilewave %s\n", plan->command);
         if (plan->tuned_instance) tw_print(&text, "a tuning record prefers %s\n", plan->tuned_instance);
         task.op->explain(&task, &text);
-        if (plan->cell_count > 0) explain_candidates(plan, &text);
-        if (plan->cell_count > 1) explain_ranges(plan, &text);
+        if (plan->candidate_count > 1) explain_candidates(plan, &text);
+        if (plan->candidate_count > 1 && plan->cell_count > 1) explain_ranges(plan, &text);
         for (int i = 0; i < plan->kernel_count; i++) explain_kernel(plan->kernels[i], &text);
     }
     size_t length = text.length;

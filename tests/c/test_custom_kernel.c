@@ -31,8 +31,8 @@ static void check_equals(const char *name, tw_dtype dtype, const void *memory, c
     CHECK_OK(tw_device_read(device, raw, memory, (size_t)count * tw_dtype_size(dtype)));
     CHECK_OK(tw_convert_to_f64(dtype, raw, values, (size_t)count));
     int at = 0;
-    while (at < count && values[at] == expected[at]) at++;
-    CHECK_THAT(at == count, "%s[%d] is %g, not %g", name, at, values[at], expected[at]);
+    while (at < count - 1 && values[at] == expected[at]) at++;
+    CHECK_THAT(values[at] == expected[at], "%s[%d] is %g, not %g", name, at, values[at], expected[at]);
 }
 
 static void finish(tw_plan *plan) {

@@ -122,7 +122,8 @@ static void test_damage(void) {
     CHECK(compiles("other") == 1);
     size_t size = 0, other_size = 0;
     char *other = tw_file_read(&arena, entry, &other_size);
-    CHECK(compiles("damage") == 1 && compiles("damage") == 0);
+    CHECK(compiles("damage") == 1);
+    CHECK(compiles("damage") == 0);
     char *sound = tw_file_read(&arena, entry, &size);
     if (!CHECK(sound && other)) return;
     for (size_t at = 0; at < size; at += at < 200 ? 1 : 97) {

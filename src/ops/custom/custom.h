@@ -30,7 +30,7 @@ typedef struct tw_custom {
 
 extern const tw_operator tw_custom_operator;
 
-tw_status tw_custom_task(const void *problem, tw_task *task);
+tw_status tw_custom_task(const void *theirs, tw_task *task);
 
 /* Opens the prelude, and binds the products with their windows, scratch tiles, ring and schedule. `blocks` gets the
  * schedule's grid, if there is one. */
