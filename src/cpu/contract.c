@@ -1,11 +1,11 @@
 /* The loops around the microkernel. A work item is a block of batches and columns, and a range of row blocks:
  *
  *     for each block of depth
- *         pack the right operand into panels           second-level cache
+ *         pack the right operand into panels
  *         for each block of rows
  *             find the left operand, or copy a patch
  *             multiply
- *             after the last depth, finish the sums    while they are in the cache
+ *             after the last depth, finish the sums while they are in the cache
  *
  * Items share nothing, so no worker waits for another, and every sum has the same order on any number of threads. */
 #include "cpu/contract.h"
@@ -106,12 +106,10 @@ static void find_right(const run *job, tw_worker *worker, const tw_box *box, int
     if (job->packed) {
         product->right = packed_panels(job, box, depth_block);
     } else if (schedule->reads_right_in_place) {
-        const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
         strides = job->right_strides;
         product->right = tw_operand_locate(schedule->right, job->call, box);
         product->panel_stride = schedule->width;
-        product->right_stride = 0;
-        for (int i = 0; i < depth->count; i++) product->right_stride += strides[depth->axes[i]]; /* only one moves */
+        product->right_stride = strides[tw_axes_inner(&schedule->modes[TW_MODE_DEPTH], schedule->block)];
     } else {
         char *panels = (char *)worker + schedule->panels_at;
         int64_t block = key * job->blocks[TW_MODE_DEPTH] + depth_block;
@@ -201,7 +199,7 @@ static void multiply_in_sweeps(const tw_schedule *schedule, const tw_product *bl
     const int64_t bytes = schedule->element_bytes;
     tw_product sweep = *block;
     for (int64_t j = 0; j < block->columns; j += schedule->sweep_columns) {
-        int64_t panel = j ? j / schedule->width : 0;
+        int64_t panel = j / schedule->width;
         sweep.columns = tw_min(schedule->sweep_columns, block->columns - j);
         sweep.sums = (char *)block->sums + j * bytes;
         for (int64_t i = 0; i < block->rows; i += schedule->sweep_rows) {
@@ -277,7 +275,6 @@ static void contract_item(void *context, int64_t item, int worker_number) {
     select_block(job, TW_MODE_ROW, first_row_block, &box);
     tw_product product = {.columns = box.extents[schedule->column_axis],
                           .row_offsets = worker->left_rows,
-
                           .depth_offsets = worker->left_depths,
                           .sum_offsets = worker->sum_rows};
 

@@ -24,6 +24,7 @@ static const shape shapes[] = {
     {"many rows", {1, 1}, {390, 900}, {1, 1}, {1, 1}, {1, 9}, {1, 20}},
     {"many columns", {1, 1}, {1, 15}, {1, 1}, {1, 1}, {1, 12}, {1030, 1100}},
     {"deep", {1, 1}, {1, 14}, {1, 1}, {1, 1}, {1030, 1100}, {1, 18}},
+    {"very deep", {1, 1}, {1, 8}, {1, 1}, {1, 1}, {4100, 5600}, {1, 4}},
     {"one row", {1, 2}, {1, 1}, {1, 1}, {1, 1}, {100, 300}, {100, 200}},
     {"one column", {1, 2}, {20, 90}, {1, 1}, {1, 1}, {30, 300}, {1, 1}},
     {"many batches", {60, 140}, {1, 4}, {1, 1}, {1, 1}, {1, 5}, {1, 5}},
@@ -36,7 +37,7 @@ static const shape shapes[] = {
 };
 
 /* Has blocks of rows, columns and depth at once, and work for several threads. */
-static const shape large = {"large", {1, 1}, {400, 420}, {1, 1}, {1, 1}, {1030, 1040}, {300, 310}};
+static const shape large = {"large", {1, 1}, {512, 520}, {1, 1}, {1, 1}, {780, 790}, {512, 520}};
 
 typedef struct trial {
     tw_arena arena;

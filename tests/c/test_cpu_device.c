@@ -1,10 +1,11 @@
 /* The CPU through the public API: threads, the workspace's bound, and packed weights. */
-#define _POSIX_C_SOURCE 200809L
+#define _DEFAULT_SOURCE
 #include "support/check.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <tilewave/cpu.h>
 #include <tilewave/inspect.h>
@@ -60,6 +61,27 @@ static void test_threads_change_no_bit(int64_t m, int64_t n, int64_t k, bool is_
         tw_plan_destroy(plan);
     }
     free(a), free(b), free(first), free(out);
+}
+
+/* Rows lie 2^31 elements apart, in address space that is never backed but for the pages in use. */
+static void test_offsets_past_32_bits(void) {
+    const int64_t pitch = (int64_t)1 << 31;
+    size_t bytes = (size_t)(2 * pitch + 64) * sizeof(float);
+    float *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!CHECK(memory != MAP_FAILED)) return;
+    float *a = memory, *b = memory + 16, *out = memory + 32;
+    for (int i = 0; i < 9; i++) a[i / 3 * pitch + i % 3] = b[i / 3 * pitch + i % 3] = (float)i;
+    tw_gemm_problem problem = gemm_of(3, 3, 3, false);
+    problem.a.strides[0] = problem.b.strides[0] = problem.out.strides[0] = pitch;
+    for (int doubles = 0; doubles < 2; doubles++) {
+        problem.epilogue = doubles ? "2 * acc" : NULL;
+        tw_plan *plan = NULL;
+        CHECK_OK(tw_gemm_plan(cpu, &problem, NULL, &plan));
+        CHECK_OK(run_gemm(plan, a, b, out, (tw_size){0}));
+        CHECK(out[0] == (doubles ? 30 : 15) && out[2 * pitch + 2] == (doubles ? 222 : 111));
+        tw_plan_destroy(plan);
+    }
+    munmap(memory, bytes);
 }
 
 /* As a Python program that uses multiprocessing does. */
@@ -156,6 +178,7 @@ int main(void) {
     test_threads_change_no_bit(700, 20, 300, false);
     test_threads_change_no_bit(1, 900, 1300, true);
     test_threads_change_no_bit(3, 900, 1300, false);
+    test_offsets_past_32_bits();
     test_child_of_fork_runs();
     test_workspace_is_bounded();
     test_packed_weights();
