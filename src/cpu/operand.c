@@ -36,14 +36,26 @@ static bool describe_affine(const tw_view *view, const int *axes, tw_cpu_operand
     return true;
 }
 
-void tw_operand_describe(const tw_access *access, const int *axes, int axis_count, tw_cpu_operand *operand) {
+static void describe_irregular(tw_arena *arena, const tw_view *view, const int *axes, tw_cpu_operand *operand) {
+    operand->irregular = view;
+    operand->root_count = tw_rank(view);
+    tw_term index[TW_MAX_VIEW_RANK] = {0};
+    for (int i = 0; i < tw_rank(view); i++) index[i] = tw_term_index(arena, i, tw_extent(view, i));
+    tw_term offset = tw_view_lower(view, index).offset;
+    for (int i = 0; i < tw_rank(view); i++) {
+        tw_term step = tw_term_step(offset, i);
+        operand->axes[axes[i]] = (struct tw_cpu_axis){i, 1};
+        operand->roots[i].stride = step && !tw_term_varies(step) ? tw_term_planned(step) : 0;
+    }
+}
+
+void tw_operand_describe(tw_arena *arena, const tw_access *access, const int *axes, int axis_count,
+                         tw_cpu_operand *operand) {
     const tw_cpu_operand blank = {.dtype = access->dtype, .address = access->address, .axis_count = axis_count};
     *operand = blank;
     if (describe_affine(access->view, axes, operand)) return;
     *operand = blank;
-    operand->irregular = access->view;
-    operand->root_count = tw_rank(access->view);
-    for (int i = 0; i < operand->root_count; i++) operand->axes[axes[i]] = (struct tw_cpu_axis){i, 1};
+    describe_irregular(arena, access->view, axes, operand);
 }
 
 /* ---- Locating ---- */
@@ -174,11 +186,16 @@ static void copy_strided(loop *loops, int count, char *to, tw_dtype to_dtype, ch
 
 typedef enum direction { READ, WRITE } direction;
 
+static int64_t source_stride(const tw_transfer *transfer, int axis) {
+    struct tw_cpu_axis source = transfer->axes[axis].source;
+    return source.step * transfer->operand->roots[source.root].stride;
+}
+
 static void copy_inside(const tw_transfer *transfer, char *first, direction way) {
     loop loops[TW_CPU_MAX_AXES + 1];
     for (int i = 0; i < transfer->rank; i++) {
         const struct tw_transfer_axis *axis = &transfer->axes[i];
-        int64_t stride = axis->source.step * transfer->operand->roots[axis->source.root].stride;
+        int64_t stride = source_stride(transfer, i);
         loops[i] = way == READ ? (loop){axis->extent, axis->buffer_stride, stride}
                                : (loop){axis->extent, stride, axis->buffer_stride};
     }
@@ -242,18 +259,34 @@ static void copy_across(tw_transfer *transfer, int root, direction way) {
     copy_slice(transfer, shortest, leaves, extent, way);
 }
 
-static void copy_irregular(tw_transfer *transfer, direction way) {
+/* The element that lies `steps` along the transfer's first axis, or NULL if it is invalid. */
+static char *locate_irregular(const tw_transfer *transfer, int64_t steps) {
+    int64_t index[TW_MAX_VIEW_RANK], offset = 0;
+    memcpy(index, transfer->coordinates, sizeof index);
+    if (steps) index[transfer->axes[0].source.root] += steps * transfer->axes[0].source.step;
     const tw_call *call = transfer->call;
-    int64_t offset = 0;
-    if (transfer->rank > 0) {
-        int last = transfer->rank - 1;
-        for (int64_t i = 0; i < transfer->axes[last].extent; i++) copy_slice(transfer, last, i, i + 1, way);
-    } else if (tw_view_locate(transfer->operand->irregular, transfer->coordinates, call->variables, call->buffers,
-                              &offset)) {
-        copy_inside(transfer, element_at(transfer->operand, call, offset), way);
-    } else {
-        copy_outside(transfer, way);
+    bool is_valid = tw_view_locate(transfer->operand->irregular, index, call->variables, call->buffers, &offset);
+    return is_valid ? element_at(transfer->operand, call, offset) : NULL;
+}
+
+/* Takes every axis a position at a time, but for the closest one that has a stride. Along that the valid positions are
+ * a range, so a run with two valid ends is copied whole. */
+static void copy_irregular(tw_transfer *transfer, direction way) {
+    int farthest = 0;
+    int64_t distance = 0;
+    for (int i = 0; i < transfer->rank; i++) {
+        int64_t stride = llabs(source_stride(transfer, i));
+        if (stride == 0) stride = INT64_MAX;
+        if (stride >= distance) farthest = i, distance = stride;
     }
+    char *first = transfer->rank <= 1 ? locate_irregular(transfer, 0) : NULL;
+    if (first &&
+        (transfer->rank == 0 || (distance < INT64_MAX && locate_irregular(transfer, transfer->axes[0].extent - 1))))
+        copy_inside(transfer, first, way);
+    else if (transfer->rank == 0)
+        copy_outside(transfer, way);
+    else
+        for (int64_t i = 0; i < transfer->axes[farthest].extent; i++) copy_slice(transfer, farthest, i, i + 1, way);
 }
 
 static void copy(tw_transfer *transfer, direction way) {
@@ -291,10 +324,8 @@ void tw_transfer_foresee(const tw_transfer *transfer, int64_t tiles, tw_lookahea
     if (operand->irregular || is_empty(transfer)) return;
 
     loop loops[TW_CPU_MAX_AXES + 1];
-    for (int i = 0; i < transfer->rank; i++) {
-        const struct tw_transfer_axis *axis = &transfer->axes[i];
-        loops[i] = (loop){axis->extent, 0, axis->source.step * operand->roots[axis->source.root].stride * bytes};
-    }
+    for (int i = 0; i < transfer->rank; i++)
+        loops[i] = (loop){transfer->axes[i].extent, 0, source_stride(transfer, i) * bytes};
     int count = simplify(loops, transfer->rank), inner = 0;
     int64_t run_bytes = bytes;
     for (; inner < count && loops[inner].from_stride >= 0 && loops[inner].from_stride <= run_bytes + TW_CACHE_LINE;

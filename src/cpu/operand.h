@@ -14,7 +14,7 @@ typedef struct tw_box {
 } tw_box;
 
 /* Each axis moves one coordinate of the root tensor, by `step`. A view that is not of this form stands in for its own
- * root, and is read element by element. */
+ * root, with a stride of zero along the axes that have none. */
 typedef struct tw_cpu_operand {
     tw_dtype dtype;
     tw_address address;
@@ -32,7 +32,8 @@ typedef struct tw_cpu_operand {
 } tw_cpu_operand;
 
 /* The view's axis i is axis axes[i] of the problem. */
-void tw_operand_describe(const tw_access *access, const int *axes, int axis_count, tw_cpu_operand *operand);
+void tw_operand_describe(tw_arena *arena, const tw_access *access, const int *axes, int axis_count,
+                         tw_cpu_operand *operand);
 
 static inline int64_t tw_operand_stride(const tw_cpu_operand *operand, int axis) {
     return operand->axes[axis].step * operand->roots[operand->axes[axis].root].stride;

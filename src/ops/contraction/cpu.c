@@ -51,7 +51,8 @@ static void pack(const void *state, const tw_call *call, void *packed) {
 }
 
 /* An access has all modes but one, in order. */
-static void describe(cpu_plan *plan, const tw_access *access, tw_mode absent, tw_cpu_operand *operand) {
+static void describe(tw_arena *arena, cpu_plan *plan, const tw_access *access, tw_mode absent,
+                     tw_cpu_operand *operand) {
     int axes[TW_CPU_MAX_AXES] = {0}, rank = 0;
     for (int mode = 0; mode < TW_MODE_COUNT; mode++) {
         for (int i = 0; mode != (int)absent && i < plan->problem.modes[mode].count; i++, rank++) {
@@ -59,7 +60,7 @@ static void describe(cpu_plan *plan, const tw_access *access, tw_mode absent, tw
             plan->extents[axes[rank]] = tw_extent(access->view, rank);
         }
     }
-    tw_operand_describe(access, axes, plan->problem.axis_count, operand);
+    tw_operand_describe(arena, access, axes, plan->problem.axis_count, operand);
 }
 
 static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
@@ -76,16 +77,16 @@ static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
     problem->accumulator = tw_dtype_accumulator(contraction->a.dtype);
     problem->epilogue = contraction->epilogue;
     problem->is_b_packed = task->packs_weights;
-    describe(plan, &contraction->a, TW_MODE_COLUMN, &problem->a);
-    describe(plan, &contraction->b, TW_MODE_ROW, &problem->b);
+    describe(task->arena, plan, &contraction->a, TW_MODE_COLUMN, &problem->a);
+    describe(task->arena, plan, &contraction->b, TW_MODE_ROW, &problem->b);
     for (int i = 0; i < contraction->operand_count; i++) {
         if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
         tw_cpu_operand *operand = TW_NEW(task->arena, tw_cpu_operand, 1);
         if (!operand) return task->arena->status;
-        describe(plan, &contraction->operands[i], TW_MODE_DEPTH, operand);
+        describe(task->arena, plan, &contraction->operands[i], TW_MODE_DEPTH, operand);
         problem->operands[i] = operand;
     }
-    describe(plan, &contraction->out, TW_MODE_DEPTH, &problem->out);
+    describe(task->arena, plan, &contraction->out, TW_MODE_DEPTH, &problem->out);
     return task->arena->status;
 }
 
