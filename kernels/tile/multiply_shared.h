@@ -50,12 +50,7 @@ TW_DEVICE void tw_multiply_shared(tw_product product, tw_accumulator *acc, tw_ti
     }
     tw_sum coarse[TW_MOST_SUMS];
     if (!accumulate) tw_fill(product, acc, 0);
-    /* Two teams issue in turn, so that one adds while the other multiplies. In step, both would add at once. */
-    const bool alternates = product.row_teams * product.column_teams == 2, is_second = acc->wave >= product.team_waves;
-    const int threads = tw_product_waves(product) * TW_WAVE_SIZE;
-    if (alternates && is_second) tw_group_sync(1, threads);
     tw_issue_atoms(product, coarse, acc->corner, a, b, false);
-    if (alternates && !is_second) tw_group_sync(1, threads);
     tw_await_sums(product, coarse);
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(product); i++) acc->sum[i] += coarse[i];

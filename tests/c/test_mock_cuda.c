@@ -131,8 +131,8 @@ static void test_maps(void) {
     CHECK_OK(device->backend->encode_map(device, &tiled, map));
     CHECK(map[1] == ~(UINT64_C(1) << 21));
 
-    tw_map_layout windows = {map,          1,         4,    32,       {32, 9, 7, 2}, {1, 32, 288, 2016},
-                             {1, 2, 3, 1}, {32, 500}, true, {-1, -2}, {0, -3}};
+    tw_map_layout windows = {map,          1,         4,     32,   {32, 9, 7, 2}, {1, 32, 288, 2016},
+                             {1, 2, 3, 1}, {32, 500}, false, true, {-1, -2},      {0, -3}};
     CHECK_OK(device->backend->encode_map(device, &windows, map));
     CHECK(seen->type == CU_TENSOR_MAP_DATA_TYPE_UINT8 && seen->swizzle == CU_TENSOR_MAP_SWIZZLE_32B);
     CHECK(seen->box[0] == 32 && seen->box[1] == 500 && seen->steps[2] == 3 && seen->strides[2] == 2016);
