@@ -23,6 +23,17 @@ const char *tw_parse_count(const char *text, int *count) {
     return *end ? end + 1 : end;
 }
 
+tw_status tw_parse_profile(const char *text, tw_device *device, int *sms) {
+    const char *colon = strchr(text, ':'), *kind = device->backend->name;
+    char arch[16];
+    snprintf(arch, sizeof arch, "%.*s", (int)strcspn(text, ":"), text);
+    TW_TRY(tw_target_find(arch, &device->target));
+    const char *excess = colon ? tw_parse_count(colon + 1, sms) : "";
+    if (excess && !*excess && *sms >= 1) return TW_OK;
+    return tw_fail(TW_INVALID_ARGUMENT, "device \"%s:%s\" is not of the form %s:ARCH[:SMS], with SMS >= 1", kind, text,
+                   kind);
+}
+
 /* The open device of that name. If there is none, `newcomer` takes the place. */
 static tw_device *find_or_add(const char *name, tw_device *newcomer) {
     tw_lock_acquire(&lock);

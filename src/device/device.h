@@ -86,6 +86,9 @@ tw_target tw_device_target(const tw_device *device);
 /* Reads a field of a name that is a small number. Returns what follows its colon, or "", or NULL if it is no number. */
 const char *tw_parse_count(const char *text, int *count);
 
+/* Reads "ARCH[:SMS]": sets the device's target to that row, and then `sms` if the text has it. */
+tw_status tw_parse_profile(const char *text, tw_device *device, int *sms);
+
 /* Brackets calls to the backend. */
 tw_status tw_device_enter(const tw_device *device, bool *must_leave);
 void tw_device_leave(const tw_device *device, bool must_leave);

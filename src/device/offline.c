@@ -3,18 +3,10 @@
 #include "jit/nvrtc.h"
 
 #include <stdio.h>
-#include <string.h>
 
 static tw_status open_offline(const char *rest, tw_device *device) {
-    const char *colon = strchr(rest, ':');
-    char arch[16];
-    snprintf(arch, sizeof arch, "%.*s", (int)strcspn(rest, ":"), rest);
-    tw_target *target = &device->target;
-    TW_TRY(tw_target_find(arch, target));
-    const char *excess = colon ? tw_parse_count(colon + 1, &target->sms) : "";
-    if (!excess || *excess || target->sms < 1)
-        return tw_fail(TW_INVALID_ARGUMENT,
-                       "device \"offline:%s\" is not of the form offline:ARCH[:SMS], with SMS >= 1", rest);
+    const tw_target *target = &device->target;
+    TW_TRY(tw_parse_profile(rest, device, &device->target.sms));
     device->compiler = &tw_nvrtc;
     snprintf(device->name, sizeof device->name, "offline:%s:%d", target->name, target->sms);
     snprintf(device->model, sizeof device->model, "%s with %d SMs, compiled for only", target->name, target->sms);

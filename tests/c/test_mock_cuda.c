@@ -121,7 +121,13 @@ static void test_maps(void) {
     bool must_leave = false;
     CHECK_OK(tw_device_enter(device, &must_leave));
 
-    tw_map_layout tiled = {map, 2, 2, 128, {64, 1024}, {2, 128}, {1, 1}, {64, 32}, .is_im2col = false};
+    tw_map_layout tiled = {.base = map,
+                           .element_bytes = 2,
+                           .rank = 2,
+                           .swizzle_bytes = 128,
+                           .extents = {64, 1024},
+                           .stride_bytes = {2, 128},
+                           .box = {64, 32}};
     CHECK_OK(device->backend->encode_map(device, &tiled, map));
     CHECK(seen->type == CU_TENSOR_MAP_DATA_TYPE_UINT16 && seen->swizzle == CU_TENSOR_MAP_SWIZZLE_128B);
     CHECK(seen->rank == 2 && seen->base == map && seen->extents[1] == 1024 && seen->strides[0] == 128 &&
@@ -130,9 +136,21 @@ static void test_maps(void) {
     tiled.extents[1] = 1023;
     CHECK_OK(device->backend->encode_map(device, &tiled, map));
     CHECK(map[1] == ~(UINT64_C(1) << 21));
+    tiled.element_bytes = 4, tiled.box[0] = 32, tiled.rounds_to_tf32 = true;
+    CHECK_OK(device->backend->encode_map(device, &tiled, map));
+    CHECK(seen->type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
 
-    tw_map_layout windows = {map,          1,         4,     32,   {32, 9, 7, 2}, {1, 32, 288, 2016},
-                             {1, 2, 3, 1}, {32, 500}, false, true, {-1, -2},      {0, -3}};
+    tw_map_layout windows = {.base = map,
+                             .element_bytes = 1,
+                             .rank = 4,
+                             .swizzle_bytes = 32,
+                             .extents = {32, 9, 7, 2},
+                             .stride_bytes = {1, 32, 288, 2016},
+                             .steps = {1, 2, 3, 1},
+                             .box = {32, 500},
+                             .is_im2col = true,
+                             .lower_corner = {-1, -2},
+                             .upper_corner = {0, -3}};
     CHECK_OK(device->backend->encode_map(device, &windows, map));
     CHECK(seen->type == CU_TENSOR_MAP_DATA_TYPE_UINT8 && seen->swizzle == CU_TENSOR_MAP_SWIZZLE_32B);
     CHECK(seen->box[0] == 32 && seen->box[1] == 500 && seen->steps[2] == 3 && seen->strides[2] == 2016);

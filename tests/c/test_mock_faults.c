@@ -23,11 +23,13 @@ static bool admit(void) {
     return true;
 }
 
-void *__wrap_malloc(size_t bytes) { return admit() ? __real_malloc(bytes) : NULL; }
-void *__wrap_calloc(size_t count, size_t bytes) { return admit() ? __real_calloc(count, bytes) : NULL; }
-void *__wrap_aligned_alloc(size_t unit, size_t bytes) { return admit() ? __real_aligned_alloc(unit, bytes) : NULL; }
+TW_API void *__wrap_malloc(size_t bytes) { return admit() ? __real_malloc(bytes) : NULL; }
+TW_API void *__wrap_calloc(size_t count, size_t bytes) { return admit() ? __real_calloc(count, bytes) : NULL; }
+TW_API void *__wrap_aligned_alloc(size_t unit, size_t bytes) {
+    return admit() ? __real_aligned_alloc(unit, bytes) : NULL;
+}
 
-void __wrap_free(void *memory) {
+TW_API void __wrap_free(void *memory) {
     outstanding -= memory != NULL;
     __real_free(memory);
 }

@@ -252,8 +252,9 @@ CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
 
 static CUresult encode(void *map, mock_map *seen, const uint64_t *extents, const uint64_t *strides,
                        const uint32_t *steps) {
-    static const unsigned element_bytes[] = {1, 2, 4, 4, 8};
-    REQUIRE((uintptr_t)map % 64 == 0 && (uintptr_t)seen->base % 16 == 0 && seen->type < 5, INVALID_VALUE);
+    static const unsigned element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4};
+    REQUIRE((uintptr_t)map % 64 == 0 && (uintptr_t)seen->base % 16 == 0 && seen->type < TW_COUNT(element_bytes),
+            INVALID_VALUE);
     for (unsigned i = 0; i < seen->rank; i++) {
         REQUIRE(extents[i] - 1 < UINT64_C(1) << 32 && steps[i] - 1 < 8, INVALID_VALUE);
         REQUIRE(i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < UINT64_C(1) << 40), INVALID_VALUE);
