@@ -50,6 +50,9 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin,
             if (chunks % (together * threads) && chunk >= (tw_u32)chunks) break;
             int line = chunk / line_chunks, byte = chunk % line_chunks * TW_CHUNK;
             tw_shared at = to + tw_swizzled(layout, line, byte);
+            if (threads % (8 * line_chunks) == 0) /* the swizzle repeats, so a pass adds only a constant */
+                at = to + tw_swizzled(layout, thread / line_chunks, thread % line_chunks * TW_CHUNK) +
+                     (first + i) * (threads / line_chunks) * layout.swizzle;
             if (width >= 4) tw_copy_chunk(args, window, origin, line, byte, at);
             if (width < 4) held[i] = tw_read_chunk(args, window, origin, line, byte), held_at[i] = at;
         }

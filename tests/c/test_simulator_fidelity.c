@@ -75,6 +75,14 @@ static bool open_side(struct side *side, tw_device *device, const void *input) {
            CHECK_OK(tw_device_write(device, side->arguments.in, input, BUFFER_BYTES)) && raw_kernel_load(&side->kernel);
 }
 
+static tw_status encode(tw_device *device, const tw_map_layout *map, void *encoded) {
+    bool must_leave = false;
+    TW_TRY(tw_device_enter(device, &must_leave));
+    tw_status status = device->backend->encode_map(device, map, encoded);
+    tw_device_leave(device, must_leave);
+    return status;
+}
+
 static bool run_side(struct side *side, const int *option, tw_map_layout map, size_t result_bytes) {
     tw_device *device = side->kernel.device;
     raw_arguments *arguments = &side->arguments;
@@ -82,7 +90,7 @@ static bool run_side(struct side *side, const int *option, tw_map_layout map, si
     memset(side->result, 0, result_bytes);
     map.base = option[0] == STORE ? arguments->out : arguments->in;
     return CHECK_OK(tw_device_write(device, arguments->out, side->result, result_bytes)) &&
-           (option[0] == MULTIPLY || CHECK_OK(device->backend->encode_map(device, &map, arguments->maps[0]))) &&
+           (option[0] == MULTIPLY || CHECK_OK(encode(device, &map, arguments->maps[0]))) &&
            CHECK_OK(raw_kernel_run(&side->kernel, arguments, 1, BUFFER_BYTES, BUFFER_BYTES)) &&
            CHECK_OK(tw_device_read(device, side->result, arguments->out, result_bytes));
 }
