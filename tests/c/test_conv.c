@@ -200,8 +200,24 @@ static void test_bias_of_cropped_phases(tw_device *device) {
     trial_run(device, &test);
 }
 
+/* Its boxes must be narrower than usual, to end where a tap's channels do. */
+static void test_filter_gradient_of_few_channels(tw_device *device) {
+    for (int64_t channels = 48; channels <= 96; channels *= 2) {
+        trial test = {.integers = true};
+        test.conv = (tw_conv_problem){.struct_size = sizeof test.conv,
+                                      .kind = TW_CONV_FILTER_GRADIENT,
+                                      .x = CHANNELS_LAST(TW_BF16, 2, channels, 9, 11),
+                                      .w = CHANNELS_LAST(TW_BF16, 2, 40, 9, 11),
+                                      .out = CHANNELS_LAST(TW_F32, 40, channels, 3, 3),
+                                      .pad_low = {1, 1},
+                                      .pad_high = {1, 1}};
+        trial_run(device, &test);
+    }
+}
+
 static void test_on(tw_device *device) {
     test_most_phases(device);
+    test_filter_gradient_of_few_channels(device);
     test_bias_of_cropped_phases(device);
 }
 

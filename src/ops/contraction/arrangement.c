@@ -73,12 +73,21 @@ static void arrange_product(tw_arrangement *it) {
                (int)tw_dtype_size(sums->dtype) / 4;
 }
 
+/* A box cannot cross a seam between the axes of its rows, such as that between two taps of a filter gradient. */
+static int slab_between_seams(const tw_geometry *geometry, int slab_bytes, int bytes) {
+    if (geometry->is_flat[TW_ROW]) return slab_bytes;
+    tw_term run = tw_extent(geometry->access.view, geometry->inner_axis[TW_ROW]);
+    int narrower = (int)tw_term_alignment(run, slab_bytes / bytes) * bytes;
+    return narrower >= 32 ? narrower : slab_bytes;
+}
+
 /* wgmma reads only 16-bit tiles transposed, in slabs of 32 bytes or more that an atom never starts within. */
 tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
                                int depth_bytes, int sharers) {
     const tw_instance *instance = it->instance;
     int bytes = element_bytes(matrix), row_slab = tw_swizzle_for((it->atom.is_async ? atom_rows : rows) * bytes);
     bool transpose = matrix->along == TW_ROW && (!it->atom.is_async || (bytes == 2 && row_slab >= 32));
+    if (transpose && instance->loader == TW_ENGINE) row_slab = slab_between_seams(&matrix->geometry, row_slab, bytes);
     int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(depth_bytes);
     int depth = depth_bytes / bytes;
     return (tw_window_spec){
