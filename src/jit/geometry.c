@@ -82,6 +82,7 @@ void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, in
         .access = *access,
         .first_axis = {0, batch_axes, batch_axes + row_axes, tw_rank(access->view)},
         .origin = zero,
+        .verdicts = TW_NEW(arena, tw_verdict, TW_VERDICTS),
     };
     for (int axis = 0; axis < TW_MAX_VIEW_RANK; axis++) geometry->strides[axis] = zero, geometry->slide_of[axis] = -1;
     geometry->is_regular = read_affine(arena, geometry);

@@ -17,6 +17,15 @@ typedef struct tw_slide {
     tw_term extent, stride;
 } tw_slide;
 
+/* What tw_map_refusal said of a shape of box. Most instances of a plan ask about the same few. */
+typedef struct tw_verdict {
+    uint64_t shape; /* zero for none */
+    const char *refusal;
+    bool is_im2col;
+} tw_verdict;
+
+enum { TW_VERDICTS = 16 };
+
 typedef struct tw_geometry {
     tw_access access;
     int first_axis[4]; /* of each mode, then the rank */
@@ -38,6 +47,7 @@ typedef struct tw_geometry {
         unsigned varying, moving;  /* a bit for each axis that a run chooses; that is long, and has a stride */
         bool is_empty, is_aligned; /* the second: the origin, to 16 bytes */
     } planned;
+    tw_verdict *verdicts; /* NULL if memory ran out */
 } tw_geometry;
 
 void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, int row_axes, tw_geometry *geometry);

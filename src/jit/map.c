@@ -206,10 +206,19 @@ static const char *sketch_map(const tw_geometry *geometry, const tw_box_shape *s
 }
 
 const char *tw_map_refusal(const tw_geometry *geometry, const tw_box_shape *shape, bool *is_im2col) {
-    sketch map;
-    const char *refusal = sketch_map(geometry, shape, &map);
-    *is_im2col = map.is_im2col;
-    return refusal;
+    uint64_t key = (uint64_t)shape->lines << 40 | (uint64_t)shape->column_block << 16 |
+                   (uint64_t)shape->slab_bytes << 3 | shape->rounds_to_tf32 << 2 | shape->is_store << 1 |
+                   shape->is_transposed;
+    tw_verdict fresh = {0}, *verdict = &fresh;
+    if (geometry->verdicts && !shape->patch)
+        verdict = &geometry->verdicts[(key * 0x9e3779b97f4a7c15u >> 60) % TW_VERDICTS];
+    if (verdict->shape != key) {
+        sketch map;
+        const char *refusal = sketch_map(geometry, shape, &map);
+        *verdict = (tw_verdict){key, refusal, map.is_im2col};
+    }
+    *is_im2col = verdict->is_im2col;
+    return verdict->refusal;
 }
 
 /* ---- From a sketch to terms. `digits` is the box's corner in the geometry's view. ---- */

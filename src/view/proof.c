@@ -96,6 +96,10 @@ bool tw_proves_below(tw_arena *arena, tw_term term, tw_term bound, tw_trust trus
     if (bound->stage == TW_STAGE_INDEXED) return false;
     if (!tw_proves_not_negative(term))
         return term->kind == TW_TERM_SUM && term->axes && are_digits_below(arena, term, bound, trust);
+    if (term->kind != TW_TERM_SUM && term->axes) { /* the common case, which needs no arithmetic */
+        tw_term own = bound_of(arena, term, trust);
+        if (!own || tw_term_same(own, bound)) return own != NULL;
+    }
     tw_term last = greatest(arena, term, trust);
     if (!last || last->stage != bound->stage) return false;
     tw_term room = tw_term_sub(arena, bound, last);

@@ -160,7 +160,7 @@ tw_term tw_term_mod(tw_arena *arena, tw_term a, tw_term b) {
 }
 
 tw_term tw_term_ceil_div(tw_arena *arena, tw_term a, tw_term b) {
-    b = tw_term_max(arena, b, &tw_one);
+    if (!tw_term_is_constant(b) || b->planned < 1) b = tw_term_max(arena, b, &tw_one);
     tw_term quotient = tw_term_is_constant(b) && !a->axes ? tw_term_exact_quotient(arena, a, b) : NULL;
     return quotient ? quotient : tw_term_div(arena, tw_term_add(arena, a, tw_term_add(arena, b, &tw_minus_one)), b);
 }

@@ -3,6 +3,8 @@
 #include "core/dtype.h"
 #include "core/integer.h"
 
+#include <string.h>
+
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64 };
 enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
 enum { SYSTEM_SHARED_BYTES = 1024 };                      /* that each block costs besides its own */
@@ -51,7 +53,7 @@ void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swa
 /* ---- Fitting ---- */
 
 static int or_one(int value) { return value ? value : 1; }
-static int element_bytes(const tw_matrix *matrix) { return (int)tw_dtype_size(matrix->geometry.access.dtype); }
+static int element_bytes(const tw_matrix *matrix) { return matrix->geometry.planned.element_bytes; }
 
 static void arrange_product(tw_arrangement *it) {
     const tw_instance *instance = it->instance;
@@ -107,7 +109,7 @@ tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix
  * slab find its pixels in the cache. Returns the slab's elements, or 0 if the depth can stay as it is. */
 static int depth_block(const tw_window_spec *window) {
     if (window->box.is_transposed || window->geometry->is_flat[TW_COLUMN]) return 0;
-    return window->box.slab_bytes / (int)tw_dtype_size(window->geometry->access.dtype);
+    return window->box.slab_bytes / window->geometry->planned.element_bytes;
 }
 
 const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason) {
@@ -121,7 +123,7 @@ static int64_t walked_depth(const tw_arrangement *it) {
     const tw_geometry *geometry = it->b.geometry;
     int64_t depth = tw_mode_size(geometry, TW_COLUMN, NULL), block = it->b.box.column_block;
     if (!block || !depth) return depth;
-    int64_t channels = tw_term_planned(tw_extent(geometry->access.view, geometry->first_axis[3] - 1));
+    int64_t channels = geometry->planned.extents[geometry->first_axis[3] - 1];
     return depth / channels * tw_round_up(channels, block);
 }
 
@@ -231,8 +233,14 @@ static const char *refuse_features(const tw_instance *instance, const tw_operand
 
 const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
                        const tw_operands *operands, const tw_target *target, tw_arrangement *it) {
-    *it = (tw_arrangement){.instance = instance, .operands = operands, .load_waves = table->load_waves};
     if (!table->find_atom(instance, &operands->contraction, target, &it->atom)) return "it has no atom for these types";
+    return tw_arrange_atom(arena, table, instance, operands, target, it);
+}
+
+const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
+                            const tw_operands *operands, const tw_target *target, tw_arrangement *it) {
+    memset((char *)it + sizeof it->atom, 0, sizeof *it - sizeof it->atom);
+    it->instance = instance, it->operands = operands, it->load_waves = table->load_waves;
     const char *refusal = refuse_features(instance, operands);
     if (refusal) return refusal;
     int cluster = or_one(instance->row_blocks) * or_one(instance->column_blocks);
@@ -264,7 +272,7 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
     const tw_schedule_spec *schedule = &it->schedule;
     int64_t rows = tw_mode_size(out, TW_ROW, variables);
     for (int i = 1; i <= 2 && rows && it->instance->loader == TW_PATCH; i++) {
-        int64_t side = tw_term_planned(tw_extent(out->access.view, out->first_axis[TW_COLUMN] - i));
+        int64_t side = out->planned.extents[out->first_axis[TW_COLUMN] - i];
         rows = rows / side * tw_round_up(side, TW_PATCH_SIDE);
     }
     int64_t batches = tw_mode_size(out, TW_BATCH, variables), height = (int64_t)schedule->rows * schedule->row_blocks;
@@ -276,12 +284,11 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
 /* Blocks' parts of split tiles, at the worst size in the plan's range. */
 static int64_t most_partial_tiles(const tw_arrangement *it) {
     const tw_schedule_spec *schedule = &it->schedule;
-    const tw_view *out = it->operands->contraction.out.view;
-    bool varies = false;
-    for (int axis = 0; axis < tw_rank(out); axis++) varies |= tw_term_varies(tw_extent(out, axis));
+    if (schedule->parts <= 1) return 0;
     int64_t tiles = tw_arrangement_tiles(it, NULL);
+    bool varies = it->operands->out.geometry.planned.varying;
     int64_t split = varies ? tw_min(tiles, schedule->clusters - 1) : tiles % schedule->clusters;
-    int64_t parts = schedule->parts > 1 ? tw_min(split * schedule->parts, tw_schedule_most_parts(schedule)) : 0;
+    int64_t parts = tw_min(split * schedule->parts, tw_schedule_most_parts(schedule));
     return parts * schedule->row_blocks * schedule->column_blocks;
 }
 

@@ -30,9 +30,9 @@ typedef struct tw_patching {
 } tw_patching;
 
 typedef struct tw_arrangement {
+    tw_atom atom; /* first: fitting keeps it, and clears the rest */
     const tw_instance *instance;
     const tw_operands *operands;
-    tw_atom atom;
     tw_product_spec product;
     tw_window_spec a, b, out; /* without their views */
     tw_ring_spec ring;
@@ -46,6 +46,10 @@ typedef struct tw_arrangement {
 /* Returns why the instance cannot serve, or NULL. It allocates only for a refusal. */
 const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
                        const tw_operands *operands, const tw_target *target, tw_arrangement *arrangement);
+
+/* The same, for an arrangement that has its atom already. */
+const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
+                            const tw_operands *operands, const tw_target *target, tw_arrangement *arrangement);
 
 /* The clusters' tiles at these sizes; NULL for the largest. */
 int64_t tw_arrangement_tiles(const tw_arrangement *arrangement, const int64_t *variables);

@@ -6,13 +6,13 @@ static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_
 /* A variant is parts * KINDS + kind. */
 enum { DEPTHWISE = TW_COUNT(tables), KINDS };
 
+/* If so, finds its atom. */
 static bool is_offered(const tw_instance_table *table, const tw_instance *instance, const tw_contraction *contraction,
-                       const tw_target *target) {
-    tw_atom atom;
+                       const tw_target *target, tw_atom *atom) {
     if (instance->loader == TW_PATCH && contraction->depth_axes == 1) return false;
     if (instance->group_width && (contraction->depth_axes == 1 || !contraction->batch_axes)) return false;
     return (instance->inputs & tw_dtype_size(contraction->a.dtype)) &&
-           table->find_atom(instance, contraction, target, &atom);
+           table->find_atom(instance, contraction, target, atom);
 }
 
 /* The forms in which instances see a contraction. Each is worked out when it is first needed. */
@@ -43,7 +43,7 @@ static const char *arrange(forms *all, int table, const tw_instance *instance, c
                            tw_arrangement *arrangement) {
     const struct form *form = form_for(all, instance->is_swapped, instance->group_width);
     if (form->refusal) return form->refusal;
-    return tw_arrange(all->task->arena, tables[table], instance, &form->operands, target, arrangement);
+    return tw_arrange_atom(all->task->arena, tables[table], instance, &form->operands, target, arrangement);
 }
 
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
@@ -53,8 +53,8 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
     for (int t = 0; t < TW_COUNT(tables); t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
-            if (!is_offered(tables[t], instance, task->detail, target)) continue;
             tw_arrangement arrangement;
+            if (!is_offered(tables[t], instance, task->detail, target, &arrangement.atom)) continue;
             tw_choice *choice = &choices[count++];
             *choice = (tw_choice){.name = instance->name, .instance = instance};
             choice->refusal = arrange(&all, t, instance, target, &arrangement);
@@ -71,8 +71,10 @@ tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_
     forms all = {.task = task};
     if (choice->variant == DEPTHWISE) return tw_depthwise_lower(&form_for(&all, false, 0)->operands, choice, program);
     tw_arrangement arrangement;
-    const char *refusal =
-        arrange(&all, (int)(choice->variant % KINDS), choice->instance, program->target, &arrangement);
+    int table = (int)(choice->variant % KINDS);
+    const char *refusal = is_offered(tables[table], choice->instance, task->detail, program->target, &arrangement.atom)
+                              ? arrange(&all, table, choice->instance, program->target, &arrangement)
+                              : "it is not offered for these operands";
     if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", choice->name, refusal);
     arrangement.schedule.parts = (int)(choice->variant / KINDS);
     return tw_lower_arrangement(&arrangement, program);
