@@ -12,7 +12,6 @@ enum { BANKS = 32, SLAB_BYTES = 4 * BANKS, NARROW = 48, MOST_LOADS = 16 };
 typedef struct instance {
     const char *name;
     int threads, blocks_per_sm;
-    bool keeps_lanes;
     int pieces;        /* of a thread, in a direct copy; twice as many of small ones */
     int rows, columns; /* of a tile; 0 where it takes the whole of a narrow mode */
     int elements;      /* that such a tile has at most */
@@ -23,12 +22,8 @@ static const instance instances[] = {
     {.name = "tile_64x64", .threads = 256, .rows = 64, .columns = 64, .blocks_per_sm = 4},
     {.name = "tile_32x32", .threads = 128, .rows = 32, .columns = 32, .blocks_per_sm = 8},
     {.name = "tile_128x64", .threads = 256, .rows = 128, .columns = 64, .blocks_per_sm = 3},
-    {.name = "tile_64x128", .threads = 256, .rows = 64, .columns = 128, .blocks_per_sm = 3},
-    {.name = "tile_64x128_b", .threads = 256, .rows = 64, .columns = 128, .blocks_per_sm = 5},
-    {.name = "tile_64x128_c", .threads = 512, .rows = 64, .columns = 128, .blocks_per_sm = 3},
-    {.name = "tile_64x128_d", .threads = 256, .rows = 64, .columns = 128, .blocks_per_sm = 5, .keeps_lanes = true},
+    {.name = "tile_64x128", .threads = 512, .rows = 64, .columns = 128, .blocks_per_sm = 2},
     {.name = "tile_64x256", .threads = 512, .rows = 64, .columns = 256, .blocks_per_sm = 2},
-    {.name = "tile_64x256_d", .threads = 512, .rows = 64, .columns = 256, .blocks_per_sm = 2, .keeps_lanes = true},
     {.name = "tile_narrow", .threads = 256, .elements = 8192, .blocks_per_sm = 3},
 };
 
@@ -123,7 +118,7 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const tw_
     while (grain > tw_max(bytes, 4) && grain * spans[!t.along] > SLAB_BYTES) grain /= 2;
     int store_bytes = t.vectors[TW_OUTPUT] * bytes_of(&tiles.sides[TW_OUTPUT]);
     tw_bind_constant(&prelude, "ROTATES",
-                     !row->keeps_lanes && row->columns && store_bytes <= 4 &&
+                     row->columns && store_bytes <= 4 &&
                          tw_term_planned(tw_extent(matrices.sides[TW_OUTPUT].view, 2)) > row->columns);
     tw_bind_constant(&prelude, "GRAIN", grain);
     tw_bind_constant(&prelude, "LIES_ALONG_READS", t.along == TW_INPUT);

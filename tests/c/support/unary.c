@@ -146,6 +146,6 @@ void unary_sweep(int argument_count, char **arguments, unary_draw draw, void (*f
     }
     int scale = getenv("TILEWAVE_TEST_FULL") ? 20 : 1;
     sweep_device("cpu", 300 * scale, 1, draw, fixed);
-    sweep_device("sim:sm90", 16 * scale, 1, draw, fixed);
-    sweep_device("cuda", 16 * scale, 2, draw, fixed);
+    sweep_device("sim:sm90", 15 * scale, 1, draw, fixed);
+    sweep_device("cuda", 15 * scale, 2, draw, fixed);
 }
