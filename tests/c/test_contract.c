@@ -20,7 +20,7 @@ static int64_t kernels_fetched(void) {
 }
 
 static void test_sizes_share_a_kernel(void) {
-    const tw_plan_options options = {.struct_size = sizeof options, .instance = "128x128"};
+    const tw_plan_options options = {.struct_size = sizeof options, .instance = "128x96"};
     int64_t before = kernels_fetched();
     for (int i = 0; i < 100; i++) {
         trial test = {.gemm = example_gemm(TW_F16, 2 + 37 * i, 8 * (2 + i % 19), 8 * (2 + i % 13)), .integers = true};
@@ -106,7 +106,7 @@ static void test_graph_outlives_its_plan(void) {
 
 static void test_bad_runs_write_nothing(void) {
     tw_gemm_problem problem = example_gemm(TW_F16, SIDE, SIDE, SIDE);
-    tw_plan_options options = {.struct_size = sizeof options, .instance = "128x128"};
+    tw_plan_options options = {.struct_size = sizeof options, .instance = "128x96"};
     tw_plan *plan = NULL;
     void *memory = NULL;
     if (!CHECK_OK(tw_gemm_plan(device, &problem, &options, &plan))) return;

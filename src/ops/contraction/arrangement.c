@@ -12,9 +12,29 @@ static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
 /* ---- Operands ---- */
 
+static void measure_matrix(tw_matrix *matrix) {
+    const tw_geometry *geometry = &matrix->geometry;
+    int64_t bytes = geometry->planned.element_bytes, starts = 0;
+    matrix->reuse = matrix->inside = 1;
+    for (int axis = 0; axis < geometry->first_axis[3] && geometry->is_regular && !geometry->planned.is_empty; axis++) {
+        int64_t stride = geometry->planned.strides[axis];
+        if (!stride) matrix->reuse *= (double)geometry->planned.extents[axis]; /* broadcast, or in a slide */
+        if (stride != 1 && !tw_axis_is_single(geometry, axis)) starts |= stride;
+    }
+    for (const tw_slide *slide = geometry->slides; slide < geometry->slides + geometry->slide_count; slide++) {
+        double size = (double)tw_max(1, tw_term_planned(slide->extent)), pad = (double)tw_max(0, -slide->origin);
+        matrix->reuse /= size;
+        matrix->inside *= size / (size + 2 * pad / 3);
+        starts |= tw_term_planned(slide->stride);
+    }
+    matrix->pitch = (int)(tw_power_of_two_factor(starts, 128 / bytes) * bytes);
+    if (matrix->reuse < 1) matrix->reuse = 1;
+}
+
 static void read_matrix(tw_arena *arena, const tw_access *access, int batch_axes, int row_axes, tw_matrix *matrix) {
     const tw_geometry *geometry = &matrix->geometry;
     tw_geometry_of(arena, access, batch_axes, row_axes, &matrix->geometry);
+    measure_matrix(matrix);
     matrix->along = TW_COLUMN;
     matrix->vector = tw_access_vector(access, geometry->inner_axis[TW_COLUMN]);
     if (matrix->vector > 1 || tw_mode_is_contiguous(geometry, TW_COLUMN)) return;

@@ -10,6 +10,11 @@ typedef struct tw_matrix {
     tw_geometry geometry;
     tw_mode along; /* the mode to lay along the lines of a tile: the contiguous one, if either is */
     int vector;    /* elements along it that one access may take */
+
+    /* For the cost model. */
+    int pitch;     /* bytes, a power of two up to 128, that its lines start at multiples of */
+    double reuse;  /* elements of the view for each one in memory */
+    double inside; /* the share of them that are not padding */
 } tw_matrix;
 
 /* A contraction with its operands read. */

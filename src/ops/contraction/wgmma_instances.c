@@ -1,72 +1,79 @@
 /* Hopper's instances. A name gives the tile, then what differs from the plain instance of that tile. */
 #include "ops/contraction/instance.h"
 
-enum { HALF = 2, ANY = 1 | 2 | 4 };
+enum { BYTE = 1, HALF = 2, ANY = 1 | 2 | 4 };
 
 static const tw_instance instances[] = {
     /* name, inputs, rows, columns, depth in bytes, row teams, column teams */
-    {"128x256", ANY, 128, 256, 128, 2, 1, .loader = TW_ENGINE},
     {"128x256_2x1", ANY, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
-    {"128x256_split", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
-    {"256x128", ANY, 256, 128, 128, 2, 1, .loader = TW_ENGINE},
+    {"128x256_split", ANY, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
     {"256x128_1x2", ANY, 256, 128, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"256x160", HALF, 256, 160, 128, 2, 1, .loader = TW_ENGINE},
-    {"256x96", HALF, 256, 96, 128, 2, 1, .loader = TW_ENGINE},
-    {"128x192", ANY, 128, 192, 128, 2, 1, .loader = TW_ENGINE},
-    {"128x192_2x1", ANY, 128, 192, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
-    {"128x160", ANY, 128, 160, 128, 2, 1, .loader = TW_ENGINE},
     {"192x192", HALF, 192, 192, 128, 3, 1, .loader = TW_ENGINE},
-    {"192x128", ANY, 192, 128, 128, 3, 1, .loader = TW_ENGINE},
     {"192x128_1x2", ANY, 192, 128, 128, 3, 1, .loader = TW_ENGINE, .column_blocks = 2},
-    {"128x128", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE},
-    {"128x128_2x1", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
+    {"128x160", HALF, 128, 160, 128, 2, 1, .loader = TW_ENGINE},
     {"128x128_1x2", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"128x128_split", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
     {"128x96", HALF, 128, 96, 128, 2, 1, .loader = TW_ENGINE},
     {"128x64_split", ANY, 128, 64, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
-    {"128x128_pingpong", ANY, 128, 128, 128, 1, 1, .loader = TW_ENGINE, .crews = 2},
-    {"128x128_pingpong_2x1", HALF, 128, 128, 128, 1, 1, .loader = TW_ENGINE, .row_blocks = 2, .crews = 2},
+
+    /* Short depths and heavy epilogues. */
     {"128x192_pingpong", ANY, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2},
-    {"128x192_pingpong_2x1", HALF, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .row_blocks = 2, .crews = 2},
-    {"128x160_pingpong_2x1", HALF, 128, 160, 128, 1, 1, .loader = TW_ENGINE, .row_blocks = 2, .crews = 2},
-    {"64x256_pingpong", HALF, 64, 256, 128, 1, 1, .loader = TW_ENGINE, .crews = 2},
+    {"128x192_pingpong_2x1", HALF, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
+    {"128x160_pingpong_2x1", HALF, 128, 160, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
+    {"128x128_pingpong_2x1", ANY, 128, 128, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
+
+    /* Small problems, with four math waves. */
+    {"64x192", HALF, 64, 192, 128, 1, 1, .loader = TW_ENGINE},
     {"64x128", HALF, 64, 128, 128, 1, 1, .loader = TW_ENGINE},
+    {"64x96_d256", HALF, 64, 96, 256, 1, 1, .loader = TW_ENGINE},
     {"64x64_d256", ANY, 64, 64, 256, 1, 1, .loader = TW_ENGINE},
     {"64x32_d256", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE},
-    {"64x16_d256_swap", ANY, 64, 16, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true},
-    {"64x16_d256_swap_split", ANY, 64, 16, 256, 1, 1, .loader = TW_ENGINE, .splits = true, .is_swapped = true},
-    {"64x32_d256_swap_split", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE, .splits = true, .is_swapped = true},
+
+    /* Few rows, or an output that is contiguous along them. */
+    {"64x16_d256_swap_split", ANY, 64, 16, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
+    {"64x32_d256_swap_split", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
+    {"64x64_d256_swap_split", HALF, 64, 64, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
     {"128x64_swap_split", ANY, 128, 64, 128, 2, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
     {"128x256_swap", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .is_swapped = true},
-    {"128x64_g16", HALF, 128, 64, 128, 2, 1, .loader = TW_ENGINE, .group_width = 16},
-    {"256x64_g16", HALF, 256, 64, 128, 2, 1, .loader = TW_ENGINE, .group_width = 16},
-    {"64x192", HALF, 64, 192, 128, 1, 1, .loader = TW_ENGINE},
-    {"64x96_d256", HALF, 64, 96, 256, 1, 1, .loader = TW_ENGINE},
-    {"64x64_d256_swap_split", HALF, 64, 64, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
-    {"128x128_d256", 1, 128, 128, 256, 2, 1, .loader = TW_ENGINE},
-    {"128x160_d256", 1, 128, 160, 256, 2, 1, .loader = TW_ENGINE},
-    {"256x96_1x2", 1, 256, 96, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
-    {"128x176", 1, 128, 176, 128, 2, 1, .loader = TW_ENGINE},
+
+    /* Deep stages, after each of which fp8 sums are promoted. */
+    {"128x128_d256", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE},
+    {"128x128_d256_1x2", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
+    {"128x128_d256_2x1", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
+    {"128x160_d256", BYTE, 128, 160, 256, 2, 1, .loader = TW_ENGINE},
+    {"128x192_d256_2x1", BYTE, 128, 192, 256, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
+    {"192x128_d256", BYTE, 192, 128, 256, 3, 1, .loader = TW_ENGINE},
+
+    /* Any view. */
     {"128x128_gather", ANY, 128, 128, 128, 2, 1, .loader = TW_GATHER},
     {"128x64_gather", HALF, 128, 64, 128, 2, 1, .loader = TW_GATHER},
-    {"64x64_gather_split", ANY, 64, 64, 128, 1, 1, .loader = TW_GATHER, .splits = true},
     {"128x16_gather", HALF, 128, 16, 128, 2, 1, .loader = TW_GATHER},
-    {"patch_256x96_d64", HALF, 256, 96, 64, 2, 1, .loader = TW_PATCH},
+    {"64x64_gather_split", ANY, 64, 64, 128, 1, 1, .loader = TW_GATHER, .splits = true},
+
+    /* Convolutions: wide, narrow, and in narrow groups. */
     {"patch_256x160", HALF, 256, 160, 128, 2, 1, .loader = TW_PATCH},
-    {"patch_128x128_pingpong", HALF, 128, 128, 128, 1, 1, .loader = TW_PATCH, .crews = 2},
+    {"patch_256x96_d64", HALF, 256, 96, 64, 2, 1, .loader = TW_PATCH},
+    {"patch_128x128_pingpong", BYTE | HALF, 128, 128, 128, 1, 1, .loader = TW_PATCH, .crews = 2},
     {"patch_128x96_d64_pingpong", HALF, 128, 96, 64, 1, 1, .loader = TW_PATCH, .crews = 2},
     {"patch_256x64_pingpong", HALF, 256, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2},
-    {"patch_128x64_pingpong_stay", HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
-    {"patch_128x64_d64_pingpong_stay", HALF, 128, 64, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
-    {"patch_256x32_d64_pingpong_stay", HALF, 256, 32, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
-    {"patch_128x32_d64_pingpong_stay", HALF, 128, 32, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_128x64_pingpong_stay", BYTE | HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2,
+     .filter_stays = true},
+    {"patch_128x64_d64_pingpong_stay", BYTE | HALF, 128, 64, 64, 1, 1, .loader = TW_PATCH, .crews = 2,
+     .filter_stays = true},
+    {"patch_256x64_d32_pingpong_stay", HALF, 256, 64, 32, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
     {"patch_128x32_pingpong_stay", HALF, 128, 32, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
-    {"patch_256x8_pingpong_stay", HALF, 256, 8, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x32_d64_pingpong_stay", HALF, 256, 32, 64, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x32_d32_pingpong_stay", BYTE | HALF, 256, 32, 32, 1, 1, .loader = TW_PATCH, .crews = 2,
+     .filter_stays = true},
     {"patch_256x16_d32_pingpong_stay", HALF, 256, 16, 32, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
+    {"patch_256x8_pingpong_stay", HALF, 256, 8, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true},
     {"patch_128x64_g16_pingpong_stay", HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true,
      .group_width = 16},
     {"patch_128x64_g32_pingpong_stay", HALF, 128, 64, 128, 1, 1, .loader = TW_PATCH, .crews = 2, .filter_stays = true,
      .group_width = 32},
+    {"256x64_g16", HALF, 256, 64, 128, 2, 1, .loader = TW_ENGINE, .group_width = 16},
+    {"256x64_g32", HALF, 256, 64, 128, 2, 1, .loader = TW_ENGINE, .group_width = 32},
 };
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
