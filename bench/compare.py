@@ -18,7 +18,7 @@ import torch
 
 import tilewave
 from harness.case import Case
-from harness.conv_forms import FORMS, in_forms
+from harness.forms import FORMS, in_forms
 from harness.measure import Result, measure
 from harness.tables import read_cases
 from harness.timing import Clock, CpuClock, CudaClock
@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", metavar="NAMES", help="comma-separated row names, which may have wildcards")
     parser.add_argument("--dtypes", metavar="TYPES", help="comma-separated types whose rows to keep")
     parser.add_argument("--instances", metavar="NAMES", help="also time these instances; wildcards as in --only")
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=["forward"], help="of each convolution")
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=["forward"], help="to run each row in")
     parser.add_argument("--quick", action="store_true", help="tune the peer only briefly: for development, not records")
     return parser.parse_args()
 

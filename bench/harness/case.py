@@ -45,6 +45,7 @@ def matches(name: str, patterns: str) -> bool:
 class Case(abc.ABC):
     family: ClassVar[str]
     columns: ClassVar[frozenset[str]]  # a table whose header has these belongs to the family
+    peer_computes_result: ClassVar[bool] = True
     is_quick: ClassVar[bool] = False
 
     def __init__(self, row: dict[str, str], device: str) -> None:

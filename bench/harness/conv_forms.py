@@ -7,7 +7,7 @@ import torch
 
 import tilewave
 
-from .case import Binder, Case, Inputs
+from .case import Binder, Inputs
 from .conv import Conv
 
 
@@ -58,18 +58,3 @@ class FilterGradient(_Gradient):
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
         return tilewave.conv_filter_gradient(inputs[0], inputs[2], self.filter, **self.keywords)
-
-
-FORMS: dict[str, type[Conv]] = {
-    "forward": Conv,
-    "channels-first": ChannelsFirst,
-    "data-gradient": DataGradient,
-    "filter-gradient": FilterGradient,
-}
-
-
-def in_forms(cases: list[Case], forms: list[str]) -> list[Case]:
-    convolutions = [
-        FORMS[form](case.row, case.our_device) for form in forms for case in cases if isinstance(case, Conv)
-    ]
-    return [*(case for case in cases if not isinstance(case, Conv)), *convolutions]

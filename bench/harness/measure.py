@@ -86,5 +86,5 @@ def measure(case: Case, clock: Clock, instances: str | None) -> Result:
     others = dict(zip(ours, scores, strict=False))
     ours_us, error = others.pop(plan.instance)
     (peer_us, peer_error), peer = min(zip(scores[len(ours) :], peers, strict=True))
-    is_right = error <= max(case.error_bound, 2 * peer_error)
+    is_right = error <= max(case.error_bound, 2 * peer_error * case.peer_computes_result)
     return Result(case.family, case.name, ours_us, peer_us, error, peer_error, is_right, plan.instance, peer, others)

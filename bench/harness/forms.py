@@ -1,0 +1,23 @@
+"""The forms in which a row of a table can be run. Each is a family of its own."""
+
+from .case import Case
+from .conv_forms import ChannelsFirst, DataGradient, FilterGradient
+from .fused import ConvResidual, GemmBiasGelu
+
+FORMS: dict[str, tuple[type[Case], ...]] = {
+    "forward": (),
+    "channels-first": (ChannelsFirst,),
+    "data-gradient": (DataGradient,),
+    "filter-gradient": (FilterGradient,),
+    "fused": (GemmBiasGelu, ConvResidual),
+}
+
+
+def in_forms(cases: list[Case], forms: list[str]) -> list[Case]:
+    """A row that lacks a form is left out of it."""
+    chosen: list[Case] = []
+    for form in forms:
+        chosen += cases if form == "forward" else []
+        for family in FORMS[form]:
+            chosen += [family(case.row, case.our_device) for case in cases if issubclass(family, type(case))]
+    return chosen
