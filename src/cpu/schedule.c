@@ -88,11 +88,13 @@ static void block_depth(tw_schedule *schedule, const int64_t *extents, budget ro
 static int64_t count_worker_columns(const tw_schedule *schedule, const int64_t *extents) {
     int64_t workers = tw_ceil_div(schedule->workers, size_of(schedule, TW_MODE_BATCH, extents));
     int64_t columns = extents[schedule->column_axis], rows = size_of(schedule, TW_MODE_ROW, extents), best = 1;
-    bool is_left_cheap = schedule->reads_left_in_place || !tw_axes_are_flat(&schedule->modes[TW_MODE_DEPTH], extents);
+    const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
+    double row_cost =
+        tw_is_contiguous_along(schedule->left, depth, extents) ? 1 : 2; /* that of packing a column is 1 */
+    if (schedule->reads_left_in_place || !tw_axes_are_flat(depth, extents)) row_cost /= 4;
     double best_cost = INFINITY;
     for (int64_t parts = 1; parts <= tw_min(workers, tw_ceil_div(columns, schedule->width)); parts++) {
-        double cost = (double)rows * (double)parts * (is_left_cheap ? 0.25 : 1) +
-                      (double)columns * (double)workers / (double)parts;
+        double cost = (double)rows * (double)parts * row_cost + (double)columns * (double)workers / (double)parts;
         if (workers % parts == 0 && cost <= best_cost) best = parts, best_cost = cost;
     }
     return best;
@@ -165,7 +167,7 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
             sums_per_row = block[schedule->column_axis] * tw_axes_size(&modes[TW_MODE_BATCH], block);
     int64_t others =
         tw_axes_blocks(&modes[TW_MODE_BATCH], extents, block) * tw_axes_blocks(&modes[TW_MODE_COLUMN], extents, block);
-    int64_t limit = tw_ceil_div(tw_axes_size(rows, extents), tw_ceil_div(schedule->workers, others));
+    int64_t sharers = tw_ceil_div(schedule->workers, others), limit = tw_ceil_div(tw_axes_size(rows, extents), sharers);
     if (!schedule->sums_in_place) limit = tw_min(limit, room.sums / sums_per_row);
     limit = tw_round_up(clamp(limit, 1, TW_BLOCK_ROWS), TW_TILE_ROWS);
 
@@ -173,6 +175,11 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
         block[rows->axes[i]] = even_block(extents[rows->axes[i]], limit, TW_TILE_ROWS);
     while (tw_axes_size(rows, block) > limit) shrink_rows(schedule, extents);
     while (tw_axes_size(rows, block) > TW_TILE_ROWS && !left_fits(schedule, room)) shrink_rows(schedule, extents);
+    if (tw_axes_are_flat(rows, extents)) { /* as many blocks for each of the workers that share them */
+        int axis = tw_axes_inner(rows, extents);
+        int64_t length = tw_ceil_div(extents[axis], tw_round_up(tw_ceil_div(extents[axis], block[axis]), sharers));
+        block[axis] = tw_min(block[axis], tw_round_up(length, TW_TILE_ROWS));
+    }
     int64_t size = tw_axes_size(rows, block);
     schedule->sum_elements = tw_round_up(size * sums_per_row, TW_MAX_VECTOR_BYTES / 4);
 
