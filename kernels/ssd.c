@@ -127,17 +127,20 @@ TW_DEVICE void write_mixing(tw_shared stage, int head, const tw_accumulator *ove
             values[i] = overlaps->sum[k * TW_FRAGMENT_VALUES + i] * tw_of_column(column_steps, i) * decay;
         }
         mixing[k] = lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k);
+        if (IS_CRAMPED)
+            tw_write_fragment(mixing_in(stage, head), overlaps->wave * TW_FRAGMENT, k * TW_FRAGMENT, mixing[k]);
     }
     TW_UNROLL
-    for (int k = 0; k < CHUNK_FRAGMENTS; k++)
+    for (int k = 0; k < CHUNK_FRAGMENTS && !IS_CRAMPED; k++)
         tw_write_fragment(mixing_in(stage, head), overlaps->wave * TW_FRAGMENT, k * TW_FRAGMENT, mixing[k]);
 }
 
 TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
     tw_accumulator overlaps;
-    tw_accumulator_init(OVERLAP, &overlaps);
+
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
         tw_shared stage = tw_relay_take(ring, RELAY, MIX);
+        tw_accumulator_init(OVERLAP, &overlaps);
         if (HAS_CU_SEQLENS && left < CHUNK) {
             int thread = tw_team_thread(OVERLAP, &overlaps);
             clear_tail(tw_tile_in(B, stage), left, thread, TEAM_THREADS);
@@ -173,8 +176,8 @@ TW_DEVICE tw_bytes read_fragment(tw_window window, tw_shared stage, const scanne
     return tw_read_fragment(channels_by_tokens(window, stage, s), s->first_row, k * TW_FRAGMENT);
 }
 
-/* Starts y = S C^T. A rounded copy of all of the largest state would not fit the registers, so that takes two turns. */
-enum { ROUNDED_FRAGMENTS = STATE_FRAGMENTS < 8 ? STATE_FRAGMENTS : 8 };
+/* Starts y = S C^T. A rounded copy of all of the largest state would not fit the registers, so that takes turns. */
+enum { ROUNDED_FRAGMENTS = IS_CRAMPED ? 2 : STATE_FRAGMENTS < 8 ? STATE_FRAGMENTS : 8 };
 
 TW_DEVICE void read_out_state(tw_shared stage, const scanner *s, tw_bytes *rounded, tw_accumulator *y) {
     TW_UNROLL
@@ -232,7 +235,6 @@ TW_DEVICE void write_output(tw_shared stage, const scanner *s, tw_accumulator *y
         tw_write_fragment(channels_by_tokens(X, stage, s), s->first_row, k * TW_FRAGMENT,
                           tw_pack(DTYPE, values, TW_FRAGMENT_VALUES));
     }
-    tw_fence_engines();
 }
 
 /* Each product runs while the threads prepare the next one's operands. */
@@ -251,6 +253,20 @@ TW_DEVICE void scan_chunk(tw_shared stage, scanner *s) {
     if (!SUMMARIZES) write_output(stage, s, &y);
 }
 
+/* Two of the largest states leave registers for one operand at a time. The other team fills the gaps. */
+TW_DEVICE void scan_chunk_in_turns(tw_shared stage, scanner *s) {
+    tw_bytes operand[CHUNK_FRAGMENTS];
+    tw_accumulator y;
+    tw_multiply_finish(UPDATE, &s->state);
+    read_out_state(stage, s, operand, &y);
+    tw_multiply_finish(OUTPUT, &y);
+    add_chunk(stage, s, operand, &y);
+    tw_multiply_finish(OUTPUT, &y);
+    update_state(stage, s, operand);
+    write_output(stage, s, &y);
+    tw_multiply_finish(UPDATE, &s->state);
+}
+
 TW_DEVICE void scan_chunks(const tw_args *args, tw_ring *ring, int item) {
     const int thread = tw_thread() - UPDATE.first_wave * TW_WAVE_SIZE;
     scanner s;
@@ -267,10 +283,14 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_ring *ring, int item) {
     open_state(args, w, thread, &s.state);
     TW_NO_UNROLL
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
-        scan_chunk(tw_relay_take(ring, RELAY, SCAN), &s);
+        tw_shared stage = tw_relay_take(ring, RELAY, SCAN);
+        if (IS_CRAMPED) scan_chunk_in_turns(stage, &s);
+        if (!IS_CRAMPED) scan_chunk(stage, &s);
         tw_relay_pass(ring, SCAN);
     }
-    close_state(args, w, thread, &s.state, s.decay);
+    tw_accumulator_init(UPDATE, &s.state); /* again, as is the work: there are no registers to keep them in */
+    tw_pin(&item);
+    close_state(args, team_work(work_of(args, item), s.team), thread, &s.state, s.decay);
 }
 
 /* ---- Store ---- */
@@ -288,6 +308,7 @@ TW_DEVICE void store_tail(const tw_args *args, tw_tile y, tw_point corner, int t
 TW_DEVICE void store_chunks(const tw_args *args, tw_ring *ring, work w) {
     for (int token = w.tokens.begin; token < w.tokens.end; token += CHUNK) {
         tw_shared stage = tw_relay_take(ring, RELAY, STORE);
+        tw_fence_engines();
         TW_UNROLL
         for (int team = 0; team < TEAMS; team++) {
             tw_tile y = tw_tile_in(team_window(X, team), stage);

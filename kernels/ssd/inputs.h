@@ -43,7 +43,7 @@ TW_DEVICE float softplus(float x) {
 }
 
 TW_DEVICE float step_of(const tw_args *args, float biased_dt) {
-    return tw_clamp(args->dt_softplus ? softplus(biased_dt) : biased_dt, args->dt_min, args->dt_max);
+    return tw_clamp(DT_SOFTPLUS ? softplus(biased_dt) : biased_dt, args->dt_min, args->dt_max);
 }
 
 /* ---- Sequences ---- */

@@ -62,14 +62,25 @@ TW_DEVICE void clear_tail(tw_tile tile, int tokens, int thread, int threads) {
 
 /* ---- States. An accumulator of the product UPDATE holds one: its rows are channels, from the work's first. ---- */
 
+/* Where sum `i` belongs. Along a contiguous row, a thread's addresses differ by constants, and so take no registers. */
+TW_DEVICE tw_place state_place(const tw_args *args, tw_view states, tw_index slot, work w, const tw_accumulator *state,
+                               int i) {
+    tw_cell cell = tw_sum_cell(UPDATE, state, i);
+    if (states.vector == 1) return place_of(args, states, slot, w.head, w.channel + cell.row, cell.column);
+    int ahead = i / UPDATE.sums % UPDATE.column_atoms * UPDATE.n +
+                tw_atom_cell(UPDATE.id, TW_ATOM_D, 0, i % UPDATE.sums).column;
+    tw_place place = place_of(args, states, slot, w.head, w.channel + cell.row, tw_sum_cell(UPDATE, state, 0).column);
+    place.at += ahead * states.bytes;
+    place.valid = place.valid && (STATE_COLUMNS == STATE_SIZE || cell.column < STATE_COLUMNS);
+    return place;
+}
+
 TW_DEVICE void read_initial_state(const tw_args *args, work w, tw_accumulator *state) {
     const int run = tw_least(UPDATE.run, INITIAL_STATES.vector);
     tw_index slot = read_slot_of(args, w.tokens.sequence);
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(UPDATE); i += run) {
-        tw_cell cell = tw_sum_cell(UPDATE, state, i);
-        tw_bytes data = read_run(INITIAL_STATES,
-                                 place_of(args, INITIAL_STATES, slot, w.head, w.channel + cell.row, cell.column), run);
+        tw_bytes data = read_run(INITIAL_STATES, state_place(args, INITIAL_STATES, slot, w, state, i), run);
         TW_UNROLL
         for (int j = 0; j < run; j++) state->sum[i + j] = tw_unpack(INITIAL_STATES.dtype, data, j);
     }
@@ -80,8 +91,7 @@ TW_DEVICE void write_final_state(const tw_args *args, work w, const tw_accumulat
     tw_index slot = write_slot_of(args, w.tokens.sequence);
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(UPDATE); i += run) {
-        tw_cell cell = tw_sum_cell(UPDATE, state, i);
-        tw_place to = place_of(args, FINAL_STATES, slot, w.head, w.channel + cell.row, cell.column);
+        tw_place to = state_place(args, FINAL_STATES, slot, w, state, i);
         tw_write_global(to.at, tw_pack(FINAL_STATES.dtype, state->sum + i, run), run * FINAL_STATES.bytes, to.valid);
     }
 }
@@ -157,9 +167,10 @@ TW_DEVICE void tabulate_decays(const tw_args *args, const float *dt, float bias,
     float *exponents = entries[EXPONENTS], *steps = entries[STEPS], own = 0;
     TW_UNROLL
     for (int i = 0; i < LANE_TOKENS; i++) {
-        bool is_inside = LANE_TOKENS * tw_lane() + i < tokens;
-        steps[i] = is_inside ? step_of(args, dt[i] + bias) : 0.0f;
-        own += is_inside ? tw_maximum(steps[i] * a * LOG2_E, -128.0f) : 0.0f;
+        tw_u32 mask = LANE_TOKENS * tw_lane() + i < tokens ? ~0u : 0; /* a branch would run the tokens one by one */
+        float step = step_of(args, dt[i] + bias);
+        steps[i] = tw_bits_f32(tw_f32_bits(step) & mask);
+        own += tw_bits_f32(tw_f32_bits(tw_maximum(step * a * LOG2_E, -128.0f)) & mask);
         exponents[i] = own;
     }
     float through = tw_running_sum(own), last = tw_from_lane(through, TW_WAVE_SIZE - 1);

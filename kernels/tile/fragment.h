@@ -41,8 +41,8 @@ TW_DEVICE void tw_write_fragment(tw_tile tile, int row, int column, tw_bytes fra
     tw_write_matrices(tw_fragment_line(tile, row, column), fragment, tile.layout.is_transposed);
 }
 
-/* Starts acc += a * b^T over `count` fragments, which meet b's depth from fragment `first` on. The product is one atom.
- * The fragments must not change until it has finished. */
+/* Starts acc += a * b^T over `count` fragments, which meet b's depth from fragment `first` on. The product is one atom
+ * high. The fragments must not change until it has finished. */
 TW_DEVICE void tw_multiply_fragments(tw_product product, tw_accumulator *acc, tw_bytes *a, int first, int count,
                                      tw_tile b, bool accumulate) {
     TW_UNROLL
@@ -50,10 +50,11 @@ TW_DEVICE void tw_multiply_fragments(tw_product product, tw_accumulator *acc, tw
     if (accumulate) tw_pin_sums(product, acc->sum);
     tw_mma_begin();
     TW_UNROLL
-    for (int i = 0; i < count; i++) {
+    for (int step = 0; step < count * product.column_atoms; step++) {
+        int i = step / product.column_atoms, atom = step % product.column_atoms;
         tw_u32 b_words[2];
-        tw_describe(b, 0, (first + i) * TW_FRAGMENT, b_words);
-        tw_mma(product.id, acc->sum, a[i].word, b_words, accumulate || i > 0);
+        tw_describe(b, atom * product.n, (first + i) * TW_FRAGMENT, b_words);
+        tw_mma(product.id, acc->sum + atom * product.sums, a[i].word, b_words, accumulate || i > 0);
     }
     tw_mma_commit();
 }

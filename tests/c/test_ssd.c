@@ -180,6 +180,8 @@ static void test_fused_tiles(tw_device *device) {
     test_packed(&(subject){device, "fused_1x64", NULL, false});
     run_case("the largest state", device, "fused_1x64", 1,
              &(ssd_case){TW_BF16, 1, 130, 1, 80, 1, 256, .features = MODEL | SSD_GATE});
+    run_case("two of the largest states", device, "fused_1x128", 1,
+             &(ssd_case){TW_BF16, 1, 130, 2, 128, 1, 256, .features = MODEL});
     run_case("wide heads", device, "fused_1x128", 1,
              &(ssd_case){TW_BF16, 1, 200, 3, 80, 1, 128, SERVER, 3, {0, 70, 150, 200}});
 }

@@ -92,7 +92,7 @@ void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, unsigned windo
     bind_argument(prelude, "head_dim", TW_SLOT_I32, ssd->head_dim);
     bind_argument(prelude, "groups", TW_SLOT_I32, ssd->groups);
     bind_argument(prelude, "group_heads", TW_SLOT_I32, ssd->heads / ssd->groups);
-    bind_argument(prelude, "dt_softplus", TW_SLOT_I32, ssd->dt_softplus);
+    tw_bind_constant(prelude, "DT_SOFTPLUS", ssd->dt_softplus);
     tw_bind_real(prelude, "dt_min", ssd->dt_min);
     tw_bind_real(prelude, "dt_max", ssd->dt_max);
 }

@@ -6,14 +6,19 @@ enum {
     CHUNK = 64,
     TEAM_ROWS = 64,
     TEAM_THREADS = 128,
+    WIDEST_ATOM = 128, /* ptxas wants each to fit the registers that a thread starts with */
     LEGS = 4,
     MOST_STAGES = 6,
     MIXING_BYTES = CHUNK * CHUNK * 2,
     TABLES_BYTES = TW_SSD_TABLES * CHUNK * 4,
 };
 
-/* The registers of a thread in each role, by the number of teams that scan. */
-static const struct { int load, mix, scan; } registers[] = {[1] = {96, 152, 256}, [2] = {56, 88, 184}};
+/* Of a thread in each role. */
+typedef struct registers {
+    int load, mix, scan;
+} registers;
+
+static const registers one_team = {96, 152, 256}, two_teams = {56, 88, 184}, two_cramped_teams = {32, 64, 208};
 
 static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TEAM_ROWS; }
 
@@ -44,7 +49,7 @@ static const char *engine_refusal(const tw_ssd_fit *fit) {
 static const char *fit_fused(tw_ssd_fit *fit) {
     int teams = teams_of(fit->instance);
     if (fit->ssd->state > 256) return "the state size is over 256";
-    if (fit->ssd->state > 128 && teams > 1) return "two states of that size do not fit the registers";
+    if (fit->ssd->state > 128 && fit->instance->heads > 1) return "two heads' tiles of that state size do not fit";
     fit->chunk = CHUNK;
     fit->state_size = fit->ssd->state <= 64 ? 64 : fit->ssd->state <= 128 ? 128 : 256;
     fit->state_threads = teams * TEAM_THREADS;
@@ -83,10 +88,17 @@ static void bind_stages(tw_prelude *prelude, const tw_ssd_fit *fit, bool summari
 static void bind_product(tw_prelude *prelude, const tw_ssd_fit *fit, const char *name, int columns, tw_home a_home,
                          bool b_is_transposed) {
     tw_atom atom;
-    tw_wgmma_atom(fit->ssd->dtype, fit->ssd->dtype, columns, a_home, &atom);
+    int atom_columns = (int)tw_min(columns, WIDEST_ATOM);
+    tw_wgmma_atom(fit->ssd->dtype, fit->ssd->dtype, atom_columns, a_home, &atom);
     int first_wave = a_home == TW_IN_SHARED ? atom.waves : 2 * atom.waves;
     tw_bind_product(prelude, name,
-                    &(tw_product_spec){&atom, {false, b_is_transposed}, first_wave, 1, 1, 1, 1, false, false});
+                    &(tw_product_spec){&atom,
+                                       {false, b_is_transposed},
+                                       first_wave,
+                                       .row_teams = 1,
+                                       .column_teams = 1,
+                                       .row_atoms = 1,
+                                       .column_atoms = columns / atom_columns});
 }
 
 static void open_fused(const tw_ssd_fit *fit, bool summarizes, tw_program *program, tw_prelude *prelude) {
@@ -94,10 +106,13 @@ static void open_fused(const tw_ssd_fit *fit, bool summarizes, tw_program *progr
     tw_prelude_open(
         prelude, program,
         &(tw_kernel_spec){"ssd", "ssd.c", .threads = (2 + teams) * TEAM_THREADS, .overlaps_predecessor = true});
+    bool is_cramped = teams > 1 && fit->state_size > WIDEST_ATOM && !summarizes;
+    registers budget = teams == 1 ? one_team : is_cramped ? two_cramped_teams : two_teams;
+    tw_bind_constant(prelude, "IS_CRAMPED", is_cramped);
     tw_bind_constant(prelude, "TEAMS", teams);
-    tw_bind_constant(prelude, "LOAD_REGISTERS", registers[teams].load);
-    tw_bind_constant(prelude, "MIX_REGISTERS", registers[teams].mix);
-    tw_bind_constant(prelude, "SCAN_REGISTERS", registers[teams].scan);
+    tw_bind_constant(prelude, "LOAD_REGISTERS", budget.load);
+    tw_bind_constant(prelude, "MIX_REGISTERS", budget.mix);
+    tw_bind_constant(prelude, "SCAN_REGISTERS", budget.scan);
     tw_ssd_bind_inputs(prelude, fit->task, TW_SSD_STREAMS);
     bind_stages(prelude, fit, summarizes);
     tw_geometry out;

@@ -196,6 +196,7 @@ static tw_status lower_chunked(const tw_ssd_fit *fit, bool summarizes, tw_progra
     tw_bind_constant(&prelude, "HEADS", fit->instance->heads);
     tw_bind_constant(&prelude, "CHANNELS", fit->instance->channels);
     tw_bind_constant(&prelude, "CHANNEL_TILES", fit->channel_tiles);
+    tw_bind_constant(&prelude, "STATE_COLUMNS", fit->ssd->state);
     tw_bind_constant(&prelude, "STATE_SIZE", fit->state_size);
     tw_bind_constant(&prelude, "STATE_THREADS", fit->state_threads);
     tw_bind_constant(&prelude, "SPLITS", fit->instance->splits);
