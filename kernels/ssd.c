@@ -281,6 +281,7 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_ring *ring, int item) {
         s.d[i] = read_real(args, D, w.head, w.channel + tw_sum_cell(UPDATE, &s.state, 2 * i).row, 0, 0);
 
     open_state(args, w, thread, &s.state);
+    tw_pin_sums(UPDATE, s.state.sum); /* or the loop carries a second copy, as integers */
     TW_NO_UNROLL
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
         tw_shared stage = tw_relay_take(ring, RELAY, SCAN);
