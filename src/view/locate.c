@@ -56,7 +56,7 @@ bool tw_view_locate(const tw_view *view, const int64_t *index, const int64_t *va
     *offset = 0;
     for (int axis = 0; axis < view->rank; axis++)
         if (index[axis] < 0 || index[axis] >= tw_term_evaluate(view->extents[axis], variables)) return false;
-    int64_t coordinates[2][TW_MAX_VIEW_RANK];
+    int64_t coordinates[2][TW_MAX_VIEW_RANK] = {0};
     for (int side = 0; view->parent; view = view->parent, side ^= 1) {
         if (!step_down(view, index, variables, buffers, coordinates[side])) return false;
         index = coordinates[side];

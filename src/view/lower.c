@@ -77,7 +77,7 @@ static void require_in_segment(walk *w, const tw_view *view, tw_term segment, tw
 
 static void step_down(walk *w, const tw_view *view) {
     tw_arena *arena = w->arena;
-    tw_term parent[TW_MAX_VIEW_RANK], *to = parent + view->axis;
+    tw_term parent[TW_MAX_VIEW_RANK] = {0}, *to = parent + view->axis;
     const tw_term *from = w->at + view->axis;
     for (int axis = 0; axis < view->rank; axis++) {
         int parent_axis = tw_parent_axis(view, axis);

@@ -166,6 +166,7 @@ const tw_view *tw_offset(const tw_view *view, int axis, tw_term shift) {
 }
 
 const tw_view *tw_slice(const tw_view *view, int axis, tw_term begin, tw_term extent) {
+    if (begin == &tw_zero && extent == tw_extent(view, axis) && has_axes(view, "slice", axis, 1)) return view;
     return inside(view, "slice", axis, begin, 1, &extent, (tw_term[]){&tw_one});
 }
 

@@ -7,123 +7,137 @@
 
 #include <math.h>
 
-enum { BANKS = 32, SLAB_BYTES = 4 * BANKS, NARROW = 48, MOST_LOADS = 16 };
+enum { BANKS = 32, SLAB_BYTES = 4 * BANKS, WIDEST_ACCESS = 16 };
+enum { NARROW = 48, MOST_LOADS = 16, MOST_THREAD_BYTES = 128 };
 
 typedef struct instance {
     const char *name;
     int threads, blocks_per_sm;
-    int pieces;        /* of a thread, in a direct copy; twice as many of small ones */
+    int pieces;        /* of a thread, in a direct copy; more of small ones */
     int rows, columns; /* of a tile; 0 where it takes the whole of a narrow mode */
     int elements;      /* that such a tile has at most */
 } instance;
 
 static const instance instances[] = {
-    {.name = "direct", .threads = 256, .pieces = 2, .blocks_per_sm = 4},
-    {.name = "tile_64x64", .threads = 256, .rows = 64, .columns = 64, .blocks_per_sm = 4},
-    {.name = "tile_32x32", .threads = 128, .rows = 32, .columns = 32, .blocks_per_sm = 8},
-    {.name = "tile_128x64", .threads = 256, .rows = 128, .columns = 64, .blocks_per_sm = 3},
-    {.name = "tile_64x128", .threads = 512, .rows = 64, .columns = 128, .blocks_per_sm = 2},
-    {.name = "tile_64x256", .threads = 512, .rows = 64, .columns = 256, .blocks_per_sm = 2},
-    {.name = "tile_narrow", .threads = 256, .elements = 8192, .blocks_per_sm = 3},
+    {.name = "direct", .threads = 256, .blocks_per_sm = 4, .pieces = 2},
+    {.name = "tile_64x64", .threads = 256, .blocks_per_sm = 4, .rows = 64, .columns = 64},
+    {.name = "tile_32x32", .threads = 128, .blocks_per_sm = 8, .rows = 32, .columns = 32},
+    {.name = "tile_128x64", .threads = 256, .blocks_per_sm = 3, .rows = 128, .columns = 64},
+    {.name = "tile_64x128", .threads = 512, .blocks_per_sm = 2, .rows = 64, .columns = 128},
+    {.name = "tile_64x256", .threads = 512, .blocks_per_sm = 2, .rows = 64, .columns = 256},
+    {.name = "tile_narrow", .threads = 256, .blocks_per_sm = 3, .elements = 8192},
 };
 
-static int bytes_of(const tw_access *access) { return (int)tw_dtype_size(access->dtype); }
+/* A copy, as every instance sees it. Arrays go by side. */
+typedef struct survey {
+    tw_walk walk;
+    bool transposes;
+    tw_pair pair;       /* matrices if it transposes, else pieces */
+    int64_t extents[2]; /* of the last axis of pieces; of the mode of matrices that each side runs along */
+    int vectors[2], bytes[2];
+} survey;
 
-static tw_kernel_spec kernel_spec(const char *name, const char *file, const instance *row, const tw_access *from) {
-    bool needs_f64 = from->dtype == TW_F64 || from->dtype == TW_I32 || from->dtype == TW_I64;
-    return (tw_kernel_spec){.name = name,
-                            .file = file,
-                            .threads = row->threads,
-                            .blocks_per_sm = row->blocks_per_sm,
-                            .overlaps_predecessor = true,
-                            .sum = needs_f64 ? TW_F64 : TW_F32};
+static survey survey_of(tw_arena *arena, const tw_access *to, const tw_access *from) {
+    survey s = {.walk = tw_walk_of(arena, to, from),
+                .bytes = {(int)tw_dtype_size(from->dtype), (int)tw_dtype_size(to->dtype)}};
+    s.transposes = s.walk.count > 1 && tw_walk_shared_axes(&s.walk) == 0;
+    s.pair = s.transposes ? tw_walk_matrices(&s.walk) : tw_walk_pieces(&s.walk);
+    for (int side = 0; side < 2; side++) {
+        int axis = s.transposes ? 1 + side : 1;
+        s.extents[side] = tw_term_planned(tw_extent(s.pair.sides[side].view, axis));
+        s.vectors[side] = (int)tw_min(tw_access_vector(&s.pair.sides[side], axis), WIDEST_ACCESS / s.bytes[TW_INPUT]);
+    }
+    return s;
 }
-
-/* ---- Direct copies ---- */
-
-static tw_status lower_direct(tw_program *program, const instance *row, const tw_walk *walk) {
-    tw_pair pair = tw_walk_pieces(walk);
-    const tw_access *from = &pair.sides[TW_INPUT], *to = &pair.sides[TW_OUTPUT];
-    int64_t vector = tw_term_planned(tw_extent(to->view, 1));
-    int pieces = vector * bytes_of(from) <= 2   ? 4 * row->pieces
-                 : vector * bytes_of(from) <= 4 ? 2 * row->pieces
-                                                : row->pieces;
-    tw_kernel_spec kernel = kernel_spec("copy", "copy.c", row, from);
-    tw_prelude prelude;
-    tw_prelude_open(&prelude, program, &kernel);
-    tw_bind_constant(&prelude, "PIECES", pieces);
-    tw_bind_constant(&prelude, "VECTOR", vector);
-    tw_bind_constant(&prelude, "READ_VECTOR", tw_access_vector(from, 1));
-    tw_bind_view(&prelude, "FROM", from);
-    tw_bind_view(&prelude, "TO", to);
-    tw_term per_block = tw_term_constant(pair.arena, (int64_t)row->threads * pieces);
-    return tw_prelude_close(&prelude, tw_term_ceil_div(pair.arena, tw_extent(to->view, 0), per_block));
-}
-
-/* ---- Tiles ---- */
 
 typedef struct tiling {
-    int lengths[2], vectors[2]; /* of each side's lines: the rows, then the columns */
-    int along;                  /* the side whose lines the tile keeps together */
+    int lengths[2]; /* of each side's lines: the rows, then the columns */
+    int along;      /* the side whose lines the tile keeps together */
     const char *refusal;
 } tiling;
 
-static tiling tiling_of(const instance *row, const tw_pair *matrices, const tw_target *target) {
+static tiling tiling_of(const instance *row, const survey *s, const tw_target *target) {
+    if (!s->transposes) return (tiling){.refusal = "both sides run along the same axis"};
     tiling t = {.lengths = {row->rows, row->columns}, .along = TW_INPUT};
-    int bytes = bytes_of(&matrices->sides[TW_INPUT]);
-    int64_t extents[2];
-    for (int side = 0; side < 2; side++) {
-        extents[side] = tw_term_planned(tw_extent(matrices->sides[side].view, 1 + side));
-        t.vectors[side] = (int)tw_min(tw_access_vector(&matrices->sides[side], 1 + side), 16 / bytes);
-    }
+    int bytes = s->bytes[TW_INPUT];
     if (row->elements) {
-        t.along = extents[TW_INPUT] < extents[TW_OUTPUT] ? TW_OUTPUT : TW_INPUT;
-        if (extents[!t.along] > NARROW) return (tiling){.refusal = "neither mode is narrow"};
-        t.lengths[!t.along] = (int)extents[!t.along];
-        int64_t most =
-            tw_min(2 * row->elements / tw_max(bytes, 2), (int64_t)MOST_LOADS * row->threads * t.vectors[TW_INPUT]);
+        t.along = s->extents[TW_INPUT] < s->extents[TW_OUTPUT] ? TW_OUTPUT : TW_INPUT;
+        if (s->extents[!t.along] > NARROW) return (tiling){.refusal = "neither mode is narrow"};
+        int most = (int)tw_min(2 * row->elements / tw_max(bytes, 2), MOST_LOADS * row->threads * s->vectors[TW_INPUT]);
+        t.lengths[!t.along] = (int)s->extents[!t.along];
         t.lengths[t.along] = row->elements;
-        while (t.lengths[t.along] * extents[!t.along] > most) t.lengths[t.along] /= 2;
-        t.lengths[t.along] = (int)tw_max(t.lengths[t.along], SLAB_BYTES / bytes);
+        while (t.lengths[0] * t.lengths[1] > most && t.lengths[t.along] * bytes > SLAB_BYTES) t.lengths[t.along] /= 2;
     }
-    int64_t tile_bytes = (int64_t)t.lengths[0] * t.lengths[1] * bytes;
     if (t.lengths[t.along] * bytes < SLAB_BYTES) t.refusal = "its lines would not span the banks";
-    if (tile_bytes > tw_min(128 * (int64_t)row->threads, target->shared_bytes))
+    if (t.lengths[0] * t.lengths[1] * bytes > tw_min(MOST_THREAD_BYTES * row->threads, target->shared_bytes))
         t.refusal = "its tile would be too large";
     return t;
 }
 
-static tw_status lower_tiles(tw_program *program, const instance *row, const tw_walk *walk) {
-    static const char *const names[2][4] = {[TW_INPUT] = {"FROM", "ROWS", "READ_VECTOR", "READ_SPAN"},
-                                            [TW_OUTPUT] = {"TO", "COLUMNS", "WRITE_VECTOR", "WRITE_SPAN"}};
-    tw_pair matrices = tw_walk_matrices(walk);
-    tiling t = tiling_of(row, &matrices, program->target);
-    tw_pair tiles = tw_pair_tiles(matrices, t.lengths[TW_INPUT], t.lengths[TW_OUTPUT]);
-    int bytes = bytes_of(&tiles.sides[TW_INPUT]), spans[2];
+/* ---- Launches ---- */
 
-    tw_kernel_spec kernel = kernel_spec("transpose", "transpose.c", row, &tiles.sides[TW_INPUT]);
+static void open_prelude(tw_prelude *prelude, tw_program *program, const instance *row, const tw_pair *pair) {
+    tw_dtype from = pair->sides[TW_INPUT].dtype;
+    tw_prelude_open(prelude, program,
+                    &(tw_kernel_spec){
+                        .name = row->pieces ? "copy" : "transpose",
+                        .file = row->pieces ? "copy.c" : "transpose.c",
+                        .threads = row->threads,
+                        .blocks_per_sm = row->blocks_per_sm,
+                        .overlaps_predecessor = true,
+                        .sum = from == TW_F64 || from == TW_I32 || from == TW_I64 ? TW_F64 : TW_F32,
+                    });
+    tw_bind_view(prelude, "FROM", &pair->sides[TW_INPUT]);
+    tw_bind_view(prelude, "TO", &pair->sides[TW_OUTPUT]);
+}
+
+static tw_status lower_direct(tw_program *program, const instance *row, const survey *s) {
+    tw_pair pair = s->transposes ? tw_walk_pieces(&s->walk) : s->pair;
+    const tw_view *view = pair.sides[TW_OUTPUT].view;
+    int64_t vector = tw_term_planned(tw_extent(view, 1)), bytes = vector * s->bytes[TW_INPUT];
+    int64_t pieces = row->pieces * (bytes <= 2 ? 4 : bytes <= 4 ? 2 : 1);
     tw_prelude prelude;
-    tw_prelude_open(&prelude, program, &kernel);
+    open_prelude(&prelude, program, row, &pair);
+    tw_bind_constant(&prelude, "PIECES", pieces);
+    tw_bind_constant(&prelude, "VECTOR", vector);
+    tw_bind_constant(&prelude, "READ_VECTOR", tw_access_vector(&pair.sides[TW_INPUT], 1));
+    return tw_prelude_close(&prelude, tw_term_ceil_div(pair.arena, tw_extent(view, 0),
+                                                       tw_term_constant(pair.arena, row->threads * pieces)));
+}
+
+static tw_status lower_tiles(tw_program *program, const instance *row, const survey *s) {
+    static const char *const names[2][3] = {{"ROWS", "READ_VECTOR", "READ_SPAN"},
+                                            {"COLUMNS", "WRITE_VECTOR", "WRITE_SPAN"}};
+    tiling t = tiling_of(row, s, program->target);
+    tw_pair tiles = tw_pair_tiles(s->pair, t.lengths[TW_INPUT], t.lengths[TW_OUTPUT]);
+    int bytes = s->bytes[TW_INPUT], spans[2];
+    tw_prelude prelude;
+    open_prelude(&prelude, program, row, &tiles);
     for (int side = 0; side < 2; side++) {
-        spans[side] = t.lengths[side] / t.vectors[side];
-        if (t.lengths[side] * bytes % SLAB_BYTES == 0)
-            spans[side] = (int)tw_min(SLAB_BYTES / bytes / t.vectors[side], BANKS);
-        tw_bind_view(&prelude, names[side][0], &tiles.sides[side]);
-        tw_bind_constant(&prelude, names[side][1], t.lengths[side]);
-        tw_bind_constant(&prelude, names[side][2], t.vectors[side]);
-        tw_bind_constant(&prelude, names[side][3], spans[side]);
+        bool has_slabs = t.lengths[side] * bytes % SLAB_BYTES == 0;
+        spans[side] =
+            has_slabs ? (int)tw_min(SLAB_BYTES / bytes / s->vectors[side], BANKS) : t.lengths[side] / s->vectors[side];
+        tw_bind_constant(&prelude, names[side][0], t.lengths[side]);
+        tw_bind_constant(&prelude, names[side][1], s->vectors[side]);
+        tw_bind_constant(&prelude, names[side][2], spans[side]);
     }
     /* The lanes that go across the tile together each get a grain of the slab. */
     int grain = SLAB_BYTES;
     while (grain > tw_max(bytes, 4) && grain * spans[!t.along] > SLAB_BYTES) grain /= 2;
-    int store_bytes = t.vectors[TW_OUTPUT] * bytes_of(&tiles.sides[TW_OUTPUT]);
-    tw_bind_constant(&prelude, "ROTATES",
-                     row->columns && store_bytes <= 4 &&
-                         tw_term_planned(tw_extent(matrices.sides[TW_OUTPUT].view, 2)) > row->columns);
+    bool is_unaligned = s->vectors[TW_OUTPUT] * s->bytes[TW_OUTPUT] <= 4;
     tw_bind_constant(&prelude, "GRAIN", grain);
+    tw_bind_constant(&prelude, "ROTATES", is_unaligned && row->columns && s->extents[TW_OUTPUT] > row->columns);
     tw_bind_constant(&prelude, "LIES_ALONG_READS", t.along == TW_INPUT);
     tw_reserve_shared(&prelude, t.lengths[0] * t.lengths[1] * bytes, SLAB_BYTES);
     return tw_prelude_close(&prelude, tw_extent(tiles.sides[TW_OUTPUT].view, 0));
+}
+
+static tw_status lower(tw_program *program, const instance *row, const survey *s) {
+    const tw_view *view = s->pair.sides[TW_OUTPUT].view;
+    TW_TRY(program->arena->status);
+    for (int axis = 0; axis < tw_rank(view); axis++)
+        if (tw_term_planned(tw_extent(view, axis)) == 0) return TW_OK;
+    return (row->pieces ? lower_direct : lower_tiles)(program, row, s);
 }
 
 /* ---- Costs: memory's time for the bytes, or the multiprocessors' for the accesses, whichever is longer ---- */
@@ -131,8 +145,8 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const tw_
 static const double launch_seconds = 1.5e-6, share_of_peak = 0.92;
 static const double clocks_per_access = 3.2, clocks_per_line = 0.6; /* of a wave, with its index arithmetic */
 
-static double extent_at(const tw_access *access, int axis, const int64_t *variables) {
-    return (double)tw_term_evaluate(tw_extent(access->view, axis), variables);
+static double extent_at(const tw_pair *pair, int axis, const int64_t *variables) {
+    return (double)tw_term_evaluate(tw_extent(pair->sides[TW_OUTPUT].view, axis), variables);
 }
 
 static double seconds_for(const tw_target *target, double bytes, double lane_clocks) {
@@ -141,83 +155,77 @@ static double seconds_for(const tw_target *target, double bytes, double lane_clo
     return launch_seconds + fmax(memory, issue) + 0.1 * fmin(memory, issue);
 }
 
-static double direct_seconds(const tw_walk *walk, const tw_target *target, const int64_t *variables) {
-    tw_pair pair = tw_walk_pieces(walk);
-    const tw_access *from = &pair.sides[TW_INPUT], *to = &pair.sides[TW_OUTPUT];
-    double pieces = extent_at(to, 0, variables), vector = extent_at(to, 1, NULL),
-           loads = vector / tw_access_vector(from, 1);
-
-    /* A load takes longer for each cache line that its lanes touch. */
-    double lines = 32 * vector * bytes_of(from) / SLAB_BYTES, run = (double)tw_walk_shared_run(walk), inner[2];
-    if (tw_walk_shared_axes(walk) < walk->count) {
-        for (int side = 0; side < 2; side++)
-            inner[side] = extent_at(&walk->pair.sides[side], walk->orders[side][0], NULL);
-        lines = fmin(32, run > 1 ? lines + 32 * vector / run : fmin(lines * inner[TW_INPUT], lines + inner[TW_OUTPUT]));
+static double direct_seconds(const survey *s, const tw_target *target, const int64_t *variables) {
+    double elements = extent_at(&s->pair, 0, variables) * extent_at(&s->pair, 1, variables);
+    double vector = s->vectors[TW_OUTPUT], loads = vector / s->vectors[TW_INPUT];
+    if (s->transposes) {
+        elements *= extent_at(&s->pair, 2, variables);
+        if (s->extents[TW_OUTPUT] <= NARROW) vector = WIDEST_ACCESS / fmax(s->bytes[0], s->bytes[1]); /* spans rows */
+        loads = vector;
     }
-    double clocks = loads * fmax(clocks_per_access, clocks_per_line * lines) + clocks_per_access;
-    return seconds_for(target, pieces * vector * (bytes_of(from) + bytes_of(to)), pieces * clocks);
+    /* A load takes longer for each cache line that its lanes touch. */
+    double lines = 32 * vector * s->bytes[TW_INPUT] / SLAB_BYTES;
+    if (s->transposes)
+        lines = fmin(lines * (double)s->extents[TW_INPUT], lines + (double)s->extents[TW_OUTPUT]);
+    else if (tw_walk_shared_axes(&s->walk) < s->walk.count)
+        lines += 32 * vector / (double)tw_walk_shared_run(&s->walk);
+    double clocks = loads * fmax(clocks_per_access, clocks_per_line * fmin(lines, 32)) + clocks_per_access;
+    return seconds_for(target, elements * (s->bytes[0] + s->bytes[1]), elements / vector * clocks);
 }
 
-static double tile_seconds(const tiling *t, const tw_pair *matrices, const tw_target *target,
-                           const int64_t *variables) {
-    const tw_access *from = &matrices->sides[TW_INPUT], *to = &matrices->sides[TW_OUTPUT];
-    double elements = extent_at(to, 0, variables), padded = elements, clocks = 1, bytes = 0;
+static double tile_seconds(const tiling *t, const survey *s, const tw_target *target, const int64_t *variables) {
+    double elements = extent_at(&s->pair, 0, variables), padded = elements, clocks = 1, bytes = 0;
     for (int side = 0; side < 2; side++) {
-        double extent = extent_at(to, 1 + side, variables), size = bytes_of(side == TW_INPUT ? from : to);
+        double extent = extent_at(&s->pair, 1 + side, variables), length = fmax(t->lengths[side], 1);
         elements *= extent;
-        padded *= ceil(extent / t->lengths[side]) * t->lengths[side];
-        clocks += clocks_per_access / t->vectors[side];
-        bytes += size;
-        if (t->vectors[side] * size < 16 && extent > t->lengths[side]) /* a line shares the sectors at its ends */
-            bytes += (side == TW_OUTPUT ? 64.0 : 8.0) / t->lengths[side];
+        padded *= ceil(extent / length) * length;
+        clocks += clocks_per_access / s->vectors[side];
+        bytes += s->bytes[side];
+        if (s->vectors[side] * s->bytes[side] < WIDEST_ACCESS && extent > length) /* a line shares its end sectors */
+            bytes += (side == TW_OUTPUT ? 64 : 8) / length;
     }
     return seconds_for(target, elements * bytes, padded * clocks);
 }
 
+static tw_choice choice_of(const instance *row, const survey *s, const tw_target *target, const int64_t *variables) {
+    tw_choice choice = {.name = row->name, .instance = row};
+    tiling t = row->pieces ? (tiling){0} : tiling_of(row, s, target);
+    choice.refusal = t.refusal;
+    if (!t.refusal)
+        choice.seconds = row->pieces ? direct_seconds(s, target, variables) : tile_seconds(&t, s, target, variables);
+    return choice;
+}
+
+static tw_choice cheapest(const survey *s, const tw_target *target, const int64_t *variables) {
+    tw_choice best = choice_of(&instances[0], s, target, variables);
+    for (int i = 1; i < TW_COUNT(instances); i++) {
+        tw_choice choice = choice_of(&instances[i], s, target, variables);
+        if (!choice.refusal && choice.seconds < best.seconds) best = choice;
+    }
+    return best;
+}
+
+/* ---- Entry points ---- */
+
 int tw_copy_assess(tw_arena *arena, const tw_target *target, const tw_access *to, const tw_access *from,
                    const int64_t *variables, tw_choice *choices) {
-    tw_walk walk = tw_walk_of(arena, to, from);
-    bool transposes = walk.count > 1 && tw_walk_shared_axes(&walk) == 0;
-    tw_pair matrices = transposes ? tw_walk_matrices(&walk) : walk.pair;
-    for (int i = 0; i < TW_COUNT(instances); i++) {
-        tw_choice *choice = &choices[i];
-        *choice = (tw_choice){.name = instances[i].name, .instance = &instances[i]};
-        if (instances[i].pieces) {
-            choice->seconds = direct_seconds(&walk, target, variables);
-        } else if (!transposes) {
-            choice->refusal = "both sides run along the same axis";
-        } else {
-            tiling t = tiling_of(&instances[i], &matrices, target);
-            choice->refusal = t.refusal;
-            if (!t.refusal) choice->seconds = tile_seconds(&t, &matrices, target, variables);
-        }
-    }
+    survey s = survey_of(arena, to, from);
+    for (int i = 0; i < TW_COUNT(instances); i++) choices[i] = choice_of(&instances[i], &s, target, variables);
     return TW_COUNT(instances);
 }
 
 tw_status tw_copy_lower(tw_program *program, const tw_choice *choice, const tw_access *to, const tw_access *from) {
-    const instance *row = choice->instance;
-    for (int axis = 0; axis < tw_rank(to->view); axis++)
-        if (tw_term_planned(tw_extent(to->view, axis)) == 0) return TW_OK;
-    tw_walk walk = tw_walk_of(program->arena, to, from);
-    return (row->pieces ? lower_direct : lower_tiles)(program, row, &walk);
-}
-
-static tw_choice cheapest(tw_arena *arena, const tw_target *target, const tw_access *to, const tw_access *from,
-                          const int64_t *variables) {
-    tw_choice choices[TW_COUNT(instances)];
-    int count = tw_copy_assess(arena, target, to, from, variables, choices), best = 0;
-    for (int i = 1; i < count; i++)
-        if (!choices[i].refusal && choices[i].seconds < choices[best].seconds) best = i;
-    return choices[best];
+    survey s = survey_of(program->arena, to, from);
+    return lower(program, choice->instance, &s);
 }
 
 tw_status tw_add_copy(tw_program *program, const tw_access *to, const tw_access *from) {
-    tw_choice choice = cheapest(program->arena, program->target, to, from, NULL);
-    return tw_copy_lower(program, &choice, to, from);
+    survey s = survey_of(program->arena, to, from);
+    return lower(program, cheapest(&s, program->target, NULL).instance, &s);
 }
 
 double tw_copy_seconds(tw_arena *arena, const tw_target *target, const tw_access *to, const tw_access *from,
                        const int64_t *variables) {
-    return cheapest(arena, target, to, from, variables).seconds;
+    survey s = survey_of(arena, to, from);
+    return cheapest(&s, target, variables).seconds;
 }
