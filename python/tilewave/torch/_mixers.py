@@ -43,12 +43,20 @@ def _causal_conv(
     )
 
 
+def _plain(value: Any) -> Any:
+    """Where the `kernels` package is installed, transformers wraps its functions in modules."""
+    if isinstance(value, nn.Module):
+        return inspect.getclosurevars(type(value).forward).nonlocals.get("func", value)
+    return value
+
+
 def _calls_scan(function: Any, callers: frozenset[Any] = frozenset()) -> bool:
     function = inspect.unwrap(function)
     if not isinstance(function, types.FunctionType) or function in callers:
         return False
     names, scope = function.__code__.co_names, function.__globals__
-    helpers = [scope[name] for name in names if getattr(scope.get(name), "__module__", None) == function.__module__]
+    named = [_plain(scope.get(name)) for name in names]
+    helpers = [value for value in named if getattr(value, "__module__", None) == function.__module__]
     return _SCAN in names or any(_calls_scan(helper, callers | {function}) for helper in helpers)
 
 
@@ -70,7 +78,7 @@ def _rebind(forward: Callable[..., Any]) -> Any:
     """The forward, in a private copy of its module in which the kernels are ours."""
     home = inspect.unwrap(forward).__globals__
     scope = dict(home)
-    scope |= {name: _moved(value, home, scope) for name, value in home.items()}
+    scope |= {name: _moved(_plain(value), home, scope) for name, value in home.items()}
     scope[_SCAN] = _known_keywords_only(mamba_chunk_scan_combined)
     scope["mamba2_selective_state_update"] = _known_keywords_only(selective_state_update)
     scope["causal_conv1d_fn"] = functools.partial(_causal_conv, home.get("causal_conv1d_fn"))
