@@ -31,6 +31,14 @@ def test_a_first_call_can_be_captured_and_outlives_its_plan(cuda):
         assert_exact(result, wide(a) @ wide(b))
 
 
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_device_other_than_the_current_one(cuda):
+    a = cuda.integers(64, 64).to("cuda:1")
+    result = tilewave.gemm(a, a)
+    assert (result.device, torch.cuda.current_device()) == (a.device, 0)
+    assert_exact(result, wide(a) @ wide(a))
+
+
 def test_arrays_on_two_devices_are_refused(cuda):
     with pytest.raises(ValueError, match="b is on cpu, but a is on cuda:0"):
         tilewave.gemm(cuda.integers(8, 8), cuda.integers(8, 8).cpu())

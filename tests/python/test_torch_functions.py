@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tilewave
@@ -30,6 +31,7 @@ def op_infos():
     return {info.name: info for info in op_db if not info.variant_test_name}
 
 
+@pytest.mark.filterwarnings("ignore:Using padding=.same.")
 @pytest.mark.parametrize("name", OURS)
 def test_op_info_samples(op_infos, name):
     is_differentiable = name.startswith("nn.")
@@ -98,6 +100,17 @@ def test_opcheck():
     for operator, arguments in recorder.calls.items():
         leaves = [value.detach().clone().requires_grad_() if torch.is_tensor(value) else value for value in arguments]
         torch.library.opcheck(operator, leaves)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
+def test_a_forward_mode_gradient_is_an_error_and_never_zero():
+    x, w = tensors((2, 4), (3, 4))
+    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+        tw.linear(forward_ad.make_dual(x, x), w)
+
+
+def test_meta_tensors_get_a_shape():
+    assert tw.conv1d(*tensors((2, 4, 9), (3, 4, 2), device="meta")).shape == (2, 3, 8)
 
 
 def test_compiles_without_a_graph_break():

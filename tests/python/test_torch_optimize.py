@@ -144,6 +144,18 @@ class ReadsConfig(Block):
         return self.act(self.conv(x)) * self.config.gain
 
 
+class ReadsChild(Block):
+    def forward(self, x):
+        return self.act(self.conv(x)) * self.norm.momentum
+
+
+class CallsBuiltin(Block):
+    draw = random.random
+
+    def forward(self, x):
+        return self.act(self.conv(x)) * self.draw()
+
+
 class DrawsInPython(Block):
     def forward(self, x):
         return self.act(self.conv(x)) * random.random()
@@ -161,7 +173,7 @@ def test_awkward_forwards_keep_their_meaning(kind):
         results = []
         for model in original, switched:
             random.seed(call), torch.manual_seed(call)
-            model.config.gain = call
+            model.config.gain = model.norm.momentum = call
             x = torch.randn(2, 4, 6, 6)
             results.append((model(x), x, getattr(model, "last", None), model.log))
         torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
@@ -238,12 +250,13 @@ def test_padding_modes_and_transposes():
     assert_alike(original, switched, (4, 9))
 
 
-def test_inference_mode_autocast_and_compile():
+def test_inference_mode_autocast_compile_and_export():
     original, switched, _ = switch(Block())
     with torch.inference_mode():
         assert_alike(original, switched)
     assert_alike(original, switched)
     assert_alike(original, torch.compile(switched, fullgraph=True, backend="aot_eager"))
+    assert_alike(original, torch.export.export(switched, (torch.randn(2, 4, 6, 6),)).module())
     with torch.autocast("cpu"):
         x = torch.randn(2, 4, 6, 6).bfloat16()
         torch.testing.assert_close(switched(x), original(x), rtol=2**-6, atol=2**-5)

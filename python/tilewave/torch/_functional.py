@@ -53,7 +53,7 @@ def to_channels_last(tensor: Tensor) -> Tensor:
 
 def follow_weight(x: Tensor, weight: Tensor) -> Tensor:
     """As in PyTorch, a result is channels-last if the input or the weight is."""
-    return to_channels_last(x) if not is_channels_last(x) and is_channels_last(weight) else x
+    return x if is_channels_last(x) or not is_channels_last(weight) else to_channels_last(x)
 
 
 def _per_axis(name: str, value: PerAxis, axes: int, least: int) -> list[int]:

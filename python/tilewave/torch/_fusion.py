@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from torch import Tensor, fx, nn
 import tilewave
 
 from ._functional import follow_weight, make_geometry
-from ._library import are_plain, autocast, is_eager
+from ._library import autocast, is_eager, is_plain
 from ._products import conv_precision
 from ._tracing import UnprovenError, Watch, argument_count, trace
 
@@ -170,7 +171,8 @@ class _FusedConv:
         x, w = input, conv.weight
         if torch._C._is_any_autocast_enabled():
             x, w = autocast(x), autocast(w)
-        if not are_plain(x, w) or x.ndim != w.ndim or (residual and not self._fits(residual[0], x, w)):
+        is_ordinary = is_plain(x) and is_plain(w) and x.ndim == w.ndim and not x.is_meta
+        if not is_ordinary or (residual and not self._fits(residual[0], x, w)):
             return self.unfused(input, *residual)
         operands = self.norms.operands[conv, norm] if norm else {} if conv.bias is None else {"bias": conv.bias}
         return tilewave.conv(
@@ -232,6 +234,8 @@ class FusedForward:
     """Stands in for a module's forward, and defers to that unless all is as it was when the module was traced."""
 
     def __init__(self, module: nn.Module) -> None:
+        functools.update_wrapper(self, type(module).forward.__get__(module), updated=())  # tools read its signature
+        self.__code__ = type(module).forward.__code__
         self.module = module
         self.fused: tuple[_Program, Watch] | None = None
         self.is_traced = False

@@ -5,6 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 _library = torch.library.Library("tilewave", "DEF")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -14,25 +22,30 @@ _AUTOCAST_KEYS = {"AutocastCPU": torch._C.DispatchKey.AutocastCPU, "AutocastCUDA
 def is_eager() -> bool:
     """Whether nothing is tracing, transforming or intercepting operators."""
     return not (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd.forward_ad._current_level >= 0
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
     )
 
 
-def are_plain(*values: object) -> bool:
-    return all(value is None or type(value) in _PLAIN_TYPES for value in values)
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN_TYPES
 
 
 def needs_gradient(*values: object) -> bool:
     return torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in values)
 
 
-def may_skip_dispatcher(*tensors: Tensor | None) -> bool:
+def may_skip_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """The dispatcher's trips through Python take longer than all the rest of a call."""
-    return is_eager() and are_plain(*tensors) and not (needs_gradient(*tensors) or torch._C._is_any_autocast_enabled())
+    if not is_eager() or _is_any_autocast_enabled():
+        return False
+    for tensor in (x, weight) if bias is None else (x, weight, bias):
+        if type(tensor) not in _PLAIN_TYPES or (tensor.requires_grad and torch.is_grad_enabled()):
+            return False
+    return not x.is_meta
 
 
 def autocast(value: Any) -> Any:
@@ -47,6 +60,8 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> A
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
 
     def run_without_gradients(*arguments: Any) -> Any:
+        if forward_ad._current_level >= 0:  # PyTorch would take the tangent for zero
+            raise NotImplementedError(f"tilewave::{name} has no forward-mode gradient")
         with torch.no_grad():
             return run(*arguments)
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from . import _functional
 from ._fusion import CONVS, FusedForward, is_fusable
+from ._library import is_plain
 from ._mixers import is_mixer, switch_mixer
 from ._tracing import UnprovenError
 
@@ -61,8 +62,8 @@ def _switch_conv(conv: Any, channels_last: bool) -> str | None:
     """Returns why it cannot, or None."""
     if nn.parameter.is_lazy(conv.weight):
         return "it is lazy, and has not run yet"
-    if conv.weight.dtype not in _DTYPES:
-        return f"its weight is {conv.weight.dtype}"
+    if conv.weight.dtype not in _DTYPES or not is_plain(conv.weight):
+        return f"its weight is a {type(conv.weight).__name__} of {conv.weight.dtype}"
     name, ours, bases = (
         ("forward", _transpose_forward, _TRANSPOSES) if conv.transposed else ("_conv_forward", _conv_forward, CONVS)
     )

@@ -10,6 +10,7 @@ import tilewave
 
 from ._library import define_product
 
+_cudnn: Any = torch.backends.cudnn
 _GEOMETRY = "int[] stride, SymInt[] pad_low, SymInt[] pad_high, int[] dilation, int groups, bool channels_last"
 
 
@@ -51,8 +52,7 @@ class Geometry(NamedTuple):
 
 
 def conv_precision(x: Tensor) -> Literal["tf32"] | None:
-    cudnn: Any = torch.backends.cudnn
-    return "tf32" if x.dtype == torch.float32 and x.is_cuda and cudnn.conv.fp32_precision == "tf32" else None
+    return "tf32" if x.dtype is torch.float32 and x.is_cuda and _cudnn.conv.fp32_precision == "tf32" else None
 
 
 def _with_bias(bias: Tensor | None) -> dict[str, Any]:

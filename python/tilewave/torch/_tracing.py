@@ -22,7 +22,7 @@ _TRUSTED_PACKAGES = {"torch", "tilewave", *sys.stdlib_module_names}
 _PURE_GLOBALS = (torch, nn, nn.functional, enumerate, len, list, range, reversed, super, tuple, zip, ValueError)
 _EFFECTS = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_", "IMPORT_", "IS_OP")
 _GLOBAL_STATE = ("is_", "get_", "set_", "backends")  # as in torch.is_autocast_enabled
-_CONSTANTS = (bool, int, float, str, type(None), types.BuiltinFunctionType, types.FunctionType, torch.dtype)
+_CONSTANTS = (bool, int, float, str, type(None), types.FunctionType, torch.dtype)
 _CONTAINERS = (list, dict, set)
 
 
@@ -33,32 +33,46 @@ class UnprovenError(Exception):
 def _is_watchable(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(isinstance(item, (*_CONSTANTS, nn.Module)) for item in value)
+    if isinstance(value, types.BuiltinFunctionType):  # no frame will show what it does
+        return str(value.__module__).startswith("torch")
     return isinstance(value, _CONSTANTS)
 
 
-def _check_frame(frame: types.FrameType, event: str, _: object) -> None:
+class _CodeChecker:
     """A profile function: it sees each frame before the frame runs."""
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    if event != "call" or package in _TRUSTED_PACKAGES or package.startswith("namedtuple_"):
-        return
-    code = frame.f_code
-    attributes = vars(owner) if isinstance(owner := frame.f_locals.get("self"), nn.Module) else {}
-    if code.co_exceptiontable:
-        raise UnprovenError(f"{code.co_qualname} has a with or try block")
-    for name in code.co_freevars:
-        if name != "__class__" and not isinstance(frame.f_locals.get(name), nn.Module | fx.Proxy):
-            raise UnprovenError(f"{code.co_qualname} uses {name}, from an outer function")
-    for instruction in dis.get_instructions(code):
-        name = instruction.argval
-        if instruction.opname.startswith(_EFFECTS):
-            raise UnprovenError(f"{code.co_qualname} does more than compute ({instruction.opname})")
-        if instruction.opname == "LOAD_GLOBAL":
-            value = frame.f_globals.get(name, getattr(builtins, name, None))
-            if not any(value is pure for pure in _PURE_GLOBALS):
-                raise UnprovenError(f"{code.co_qualname} uses the global {name}")
-        is_attribute = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        if is_attribute and (name.startswith(_GLOBAL_STATE) or not _is_watchable(attributes.get(name))):
-            raise UnprovenError(f"{code.co_qualname} uses .{name}, which could change unseen")
+
+    def __init__(self, modules: Sequence[nn.Module]) -> None:
+        self.modules = modules
+        self.attributes_read: set[str] = set()
+
+    def __call__(self, frame: types.FrameType, event: str, _: object) -> None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if event != "call" or package in _TRUSTED_PACKAGES or package.startswith("namedtuple_"):
+            return
+        code = frame.f_code
+        if code.co_exceptiontable:
+            raise UnprovenError(f"{code.co_qualname} has a with or try block")
+        for name in code.co_freevars:
+            if name != "__class__" and not isinstance(frame.f_locals.get(name), nn.Module | fx.Proxy):
+                raise UnprovenError(f"{code.co_qualname} uses {name}, from an outer function")
+        for instruction in dis.get_instructions(code):
+            if fault := self._fault(instruction.opname, instruction.argval, frame.f_globals):
+                raise UnprovenError(f"{code.co_qualname} {fault}")
+
+    def _fault(self, operation: str, name: Any, scope: dict[str, Any]) -> str | None:
+        if operation.startswith(_EFFECTS):
+            return f"does more than compute ({operation})"
+        if operation == "LOAD_GLOBAL":
+            value = scope.get(name, getattr(builtins, name, None))
+            return None if any(value is pure for pure in _PURE_GLOBALS) else f"uses the global {name}"
+        if operation in ("LOAD_ATTR", "LOAD_METHOD") and name not in self.attributes_read:
+            self.attributes_read.add(name)
+            own = [vars(module).get(name) for module in self.modules]
+            shared = [getattr(type(module), name, None) for module in self.modules]  # these are not watched
+            is_fixed = all(isinstance(value, (*_CONSTANTS, property)) for value in shared)
+            if name.startswith(_GLOBAL_STATE) or not is_fixed or not all(map(_is_watchable, own)):
+                return f"uses .{name}, which could change unseen"
+        return None
 
 
 class _Proxy(fx.Proxy):
@@ -129,15 +143,15 @@ class Watch:
 
 
 def trace(module: nn.Module, is_leaf: Callable[[nn.Module], bool]) -> tuple[fx.Graph, list[nn.Module]]:
-    """Returns a graph of `forward(inputs)` whose paths start at "module", and the modules whose code it took in."""
-    root, tracer = _Root(module), _Tracer(is_leaf)
+    """Returns a graph of `forward(inputs)` whose paths start at "module", and the modules that it depends on."""
+    root, tracer, checker = _Root(module), _Tracer(is_leaf), _CodeChecker(list(module.modules()))
     watch, random_state = Watch([root, *module.modules()]), torch.get_rng_state()
 
     def checked_trace() -> fx.Graph:  # in a thread of its own, so that it displaces no profiler
         with torch.no_grad():
-            sys.setprofile(_check_frame)
+            sys.setprofile(checker)
             graph = tracer.trace(root)
-        if sys.getprofile() is not _check_frame:  # Python removes a profile function that has raised
+        if sys.getprofile() is not checker:  # Python removes a profile function that has raised
             raise UnprovenError("it ran code that could not be checked")
         return graph
 
@@ -155,4 +169,5 @@ def trace(module: nn.Module, is_leaf: Callable[[nn.Module], bool]) -> tuple[fx.G
     finally:
         if was_collecting:
             gc.enable()
-    return graph, [module, *tracer.entered]
+    were_read = [inner for inner in module.modules() if checker.attributes_read & vars(inner).keys()]
+    return graph, [module, *tracer.entered, *were_read]
