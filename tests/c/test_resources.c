@@ -4,6 +4,7 @@
  * usage: test_resources [ARCH]    (default sm90) */
 #include "core/system.h"
 #include "device/device.h"
+#include "ops/contraction/instance.h"
 #include "ops/conv/conv.h"
 #include "ops/gemm/gemm.h"
 #include "support/check.h"
@@ -14,7 +15,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { PROBLEMS = 6, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
+enum { PROBLEMS = 8, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
 
 typedef struct problem {
     const char *name;
@@ -73,14 +74,24 @@ int main(int count, char **words) {
     char name[64];
     snprintf(name, sizeof name, "offline:%s", count > 1 ? words[1] : "sm90");
     if (!CHECK_OK(tw_device_open(name, &device))) return check_finish();
+    tw_conv_problem grouped = example_conv(TW_F16, 8, 128, 56);
+    grouped.groups = 32;
+    grouped.w = tw_tensor_channels_last(TW_F16, 4, (int64_t[]){128, 4, 3, 3});
+    tw_gemm_problem bytes = example_gemm(TW_I8, 4096, 4096, 4096);
+    bytes.out.dtype = TW_I32;
     const problem problems[PROBLEMS] = {
         {"a bf16 GEMM", .gemm = example_gemm(TW_BF16, 4096, 4096, 4096)},
         {"a flat f16 GEMM", .gemm = example_gemm(TW_F16, 16, 4096, 4096)},
         {"a convolution of 256 channels", .conv = example_conv(TW_F16, 8, 256, 56)},
         {"a convolution of 64 channels", .conv = example_conv(TW_BF16, 8, 64, 56)},
+        {"a convolution of 32 groups", .conv = grouped},
+        {"an int8 GEMM", .gemm = bytes},
         {"an f32 GEMM", .gemm = example_gemm(TW_F32, 1024, 1024, 1024)},
         {"an f64 GEMM", .gemm = example_gemm(TW_F64, 1024, 1024, 1024)},
     };
+    /* A problem lists only the instances that are meant for its kind, so none of this table may go unseen. */
+    for (int i = 0; device->target.family == TW_SM90 && i < tw_wgmma_instances.count; i++)
+        jobs[job_count++].instance = tw_wgmma_instances.instances[i].name;
     for (int i = 0; i < PROBLEMS; i++) add_jobs(&problems[i], tw_environment("TILEWAVE_TEST_FULL"));
     tw_run_in_parallel(job_count, compile_job, jobs);
     tw_arena_free(&arena);

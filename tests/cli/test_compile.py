@@ -34,6 +34,12 @@ def test_the_benchmarks_compile_to_clean_code(tilewave, workloads):
     assert outcome.status == 0, outcome.err
 
 
+@pytest.mark.parametrize("table", ["memory"])
+def test_the_other_operators_compile_to_clean_code(tilewave, workloads, table):
+    outcome = tilewave(f"compile {workloads}/{table}.csv --arch sm90 --strict")
+    assert outcome.status == 0, outcome.err
+
+
 def test_compile_needs_an_architecture(tilewave):
     assert "compile needs --arch" in tilewave.refuses("compile -", "m,n,k\n1,1,1\n")
     assert "sm1" in tilewave.refuses("compile - --arch sm1", "m,n,k\n1,1,1\n")
