@@ -50,5 +50,5 @@ class ConvResidual(Conv):
         return {"ours, bare": lambda inputs: functools.partial(Conv.ours, self, inputs)}
 
     def reference(self, inputs: Inputs) -> torch.Tensor:
-        bias = inputs[2].view(-1, *(1 for _ in self.size))
-        return torch.relu(super().reference(inputs[:2]) + bias + inputs[3])
+        bias, residual = inputs[2].view(-1, *(1 for _ in self.size)), inputs[3]
+        return torch.relu(super().reference(inputs[:2]).reshape(residual.shape) + bias + residual)

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64 };
-enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
+enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 160 }; /* of a thread */
 enum { SYSTEM_SHARED_BYTES = 1024 };                      /* that each block costs besides its own */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
@@ -120,7 +120,7 @@ tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix
                 .slab_bytes = transpose ? row_slab : depth_slab,
                 .lines = (transpose ? depth : rows) / sharers,
                 .rounds_to_tf32 = it->atom.is_async && bytes == 4},
-        .trims = true,
+        .trims = !it->operands->contraction.segments.view, /* whose tiles start at any row */
         .sharers = sharers,
     };
 }
