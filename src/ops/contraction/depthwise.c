@@ -15,10 +15,9 @@ typedef struct instance {
 
 /* A thread's outputs: rows, columns and channels. */
 static const instance instances[] = {
-    {"depthwise_2x4x4", 4, {1, 2, 4}}, {"depthwise_2x2x4", 4, {1, 2, 2}},   {"depthwise_4x4x2", 2, {1, 4, 4}},
-    {"depthwise_2x7x2", 2, {1, 2, 7}}, {"depthwise_4x7x2", 2, {1, 4, 7}},   {"depthwise_2x4x2", 2, {1, 2, 4}},
-    {"depthwise_4x7x1", 1, {1, 4, 7}}, {"depthwise_2x2x1", 1, {1, 2, 2}},   {"depthwise_1x4x8", 8, {1, 1, 4}},
-    {"depthwise_1x8x4", 4, {1, 1, 8}}, {"depthwise_1x16x2", 2, {1, 1, 16}}, {"depthwise_1x8x1", 1, {1, 1, 8}},
+    {"depthwise_2x4x4", 4, {1, 2, 4}}, {"depthwise_4x4x2", 2, {1, 4, 4}}, {"depthwise_2x7x2", 2, {1, 2, 7}},
+    {"depthwise_4x7x1", 1, {1, 4, 7}}, {"depthwise_2x2x1", 1, {1, 2, 2}}, {"depthwise_1x16x2", 2, {1, 1, 16}},
+    {"depthwise_1x8x1", 1, {1, 1, 8}},
 };
 
 /* One spatial axis. Every convolution is given three, the missing ones of extent one. */
@@ -133,7 +132,7 @@ static double seconds_of(const shape *it, const instance *own, const tw_target *
         if (i != DEPTH) reads *= __builtin_popcountll((unsigned long long)used_inputs(it->sides[i], own->tile[i]));
     }
     double pieces = fmax(1, (double)own->channels / it->vector), scatter = x->planned.strides[0] == 1 ? 1 : 24;
-    double access = 5 * pieces * scatter + own->channels;
+    double access = 5 * pieces * pieces * scatter + own->channels;
     double instructions = (double)taps_of(it) * outputs * own->channels + (reads + outputs) * access + 40 +
                           outputs * own->channels * tw_expression_cost(it->operands->contraction.epilogue);
     double vectors = ceil(channels / own->channels), resident = (double)target->sms * blocks_per_sm(it, own) * THREADS;
@@ -143,7 +142,7 @@ static double seconds_of(const shape *it, const instance *own, const tw_target *
         rounds * (instructions * waves + 25 * reads + 600) + (double)taps_of(it) * own->channels * 16 * waves;
     double bytes = channels * (pixels * x->planned.element_bytes +
                                (double)tw_mode_size(out, TW_ROW, variables) * out->planned.element_bytes);
-    return 2e-6 + cbrt(pow(clocks / target->clock_hz, 3) + pow(bytes / (0.85 * target->memory_bytes_per_second), 3));
+    return 2e-6 + cbrt(pow(clocks / target->clock_hz, 3) + pow(bytes / (0.9 * target->memory_bytes_per_second), 3));
 }
 
 int tw_depthwise_assess(const tw_operands *operands, const tw_target *target, const int64_t *variables,

@@ -19,7 +19,7 @@ static const tw_instance instances[] = {
 
     /* Short depths and heavy epilogues. */
     {"128x192_pingpong", ANY, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2},
-    {"128x192_pingpong_2x1", HALF, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
+    {"128x192_pingpong_2x1", ANY, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
     {"128x160_pingpong_2x1", HALF, 128, 160, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
     {"128x128_pingpong_2x1", ANY, 128, 128, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
 
@@ -38,12 +38,8 @@ static const tw_instance instances[] = {
     {"128x256_swap", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .is_swapped = true},
 
     /* Deep stages, after each of which fp8 sums are promoted. */
-    {"128x128_d256", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE},
+    {"128x128_d256_split", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE, .splits = true},
     {"128x128_d256_1x2", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
-    {"128x128_d256_2x1", BYTE, 128, 128, 256, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
-    {"128x160_d256", BYTE, 128, 160, 256, 2, 1, .loader = TW_ENGINE},
-    {"128x192_d256_2x1", BYTE, 128, 192, 256, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
-    {"192x128_d256", BYTE, 192, 128, 256, 3, 1, .loader = TW_ENGINE},
 
     /* Any view. */
     {"128x128_gather", ANY, 128, 128, 128, 2, 1, .loader = TW_GATHER},
