@@ -47,6 +47,13 @@ TW_DEVICE tw_shared table_in(tw_shared stage, int head, int table) {
     return stage + TABLES_OFFSET + (head * TABLES + table) * TABLE_BYTES;
 }
 
+/* The matrix unit goes first at the shared memory, so a read that is issued during a product takes several times as
+ * long. Roles therefore read all that they can before they start one. */
+TW_DEVICE void read_table(tw_shared table, tw_bytes *entries) {
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++) entries[k] = tw_read_columns(table, k);
+}
+
 TW_DEVICE float table_entry(tw_shared table, int token) {
     return tw_unpack(TW_F32, tw_read_shared(tw_column_entry(table, token), 4), 0);
 }
@@ -70,6 +77,18 @@ TW_DEVICE void copy_chunks(const tw_args *args, tw_ring *ring, work w) {
     }
 }
 
+/* Here STEPS holds EXPONENTS[j] - log2(step), so that one exponential gives an element's whole weight. */
+TW_DEVICE void write_tables(tw_shared stage, int head, float entries[TABLES][LANE_TOKENS]) {
+    TW_UNROLL
+    for (int i = 0; i < LANE_TOKENS; i++) entries[STEPS][i] = entries[EXPONENTS][i] - tw_log2(entries[STEPS][i]);
+    TW_UNROLL
+    for (int table = 0; table < TABLES; table++)
+        tw_write_shared(tw_column_entry(table_in(stage, head, table), LANE_TOKENS * tw_lane()),
+                        table == BEQUEATHED ? tw_pack_factors(DTYPE, entries[table])
+                                            : tw_pack(TW_F32, entries[table], LANE_TOKENS),
+                        4 * LANE_TOKENS);
+}
+
 /* dt comes through registers. Taking turns gives each wave two chunks' time to wait for it. */
 TW_DEVICE void tabulate_chunks(const tw_args *args, tw_ring *ring, work w, int *turn) {
     float a[HEADS], bias[HEADS], dt[HEADS][LANE_TOKENS];
@@ -91,9 +110,7 @@ TW_DEVICE void tabulate_chunks(const tw_args *args, tw_ring *ring, work w, int *
             tabulate_decays(args, dt[head], bias[head], a[head], w.tokens.end - token, entries[head]);
         tw_shared stage = tw_relay_take(ring, RELAY, LOAD);
         TW_UNROLL
-        for (int i = 0; i < HEADS * TABLES; i++)
-            tw_write_shared(tw_column_entry(table_in(stage, i / TABLES, i % TABLES), LANE_TOKENS * tw_lane()),
-                            tw_pack(TW_F32, entries[i / TABLES][i % TABLES], LANE_TOKENS), 4 * LANE_TOKENS);
+        for (int head = 0; head < HEADS; head++) write_tables(stage, head, entries[head]);
         tw_relay_pass(ring, LOAD);
     }
 }
@@ -112,48 +129,65 @@ TW_DEVICE tw_bytes lower_triangle(tw_bytes fragment, int below, int k) {
     return fragment;
 }
 
-TW_DEVICE void write_mixing(tw_shared stage, int head, const tw_accumulator *overlaps) {
-    const tw_shared exponents = table_in(stage, head, EXPONENTS), steps = table_in(stage, head, STEPS);
-    const tw_cell first = tw_sum_cell(OVERLAP, overlaps, 0);
-    const float row_exponents[2] = {table_entry(exponents, first.row), table_entry(exponents, first.row + 8)};
-    tw_bytes mixing[CHUNK_FRAGMENTS];
+/* Of the thread's cells of one head's mixing matrix. */
+typedef struct {
+    float rows[2];
+    tw_bytes columns[CHUNK_FRAGMENTS];
+} exponents;
+
+TW_DEVICE void read_exponents(tw_shared stage, int head, tw_cell first, exponents *e) {
     TW_UNROLL
-    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
-        tw_bytes column_exponents = tw_read_columns(exponents, k), column_steps = tw_read_columns(steps, k);
+    for (int i = 0; i < 2; i++) e->rows[i] = table_entry(table_in(stage, head, EXPONENTS), first.row + 8 * i);
+    read_table(table_in(stage, head, STEPS), e->columns);
+}
+
+TW_DEVICE float weight_of(const exponents *e, int i) {
+    return tw_exp2(e->rows[tw_fragment_row(i)] - tw_of_column(e->columns[i / TW_FRAGMENT_VALUES], i));
+}
+
+/* How many of the first head's weights there are registers to find while C B^T is under way. */
+enum { EARLY_WEIGHTS = TEAMS == 1 ? CHUNK / 2 : IS_CRAMPED ? 0 : HEADS == 1 ? 16 : 8 };
+
+TW_DEVICE void mix_chunk(tw_shared stage) {
+    tw_accumulator overlaps;
+    tw_accumulator_init(OVERLAP, &overlaps);
+    const tw_cell first = tw_sum_cell(OVERLAP, &overlaps, 0);
+    exponents e[HEADS];
+    TW_UNROLL
+    for (int head = 0; head < HEADS; head++) read_exponents(stage, head, first, &e[head]);
+    tw_multiply(OVERLAP, &overlaps, tw_tile_in(C, stage), tw_tile_in(B, stage), false);
+    float early[CHUNK / 2];
+    TW_UNROLL
+    for (int i = 0; i < EARLY_WEIGHTS; i++) early[i] = weight_of(&e[0], i), tw_pin(&early[i]);
+    tw_multiply_finish(OVERLAP, &overlaps);
+
+    TW_UNROLL
+    for (int part = 0; part < HEADS * CHUNK_FRAGMENTS; part++) {
+        int head = part / CHUNK_FRAGMENTS, k = part % CHUNK_FRAGMENTS;
         float values[TW_FRAGMENT_VALUES];
         TW_UNROLL
-        for (int i = 0; i < TW_FRAGMENT_VALUES; i++) {
-            float decay = tw_exp2(row_exponents[tw_fragment_row(i)] - tw_of_column(column_exponents, i));
-            values[i] = overlaps->sum[k * TW_FRAGMENT_VALUES + i] * tw_of_column(column_steps, i) * decay;
+        for (int j = 0; j < TW_FRAGMENT_VALUES; j++) {
+            int i = k * TW_FRAGMENT_VALUES + j;
+            values[j] = overlaps.sum[i] * (head == 0 && i < EARLY_WEIGHTS ? early[i] : weight_of(&e[head], i));
         }
-        mixing[k] = lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k);
-        if (IS_CRAMPED)
-            tw_write_fragment(mixing_in(stage, head), overlaps->wave * TW_FRAGMENT, k * TW_FRAGMENT, mixing[k]);
+        tw_write_fragment(mixing_in(stage, head), overlaps.wave * TW_FRAGMENT, k * TW_FRAGMENT,
+                          lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k));
     }
-    TW_UNROLL
-    for (int k = 0; k < CHUNK_FRAGMENTS && !IS_CRAMPED; k++)
-        tw_write_fragment(mixing_in(stage, head), overlaps->wave * TW_FRAGMENT, k * TW_FRAGMENT, mixing[k]);
+    tw_fence_engines();
 }
 
 TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
-    tw_accumulator overlaps;
-
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
         tw_shared stage = tw_relay_take(ring, RELAY, MIX);
-        tw_accumulator_init(OVERLAP, &overlaps);
         if (HAS_CU_SEQLENS && left < CHUNK) {
-            int thread = tw_team_thread(OVERLAP, &overlaps);
+            int thread = tw_thread() - OVERLAP.first_wave * TW_WAVE_SIZE;
             clear_tail(tw_tile_in(B, stage), left, thread, TEAM_THREADS);
             for (int team = 0; team < TEAMS; team++)
                 clear_tail(tw_tile_in(team_window(X, team), stage), left, thread, TEAM_THREADS);
             tw_fence_engines();
             tw_group_sync(1, TEAM_THREADS);
         }
-        tw_multiply(OVERLAP, &overlaps, tw_tile_in(C, stage), tw_tile_in(B, stage), false);
-        tw_multiply_finish(OVERLAP, &overlaps);
-        TW_UNROLL
-        for (int head = 0; head < HEADS; head++) write_mixing(stage, head, &overlaps);
-        tw_fence_engines();
+        mix_chunk(stage);
         tw_relay_pass(ring, MIX);
     }
 }
@@ -172,8 +206,10 @@ TW_DEVICE tw_tile channels_by_tokens(tw_window window, tw_shared stage, const sc
     return tw_transposed(tw_tile_in(team_window(window, s->team), stage));
 }
 
-TW_DEVICE tw_bytes read_fragment(tw_window window, tw_shared stage, const scanner *s, int k) {
-    return tw_read_fragment(channels_by_tokens(window, stage, s), s->first_row, k * TW_FRAGMENT);
+TW_DEVICE void read_fragments(tw_window window, tw_shared stage, const scanner *s, tw_bytes *fragments) {
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++)
+        fragments[k] = tw_read_fragment(channels_by_tokens(window, stage, s), s->first_row, k * TW_FRAGMENT);
 }
 
 /* Starts y = S C^T. A rounded copy of all of the largest state would not fit the registers, so that takes turns. */
@@ -190,80 +226,100 @@ TW_DEVICE void read_out_state(tw_shared stage, const scanner *s, tw_bytes *round
     }
 }
 
-/* Starts S = decay S + X^T diag(BEQUEATHED) B. */
-TW_DEVICE void update_state(tw_shared stage, scanner *s, tw_bytes *weighted) {
-    float decay = table_entry(table_in(stage, s->head, INHERITED), CHUNK - 1);
-    s->decay *= decay;
+/* Turns the table BEQUEATHED into X^T diag(BEQUEATHED). */
+TW_DEVICE void weigh_tokens(const tw_bytes *x, tw_bytes *weighted) {
     TW_UNROLL
-    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
-        tw_bytes x = read_fragment(X, stage, s, k), weights = tw_read_columns(table_in(stage, s->head, BEQUEATHED), k);
-        float values[TW_FRAGMENT_VALUES];
-        TW_UNROLL
-        for (int i = 0; i < TW_FRAGMENT_VALUES; i++) values[i] = tw_unpack(DTYPE, x, i) * tw_of_column(weights, i);
-        weighted[k] = tw_pack(DTYPE, values, TW_FRAGMENT_VALUES);
-    }
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++) weighted[k] = tw_scale_columns(DTYPE, x[k], weighted[k]);
+}
+
+/* Starts S = decay S + weighted B. */
+TW_DEVICE void update_state(tw_shared stage, scanner *s, float decay, tw_bytes *weighted) {
+    s->decay *= decay;
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(UPDATE); i++) s->state.sum[i] *= decay;
     tw_multiply_fragments(UPDATE, &s->state, weighted, 0, CHUNK_FRAGMENTS, tw_transposed(tw_tile_in(B, stage)), true);
 }
 
-/* Starts y = y diag(INHERITED) + d X^T + X^T mixing^T. It reads X again, as keeping it would spill registers. */
-TW_DEVICE void add_chunk(tw_shared stage, const scanner *s, tw_bytes *x, tw_accumulator *y) {
+/* Starts y = y diag(inherited) + d X^T + X^T mixing^T. */
+TW_DEVICE void add_chunk(tw_shared stage, const scanner *s, tw_bytes *x, const tw_bytes *inherited, tw_accumulator *y) {
     TW_UNROLL
-    for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
-        x[k] = read_fragment(X, stage, s, k);
-        tw_bytes inherited = tw_read_columns(table_in(stage, s->head, INHERITED), k);
-        TW_UNROLL
-        for (int i = 0; i < TW_FRAGMENT_VALUES; i++) {
-            float *sum = &y->sum[k * TW_FRAGMENT_VALUES + i];
-            *sum *= tw_of_column(inherited, i);
-            if (HAS_D) *sum = tw_fma(s->d[tw_fragment_row(i)], tw_unpack(DTYPE, x[k], i), *sum);
-        }
+    for (int i = 0; i < tw_sum_count(OUTPUT); i++) {
+        int k = i / TW_FRAGMENT_VALUES;
+        y->sum[i] *= tw_of_column(inherited[k], i);
+        if (HAS_D)
+            y->sum[i] = tw_fma(s->d[tw_fragment_row(i)], tw_unpack(DTYPE, x[k], i % TW_FRAGMENT_VALUES), y->sum[i]);
     }
     tw_multiply_fragments(OUTPUT, y, x, 0, CHUNK_FRAGMENTS, mixing_in(stage, s->head), true);
 }
 
-TW_DEVICE void write_output(tw_shared stage, const scanner *s, tw_accumulator *y) {
+TW_DEVICE void write_output(tw_shared stage, const scanner *s, const tw_bytes *z, tw_accumulator *y) {
     TW_UNROLL
     for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
         float *values = y->sum + k * TW_FRAGMENT_VALUES;
-        if (HAS_Z) {
-            tw_bytes z = read_fragment(Z, stage, s, k);
-            TW_UNROLL
-            for (int i = 0; i < TW_FRAGMENT_VALUES; i++) values[i] *= tw_silu(tw_unpack(DTYPE, z, i));
-        }
+        TW_UNROLL
+        for (int i = 0; i < TW_FRAGMENT_VALUES && HAS_Z; i++) values[i] *= tw_silu(tw_unpack(DTYPE, z[k], i));
         tw_write_fragment(channels_by_tokens(X, stage, s), s->first_row, k * TW_FRAGMENT,
                           tw_pack(DTYPE, values, TW_FRAGMENT_VALUES));
     }
 }
 
+TW_DEVICE float chunk_decay(tw_shared stage, const scanner *s) {
+    return table_entry(table_in(stage, s->head, INHERITED), CHUNK - 1);
+}
+
+TW_DEVICE void summarize_chunk(tw_shared stage, scanner *s) {
+    tw_bytes x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS];
+    float decay = chunk_decay(stage, s);
+    read_fragments(X, stage, s, x);
+    read_table(table_in(stage, s->head, BEQUEATHED), weighted);
+    weigh_tokens(x, weighted);
+    update_state(stage, s, decay, weighted);
+    tw_multiply_finish(UPDATE, &s->state);
+}
+
 /* Each product runs while the threads prepare the next one's operands. */
 TW_DEVICE void scan_chunk(tw_shared stage, scanner *s) {
-    tw_bytes rounded[ROUNDED_FRAGMENTS], x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS];
+    tw_bytes x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS], inherited[CHUNK_FRAGMENTS], z[CHUNK_FRAGMENTS];
+    tw_bytes rounded[ROUNDED_FRAGMENTS];
     tw_accumulator y;
-    tw_multiply_finish(UPDATE, &s->state); /* it has; but unless told, ptxas waits before S is scaled */
-    if (!SUMMARIZES) read_out_state(stage, s, rounded, &y);
-    update_state(stage, s, weighted);
-    if (!SUMMARIZES) {
-        tw_multiply_finish_older(OUTPUT, &y);
-        add_chunk(stage, s, x, &y);
-        tw_multiply_finish(OUTPUT, &y);
-    }
+    const bool has_room = TEAMS * STATE_SIZE <= 128; /* for `inherited` beside `rounded` */
+    tw_multiply_finish(UPDATE, &s->state);           /* it has; but unless told, ptxas waits before S is scaled */
+    float decay = chunk_decay(stage, s);
+    read_fragments(X, stage, s, x);
+    read_table(table_in(stage, s->head, BEQUEATHED), weighted);
+    if (has_room) read_table(table_in(stage, s->head, INHERITED), inherited);
+    read_out_state(stage, s, rounded, &y);
+
+    weigh_tokens(x, weighted);
+    update_state(stage, s, decay, weighted);
+    tw_multiply_finish_older(OUTPUT, &y);
+
+    if (!has_room) read_table(table_in(stage, s->head, INHERITED), inherited);
+    add_chunk(stage, s, x, inherited, &y);
+    if (HAS_Z) read_fragments(Z, stage, s, z);
+    tw_multiply_finish(OUTPUT, &y);
     tw_multiply_finish(UPDATE, &s->state);
-    if (!SUMMARIZES) write_output(stage, s, &y);
+    write_output(stage, s, z, &y);
 }
 
 /* Two of the largest states leave registers for one operand at a time. The other team fills the gaps. */
 TW_DEVICE void scan_chunk_in_turns(tw_shared stage, scanner *s) {
-    tw_bytes operand[CHUNK_FRAGMENTS];
+    tw_bytes operand[CHUNK_FRAGMENTS], table[CHUNK_FRAGMENTS];
     tw_accumulator y;
     tw_multiply_finish(UPDATE, &s->state);
     read_out_state(stage, s, operand, &y);
     tw_multiply_finish(OUTPUT, &y);
-    add_chunk(stage, s, operand, &y);
+
+    read_fragments(X, stage, s, operand);
+    read_table(table_in(stage, s->head, INHERITED), table);
+    add_chunk(stage, s, operand, table, &y);
     tw_multiply_finish(OUTPUT, &y);
-    update_state(stage, s, operand);
-    write_output(stage, s, &y);
+
+    read_table(table_in(stage, s->head, BEQUEATHED), table);
+    weigh_tokens(operand, table);
+    update_state(stage, s, chunk_decay(stage, s), table);
+    if (HAS_Z) read_fragments(Z, stage, s, operand);
+    write_output(stage, s, operand, &y);
     tw_multiply_finish(UPDATE, &s->state);
 }
 
@@ -285,8 +341,12 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_ring *ring, int item) {
     TW_NO_UNROLL
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
         tw_shared stage = tw_relay_take(ring, RELAY, SCAN);
-        if (IS_CRAMPED) scan_chunk_in_turns(stage, &s);
-        if (!IS_CRAMPED) scan_chunk(stage, &s);
+        if (SUMMARIZES)
+            summarize_chunk(stage, &s);
+        else if (IS_CRAMPED)
+            scan_chunk_in_turns(stage, &s);
+        else
+            scan_chunk(stage, &s);
         tw_relay_pass(ring, SCAN);
     }
     tw_accumulator_init(UPDATE, &s.state); /* again, as is the work: there are no registers to keep them in */

@@ -83,6 +83,16 @@ TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) {
     return pair;
 }
 
+/* a * b + c on both halves of a word, rounded once. */
+TW_DEVICE tw_u32 tw_fma_f16_pair(tw_u32 a, tw_u32 b, tw_u32 c) {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+}
+TW_DEVICE tw_u32 tw_fma_bf16_pair(tw_u32 a, tw_u32 b, tw_u32 c) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+}
+
 /* Of the low 16 bits. */
 TW_DEVICE float tw_widen_f16(tw_u32 bits) {
     float x;

@@ -109,6 +109,17 @@ TW_SIM_ROUTINE float tw_widen_f16(tw_u32 bits) {
     return bits & 0x8000 ? -x : x;
 }
 
+/* Through f32, so a sum within 2^-24 of a tie may round the other way. */
+TW_SIM_ROUTINE tw_u32 tw_fma_f16_pair(tw_u32 a, tw_u32 b, tw_u32 c) {
+    return tw_pack_f16(tw_fma(tw_widen_f16(a), tw_widen_f16(b), tw_widen_f16(c)),
+                       tw_fma(tw_widen_f16(a >> 16), tw_widen_f16(b >> 16), tw_widen_f16(c >> 16)));
+}
+TW_SIM_ROUTINE tw_u32 tw_fma_bf16_pair(tw_u32 a, tw_u32 b, tw_u32 c) {
+    const tw_u32 high = 0xffff0000;
+    return tw_pack_bf16(tw_fma(tw_bits_f32(a << 16), tw_bits_f32(b << 16), tw_bits_f32(c << 16)),
+                        tw_fma(tw_bits_f32(a & high), tw_bits_f32(b & high), tw_bits_f32(c & high)));
+}
+
 /* ---- Memory ---- */
 
 TW_DEVICE tw_shared tw_shared_base(void) { return TW_SIM_SHARED_BASE; }

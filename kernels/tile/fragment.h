@@ -26,6 +26,25 @@ TW_DEVICE tw_bytes tw_read_columns(tw_shared table, int fragment) {
 /* The entry, among those that tw_read_columns gave, for value `i`. */
 TW_DEVICE float tw_of_column(tw_bytes entries, int i) { return tw_bits_f32(entries.word[tw_fragment_column(i)]); }
 
+/* Two neighbouring columns' entries in a table of factors: both rounded, then both remainders. */
+TW_DEVICE tw_bytes tw_pack_factors(int dtype, const float *factors) {
+    tw_bytes entries = tw_pack(dtype, factors, 2);
+    const float rest[2] = {factors[0] - tw_unpack(dtype, entries, 0), factors[1] - tw_unpack(dtype, entries, 1)};
+    entries.word[1] = tw_pack(dtype, rest, 2).word[0];
+    return entries;
+}
+
+/* Multiplies each column by its factor, from tw_read_columns: as accurate as going through f32, in half the steps. */
+TW_DEVICE tw_bytes tw_scale_columns(int dtype, tw_bytes fragment, tw_bytes factors) {
+    TW_UNROLL
+    for (int i = 0; i < 4; i++) {
+        tw_u32 x = fragment.word[i], rounded = factors.word[i / 2 * 2], rest = factors.word[i / 2 * 2 + 1];
+        fragment.word[i] = dtype == TW_F16 ? tw_fma_f16_pair(x, rounded, tw_fma_f16_pair(x, rest, 0))
+                                           : tw_fma_bf16_pair(x, rounded, tw_fma_bf16_pair(x, rest, 0));
+    }
+    return fragment;
+}
+
 /* The 16 bytes that this lane names of the fragment whose corner is (row, column). */
 TW_DEVICE tw_shared tw_fragment_line(tw_tile tile, int row, int column) {
     int lane = tw_lane();

@@ -18,7 +18,7 @@ typedef struct registers {
     int load, mix, scan;
 } registers;
 
-static const registers one_team = {96, 152, 256}, two_teams = {56, 88, 184}, two_cramped_teams = {32, 64, 208};
+static const registers one_team = {96, 152, 256}, two_teams = {40, 88, 192}, two_cramped_teams = {32, 64, 208};
 
 static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TEAM_ROWS; }
 
@@ -50,6 +50,7 @@ static const char *fit_fused(tw_ssd_fit *fit) {
     int teams = teams_of(fit->instance);
     if (fit->ssd->state > 256) return "the state size is over 256";
     if (fit->ssd->state > 128 && fit->instance->heads > 1) return "two heads' tiles of that state size do not fit";
+    if (fit->ssd->dt_min < 0) return "a step may be negative";
     fit->chunk = CHUNK;
     fit->state_size = fit->ssd->state <= 64 ? 64 : fit->ssd->state <= 128 ? 128 : 256;
     fit->state_threads = teams * TEAM_THREADS;
