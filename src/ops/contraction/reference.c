@@ -14,8 +14,8 @@ struct tw_remembered {
     bool is_known;
 };
 
-/* Hopper sums fp8 products with 13 bits of fraction, and kernels move that sum to f32 after at most 128. */
-static const double FP8_EPSILON = 0x1p-13, FP8_RUN = 128, TF32_EPSILON = 0x1p-10;
+/* Hopper sums fp8 products with 13 bits of fraction, and kernels move that sum to f32 after at most 256. */
+static const double FP8_EPSILON = 0x1p-13, FP8_RUN = 256, TF32_EPSILON = 0x1p-10;
 
 static int64_t offset_of(const tw_tensor *tensor, const int64_t *index) {
     int64_t offset = 0;
