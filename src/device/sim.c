@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Few, so that small problems take persistent kernels round their loops. */
 enum { DEFAULT_SMS = 4 };
@@ -23,15 +22,9 @@ typedef struct loaded_kernel {
 static const char *debug_folder(void) { return tw_environment("TILEWAVE_SIM_DEBUG"); }
 
 static tw_status open_sim(const char *rest, tw_device *device) {
-    const char *colon = strchr(rest, ':');
-    char arch[16];
-    snprintf(arch, sizeof arch, "%.*s", (int)strcspn(rest, ":"), rest);
     tw_target *target = &device->target;
-    TW_TRY(tw_target_find(arch, target));
     int sms = DEFAULT_SMS;
-    const char *excess = colon ? tw_parse_count(colon + 1, &sms) : "";
-    if (!excess || *excess || sms < 1)
-        return tw_fail(TW_INVALID_ARGUMENT, "device \"sim:%s\" is not of the form sim:ARCH[:SMS], with SMS >= 1", rest);
+    TW_TRY(tw_parse_profile(rest, device, &sms));
 
     /* A slice of the real card, so that the cost models strike the same balance. */
     target->memory_bytes_per_second *= (double)sms / target->sms;

@@ -14,6 +14,20 @@ foreach(source IN LISTS tests)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
+# Every instance of each tier runs on the simulator, and on the GPU if there is one. Shards keep the cores busy.
+foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
+  foreach(shard 0/2 1/2)
+    add_test(NAME sweep_${device}_${shard}
+             COMMAND test_sweep --device ${device} --instances 1 --sizes 2 --repeats 0 --shard ${shard})
+    set_tests_properties(sweep_${device}_${shard} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endforeach()
+
+foreach(arch sm80 sm86 sm89 sm100 sm120)
+  add_test(NAME resources_${arch} COMMAND test_resources ${arch})
+  set_tests_properties(resources_${arch} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
+
 # Each test_mock_*.c runs against a stand-in for NVIDIA's driver and compiler.
 add_library(mock_nvidia SHARED mock/nvidia.c)
 target_include_directories(mock_nvidia PRIVATE . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)

@@ -1,7 +1,10 @@
-/* The atoms' rows, against the formulas of NVIDIA's PTX manual, where g = lane / 4 and t = lane % 4. */
+/* The atoms: their rows against the formulas of NVIDIA's PTX manual, their instructions through the assembler, and a
+ * ragged GEMM with each. */
 #include "jit/atom.h"
 #include "jit/nvrtc.h"
 #include "support/check.h"
+#include "support/examples.h"
+#include "support/trial.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -104,6 +107,22 @@ static void check_assembles(const char *arch) {
     tw_arena_free(&arena);
 }
 
+static void check_multiplies(const char *arch, tw_dtype a, tw_dtype b, tw_precision precision) {
+    trial test = {.gemm = example_gemm(a, 77, 48, 208), .integers = true};
+    test.gemm.b.dtype = b;
+    test.gemm.out.dtype = a == TW_I8 ? TW_I32 : a == TW_F64 ? TW_F64 : TW_F32;
+    test.gemm.precision = precision;
+    const char *const kinds[] = {"sim", "cuda:0"};
+    for (int i = 0; i < TW_COUNT(kinds); i++) {
+        char name[32];
+        tw_device *device = NULL;
+        snprintf(name, sizeof name, "%s:%s", kinds[i], arch);
+        tw_status status = tw_device_open(name, &device);
+        if (status != TW_OK && i > 0) continue; /* no GPU, or one that lacks the tier */
+        if (CHECK_OK(status)) CHECK_THAT(trial_run(device, &test), "%s on %s", tw_dtype_name(a), name);
+    }
+}
+
 int main(void) {
     tw_atom atom;
     for (int i = 0; tw_wave_atom_at(i, &atom); i++) check_atom(&atom);
@@ -120,5 +139,29 @@ int main(void) {
     check_choice("sm89", TW_F8E4M3, TW_PRECISION_DEFAULT, "mma_16x8x32_e4m3");
     const char *const targets[] = {"sm80", "sm86", "sm89", "sm90", "sm100", "sm120"};
     for (int i = 0; i < TW_COUNT(targets); i++) check_assembles(targets[i]);
+
+    static const struct {
+        const char *arch;
+        tw_dtype a, b;
+        tw_precision precision;
+    } products[] = {
+        {"sm80", TW_F16, TW_F16, 0},
+        {"sm86", TW_BF16, TW_BF16, 0},
+        {"sm80", TW_F32, TW_F32, 0},
+        {"sm100", TW_F32, TW_F32, TW_PRECISION_TF32},
+        {"sm120", TW_I8, TW_I8, 0},
+        {"sm80", TW_F64, TW_F64, 0},
+        {"sm86", TW_F64, TW_F64, 0},
+        {"sm90", TW_F64, TW_F64, 0},
+        {"sm89", TW_F8E4M3, TW_F8E4M3, 0},
+        {"sm89", TW_F8E5M2, TW_F8E4M3, 0},
+        {"sm100", TW_F8E4M3, TW_F8E5M2, 0},
+        {"sm120", TW_F8E5M2, TW_F8E5M2, 0},
+        {"sm90", TW_F32, TW_F32, TW_PRECISION_TF32},
+        {"sm90", TW_I8, TW_I8, 0},
+        {"sm90", TW_F8E4M3, TW_F8E5M2, 0},
+    };
+    for (int i = 0; i < TW_COUNT(products); i++)
+        check_multiplies(products[i].arch, products[i].a, products[i].b, products[i].precision);
     return check_finish();
 }

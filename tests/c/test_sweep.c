@@ -1,4 +1,5 @@
 /* The differential sweep: seeded random GEMMs and convolutions, element by element against the references. */
+#include "core/system.h"
 #include "device/device.h"
 #include "ops/conv/conv.h"
 #include "ops/gemm/gemm.h"
@@ -16,6 +17,7 @@ static const char usage[] =
     "  --seed N          default 1\n"
     "  --count N         random structures to run, each on a random instance; a compile each (default 300)\n"
     "  --instances N     instead, run every instance on N structures that it serves, starting with ragged sizes\n"
+    "                    (six times as many with TILEWAVE_TEST_FULL)\n"
     "  --sizes N         to run of each structure (default 4)\n"
     "  --shard I/N       run only every Nth structure, from the Ith (0 to N-1)\n"
     "  --dtypes A,B      only these input types\n"
@@ -61,6 +63,7 @@ static bool read_settings(int count, char **words) {
         if (flags[flag].number) *flags[flag].number = (int)strtol(words[i + 1], &end, 10);
         if (end && *end) return false;
     }
+    if (tw_environment("TILEWAVE_TEST_FULL")) settings.instances *= 6;
     if (!settings.work) settings.work = settings.instances ? 24 : 2;
     guard_bytes = (size_t)settings.guard;
     return true;
@@ -179,7 +182,8 @@ static void sweep_structures(void) {
     }
 }
 
-/* Each operator's instances count apart. One structure takes only a few instances, so that they see many. */
+/* Each operator's instances count apart. One structure takes only a few instances, so that they see many.
+ * The shortest sweep counts NAME+staged as NAME, which is the same kernel behind a copy. */
 static void sweep_instances(void) {
     static struct {
         char name[NAME_BYTES];
@@ -193,9 +197,12 @@ static void sweep_instances(void) {
         list_instances(&drawn, &list);
         for (int i = 0, taken = 0; i < list.count; i++) {
             int at = 0;
-            while (at < seen_count && strcmp(seen[at].name, list.names[i]) != 0) at++;
+            char name[NAME_BYTES];
+            memcpy(name, list.names[i], NAME_BYTES);
+            if (settings.instances == 1) name[strcspn(name, "+")] = 0;
+            while (at < seen_count && strcmp(seen[at].name, name) != 0) at++;
             if (!CHECK(at < MOST_INSTANCES)) return;
-            if (at == seen_count) memcpy(seen[seen_count++].name, list.names[i], NAME_BYTES);
+            if (at == seen_count) memcpy(seen[seen_count++].name, name, NAME_BYTES);
             int *runs = &seen[at].runs[drawn.test.conv.struct_size != 0];
             if (i >= list.serving || *runs == settings.instances || taken == 2) continue;
             ++*runs;
