@@ -7,12 +7,6 @@ enum { HALF = 2, WORD = 4, DOUBLE = 8, NARROW = 1 | 2 | 4, ANY = NARROW | DOUBLE
 static const tw_instance specialized[] = {
     /* name, inputs, rows, columns, depth in bytes, row teams, column teams */
     {"256x128_4to8", NARROW, 256, 128, 128, 4, 2, .loader = TW_GATHER},
-    {"128x256_4to8", HALF, 128, 256, 128, 2, 4, .loader = TW_GATHER},
-    {"256x128_t2_4to8", HALF, 256, 128, 128, 2, 4, .loader = TW_GATHER},
-    {"128x256_t1_4to8", HALF, 128, 256, 128, 1, 8, .loader = TW_GATHER},
-    {"128x256_t4_4to8", HALF, 128, 256, 128, 4, 2, .loader = TW_GATHER},
-    {"128x192_4to12", HALF, 128, 192, 128, 2, 6, .loader = TW_GATHER},
-    {"128x192_4to4", HALF, 128, 192, 128, 2, 2, .loader = TW_GATHER},
     {"128x128_4to8", NARROW, 128, 128, 128, 2, 4, .loader = TW_GATHER},
     {"128x128_4to4", NARROW, 128, 128, 128, 2, 2, .loader = TW_GATHER},
     {"128x128_d256_4to4", HALF, 128, 128, 256, 2, 2, .loader = TW_GATHER},
