@@ -4,7 +4,7 @@
 #   make run        a convolution on the best device found: verified, timed
 #   make test       install what the tests need into .venv, and run them
 #   make test-full  the same, with the long sweeps
-#   make sanitize   the C and command-line tests under ASan and UBSan
+#   make sanitize   the C and command-line tests under ASan and UBSan, and the thread test under TSan
 #   make fuzz       each libFuzzer target, for ten minutes; needs clang
 #   make lint       clang-format, clang-tidy, ruff and mypy
 
@@ -62,6 +62,9 @@ sanitize: venv
 	@cmake --build $(BUILD)-sanitize --parallel $(JOBS)
 	$(call ctest,$(BUILD)-sanitize)
 	$(call test_program,$(BUILD)-sanitize)
+	@$(call configure,$(BUILD)-threads,$(SANITIZED) -DCMAKE_C_FLAGS="-O0 -g1 -fsanitize=thread")
+	@cmake --build $(BUILD)-threads --parallel $(JOBS) --target test_mock_threads
+	$(BUILD)-threads/tests/c/test_mock_threads
 
 # New inputs, and any that fail, go to the build folder. Copy a failing one into tests/fuzz/corpus/ to keep it as a test.
 fuzz:
@@ -83,4 +86,4 @@ lint: venv
 	    | xargs -P $(JOBS) -n 8 clang-tidy --quiet -p $(BUILD) --extra-arg=-fno-caret-diagnostics
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-sanitize $(BUILD)-fuzz
+	rm -rf $(BUILD) $(BUILD)-sanitize $(BUILD)-threads $(BUILD)-fuzz
