@@ -215,8 +215,33 @@ static void test_filter_gradient_of_few_channels(tw_device *device) {
     }
 }
 
+/* Three taps of four channels are copied side by side; seven of three are read where they overlap. */
+static void test_staged_stems(tw_device *device) {
+    for (int64_t taps = 3; taps <= 7; taps += 4) {
+        int64_t channels = taps == 3 ? 4 : 3;
+        trial test = {.integers = true};
+        test.conv = completed((tw_conv_problem){.x = CHANNELS_LAST(TW_F16, 2, channels, 13, 19),
+                                                .w = CHANNELS_LAST(TW_F16, 24, channels, taps, taps),
+                                                .stride = {2, 2},
+                                                .pad_low = {1, 2},
+                                                .pad_high = {2, 1},
+                                                .padding_mode = TW_PADDING_REFLECT});
+        tw_plan *listing = NULL, *plan = NULL;
+        tw_candidate candidate = {.struct_size = sizeof candidate, .instance = ""};
+        CHECK_OK(trial_plan(device, &test, NULL, &listing));
+        for (int i = 0; i < tw_plan_candidate_count(listing) && !strstr(candidate.instance, "+staged"); i++)
+            CHECK_OK(tw_plan_candidate(listing, i, &candidate));
+        tw_plan_options options = {.struct_size = sizeof options}; /* the CPU stages any padding mode */
+        if (device != cpu) options.instance = candidate.instance;
+        if (CHECK_OK(trial_plan(device, &test, &options, &plan))) trial_run_plan(device, &test, plan);
+        tw_plan_destroy(plan);
+        tw_plan_destroy(listing);
+    }
+}
+
 static void test_on(tw_device *device) {
     test_most_phases(device);
+    test_staged_stems(device);
     test_filter_gradient_of_few_channels(device);
     test_bias_of_cropped_phases(device);
 }

@@ -26,19 +26,34 @@ bool tw_side_is_awkward(const tw_side *side, int depth_axis, int other_axis) {
 
 typedef struct staged_axes {
     tw_arena *arena;
-    const tw_margin *margins; /* or NULL */
-    int order[TW_MAX_RANK];   /* from the outermost in the workspace */
+    const tw_staged_layout *layout; /* NULL for the copy's target */
+    int order[TW_MAX_RANK];         /* from the outermost in the workspace */
 } staged_axes;
+
+static const tw_view *fold_rows(tw_arena *arena, const tw_view *view, int axis, tw_row_fold fold) {
+    const tw_term extents[] = {tw_term_argument(arena, fold.positions), tw_term_constant(arena, fold.taps)};
+    const tw_term steps[] = {tw_term_constant(arena, fold.stride), tw_term_constant(arena, fold.dilation)};
+    return tw_merge(tw_embed(view, axis, 2, extents, steps), axis + 1, 2);
+}
 
 static const tw_view *view_in_order(const void *context, int side, const tw_view *view) {
     (void)side;
     const staged_axes *axes = context;
-    for (int axis = 0; axes->margins && axis < tw_rank(view); axis++) {
-        tw_margin margin = axes->margins[axis];
+    const tw_staged_layout *layout = axes->layout;
+    for (int axis = 0; layout && axis < tw_rank(view); axis++) {
+        tw_margin margin = layout->margins[axis];
+        if (layout->fold.taps && axis == layout->inner_axis)
+            view = fold_rows(axes->arena, view, axis - 1, layout->fold);
         view = tw_extend(view, axis, tw_term_constant(axes->arena, margin.low),
                          tw_term_constant(axes->arena, margin.high), margin.mode);
     }
     return tw_reorder(view, axes->order);
+}
+
+static int64_t staged_extent(const tw_staged_layout *layout, int axis, int64_t extent) {
+    if (layout->fold.taps && axis == layout->inner_axis - 1) return layout->fold.positions;
+    if (layout->fold.taps && axis == layout->inner_axis) extent *= layout->fold.taps;
+    return layout->margins[axis].low + extent + layout->margins[axis].high;
 }
 
 /* Rows start at whole vectors, and long ones at whole cache lines. Returns the bytes, or -1 if they are too many. */
@@ -57,20 +72,22 @@ void tw_recipe_stage(tw_recipe *recipe, tw_problem *problem, int side, const tw_
     tw_problem source = *problem;
     tw_side *from = &source.sides[side], *staged = &problem->sides[side];
     int rank = from->tensor.rank, inner_axis = layout->inner_axis, row_axes = 1 + layout->joins_rows;
-    staged_axes axes = {problem->arena, layout->margins, {0}};
+    staged_axes axes = {problem->arena, layout, {0}};
     for (int i = 0; i < rank; i++) axes.order[i] = i == rank - 1 ? inner_axis : i + (i >= inner_axis);
+
+    if (layout->fold.taps) /* dividing by a constant lets the copy take whole pixels */
+        from->variables[inner_axis] = tw_term_constant(problem->arena, from->tensor.extents[inner_axis]);
 
     /* An axis that is broadcast stays so, and only one of its elements is copied. */
     tw_side to = {.tensor = from->tensor, .address = {TW_WORKSPACE, recipe->staged_bytes}};
     bool is_broadcast[TW_MAX_RANK] = {0};
     for (int i = 0; i < rank; i++) {
         int axis = axes.order[i];
-        int64_t added = layout->margins[axis].low + layout->margins[axis].high;
-        staged->tensor.extents[axis] += added;
-        is_broadcast[axis] = i < rank - row_axes && !added && from->tensor.extents[axis] > 1 &&
+        int64_t extent = from->tensor.extents[axis];
+        staged->tensor.extents[axis] = to.tensor.extents[axis] = staged_extent(layout, axis, extent);
+        is_broadcast[axis] = i < rank - row_axes && extent > 1 && to.tensor.extents[axis] == extent &&
                              tw_side_is_constant_along(problem, from, axis);
-        if (is_broadcast[axis]) from->tensor.extents[axis] = 1, from->variables[axis] = NULL;
-        to.tensor.extents[axis] = from->tensor.extents[axis] + added;
+        if (is_broadcast[axis]) from->tensor.extents[axis] = to.tensor.extents[axis] = 1, from->variables[axis] = NULL;
         to.variables[axis] = from->variables[axis];
     }
     int64_t bytes = lay_out(&to.tensor, axes.order, row_axes);
@@ -93,8 +110,9 @@ void tw_recipe_stage(tw_recipe *recipe, tw_problem *problem, int side, const tw_
     copy->operands = tw_side_view(&source, side, &viewer, &copy->from);
     copy->operand_count = problem->operand_count;
     copy->prologue = from->expression;
+    if (layout->fold.taps) to.variables[inner_axis] = NULL;
     *from = to;
-    axes.margins = NULL;
+    axes.layout = NULL;
     tw_side_view(&source, side, &viewer, &copy->to);
 }
 

@@ -45,11 +45,17 @@ typedef struct tw_margin {
     tw_padding_mode mode;
 } tw_margin;
 
+/* Lays side by side, in each row, the rows that a filter covers: row q gets rows q * stride + tap * dilation. */
+typedef struct tw_row_fold {
+    int64_t positions, taps, stride, dilation;
+} tw_row_fold;
+
 /* The axes keep their order, but for the inner one. Rows along that start at multiples of 16 bytes. */
 typedef struct tw_staged_layout {
     int inner_axis;
     bool joins_rows;                /* a row also takes in the next axis, with no gaps */
     tw_margin margins[TW_MAX_RANK]; /* padding that is written out; not zeros, if there is a prologue */
+    tw_row_fold fold;               /* if it has taps: of the last two axes, between their margins */
 } tw_staged_layout;
 
 /* Adds the copy, and makes the side its result. */

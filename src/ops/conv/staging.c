@@ -3,7 +3,8 @@
 
 #include "core/integer.h"
 
-enum { VECTOR_BYTES = 16, WIDEST_FOLDED_BYTES = 128 };
+/* The copy engine moves channels in slabs, and is several times slower on one that they fill only in part. */
+enum { VECTOR_BYTES = 16, NARROW_SLAB_BYTES = 32, SLAB_BYTES = 64, WIDEST_FOLDED_BYTES = 128 };
 
 static int channel_axis(const tw_conv *conv) { return conv->spatial_rank + 1; }
 
@@ -19,9 +20,38 @@ static void take_padding(tw_conv *conv, int spatial_axis, tw_staged_layout *layo
     window->pad_low = window->pad_high = 0;
 }
 
-/* An image of few channels, as a network's first layer reads. A row of the filter covers one run of pixels, so its
- * taps can count as channels: the image is then seen with overlapping pixels, and the filter is one tap wide. */
-static bool stage_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *recipe) {
+static int64_t whole_slabs(const tw_conv *conv, int64_t channels) {
+    int64_t element = VECTOR_BYTES / vector_length(conv);
+    return tw_round_up(channels, (channels * element <= NARROW_SLAB_BYTES ? NARROW_SLAB_BYTES : SLAB_BYTES) / element);
+}
+
+static void make_one_tap_wide(tw_conv_window *window) {
+    int64_t positions = window->positions;
+    *window = (tw_conv_window){.size = positions, .filter = 1, .positions = positions, .stride = 1, .dilation = 1};
+}
+
+/* A network's first layer has so few channels that a whole row of taps may fit one slab. They are then copied side by
+ * side for each position, and count as channels. */
+static bool stage_folded_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *recipe) {
+    int axis = channel_axis(conv);
+    tw_conv_window *window = &conv->windows[conv->spatial_rank - 1];
+    int64_t channels = conv->problem.sides[TW_SIDE_A].tensor.extents[axis], slab = whole_slabs(conv, 1);
+    if (conv->groups > 1 || window->filter == 1 || channels > slab / window->filter) return false;
+
+    tw_staged_layout filter = {.inner_axis = axis, .joins_rows = true, .fold = {1, window->filter, 1, 1}};
+    image.joins_rows = true;
+    image.fold = (tw_row_fold){window->positions, window->filter, window->stride, window->dilation};
+    image.margins[axis].high = filter.margins[axis].high = slab - window->filter * channels;
+    if (window->pad_low || window->pad_high) take_padding(conv, conv->spatial_rank - 1, &image);
+    tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
+    tw_recipe_stage(recipe, &conv->problem, TW_SIDE_B, &filter);
+    make_one_tap_wide(window);
+    return true;
+}
+
+/* With a wider filter such a copy would be too large. But a row of taps covers one run of pixels, so the image can be
+ * seen with overlapping pixels of that many channels. */
+static bool stage_overlapping_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *recipe) {
     tw_tensor *x = &conv->problem.sides[TW_SIDE_A].tensor, *w = &conv->problem.sides[TW_SIDE_B].tensor;
     int axis = channel_axis(conv), width = axis - 1;
     tw_conv_window *window = &conv->windows[width - 1];
@@ -42,8 +72,7 @@ static bool stage_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *recipe)
     x->strides[width] = window->stride * pitch;
     w->extents[width] = 1;
     x->extents[axis] = w->extents[axis] = window->filter * pitch;
-    *window = (tw_conv_window){
-        .size = window->positions, .filter = 1, .positions = window->positions, .stride = 1, .dilation = 1};
+    make_one_tap_wide(window);
     return true;
 }
 
@@ -79,12 +108,19 @@ void tw_conv_stage(tw_conv *conv, tw_recipe *recipe) {
     conv->padding_mode = TW_PADDING_ZEROS;
 
     /* A prologue would change the zeros that these forms add. */
-    bool may_add_zeros = conv->kind == TW_CONV_FORWARD && !tw_problem_has_prologue(problem) &&
-                         tw_tensor_count(&x->tensor) && tw_tensor_count(&w->tensor);
-    if (may_add_zeros && (stage_stem(conv, image, recipe) || stage_groups(conv, image, recipe))) return;
+    bool may_add_zeros =
+        !tw_problem_has_prologue(problem) && tw_tensor_count(&x->tensor) && tw_tensor_count(&w->tensor);
+    if (may_add_zeros && conv->kind == TW_CONV_FORWARD &&
+        (stage_folded_stem(conv, image, recipe) || stage_overlapping_stem(conv, image, recipe) ||
+         stage_groups(conv, image, recipe)))
+        return;
 
-    int summed = conv->kind == TW_CONV_TRANSPOSED ? 0 : channels;
-    if (has_mode || tw_side_is_awkward(x, channels, -1)) tw_recipe_stage(recipe, problem, TW_SIDE_A, &image);
-    if (tw_side_is_awkward(w, summed, channels))
-        tw_recipe_stage(recipe, problem, TW_SIDE_B, &(tw_staged_layout){.inner_axis = summed});
+    tw_staged_layout second = {.inner_axis = conv->kind == TW_CONV_TRANSPOSED ? 0 : channels};
+    bool stages_image = has_mode || tw_side_is_awkward(x, channels, -1);
+    if (stages_image && may_add_zeros && conv->groups == 1 && conv->kind != TW_CONV_FILTER_GRADIENT)
+        image.margins[channels].high = second.margins[second.inner_axis].high =
+            whole_slabs(conv, x->tensor.extents[channels]) - x->tensor.extents[channels];
+    if (stages_image) tw_recipe_stage(recipe, problem, TW_SIDE_A, &image);
+    if (image.margins[channels].high || tw_side_is_awkward(w, second.inner_axis, channels))
+        tw_recipe_stage(recipe, problem, TW_SIDE_B, &second);
 }
