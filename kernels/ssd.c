@@ -23,6 +23,9 @@ enum { TEAM_WAVES = 4, TEAM_THREADS = TEAM_WAVES * TW_WAVE_SIZE, TEAM_ROWS = 64 
 enum { LOAD, MIX, SCAN = SUMMARIZES ? 1 : 2, STORE };
 enum { CHUNK_FRAGMENTS = CHUNK / TW_FRAGMENT, STATE_FRAGMENTS = STATE_SIZE / TW_FRAGMENT };
 
+/* Two of the largest states take half the block's registers, and every role must do with few. */
+enum { IS_CRAMPED = TEAMS * STATE_SIZE > 256 };
+
 TW_CONSTANT tw_relay_shape RELAY = {SUMMARIZES ? 2 : 4,
                                     {2, SUMMARIZES ? TEAMS *TEAM_WAVES : TEAM_WAVES, TEAMS *TEAM_WAVES, 1}};
 
@@ -138,7 +141,7 @@ typedef struct {
 TW_DEVICE void read_exponents(tw_shared stage, int head, tw_cell first, exponents *e) {
     TW_UNROLL
     for (int i = 0; i < 2; i++) e->rows[i] = table_entry(table_in(stage, head, EXPONENTS), first.row + 8 * i);
-    read_table(table_in(stage, head, STEPS), e->columns);
+    if (!IS_CRAMPED) read_table(table_in(stage, head, STEPS), e->columns);
 }
 
 TW_DEVICE float weight_of(const exponents *e, int i) {
@@ -146,7 +149,7 @@ TW_DEVICE float weight_of(const exponents *e, int i) {
 }
 
 /* How many of the first head's weights there are registers to find while C B^T is under way. */
-enum { EARLY_WEIGHTS = TEAMS == 1 ? CHUNK / 2 : IS_CRAMPED ? 0 : HEADS == 1 ? 16 : 8 };
+enum { EARLY_WEIGHTS = TEAMS == 1 ? CHUNK / 2 : IS_CRAMPED || HEADS > 1 ? 0 : 16 };
 
 TW_DEVICE void mix_chunk(tw_shared stage) {
     tw_accumulator overlaps;
@@ -164,6 +167,7 @@ TW_DEVICE void mix_chunk(tw_shared stage) {
     TW_UNROLL
     for (int part = 0; part < HEADS * CHUNK_FRAGMENTS; part++) {
         int head = part / CHUNK_FRAGMENTS, k = part % CHUNK_FRAGMENTS;
+        if (IS_CRAMPED) e[head].columns[k] = tw_read_columns(table_in(stage, head, STEPS), k);
         float values[TW_FRAGMENT_VALUES];
         TW_UNROLL
         for (int j = 0; j < TW_FRAGMENT_VALUES; j++) {

@@ -18,7 +18,11 @@ typedef struct registers {
     int load, mix, scan;
 } registers;
 
-static const registers one_team = {96, 152, 256}, two_teams = {40, 88, 192}, two_cramped_teams = {32, 64, 208};
+/* Two teams leave the other roles what their states do not need. */
+static registers registers_for(int teams, int state_size) {
+    if (teams == 1) return (registers){96, 152, 256};
+    return state_size == 64 ? (registers){56, 104, 176} : state_size == 128 ? (registers){40, 88, 192} : (registers){32, 64, 208};
+}
 
 static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TEAM_ROWS; }
 
@@ -107,9 +111,7 @@ static void open_fused(const tw_ssd_fit *fit, bool summarizes, tw_program *progr
     tw_prelude_open(
         prelude, program,
         &(tw_kernel_spec){"ssd", "ssd.c", .threads = (2 + teams) * TEAM_THREADS, .overlaps_predecessor = true});
-    bool is_cramped = teams > 1 && fit->state_size > WIDEST_ATOM && !summarizes;
-    registers budget = teams == 1 ? one_team : is_cramped ? two_cramped_teams : two_teams;
-    tw_bind_constant(prelude, "IS_CRAMPED", is_cramped);
+    registers budget = registers_for(teams, fit->state_size);
     tw_bind_constant(prelude, "TEAMS", teams);
     tw_bind_constant(prelude, "LOAD_REGISTERS", budget.load);
     tw_bind_constant(prelude, "MIX_REGISTERS", budget.mix);
