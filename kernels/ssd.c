@@ -363,6 +363,7 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_ring *ring, int item) {
 /* The copy engine stops only at the tensor's end, so lanes store the last chunk of a packed sequence. */
 TW_DEVICE void store_tail(const tw_args *args, tw_tile y, tw_point corner, int tokens) {
     const int line_parts = tw_line_bytes(y.layout) / 16;
+    TW_NO_UNROLL
     for (int part = tw_lane(); part < tokens * line_parts; part += TW_WAVE_SIZE) {
         int line = part / line_parts, byte = part % line_parts * 16;
         tw_place to = tw_locate_point(args, OUT_BY_LANES, tw_along(y.layout, corner, line, byte));
@@ -403,18 +404,20 @@ TW_KERNEL(ssd) {
     const int wave = tw_wave();
     if (wave >= UPDATE.first_wave) {
         TW_GROW_REGISTERS(SCAN_REGISTERS);
-        for (int item = tw_block(); item < item_count(args); item += tw_blocks()) scan_chunks(args, &ring, item);
+        FOR_EACH_ITEM(item) scan_chunks(args, &ring, item);
     } else if (wave >= OVERLAP.first_wave) {
         TW_SHRINK_REGISTERS(MIX_REGISTERS);
-        for (int item = tw_block(); item < item_count(args) && !SUMMARIZES; item += tw_blocks())
-            mix_chunks(&ring, work_of(args, item));
+        if (SUMMARIZES) return;
+        FOR_EACH_ITEM(item) mix_chunks(&ring, work_of(args, item));
     } else {
         TW_SHRINK_REGISTERS(LOAD_REGISTERS);
-        for (int item = tw_block(), turn = wave; item < item_count(args); item += tw_blocks()) {
-            work w = work_of(args, item);
-            if (wave == COPY_WAVE) copy_chunks(args, &ring, w);
-            if (wave == STORE_WAVE && !SUMMARIZES) store_chunks(args, &ring, w);
-            if (wave >= FIRST_TABLE_WAVE) tabulate_chunks(args, &ring, w, &turn);
+        int turn = wave;
+        if (wave == COPY_WAVE) {
+            FOR_EACH_ITEM(item) copy_chunks(args, &ring, work_of(args, item));
+        } else if (wave >= FIRST_TABLE_WAVE) {
+            FOR_EACH_ITEM(item) tabulate_chunks(args, &ring, work_of(args, item), &turn);
+        } else if (!SUMMARIZES) {
+            FOR_EACH_ITEM(item) store_chunks(args, &ring, work_of(args, item));
         }
     }
 }

@@ -120,7 +120,7 @@ TW_KERNEL(ssd_portable) {
     tw_block_start();
     tw_accumulator state;
     tw_accumulator_init(UPDATE, &state);
-    for (int item = tw_block(); item < item_count(args); item += tw_blocks()) {
+    FOR_EACH_ITEM(item) {
         work w = work_of(args, item);
         float total_decay = 1;
         open_state(args, w, tw_thread(), &state);

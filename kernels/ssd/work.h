@@ -13,10 +13,15 @@ typedef struct {
     int tile, row, head, channel;
 } work;
 
+/* Tells the compiler that a value from memory is the same in every lane, so that it can sit in a scalar register. */
+TW_DEVICE int uniform(int value) { return (int)tw_shuffle((tw_u32)value, 0); }
+
 TW_DEVICE int item_count(const tw_args *args) {
     return args->tiles *
-           (HAS_CU_SEQLENS ? ((const piece_counts *)args->pieces)->counts[SUMMARIZES] : args->piece_count);
+           (HAS_CU_SEQLENS ? uniform(((const piece_counts *)args->pieces)->counts[SUMMARIZES]) : args->piece_count);
 }
+
+#define FOR_EACH_ITEM(item) for (int item = tw_block(); item < item_count(args); item += tw_blocks())
 
 TW_DEVICE bool is_last_part(piece tokens) { return tokens.part == tokens.parts - 1; }
 
@@ -25,6 +30,8 @@ TW_DEVICE work work_of(const tw_args *args, tw_u32 item) {
     work w;
     if (HAS_CU_SEQLENS) {
         w.tokens = listed_pieces(args, SUMMARIZES)[number];
+        w.tokens.begin = uniform(w.tokens.begin);
+        w.tokens.end = uniform(w.tokens.end);
     } else {
         int parts = SPLITS ? parts_of(args, (int)args->length) : 1, sequence = number / parts;
         w.tokens = cut_piece(sequence, tokens_of(args, sequence), number % parts, parts, sequence * parts);
@@ -56,6 +63,7 @@ TW_DEVICE tw_tile tw_transposed(tw_tile tile) {
 /* A packed sequence's last chunk runs on into the next sequence, whose NaN a weight of zero would not remove. */
 TW_DEVICE void clear_tail(tw_tile tile, int tokens, int thread, int threads) {
     const int line_parts = tw_line_bytes(tile.layout) / 16;
+    TW_NO_UNROLL
     for (int part = tokens * line_parts + thread; part < CHUNK * line_parts; part += threads)
         tw_write_shared(tile.at + tw_swizzled(tile.layout, part / line_parts, part % line_parts * 16), tw_word(0), 16);
 }

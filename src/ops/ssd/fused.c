@@ -21,7 +21,9 @@ typedef struct registers {
 /* Two teams leave the other roles what their states do not need. */
 static registers registers_for(int teams, int state_size) {
     if (teams == 1) return (registers){96, 152, 256};
-    return state_size == 64 ? (registers){56, 104, 176} : state_size == 128 ? (registers){40, 88, 192} : (registers){32, 64, 208};
+    return state_size == 64    ? (registers){56, 104, 176}
+           : state_size == 128 ? (registers){40, 88, 192}
+                               : (registers){32, 64, 208};
 }
 
 static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TEAM_ROWS; }
