@@ -56,7 +56,9 @@ TW_DEVICE void load_chunk(const tw_args *args, work w, int token, int tokens, co
     if (!SUMMARIZES) tw_gather(args, C, group_corner(args, w, token), tile_of(C).at, TW_THREADS);
     if (tw_wave() == 0) write_tables(args, w, token, tokens);
     if (!SUMMARIZES) write_sums(UPDATE, state, state_tile());
+#if TW_HAS_STAGE_BARRIERS
     tw_copies_wait();
+#endif
     tw_block_sync();
     if (!HAS_CU_SEQLENS || tokens == CHUNK) return;
     clear_tail(tile_of(X), tokens, tw_thread(), TW_THREADS);

@@ -25,6 +25,7 @@ TW_KERNEL(uniform) {
         TW_NO_UNROLL
         for (int step = work.first_step - lead; step < work.end_step; step++) {
             if (step + lead < work.end_step) load_step(args, &filling, work, step + lead);
+            if (step + lead >= work.end_step) tw_ring_pass(&filling);
             if (step < work.first_step) continue;
             tw_shared stage = tw_ring_wait(&draining);
             tw_multiply(PRODUCT, &acc, tw_tile_in(A, stage), tw_tile_in(B, stage), step > work.first_step);

@@ -2,7 +2,8 @@
  * nvidia.h and sm90.h say what each means. Arguments that select an instruction (bytes, rank, pending) must be
  * constants once the caller is inlined.
  *
- * The prelude defines TW_FAMILY, TW_SIMULATED, TW_WAVE_SIZE, TW_THREADS, TW_BLOCKS_PER_SM and TW_CLUSTER. */
+ * The prelude defines TW_FAMILY, TW_SIMULATED, TW_WAVE_SIZE, TW_THREADS, TW_BLOCKS_PER_SM and TW_CLUSTER, and
+ * for AMD TW_SHARED_BYTES. */
 #ifndef TW_ARCH_H
 #define TW_ARCH_H
 
@@ -13,6 +14,11 @@
 
 /* Barriers in shared memory that some waves arrive at and others wait on, and copies that complete on them. */
 #define TW_HAS_STAGE_BARRIERS (TW_FAMILY == TW_SM90 || TW_FAMILY == TW_SM80)
+
+/* Without them, there is only the whole block's barrier, and tiles are loaded through registers: tw_stage_sync,
+ * tw_counted_sync, tw_read_buffer and tw_schedule_reads_first, of amd.h. */
+#define TW_IN_LOCKSTEP (!TW_HAS_STAGE_BARRIERS)
+#define TW_BUFFER_BYTES 0x80000000u
 
 /* tw_read_matrices (ldmatrix). */
 #define TW_HAS_MATRIX_READS (TW_FAMILY == TW_SM90 || TW_FAMILY == TW_SM80)

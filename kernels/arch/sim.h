@@ -1,5 +1,5 @@
 /* Any target, on the host: arithmetic in plain C, and all else as calls to the simulator. It offers only what the
- * simulated family has, and nvidia.h and sm90.h say what each name means. */
+ * simulated family has, and nvidia.h, sm90.h and amd.h say what each name means. */
 #ifndef TW_ARCH_SIM_H
 #define TW_ARCH_SIM_H
 
@@ -175,7 +175,23 @@ TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
 
 TW_DEVICE void tw_fence_device(void) {}
 
-#if TW_HAS_STAGE_BARRIERS
+#if TW_IN_LOCKSTEP
+
+TW_DEVICE void tw_stage_sync(void) { tw_block_sync(); }
+TW_DEVICE void tw_schedule_reads_first(void) {}
+
+TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
+    tw_read_shared(counter, 4); /* it must have been cleared */
+    tw_sim->named_barrier(1, waves * TW_WAVE_SIZE, true);
+}
+
+/* As on the hardware, the offset has 32 bits, and what lies past the buffer's end reads as zero. */
+TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes, bool valid) {
+    const tw_u32 offset = valid ? (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer : TW_BUFFER_BYTES;
+    return tw_read_global((const char *)((tw_u64)buffer + offset), bytes, offset < TW_BUFFER_BYTES);
+}
+
+#else
 
 TW_DEVICE void tw_group_sync(int id, int threads) { tw_sim->named_barrier(id, threads, true); }
 TW_DEVICE void tw_group_arrive(int id, int threads) { tw_sim->named_barrier(id, threads, false); }

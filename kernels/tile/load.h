@@ -10,18 +10,28 @@
 
 enum { TW_CHUNK = 16 }; /* bytes of a line that one lane moves */
 
-/* One chunk through registers, for accesses too narrow for an asynchronous copy. */
+enum { TW_MOST_HELD = TW_IN_LOCKSTEP ? 8 : 2 }; /* chunks in one lane's registers */
+
+TW_DEVICE tw_bytes tw_read_place(tw_place place, int bytes) {
+#if TW_IN_LOCKSTEP
+    if (place.is_buffered) return tw_read_buffer(place.buffer, place.at, bytes, place.valid);
+#endif
+    return tw_read_global(place.at, bytes, place.valid);
+}
+
+/* One chunk through registers, for accesses that no asynchronous copy can make. */
 TW_DEVICE tw_bytes tw_read_chunk(const tw_args *args, tw_window window, tw_point origin, int line, int byte) {
     const int width = window.vector * window.layout.bytes;
     tw_bytes chunk = {{0, 0, 0, 0}};
     TW_UNROLL
     for (int i = 0; i < TW_CHUNK; i += width) {
         tw_place from = tw_locate_point(args, window.view, tw_along(window.layout, origin, line, byte + i));
-        tw_insert(&chunk, i, tw_read_global(from.at, width, from.valid), width);
+        tw_insert(&chunk, i, tw_read_place(from, width), width);
     }
     return chunk;
 }
 
+#if TW_HAS_STAGE_BARRIERS
 TW_DEVICE void tw_copy_chunk(const tw_args *args, tw_window window, tw_point origin, int line, int byte, tw_shared to) {
     const int width = window.vector * window.layout.bytes;
     TW_UNROLL
@@ -30,6 +40,7 @@ TW_DEVICE void tw_copy_chunk(const tw_args *args, tw_window window, tw_point ori
         tw_copy_async(to + i, from.at, width, from.valid);
     }
 }
+#endif
 
 /* Serves any view. Neighbouring lanes take neighbouring chunks, and a lane keeps its place in the line from pass to
  * pass. With whole-chunk accesses every pass is unrolled, so that what an address owes to its row is computed once for
@@ -38,12 +49,13 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin,
     const tw_layout layout = window.layout;
     const int width = window.vector * layout.bytes, line_chunks = tw_line_bytes(layout) / TW_CHUNK;
     const int chunks = tw_lines(layout) * line_chunks, passes = (chunks + threads - 1) / threads;
-    const int together = width == TW_CHUNK ? passes : tw_least(passes, 2);
+    const bool is_held = TW_IN_LOCKSTEP || width < 4;
+    const int together = width < TW_CHUNK ? tw_least(passes, 2) : is_held ? tw_least(passes, TW_MOST_HELD) : passes;
     const tw_u32 thread = (tw_u32)tw_thread() % threads;
     TW_NO_UNROLL
     for (int first = 0; first < passes; first += together) {
-        tw_bytes held[2];
-        tw_shared held_at[2] = {0, 0};
+        tw_bytes held[TW_MOST_HELD];
+        tw_shared held_at[TW_MOST_HELD] = {0};
         TW_UNROLL
         for (int i = 0; i < together; i++) {
             tw_u32 chunk = (first + i) * threads + thread;
@@ -53,11 +65,13 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin,
             if (threads % (8 * line_chunks) == 0) /* the swizzle repeats, so a pass adds only a constant */
                 at = to + tw_swizzled(layout, thread / line_chunks, thread % line_chunks * TW_CHUNK) +
                      (first + i) * (threads / line_chunks) * layout.swizzle;
-            if (width >= 4) tw_copy_chunk(args, window, origin, line, byte, at);
-            if (width < 4) held[i] = tw_read_chunk(args, window, origin, line, byte), held_at[i] = at;
+#if TW_HAS_STAGE_BARRIERS
+            if (!is_held) tw_copy_chunk(args, window, origin, line, byte, at);
+#endif
+            if (is_held) held[i] = tw_read_chunk(args, window, origin, line, byte), held_at[i] = at;
         }
         TW_UNROLL
-        for (int i = 0; i < together && width < 4; i++)
+        for (int i = 0; i < together && is_held; i++)
             if (chunks % (together * threads) == 0 || (first + i) * threads + thread < (tw_u32)chunks)
                 tw_write_shared(held_at[i], held[i], TW_CHUNK);
     }

@@ -16,17 +16,6 @@ typedef struct {
     tw_u32 turn_phase;
 } tw_ring;
 
-/* The barriers: `full` and `empty` for each stage, then `turn` for each crew. */
-TW_DEVICE tw_shared tw_ring_full(const tw_ring *ring, tw_u32 slot) {
-    return ring->base + ring->shape.barriers + 8 * slot;
-}
-TW_DEVICE tw_shared tw_ring_empty(const tw_ring *ring, tw_u32 slot) {
-    return tw_ring_full(ring, ring->shape.stages + slot);
-}
-TW_DEVICE tw_shared tw_ring_turn(const tw_ring *ring, int crew) {
-    return tw_ring_empty(ring, ring->shape.stages + crew);
-}
-
 TW_DEVICE tw_shared tw_ring_stage(const tw_ring *ring) {
     return ring->base + ring->shape.offset + ring->slot * ring->shape.stage_bytes;
 }
@@ -35,24 +24,15 @@ TW_DEVICE void tw_ring_advance(tw_ring *ring) {
     if (++ring->slot == (tw_u32)ring->shape.stages) ring->slot = 0, ring->phase ^= 1;
 }
 
-/* Every thread opens each ring, then calls tw_block_start. */
-TW_DEVICE tw_ring tw_ring_open(tw_ring_shape shape) {
-    /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
-    tw_ring ring = {shape, tw_shuffle(tw_shared_base(), 0), 0, 0, 0, 0};
-    int slot = tw_thread();
-    if (slot < shape.stages) {
-        tw_barrier_init(tw_ring_full(&ring, slot), shape.load_threads);
-        tw_barrier_init(tw_ring_empty(&ring, slot), shape.math_waves * (shape.is_shared ? TW_CLUSTER : 1));
-    }
-    if (shape.crews > 1 && slot < shape.crews) tw_barrier_init(tw_ring_turn(&ring, slot), shape.math_waves);
-    return ring;
-}
-
 /* Up to here a block overlaps the kernel before it; from here on it may touch global memory. */
 TW_DEVICE void tw_block_start(void) {
 #if TW_HAS_COPY_ENGINE
     tw_fence_engines();
     if (TW_CLUSTER > 1) tw_cluster_sync();
+#endif
+#ifdef TW_SYNC_COUNTER
+    const tw_bytes zero = {{0, 0, 0, 0}};
+    if (tw_thread() == 0) tw_write_shared(tw_shared_base() + TW_SYNC_COUNTER, zero, 4);
 #endif
     if (TW_CLUSTER == 1) tw_block_sync();
     tw_await_predecessor();
@@ -74,13 +54,41 @@ TW_DEVICE bool tw_become_loader(const tw_ring *ring) {
 #endif
     if (ring->shape.load_threads == 1) return tw_is_elected();
 #endif
-    return tw_thread() < ring->shape.load_threads;
+    return TW_IN_LOCKSTEP || tw_thread() < ring->shape.load_threads;
 }
 
 TW_DEVICE void tw_become_multiplier(void) {
 #ifdef TW_MATH_REGISTERS
     TW_GROW_REGISTERS(TW_MATH_REGISTERS);
 #endif
+}
+
+#if TW_IN_LOCKSTEP
+#include "tile/ring_lockstep.h"
+#else
+
+/* The barriers: `full` and `empty` for each stage, then `turn` for each crew. */
+TW_DEVICE tw_shared tw_ring_full(const tw_ring *ring, tw_u32 slot) {
+    return ring->base + ring->shape.barriers + 8 * slot;
+}
+TW_DEVICE tw_shared tw_ring_empty(const tw_ring *ring, tw_u32 slot) {
+    return tw_ring_full(ring, ring->shape.stages + slot);
+}
+TW_DEVICE tw_shared tw_ring_turn(const tw_ring *ring, int crew) {
+    return tw_ring_empty(ring, ring->shape.stages + crew);
+}
+
+/* Every thread opens each ring, then calls tw_block_start. */
+TW_DEVICE tw_ring tw_ring_open(tw_ring_shape shape) {
+    /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
+    tw_ring ring = {shape, tw_shuffle(tw_shared_base(), 0), 0, 0, 0, 0};
+    int slot = tw_thread();
+    if (slot < shape.stages) {
+        tw_barrier_init(tw_ring_full(&ring, slot), shape.load_threads);
+        tw_barrier_init(tw_ring_empty(&ring, slot), shape.math_waves * (shape.is_shared ? TW_CLUSTER : 1));
+    }
+    if (shape.crews > 1 && slot < shape.crews) tw_barrier_init(tw_ring_turn(&ring, slot), shape.math_waves);
+    return ring;
 }
 
 /* ---- Load waves ---- */
@@ -93,6 +101,9 @@ TW_DEVICE void tw_ring_publish(tw_ring *ring) {
     tw_barrier_arrive(tw_ring_full(ring, ring->slot));
     tw_ring_advance(ring);
 }
+
+/* For waves that both load and multiply: stands in for acquire and publish in a step that loads nothing. */
+TW_DEVICE void tw_ring_pass(tw_ring *ring) {}
 
 /* Keeps the block alive while others still signal its barriers, and the thread while its copies fly. */
 TW_DEVICE void tw_ring_close(tw_ring *ring) {
@@ -146,4 +157,5 @@ TW_DEVICE void tw_ring_pass_turn(tw_ring *ring, int crew) {
     if (tw_lane() == 0) tw_barrier_arrive(tw_ring_turn(ring, crew ^ 1));
 }
 
+#endif
 #endif

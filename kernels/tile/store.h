@@ -74,9 +74,26 @@ TW_DEVICE void tw_send_piece(const tw_args *args, tw_window window, tw_point ori
     tw_scatter(args, window, origin, from);
 }
 
+/* Without buffers: each lane stores its own runs of values `first` to `end` - 1, which are `span` at most. */
+TW_DEVICE void tw_store_runs(const tw_args *args, tw_view view, tw_product product, const tw_accumulator *acc,
+                             const tw_results *results, tw_point origin, int first, int end, int span) {
+    const int run = tw_least(product.run, view.vector);
+    TW_UNROLL
+    for (int i = 0; i < span; i += run) {
+        if (first + i >= end) break;
+        const tw_cell cell = tw_sum_cell(product, acc, first + i);
+        const tw_place to = tw_locate_point(args, view, tw_moved(origin, cell.row, cell.column));
+        tw_write_global(to.at, tw_pack(view.dtype, results->value + first + i, run), run * view.bytes, to.valid);
+    }
+}
+
 /* Stores the pieces whose last value is among `first` to `end` - 1, which are `span` at most. */
 TW_DEVICE void tw_store_some(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
                              const tw_results *results, tw_point origin, int first, int end, int span) {
+    if (!window.buffers) {
+        tw_store_runs(args, window.view, product, acc, results, origin, first, end, span);
+        return;
+    }
     const tw_layout layout = window.layout;
     const int count = layout.rows * layout.columns / TW_WAVE_SIZE;
     const int across = product.column_atoms * product.n / layout.columns;

@@ -15,7 +15,11 @@
 enum { TW_PRODUCT_BARRIER = 15 };
 
 TW_DEVICE void tw_product_sync(tw_product product) {
+#if TW_HAS_STAGE_BARRIERS
     tw_group_sync(TW_PRODUCT_BARRIER, tw_product_waves(product) * TW_WAVE_SIZE);
+#elif defined(TW_SYNC_COUNTER)
+    tw_counted_sync(tw_shared_base() + TW_SYNC_COUNTER, tw_product_waves(product));
+#endif
 }
 
 /* ---- Scratch tiles ---- */

@@ -22,6 +22,8 @@ typedef struct {
 typedef struct {
     char *at;
     bool valid;
+    bool is_buffered; /* all of the view lies in the TW_BUFFER_BYTES from `buffer` on */
+    const char *buffer;
 } tw_place;
 
 /* Where the copy engine finds a box. */
@@ -72,7 +74,7 @@ typedef struct {
     int map_rank; /* by the engine */
     int sharers;  /* blocks of the cluster that each fetch some lines for all */
     int offset;   /* loads: in a stage. Stores: of the waves' buffers, in the block's shared memory */
-    int buffers;  /* stores: for each wave */
+    int buffers;  /* stores: for each wave. With none, lanes store what they hold */
     tw_patches patches;
     bool trims; /* the engine leaves out rows past the view's last, where the tile then holds anything */
 } tw_window;

@@ -13,7 +13,9 @@ static bool atom_at(int index, tw_atom *atom) {
             if ((tw_wgmma_atom(a, b, WIDEST_WGMMA, TW_IN_SHARED, atom) && index-- == 0) ||
                 (tw_wgmma_atom(a, b, WIDEST_WGMMA, TW_IN_REGISTERS, atom) && index-- == 0))
                 return true;
-    return tw_wave_atom_at(index, atom);
+    for (int i = 0; tw_wave_atom_at(i, atom); i++)
+        if (index-- == 0) return true;
+    return tw_amd_atom_at(index, atom);
 }
 
 bool tw_atom_name(int32_t index, char *buffer, size_t capacity) {

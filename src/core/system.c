@@ -244,6 +244,12 @@ void *tw_library_open_bytes(const void *bytes, size_t size) {
     return library;
 }
 
+bool tw_library_is_loaded(const char *name) {
+    void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (library) dlclose(library);
+    return library;
+}
+
 void tw_library_close(void *library) { dlclose(library); }
 
 bool tw_library_function(void *library, const char *name, void *function) {

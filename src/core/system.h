@@ -39,6 +39,7 @@ const char *tw_environment(const char *name);
 void *tw_library_open(const char *path);
 void *tw_library_open_bytes(const void *bytes, size_t size);
 void tw_library_close(void *library);
+bool tw_library_is_loaded(const char *name); /* by this process, already */
 
 /* Sets the function pointer at `function`. False if the library has no such symbol. */
 bool tw_library_function(void *library, const char *name, void *function);

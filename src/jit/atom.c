@@ -39,5 +39,7 @@ tw_status tw_atom_find(const char *name, tw_atom *atom) {
     if (find_wgmma(name, atom)) return TW_OK;
     for (int i = 0; tw_wave_atom_at(i, atom); i++)
         if (strcmp(atom->name, name) == 0) return TW_OK;
+    for (int i = 0; tw_amd_atom_at(i, atom); i++)
+        if (strcmp(atom->name, name) == 0) return TW_OK;
     return tw_fail(TW_INVALID_ARGUMENT, "no matrix atom is named '%s'; one that is: wgmma_64x256x16_bf16", name);
 }

@@ -15,7 +15,7 @@ typedef struct tw_digit {
     int extent, row, column;
 } tw_digit;
 
-enum { TW_MAX_DIGITS = 4 };
+enum { TW_MAX_DIGITS = 5 };
 
 /* Digits run from the least significant, and an extent of zero ends them. Rows and columns are (m, k) for A,
  * (n, k) for B and (m, n) for D. An operand in shared memory has no digits. */
@@ -25,6 +25,14 @@ typedef struct tw_distribution {
     tw_digit thread[TW_MAX_DIGITS];
     tw_digit element[TW_MAX_DIGITS];
 } tw_distribution;
+
+/* The ways to use one of AMD's instructions, and how many neighbours in a row of a 32x32 atom's sums a lane gets. */
+typedef enum tw_form {
+    TW_FORM_STANDARD = 1, /* 1: a lane holds a column */
+    TW_FORM_AGPR,         /* 1: the same, with A and B in accumulator registers */
+    TW_FORM_SWAPPED,      /* 4: A and B change places, which transposes the sums */
+    TW_FORM_PERMUTED,     /* 8: swapped, and bits 2 and 3 of B's row change places as it is read */
+} tw_form;
 
 typedef struct tw_atom tw_atom;
 
@@ -40,7 +48,10 @@ struct tw_atom {
     int waves;
     bool is_async;
     bool is_plain_c; /* multiply-adds within each lane, which the simulator runs as they are */
+    bool keeps_f32;  /* where others take f32 as tf32 */
     tw_distribution operands[3];
+    tw_form form; /* of AMD's */
+    int row;      /* of the table that `emit` reads, if any */
 
     /* Writes the statements of tw_mma(tw_sum *d, const tw_u32 *a, const tw_u32 *b, bool accumulate) for hardware.
      * `a` and `b` are an operand's registers, or the low and high words of its shared-memory descriptor. Without
@@ -51,11 +62,17 @@ struct tw_atom {
 /* Hopper's m64nNk(32 bytes). False if there is none for these types and this width. */
 bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom);
 
-/* The best atom that one wave of the target issues from registers: mma.sync, else multiply-adds. False if none. */
+/* The best atom that one wave of the target issues from registers: a 16-row matrix instruction, else multiply-adds.
+ * False if none. */
 bool tw_wave_atom(const tw_target *target, tw_dtype a, tw_dtype b, tw_precision precision, tw_atom *atom);
 
-/* Lists those of all targets. False past the last. */
+/* AMD's MFMA or WMMA of that side. Where `depth` allows, the atom issues it as often as gives each lane 16 bytes of
+ * each operand. False if the target has none whose k divides `depth`. */
+bool tw_amd_atom(const tw_target *target, tw_dtype a, tw_dtype b, int side, tw_form form, int depth, tw_atom *atom);
+
+/* These list mma.sync and multiply-adds, and AMD's. False past the last. */
 bool tw_wave_atom_at(int index, tw_atom *atom);
+bool tw_amd_atom_at(int index, tw_atom *atom);
 
 /* By name, such as "wgmma_64x256x16_bf16", or with "_rs" after it for A in registers. */
 tw_status tw_atom_find(const char *name, tw_atom *atom);

@@ -52,6 +52,19 @@ static tw_location emit_place(tw_prelude *prelude, const char *name, int id, con
     return location;
 }
 
+/* AMD's buffer loads reach 2 GiB from a base, here the view's lowest address. Larger views keep to 64-bit addresses. */
+static void emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw_term offset) {
+    int64_t low, high, bytes = (int64_t)tw_dtype_size(access->dtype);
+    tw_term_bounds(offset, &low, &high);
+    if (low < INT32_MIN || high > INT32_MAX) return;
+    int64_t first = -tw_round_up(tw_max(-low, 0) * bytes, WIDEST_ACCESS);
+    if (high * bytes + WIDEST_ACCESS - first > INT32_MAX) return;
+    tw_bind_pointer(prelude, numbered(prelude, "buffer", id),
+                    (tw_address){access->address.buffer, access->address.bytes + first});
+    tw_print(&prelude->places, "    if (view == %d) place.is_buffered = true, place.buffer = args->buffer%d;\n", id,
+             id);
+}
+
 static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map, bool trims, bool has_edge) {
     static const char *const at[] = {"box.at[0]", "box.at[1]", "box.at[2]", "box.at[3]", "box.at[4]"};
     static const char *const tap[] = {"box.tap[0]", "box.tap[1]", "box.tap[2]"};
@@ -104,7 +117,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
     bool trims = window->trims && map && map->rows;
     if (map) emit_box(prelude, name, id, map, trims, trims && !box.is_transposed);
     if (!map) vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
-    if (!map || box.is_store) emit_place(prelude, name, id, &access, map);
+    tw_term offset = !map || box.is_store ? emit_place(prelude, name, id, &access, map).offset : NULL;
+    if (!box.is_store && tw_is_amd(prelude->program->target)) emit_buffer(prelude, id, &access, offset);
 
     const char *mover = !map ? "TW_BY_LANES" : map->layout.is_im2col ? "TW_BY_IM2COL" : "TW_BY_BOX";
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {", name);
@@ -122,7 +136,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
 void tw_bind_ring(tw_prelude *prelude, const char *name, const tw_ring_spec *ring) {
     int crews = ring->crews ? ring->crews : 1;
     int stages = tw_reserve_shared(prelude, ring->stages * ring->stage_bytes, TILE_ALIGNMENT);
-    int barriers = tw_reserve_shared(prelude, 8 * (2 * ring->stages + crews), 8);
+    int barriers =
+        tw_is_amd(prelude->program->target) ? 0 : tw_reserve_shared(prelude, 8 * (2 * ring->stages + crews), 8);
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_ring_shape %s = {%d, %d, %d, %d, %d, %d, %d, %d};\n", name,
              ring->stages, ring->stage_bytes, stages, barriers, ring->load_threads, ring->math_waves, crews,
              ring->is_shared);

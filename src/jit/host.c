@@ -28,7 +28,7 @@ static tw_status write_source(tw_arena *arena, const char *folder, const char *n
     tw_text parent = {.arena = arena};
     tw_text_append(&parent, path, (size_t)(strrchr(path, '/') - path));
     if (tw_folder_create(tw_text_string(&parent)) && tw_file_replace(path, text, strlen(text))) return TW_OK;
-    return tw_fail(TW_COMPILE_FAILED, "the simulator cannot write a kernel's source: %s", tw_last_error());
+    return tw_fail(TW_COMPILE_FAILED, "a kernel's source cannot be written: %s", tw_last_error());
 }
 
 tw_status tw_write_sources(tw_arena *arena, const char *folder, const char *source) {
@@ -47,11 +47,14 @@ static const char *without_folder(tw_arena *arena, const char *log, const char *
     return tw_text_string(&text);
 }
 
-static tw_status compile_in(const char *folder, const char *options, tw_arena *arena, tw_binary *binary) {
-    const char *chosen = tw_environment("TILEWAVE_CC"), *output = joined(arena, folder, "/", "kernel.so");
+static tw_status compile_in(const char *folder, const char *program, const char *options, tw_arena *arena,
+                            tw_binary *binary) {
+    const char *output = joined(arena, folder, "/", "kernel.so");
     const char *arguments[MOST_ARGUMENTS] = {
-        chosen ? chosen : "cc",          joined(arena, folder, "/", "prelude.c"),
-        joined(arena, "-I", folder, ""), joined(arena, "-fdebug-prefix-map=", folder, "=."),
+        program,
+        joined(arena, folder, "/", "prelude.c"),
+        joined(arena, "-I", folder, ""),
+        joined(arena, "-fdebug-prefix-map=", folder, "=."),
         joined(arena, "-o", output, ""),
     };
     int count = 0;
@@ -65,9 +68,7 @@ static tw_status compile_in(const char *folder, const char *options, tw_arena *a
 
     const char *log = "";
     int status = tw_program_run(arena, arguments, &log);
-    if (status < 0)
-        return tw_fail(TW_NO_COMPILER, "the simulator needs gcc or clang, as cc or in TILEWAVE_CC: %s",
-                       tw_last_error());
+    if (status < 0) return TW_NO_COMPILER;
     binary->log = without_folder(arena, log, folder);
     binary->compiler = tw_arena_string(arena, arguments[0]);
     if (status > 0) return tw_fail(TW_COMPILE_FAILED, "%s failed:\n%s", arguments[0], binary->log);
@@ -75,13 +76,21 @@ static tw_status compile_in(const char *folder, const char *options, tw_arena *a
     return binary->bytes ? arena->status : TW_COMPILE_FAILED;
 }
 
-static tw_status compile_with(const char *options, const char *source, tw_arena *arena, tw_binary *binary) {
+tw_status tw_run_compiler(const char *program, const char *options, const char *source, tw_arena *arena,
+                          tw_binary *binary) {
     const char *folder = tw_folder_create_temporary(arena);
-    if (!folder) return tw_fail(TW_COMPILE_FAILED, "the simulator has nowhere to compile: %s", tw_last_error());
+    if (!folder) return tw_fail(TW_COMPILE_FAILED, "there is nowhere to compile: %s", tw_last_error());
     tw_status status = tw_write_sources(arena, folder, source);
-    if (status == TW_OK) status = compile_in(folder, options, arena, binary);
+    if (status == TW_OK) status = compile_in(folder, program, options, arena, binary);
     tw_folder_remove(folder);
     return status;
+}
+
+static tw_status compile_with(const char *options, const char *source, tw_arena *arena, tw_binary *binary) {
+    const char *chosen = tw_environment("TILEWAVE_CC");
+    tw_status status = tw_run_compiler(chosen ? chosen : "cc", options, source, arena, binary);
+    if (status != TW_NO_COMPILER) return status;
+    return tw_fail(status, "the simulator needs gcc or clang, as cc or in TILEWAVE_CC: %s", tw_last_error());
 }
 
 static tw_status compile(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {

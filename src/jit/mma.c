@@ -13,10 +13,17 @@ static const char *const ptx_types[TW_I32 + 1] = {
 
 static int elements_of(const tw_atom *atom, int operand) { return tw_digits_extent(atom->operands[operand].element); }
 
-/* Element `index` of an operand of floats or doubles. */
+/* Element `index` of an operand, widened. */
 static void print_real(tw_text *text, const tw_atom *atom, int operand, int index) {
     const char *words = operand == TW_ATOM_A ? "a" : "b";
-    if (atom->operands[operand].dtype == TW_F32) {
+    tw_dtype dtype = atom->operands[operand].dtype;
+    if (dtype == TW_F16) {
+        tw_print(text, "tw_widen_f16(%s[%d] >> %d)", words, index / 2, index % 2 * 16);
+    } else if (dtype == TW_BF16) {
+        tw_print(text, "tw_bits_f32(%s[%d] %s)", words, index / 2, index % 2 ? "& 0xffff0000" : "<< 16");
+    } else if (dtype == TW_I8) {
+        tw_print(text, "(signed char)(%s[%d] >> %d)", words, index / 4, index % 4 * 8);
+    } else if (dtype == TW_F32) {
         tw_print(text, "tw_bits_f32(%s[%d])", words, index);
     } else {
         tw_print(text, "tw_bits_f64((tw_u64)%s[%d] << 32 | %s[%d])", words, 2 * index + 1, words, 2 * index);
@@ -114,7 +121,10 @@ static void make_fma(tw_dtype dtype, int wave_size, tw_atom *atom) {
         .is_plain_c = true,
         .operands = {{dtype, TW_IN_REGISTERS, {{2, 0, 0}, {8, 1, 0}, {outer, 0, 0}}, {{k, 0, 1}, {2, 8, 0}}},
                      {dtype, TW_IN_REGISTERS, {{2, 2, 0}, {8, 0, 0}, {outer, 4, 0}}, {{k, 0, 1}, {2, 1, 0}}},
-                     {dtype, TW_IN_REGISTERS, {{2, 0, 2}, {8, 1, 0}, {outer, 0, 4}}, {{2, 0, 1}, {2, 8, 0}}}},
+                     {tw_dtype_accumulator(dtype),
+                      TW_IN_REGISTERS,
+                      {{2, 0, 2}, {8, 1, 0}, {outer, 0, 4}},
+                      {{2, 0, 1}, {2, 8, 0}}}},
         .emit = emit_fma,
     };
     snprintf(atom->name, sizeof atom->name, "fma_16x%dx%d_%s", atom->n, k, tw_dtype_name(dtype));
@@ -149,7 +159,9 @@ static const struct row {
     {TW_I8, TW_I8, MMA, 16},         {TW_F8E4M3, TW_F8E4M3, FP8, 16}, {TW_F8E4M3, TW_F8E5M2, FP8, 16},
     {TW_F8E5M2, TW_F8E4M3, FP8, 16}, {TW_F8E5M2, TW_F8E5M2, FP8, 16}, {TW_F64, TW_F64, F64_16_ROWS, 16},
     {TW_F64, TW_F64, F64_8_ROWS, 8}, {TW_F32, TW_F32, 0, 32},         {TW_F64, TW_F64, 0, 32},
-    {TW_F32, TW_F32, 0, 64},         {TW_F64, TW_F64, 0, 64},
+    {TW_F32, TW_F32, 0, 64},         {TW_F64, TW_F64, 0, 64},         {TW_F16, TW_F16, 0, 32},
+    {TW_BF16, TW_BF16, 0, 32},       {TW_I8, TW_I8, 0, 32},           {TW_F16, TW_F16, 0, 64},
+    {TW_BF16, TW_BF16, 0, 64},       {TW_I8, TW_I8, 0, 64},
 };
 
 bool tw_wave_atom_at(int index, tw_atom *atom) {
@@ -161,6 +173,7 @@ bool tw_wave_atom_at(int index, tw_atom *atom) {
 }
 
 bool tw_wave_atom(const tw_target *target, tw_dtype a, tw_dtype b, tw_precision precision, tw_atom *atom) {
+    if (tw_is_amd(target) && tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, 0, atom)) return true;
     unsigned features = a == TW_F32 && precision != TW_PRECISION_TF32 ? 0 : features_of(target);
     for (int i = 0; i < TW_COUNT(rows); i++)
         if (rows[i].a == a && rows[i].b == b &&

@@ -157,13 +157,8 @@ static tw_status compile_program(nvrtcProgram program, const tw_target *target, 
 
 static tw_status compile(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {
     TW_TRY(open_library());
-    const char **names = TW_NEW(arena, const char *, tw_embedded_file_count);
-    const char **texts = TW_NEW(arena, const char *, tw_embedded_file_count);
-    if (!names || !texts) return arena->status;
-    for (int i = 0; i < tw_embedded_file_count; i++) {
-        names[i] = tw_embedded_files[i].name;
-        texts[i] = tw_embedded_files[i].text;
-    }
+    const char **names = NULL, **texts = NULL;
+    TW_TRY(tw_embedded_lists(arena, &names, &texts));
     nvrtcProgram program = NULL;
     TW_TRY(check(nvrtc.nvrtcCreateProgram(&program, source, "prelude.c", tw_embedded_file_count, texts, names)));
     tw_status status = compile_program(program, target, arena, binary);

@@ -111,6 +111,7 @@ static void print_settings(tw_text *text, const tw_prelude *prelude) {
     tw_print(text, "#define TW_MOST_SUMS %d\n#define TW_EPILOGUE_TENSORS %d\n", prelude->most_sums,
              prelude->epilogue_tensors);
     tw_print(text, "#define TW_REAL_IS_F64 %d\n#define TW_RESULT_IS_INTEGER %d\n", is_f64, kernel->has_exact_result);
+    if (tw_is_amd(target)) tw_print(text, "#define TW_SHARED_BYTES %d\n", prelude->shared_bytes);
     append(text, &prelude->constants);
     tw_print(text, "\ntypedef %s tw_index;\ntypedef %s tw_real;\ntypedef %s tw_sum;\ntypedef %s tw_result;\n",
              prelude->has_wide_index ? "long long" : "int", is_f64 ? "double" : "float",

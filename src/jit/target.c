@@ -15,6 +15,17 @@ static const tw_target targets[] = {
     {"sm89", "sm_89", TW_SM80, 32, 101376, false, 142, 2.52e9, 0.86e12, 1024, 96 * MIB},
     {"sm100", "sm_100", TW_SM80, 32, 232448, false, 148, 1.85e9, 7.70e12, 2048, 126 * MIB},
     {"sm120", "sm_120", TW_SM80, 32, 101376, false, 170, 2.41e9, 1.79e12, 512, 96 * MIB},
+    /* From the data sheets of an MI100, MI210, MI300X, MI355X, RX 580, RX 6800 XT, RX 7900 XTX, Radeon 8060S and
+     * RX 9070 XT. On RDNA, an SM is a pair of compute units, as HIP counts them. */
+    {"gfx908", "gfx908", TW_CDNA, 64, 65536, false, 120, 1.50e9, 1.23e12, 1024, 8 * MIB},
+    {"gfx90a", "gfx90a", TW_CDNA, 64, 65536, false, 104, 1.70e9, 1.64e12, 1024, 8 * MIB},
+    {"gfx942", "gfx942", TW_CDNA, 64, 65536, false, 304, 2.10e9, 5.30e12, 2048, 256 * MIB},
+    {"gfx950", "gfx950", TW_CDNA, 64, 163840, false, 256, 2.40e9, 8.00e12, 4096, 256 * MIB},
+    {"gfx803", "gfx803", TW_CDNA, 64, 65536, false, 36, 1.34e9, 0.26e12, 128, 2 * MIB},
+    {"gfx1030", "gfx1030", TW_RDNA, 32, 65536, false, 36, 2.25e9, 0.51e12, 256, 128 * MIB},
+    {"gfx1100", "gfx1100", TW_RDNA, 32, 65536, false, 48, 2.50e9, 0.96e12, 1024, 96 * MIB},
+    {"gfx1151", "gfx1151", TW_RDNA, 32, 65536, false, 20, 2.90e9, 0.26e12, 1024, 32 * MIB},
+    {"gfx1201", "gfx1201", TW_RDNA, 32, 65536, false, 32, 2.97e9, 0.64e12, 2048, 64 * MIB},
 };
 
 tw_status tw_target_find(const char *name, tw_target *target) {

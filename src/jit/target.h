@@ -22,6 +22,10 @@ typedef struct tw_target {
     int64_t cache_bytes;
 } tw_target;
 
+/* AMD's blocks have one barrier, so a ring there has two stages and no barriers: kernels/tile/ring_lockstep.h. */
+enum { TW_LOCKSTEP_STAGES = 2 };
+static inline bool tw_is_amd(const tw_target *target) { return target->family == TW_CDNA || target->family == TW_RDNA; }
+
 tw_status tw_target_find(const char *name, tw_target *target);
 
 #endif

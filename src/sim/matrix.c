@@ -92,8 +92,11 @@ static double input_value(tw_dtype dtype, const void *array, int index) {
 
 static void gather_registers(matrix_unit *unit, int operand, int thread, const void *registers) {
     const int *cells = unit->cells[operand] + (ptrdiff_t)thread * unit->elements[operand];
+    tw_dtype dtype = unit->atom.operands[operand].dtype;
+    bool is_whole = dtype == TW_F32 && unit->atom.keeps_f32;
     for (int i = 0; i < unit->elements[operand]; i++)
-        unit->values[operand][cells[i]] = input_value(unit->atom.operands[operand].dtype, registers, i);
+        unit->values[operand][cells[i]] =
+            is_whole ? tw_dtype_load(dtype, registers, i) : input_value(dtype, registers, i);
 }
 
 TW_UNCHECKED static void multiply_values(matrix_unit *unit) {

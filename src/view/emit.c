@@ -45,6 +45,8 @@ static void put_number(emitter *e, int64_t number) {
 
 bool tw_term_is_narrow(tw_term term) { return term->is_narrow; }
 
+void tw_term_bounds(tw_term term, int64_t *low, int64_t *high) { *low = term->low, *high = term->high; }
+
 static width width_of(tw_term term) { return tw_term_fits32(term) ? NARROW : WIDE; }
 static width width_of_operands(tw_term term) { return width_of(term->a) == WIDE ? WIDE : width_of(term->b); }
 static bool is_condition(tw_term term) { return term->kind == TW_TERM_BELOW || term->kind == TW_TERM_AND; }

@@ -34,6 +34,9 @@ void tw_slot_fill(const tw_slot *slot, const int64_t *variables, void *const *bu
 /* Whether the term and all its parts fit 32 bits, for every index and every size in the plan's range. */
 bool tw_term_is_narrow(tw_term term);
 
+/* The term lies within them, likewise. */
+void tw_term_bounds(tw_term term, int64_t *low, int64_t *high);
+
 typedef struct tw_result {
     const char *target; /* a C lvalue */
     tw_term term;

@@ -211,6 +211,13 @@ static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
     return NULL;
 }
 
+static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target) {
+    it->ring.stages = TW_LOCKSTEP_STAGES;
+    it->out.buffers = !it->instance->stores_directly;
+    int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_window_bytes(&it->out);
+    return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
+}
+
 /* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
     tw_ring_spec *filters = &it->patching.filters;
@@ -281,7 +288,7 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
     refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
     it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
     if (!refusal) refusal = arrange_output(it, target);
-    if (!refusal) refusal = spend_shared_memory(it, target);
+    if (!refusal) refusal = (tw_is_amd(target) ? spend_in_lockstep : spend_shared_memory)(it, target);
     if (refusal) return refusal;
     bool is_too_large = tw_arrangement_tiles(it, NULL) > most_tiles || it->steps > most_steps;
     return is_too_large ? "the problem has too many tiles" : NULL;

@@ -1,7 +1,9 @@
 /* A contraction on a GPU: every instance of the target's tables is fitted and priced, and the chosen one lowered. */
 #include "ops/contraction/depthwise.h"
 
-static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_instances, &tw_uniform_instances};
+static const tw_instance_table *const tables[] = {&tw_wgmma_instances,        &tw_wave_instances,
+                                                  &tw_uniform_instances,      &tw_cdna_instances,
+                                                  &tw_cdna_uniform_instances, &tw_rdna_instances};
 
 /* A variant is parts * KINDS + kind. */
 enum { DEPTHWISE = TW_COUNT(tables), KINDS };

@@ -25,6 +25,8 @@ typedef struct tw_instance {
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
     bool filter_stays;             /* with patches: a block loads its filter once */
     int group_width;               /* narrow groups are merged into block-diagonal atoms this wide */
+    tw_form form;                  /* of AMD's 32x32 atom */
+    bool stores_directly;          /* from registers, with no shuffle through shared memory */
 } tw_instance;
 
 typedef struct tw_instance_table {
@@ -38,5 +40,6 @@ typedef struct tw_instance_table {
 } tw_instance_table;
 
 extern const tw_instance_table tw_wgmma_instances, tw_wave_instances, tw_uniform_instances;
+extern const tw_instance_table tw_cdna_instances, tw_cdna_uniform_instances, tw_rdna_instances;
 
 #endif

@@ -7,7 +7,8 @@
 enum { MOST_STAGES = 8, MOST_BUFFERS = 2, TILE_ALIGNMENT = 1024 };
 
 /* Those that have load waves. Only their atoms are used, not their instances. */
-static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_instances};
+static const tw_instance_table *const tables[] = {&tw_wgmma_instances, &tw_wave_instances, &tw_cdna_instances,
+                                                  &tw_rdna_instances};
 
 typedef struct fitted_product {
     tw_instance instance;
@@ -171,6 +172,10 @@ static void bind_product(binder *bind, const tw_custom_product *product, tw_arra
 
 static tw_status bind_ring(binder *bind, int stages) {
     tw_prelude *prelude = bind->prelude;
+    if (tw_is_amd(prelude->program->target)) {
+        stages = TW_LOCKSTEP_STAGES;
+        tw_bind_constant(prelude, "TW_SYNC_COUNTER", tw_reserve_shared(prelude, 4, 4));
+    }
     int room = prelude->program->target->shared_bytes - (int)tw_round_up(prelude->shared_bytes, TILE_ALIGNMENT) -
                TW_BARRIER_BYTES;
     bind->ring.stages = stages ? stages : (int)tw_max(2, tw_min(room / tw_max(bind->ring.stage_bytes, 1), MOST_STAGES));

@@ -4,7 +4,7 @@
 
 enum {
     ROW_TEAMS = 2,
-    COLUMN_TEAMS = 4,
+    TEAM_COLUMNS = 32, /* that the teams cover with one atom each */
     LEAST_STATE = 64,
     MOST_STATE = 256,
     BLOCK_RESERVE = 1024, /* shared bytes that the driver keeps for each block */
@@ -39,9 +39,8 @@ static const char *fit_portable(tw_ssd_fit *fit) {
     tw_atom atom;
     find_atom(fit->ssd, target, &atom);
     int least_side = (int)tw_min(fit->chunk, fit->instance->channels);
-    if (least_side % (ROW_TEAMS * atom.m) || least_side % (COLUMN_TEAMS * atom.n))
-        return "the matrix atom is too large";
-    fit->state_threads = ROW_TEAMS * COLUMN_TEAMS * target->wave_size;
+    if (least_side % (ROW_TEAMS * atom.m) || least_side % TEAM_COLUMNS) return "the matrix atom is too large";
+    fit->state_threads = ROW_TEAMS * (TEAM_COLUMNS / atom.n) * target->wave_size;
     fit->blocks_per_sm =
         (int)tw_min(MOST_BLOCKS_PER_SM, (target->shared_bytes + BLOCK_RESERVE) / (shared_bytes(fit) + BLOCK_RESERVE));
 
@@ -92,9 +91,10 @@ static void open_portable(const tw_ssd_fit *fit, bool summarizes, tw_program *pr
     find_atom(fit->ssd, fit->target, &atom);
     for (int i = 0; i < TW_COUNT(products); i++)
         tw_bind_product(prelude, products[i].name,
-                        &(tw_product_spec){&atom, products[i].use, .row_teams = ROW_TEAMS, .column_teams = COLUMN_TEAMS,
+                        &(tw_product_spec){&atom, products[i].use, .row_teams = ROW_TEAMS,
+                                           .column_teams = TEAM_COLUMNS / atom.n,
                                            .row_atoms = products[i].rows / ROW_TEAMS / atom.m,
-                                           .column_atoms = products[i].columns / COLUMN_TEAMS / atom.n});
+                                           .column_atoms = products[i].columns / TEAM_COLUMNS});
 }
 
 const tw_ssd_kernel tw_ssd_portable = {is_offered, fit_portable, open_portable};

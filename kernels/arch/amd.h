@@ -1,0 +1,212 @@
+/* What all of AMD's GPUs share. clang compiles it as C, and hipRTC as HIP; nvidia.h says what each name means. */
+#ifndef TW_ARCH_AMD_H
+#define TW_ARCH_AMD_H
+
+#ifdef __HIP__
+#define TW_ON_DEVICE __attribute__((device))
+#define TW_ENTRY extern "C" __attribute__((global))
+#define TW_IN_LDS __attribute__((shared))
+#else
+#include <stdbool.h>
+#define static_assert _Static_assert
+#define TW_ON_DEVICE
+#define TW_ENTRY __attribute__((amdgpu_kernel, visibility("protected")))
+#define TW_IN_LDS __attribute__((address_space(3), loader_uninitialized))
+#endif
+
+#define TW_DEVICE static inline TW_ON_DEVICE __attribute__((always_inline, unused))
+#define TW_CONSTANT static TW_ON_DEVICE const
+#define TW_UNROLL _Pragma("unroll")
+#define TW_NO_UNROLL _Pragma("unroll 1")
+
+/* The body reads the arguments where the launch left them. Taking the parameter's address could copy it to scratch. */
+#define TW_KERNEL(name) \
+    TW_DEVICE void name##_body(const tw_args *args); \
+    TW_ENTRY __attribute__((amdgpu_flat_work_group_size(TW_THREADS, TW_THREADS))) void name(tw_args args) { \
+        name##_body((const tw_args *)__builtin_amdgcn_kernarg_segment_ptr()); \
+    } \
+    TW_DEVICE void name##_body(const tw_args *args)
+
+#define TW_VECTOR(type, count) type __attribute__((ext_vector_type(count)))
+#define TW_GLOBAL __attribute__((address_space(1)))
+
+typedef TW_VECTOR(tw_u32, 2) tw_u32x2;
+typedef TW_VECTOR(tw_u32, 4) tw_u32x4;
+
+/* ---- Threads ---- */
+
+TW_DEVICE int tw_thread(void) { return __builtin_amdgcn_workitem_id_x(); }
+TW_DEVICE int tw_block(void) { return __builtin_amdgcn_workgroup_id_x(); }
+TW_DEVICE int tw_blocks(void) { return __builtin_amdgcn_grid_size_x() / TW_THREADS; }
+TW_DEVICE int tw_lane(void) { return (tw_u32)tw_thread() % TW_WAVE_SIZE; }
+TW_DEVICE int tw_wave(void) { return __builtin_amdgcn_readfirstlane((tw_u32)tw_thread() / TW_WAVE_SIZE); }
+
+/* From a constant lane, the result is a scalar, and a branch on it is the whole wave's. */
+TW_DEVICE tw_u32 tw_shuffle(tw_u32 value, int lane) {
+    if (__builtin_constant_p(lane)) return __builtin_amdgcn_readlane(value, lane);
+    return __builtin_amdgcn_ds_bpermute(4 * lane, value);
+}
+TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) { return tw_shuffle(value, tw_lane() ^ mask); }
+
+#define TW_FENCED(barrier, ...) \
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, __VA_ARGS__); \
+    barrier(); \
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, __VA_ARGS__)
+
+TW_DEVICE void tw_wave_sync(void) { TW_FENCED(__builtin_amdgcn_wave_barrier, "wavefront"); }
+TW_DEVICE void tw_block_sync(void) { TW_FENCED(__builtin_amdgcn_s_barrier, "workgroup"); }
+
+/* The same barrier, but it orders only shared memory, so that no wave waits there for its global stores. */
+TW_DEVICE void tw_stage_sync(void) {
+#if __clang_major__ >= 20
+    TW_FENCED(__builtin_amdgcn_s_barrier, "workgroup", "local");
+#else
+    tw_block_sync();
+#endif
+}
+
+TW_DEVICE void tw_await_predecessor(void) {}
+TW_DEVICE void tw_admit_successor(void) {}
+
+/* ---- Arithmetic ---- */
+
+TW_DEVICE float tw_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+TW_DEVICE float tw_log2(float x) { return __builtin_amdgcn_logf(x); }
+TW_DEVICE float tw_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+TW_DEVICE float tw_rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
+
+TW_DEVICE float tw_abs(float x) { return __builtin_fabsf(x); }
+TW_DEVICE double tw_square_root(double x) { return __builtin_sqrt(x); }
+TW_DEVICE float tw_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+TW_DEVICE float tw_maximum(float a, float b) { return __builtin_isunordered(a, b) ? a + b : __builtin_fmaxf(a, b); }
+TW_DEVICE float tw_minimum(float a, float b) { return __builtin_isunordered(a, b) ? a + b : __builtin_fminf(a, b); }
+
+TW_DEVICE tw_u32 tw_f32_bits(float x) { return __builtin_bit_cast(tw_u32, x); }
+TW_DEVICE float tw_bits_f32(tw_u32 bits) { return __builtin_bit_cast(float, bits); }
+TW_DEVICE tw_u64 tw_f64_bits(double x) { return __builtin_bit_cast(tw_u64, x); }
+TW_DEVICE double tw_bits_f64(tw_u64 bits) { return __builtin_bit_cast(double, bits); }
+
+TW_DEVICE tw_u32 tw_pack_f16(float low, float high) {
+    const TW_VECTOR(_Float16, 2) pair = {(_Float16)low, (_Float16)high};
+    return __builtin_bit_cast(tw_u32, pair);
+}
+
+/* Only gfx950 has an instruction for it, and older compilers truncate where there is none. */
+TW_DEVICE tw_u32 tw_narrow_bf16(float x) {
+#ifdef __gfx950__
+    return __builtin_bit_cast(unsigned short, (__bf16)x);
+#else
+    return x != x ? 0x7fff : (tw_f32_bits(x) + 0x7fff + (tw_f32_bits(x) >> 16 & 1)) >> 16;
+#endif
+}
+TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) { return tw_narrow_bf16(low) | tw_narrow_bf16(high) << 16; }
+
+TW_DEVICE float tw_widen_f16(tw_u32 bits) { return __builtin_bit_cast(_Float16, (unsigned short)bits); }
+
+/* ---- Memory ---- */
+
+#define TW_LOAD(space, at, bytes) \
+    tw_u32x4 words = 0; \
+    if (bytes == 1) words.x = *(const space unsigned char *)(at); \
+    if (bytes == 2) words.x = *(const space unsigned short *)(at); \
+    if (bytes == 4) words.x = *(const space tw_u32 *)(at); \
+    if (bytes == 8) words.xy = *(const space tw_u32x2 *)(at); \
+    if (bytes == 16) words = *(const space tw_u32x4 *)(at); \
+    return tw_bytes_of(words)
+
+#define TW_STORE(space, at, bytes) \
+    const tw_u32x4 words = {data.word[0], data.word[1], data.word[2], data.word[3]}; \
+    if (bytes == 1) *(space unsigned char *)(at) = words.x; \
+    if (bytes == 2) *(space unsigned short *)(at) = words.x; \
+    if (bytes == 4) *(space tw_u32 *)(at) = words.x; \
+    if (bytes == 8) *(space tw_u32x2 *)(at) = words.xy; \
+    if (bytes == 16) *(space tw_u32x4 *)(at) = words
+
+TW_DEVICE tw_bytes tw_bytes_of(tw_u32x4 words) {
+    const tw_bytes data = {{words.x, words.y, words.z, words.w}};
+    return data;
+}
+
+/* Its size is static, so the compiler holds it against the target's limit and knows how many blocks fit. */
+static TW_IN_LDS __attribute__((aligned(1024))) char tw_lds[TW_SHARED_BYTES ? TW_SHARED_BYTES : 16];
+#define TW_LDS __attribute__((address_space(3)))
+
+TW_DEVICE tw_shared tw_shared_base(void) { return 0; }
+TW_DEVICE tw_bytes tw_read_shared(tw_shared at, int bytes) { TW_LOAD(TW_LDS, (TW_LDS char *)tw_lds + at, bytes); }
+TW_DEVICE void tw_write_shared(tw_shared at, tw_bytes data, int bytes) {
+    TW_STORE(TW_LDS, (TW_LDS char *)tw_lds + at, bytes);
+}
+
+TW_DEVICE tw_bytes tw_read_global(const char *at, int bytes, bool valid) {
+    if (!valid) return tw_bytes_of(0);
+    TW_LOAD(TW_GLOBAL, (tw_u64)at, bytes);
+}
+
+TW_DEVICE void tw_write_global(char *at, tw_bytes data, int bytes, bool valid) {
+    if (!valid) return;
+    TW_STORE(TW_GLOBAL, (tw_u64)at, bytes);
+}
+
+/* The same read, of an address less than TW_BUFFER_BYTES above `buffer`, which is the same in all lanes. An invalid
+ * lane asks for what lies past the end, and the range check gives it zeros: there is no branch. */
+TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes, bool valid) {
+#if __has_builtin(__builtin_amdgcn_make_buffer_rsrc)
+    const __amdgpu_buffer_rsrc_t resource =
+        __builtin_amdgcn_make_buffer_rsrc((void *)buffer, 0, TW_BUFFER_BYTES, TW_BUFFER_FORMAT);
+    const tw_u32 offset = valid ? (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer : TW_BUFFER_BYTES;
+    tw_u32x4 words = 0;
+    if (bytes == 1) words.x = (unsigned char)__builtin_amdgcn_raw_buffer_load_b8(resource, offset, 0, 0);
+    if (bytes == 2) words.x = (unsigned short)__builtin_amdgcn_raw_buffer_load_b16(resource, offset, 0, 0);
+    if (bytes == 4) words.x = __builtin_amdgcn_raw_buffer_load_b32(resource, offset, 0, 0);
+    if (bytes == 8) words.xy = __builtin_amdgcn_raw_buffer_load_b64(resource, offset, 0, 0);
+    if (bytes == 16) words = __builtin_amdgcn_raw_buffer_load_b128(resource, offset, 0, 0);
+    return tw_bytes_of(words);
+#else
+    return tw_read_global(at, bytes, valid);
+#endif
+}
+
+/* A hint for the straight code before it: each global read goes out as soon as its address is known, ahead of the
+ * arithmetic for later ones and of every write to shared memory, so that all are in flight together. */
+TW_DEVICE void tw_schedule_reads_first(void) {
+    enum { GLOBAL_READS = 0x20, SHARED_WRITES = 0x200, ALL = 64 };
+    __builtin_amdgcn_sched_group_barrier(GLOBAL_READS, ALL, 0);
+    __builtin_amdgcn_sched_group_barrier(SHARED_WRITES, ALL, 0);
+}
+
+TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) {
+    tw_bytes data = {{0, 0, 0, 0}};
+    if (bytes == 1) data.word[0] = __atomic_load_n((const TW_GLOBAL unsigned char *)(tw_u64)at, __ATOMIC_RELAXED);
+    if (bytes == 2) data.word[0] = __atomic_load_n((const TW_GLOBAL unsigned short *)(tw_u64)at, __ATOMIC_RELAXED);
+    TW_UNROLL
+    for (int i = 0; i < bytes / 4; i++)
+        data.word[i] = __atomic_load_n((const TW_GLOBAL tw_u32 *)(tw_u64)at + i, __ATOMIC_RELAXED);
+    return data;
+}
+
+TW_DEVICE void tw_prefetch_global(const char *at, bool valid) {} /* there is no such instruction */
+
+TW_DEVICE tw_u64 tw_atomic_add(tw_u64 *at, tw_u64 value) {
+    return __scoped_atomic_fetch_add((TW_GLOBAL tw_u64 *)(tw_u64)at, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
+TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
+    __scoped_atomic_compare_exchange_n((TW_GLOBAL tw_u64 *)(tw_u64)at, &expected, value, false, __ATOMIC_RELAXED,
+                                       __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+    return expected;
+}
+TW_DEVICE void tw_fence_device(void) { __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "agent"); }
+
+/* A barrier for some of a block's waves, which the hardware lacks. The word at `counter` starts at zero, and counts
+ * every arrival. All of a block's waves are resident, so the poll ends. */
+TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
+    TW_LDS tw_u32 *arrivals = (TW_LDS tw_u32 *)((TW_LDS char *)tw_lds + counter);
+    tw_u32 before = 0;
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    if (tw_lane() == 0) before = __atomic_fetch_add(arrivals, 1, __ATOMIC_RELAXED);
+    const tw_u32 goal = (tw_shuffle(before, 0) / waves + 1) * waves;
+    while ((int)(tw_shuffle(__atomic_load_n(arrivals, __ATOMIC_RELAXED), 0) - goal) < 0) __builtin_amdgcn_s_sleep(1);
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+#endif
