@@ -147,7 +147,7 @@ TW_DEVICE void tw_write_global(char *at, tw_bytes data, int bytes, bool valid) {
 /* For what another block of this launch wrote: it skips the caches that are not coherent. */
 TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) { TW_LOAD("global.cg", "l"(at), true, bytes); }
 
-/* Starts to bring the line into the last-level cache. */
+/* Starts to bring the 32 bytes round `at` into the last-level cache. */
 TW_DEVICE void tw_prefetch_global(const char *at, bool valid) {
     if (valid) asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
 }

@@ -13,7 +13,7 @@ enum { TW_BATCH_WORDS = TW_MATH_REGISTERS - TW_MOST_SUMS < 80 ? 32 : 64 };
 enum { TW_BATCH_WORDS = 64 };
 #endif
 enum { TW_BATCH = 32 * TW_EPILOGUE_WORDS <= TW_BATCH_WORDS ? 32 : 16 * TW_EPILOGUE_WORDS <= TW_BATCH_WORDS ? 16 : 8 };
-enum { TW_CACHE_LINE = 128 };
+enum { TW_SECTOR = 32 }; /* bytes that one prefetch brings */
 
 /* One tensor's elements for a batch, as they came from memory. Entry i is the vector that starts at sum i. */
 typedef struct {
@@ -126,15 +126,15 @@ TW_DEVICE void tw_store_epilogue(const tw_args *args, tw_window out, tw_product 
 
 TW_DEVICE void tw_prefetch_operand(const tw_args *args, tw_product product, tw_view view, const tw_accumulator *acc,
                                    tw_point origin) {
-    const int rows = product.m / product.team_waves, width = TW_CACHE_LINE / view.bytes;
+    const int rows = product.m / product.team_waves, width = TW_SECTOR / view.bytes;
     const int across = (product.column_atoms * product.n + width - 1) / width;
-    const int lines = view.ignores_rows ? across : product.row_atoms * rows * across;
+    const int sectors = view.ignores_rows ? across : product.row_atoms * rows * across;
     if (view.step != 1) return;
     origin = tw_moved(origin, acc->corner.row + (tw_u32)acc->wave % product.team_waves * rows, acc->corner.column);
     TW_NO_UNROLL
-    for (tw_u32 line = tw_lane(); line < (tw_u32)lines; line += TW_WAVE_SIZE) {
-        int row = line / across / rows * product.m + line / across % rows;
-        tw_place place = tw_locate_point(args, view, tw_moved(origin, row, line % across * width));
+    for (tw_u32 sector = tw_lane(); sector < (tw_u32)sectors; sector += TW_WAVE_SIZE) {
+        int row = sector / across / rows * product.m + sector / across % rows;
+        tw_place place = tw_locate_point(args, view, tw_moved(origin, row, sector % across * width));
         tw_prefetch_global(place.at, place.valid);
     }
 }

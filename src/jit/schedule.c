@@ -37,11 +37,7 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
         parts = tw_term_min(arena, room, tw_term_argument(arena, schedule->parts));
         items = tw_term_add(arena, whole, tw_term_mul(arena, split, parts));
     }
-    tw_term launched =
-        schedule->parts || schedule->keeps_columns
-            ? tw_term_min(arena, items, clusters)
-            : tw_term_ceil_div(arena, items,
-                               tw_term_ceil_div(arena, items, clusters)); /* no more than shorten the rounds */
+    tw_term launched = tw_term_min(arena, items, clusters);
 
     const tw_slot members[] = {
         {TW_SLOT_I32, items, 0},

@@ -51,6 +51,18 @@ static tw_access transposed(const tw_contraction *contraction, tw_access access)
     return access;
 }
 
+static int epilogue_bytes(tw_arena *arena, const tw_contraction *contraction) {
+    int bytes = 0;
+    for (int i = 0; i < contraction->operand_count; i++) {
+        if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
+        tw_geometry tensor;
+        tw_geometry_of(arena, &contraction->operands[i], contraction->batch_axes, contraction->row_axes, &tensor);
+        if (tensor.planned.strides[tensor.inner_axis[TW_ROW]] && tensor.planned.strides[tensor.inner_axis[TW_COLUMN]])
+            bytes += tensor.planned.element_bytes;
+    }
+    return bytes;
+}
+
 void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands) {
     tw_contraction *ours = &operands->contraction;
     *ours = *contraction;
@@ -68,6 +80,7 @@ void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swa
         operands->a.along = TW_COLUMN, operands->a.vector = 1;
     read_matrix(arena, &ours->b, ours->batch_axes, ours->column_axes, &operands->b);
     read_matrix(arena, &ours->out, ours->batch_axes, ours->row_axes, &operands->out);
+    operands->epilogue_bytes = epilogue_bytes(arena, ours);
 }
 
 /* ---- Fitting ---- */
@@ -222,7 +235,7 @@ static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
     tw_ring_spec *filters = &it->patching.filters;
     int rings = filters->stages ? 2 : 1;
-    int blocks = or_one(it->instance->blocks_per_sm);
+    int blocks = or_one(it->instance->blocks_per_sm) + it->instance->leaves_room;
     int share = (target->shared_bytes + SYSTEM_SHARED_BYTES) / blocks - SYSTEM_SHARED_BYTES;
     int room = share - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes, stage = it->ring.stage_bytes;
     int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);

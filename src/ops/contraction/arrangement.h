@@ -21,6 +21,7 @@ typedef struct tw_matrix {
 typedef struct tw_operands {
     tw_contraction contraction;
     tw_matrix a, b, out;
+    int epilogue_bytes; /* read for each output, from tensors that are not broadcast */
 } tw_operands;
 
 /* With `swap`, of the transposed contraction: out^T = b * a^T. */

@@ -22,6 +22,7 @@ static const double skewed_read = 1.73, skewed_write = 1.26;
 
 /* A tile. In ping-pong, the share of a store that shows, and that of the last one besides. */
 static const double engine_store_bytes = 34, lane_store_bytes = 16, store_line = 0.5, filter_bytes = 53;
+static const double operand_bytes = 24;
 static const double turn = 58, shown_store = 0.45, last_store = 0.72;
 static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222;
 
@@ -155,9 +156,9 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
            bytes = area * out->geometry->planned.element_bytes;
     launch run = {it, target, .sum_bytes = area * (double)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype)};
     if (it->atom.is_async) run.step = demand_of(it, target, variables);
-    run.store = bytes / (out->by_engine ? engine_store_bytes : lane_store_bytes) +
-                bytes / out->box.slab_bytes * store_line +
-                area * tw_expression_cost(operands->contraction.epilogue) / 128;
+    run.store =
+        bytes / (out->by_engine ? engine_store_bytes : lane_store_bytes) + bytes / out->box.slab_bytes * store_line +
+        area * (tw_expression_cost(operands->contraction.epilogue) / 128.0 + operands->epilogue_bytes / operand_bytes);
 
     double rounds = (double)tw_ceil_div(tiles, it->schedule.clusters);
     double clocks = rounds * tile_clocks(&run, (double)tiles / rounds) + it->instance->splits;
@@ -167,7 +168,10 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
 
     double a_bytes = distinct_bytes(&operands->a, variables), b_bytes = distinct_bytes(&operands->b, variables);
     double written = distinct_bytes(&operands->out, variables) * (operands->out.pitch % CACHE_LINE ? skewed_write : 1);
+    double read =
+        a_bytes + b_bytes +
+        distinct_bytes(&operands->out, variables) / out->geometry->planned.element_bytes * operands->epilogue_bytes;
     if (it->ring.is_shared) clocks += (it->a.sharers > 1 ? b_bytes : a_bytes) / unshared_bytes;
-    double memory = (a_bytes + b_bytes + written) / (memory_share * target->memory_bytes_per_second);
+    double memory = (read + written) / (memory_share * target->memory_bytes_per_second);
     return launch_seconds + cbrt(cube(clocks / target->clock_hz) + cube(memory));
 }

@@ -23,6 +23,7 @@ typedef struct tw_instance {
     int slab_bytes;                /* default: the widest */
     bool splits;                   /* may cut tiles along the depth */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
+    bool leaves_room;              /* takes half the shared memory, so that the next kernel can start beside it */
     bool filter_stays;             /* with patches: a block loads its filter once */
     int group_width;               /* narrow groups are merged into block-diagonal atoms this wide */
     tw_form form;                  /* of AMD's 32x32 atom */

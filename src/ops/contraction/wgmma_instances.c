@@ -31,8 +31,10 @@ static const tw_instance instances[] = {
     {"64x32_d256", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE},
 
     /* Few rows, or an output that is contiguous along them. */
-    {"64x16_d256_swap_split", ANY, 64, 16, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
-    {"64x32_d256_swap_split", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
+    {"64x16_d256_swap_split", ANY, 64, 16, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true,
+     .leaves_room = true},
+    {"64x32_d256_swap_split", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true,
+     .leaves_room = true},
     {"64x64_d256_swap_split", HALF, 64, 64, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
     {"128x64_swap_split", ANY, 128, 64, 128, 2, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
     {"128x256_swap", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .is_swapped = true},
