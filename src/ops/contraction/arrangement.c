@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64 };
-enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 160 }; /* of a thread */
+enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
 enum { SYSTEM_SHARED_BYTES = 1024 };                      /* that each block costs besides its own */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 

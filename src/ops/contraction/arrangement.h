@@ -51,37 +51,37 @@ typedef struct tw_arrangement {
 
 /* Returns why the instance cannot serve, or NULL. It allocates only for a refusal. */
 const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
-                       const tw_operands *operands, const tw_target *target, tw_arrangement *arrangement);
+                       const tw_operands *operands, const tw_target *target, tw_arrangement *it);
 
 /* The same, for an arrangement that has its atom already. */
 const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
-                            const tw_operands *operands, const tw_target *target, tw_arrangement *arrangement);
+                            const tw_operands *operands, const tw_target *target, tw_arrangement *it);
 
 /* The clusters' tiles at these sizes; NULL for the largest. */
-int64_t tw_arrangement_tiles(const tw_arrangement *arrangement, const int64_t *variables);
+int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables);
 
 /* For the partial sums of split tiles, and their counters. */
-int64_t tw_partials_bytes(const tw_arrangement *arrangement);
-int64_t tw_counters_bytes(const tw_arrangement *arrangement);
+int64_t tw_partials_bytes(const tw_arrangement *it);
+int64_t tw_counters_bytes(const tw_arrangement *it);
 
 /* Returns the estimated seconds, and sets `schedule.parts` to the best for these sizes. */
-double tw_arrangement_seconds(tw_arrangement *arrangement, const tw_target *target, const int64_t *variables);
+double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const int64_t *variables);
 
 /* Of one step of one block, where the waves multiply from registers. */
-double tw_wave_step_clocks(const tw_arrangement *arrangement, const tw_target *target);
+double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target);
 
-tw_status tw_lower_arrangement(const tw_arrangement *arrangement, tw_program *program);
+tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program);
 
 /* ---- Shared by arrangement.c, lower.c and patch.c ---- */
 
 enum { TW_PATCH_SIDE = 8 }; /* a block of rows is this many pixels each way */
 
-tw_window_spec tw_input_window(const tw_arrangement *arrangement, const tw_matrix *matrix, int rows, int atom_rows,
+tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
                                int depth_bytes, int sharers);
 const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason);
 
 /* Sets the input windows, the rings and the steps, as far as they do not depend on the room in shared memory. */
-const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *arrangement, const tw_target *target);
+const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *it, const tw_target *target);
 
 /* For a grouped convolution, the same one with its groups merged into blocks of `width` channels, in which B is
  * block-diagonal and has only `width` channels. Returns why there is none, or NULL. */

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-static const double launch_seconds = 2.36e-6, memory_share = 0.87;
+static const double launch_seconds = 2.36e-6, overlapped_seconds = 0.8e-6, memory_share = 0.87;
 
 /* A step. The engine's lines cost nothing when they are whole and tiled. */
 static const double multiply_share = 0.78, shared_bytes = 163, cache_bytes = 85, latency = 1000, cluster_step = 4;
@@ -173,5 +173,6 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
         distinct_bytes(&operands->out, variables) / out->geometry->planned.element_bytes * operands->epilogue_bytes;
     if (it->ring.is_shared) clocks += (it->a.sharers > 1 ? b_bytes : a_bytes) / unshared_bytes;
     double memory = (read + written) / (memory_share * target->memory_bytes_per_second);
-    return launch_seconds + cbrt(cube(clocks / target->clock_hz) + cube(memory));
+    return launch_seconds - it->instance->leaves_room * overlapped_seconds +
+           cbrt(cube(clocks / target->clock_hz) + cube(memory));
 }
