@@ -20,6 +20,9 @@ static const double gather_step = 143, wide_access = 0.24, narrow_access = 0.5, 
 /* Times the traffic, where lines straddle those of the cache. */
 static const double skewed_read = 1.73, skewed_write = 1.26;
 
+/* Memory takes writes best in runs of this many bytes, and this much slower in the shortest. */
+static const double long_write_bytes = 512, short_write = 0.15;
+
 /* A tile. In ping-pong, the share of a store that shows, and that of the last one besides. */
 static const double engine_store_bytes = 34, lane_store_bytes = 16, store_line = 0.5, filter_bytes = 53;
 static const double operand_bytes = 24;
@@ -147,6 +150,20 @@ static double distinct_bytes(const tw_matrix *matrix, const int64_t *variables) 
     return bytes;
 }
 
+/* The output's bytes, weighted by how well memory takes a cluster's part of a line. */
+static double written_bytes(const tw_arrangement *it, const tw_target *target, const int64_t *variables) {
+    const tw_matrix *out = &it->operands->out;
+    const tw_schedule_spec *schedule = &it->schedule;
+    double bytes = distinct_bytes(out, variables), weight = out->pitch % CACHE_LINE ? skewed_write : 1;
+    if (bytes < (double)target->cache_bytes) return bytes * weight;
+    int64_t line = tw_mode_size(&out->geometry, out->along, variables);
+    int span =
+        out->along == TW_ROW ? schedule->rows * schedule->row_blocks : schedule->columns * schedule->column_blocks;
+    int64_t cuts = tw_ceil_div(line, span);
+    double run = (double)(line * out->geometry.planned.element_bytes) / (double)cuts;
+    return bytes * (weight + (cuts > 1 && run < long_write_bytes ? short_write * (1 - run / long_write_bytes) : 0));
+}
+
 double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const int64_t *variables) {
     const tw_operands *operands = it->operands;
     const tw_window_spec *out = &it->out;
@@ -167,7 +184,7 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
     if (it->instance->filter_stays) clocks += it->patching.filters.stage_bytes / filter_bytes;
 
     double a_bytes = distinct_bytes(&operands->a, variables), b_bytes = distinct_bytes(&operands->b, variables);
-    double written = distinct_bytes(&operands->out, variables) * (operands->out.pitch % CACHE_LINE ? skewed_write : 1);
+    double written = written_bytes(it, target, variables);
     double read =
         a_bytes + b_bytes +
         distinct_bytes(&operands->out, variables) / out->geometry->planned.element_bytes * operands->epilogue_bytes;
