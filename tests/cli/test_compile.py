@@ -34,7 +34,7 @@ def test_the_benchmarks_compile_to_clean_code(tilewave, workloads):
     assert outcome.status == 0, outcome.err
 
 
-@pytest.mark.parametrize("table", ["memory"])
+@pytest.mark.parametrize("table", ["memory", "ssd"])
 def test_the_other_operators_compile_to_clean_code(tilewave, workloads, table):
     outcome = tilewave(f"compile {workloads}/{table}.csv --arch sm90 --strict")
     assert outcome.status == 0, outcome.err

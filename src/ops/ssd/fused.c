@@ -62,8 +62,9 @@ static const char *fit_fused(tw_ssd_fit *fit) {
     fit->state_threads = teams * TEAM_THREADS;
     fit->blocks_per_sm = 1;
 
-    /* One team waits on its own products; two overlap, and share C B^T. */
-    fit->chunk_clocks = teams == 1 ? 450 + 6.0 * fit->state_size : 750 + 9.5 * fit->state_size;
+    /* Fitted on an H100. Two teams overlap each other's waits and share C B^T; a second head has its own mixing. */
+    fit->chunk_clocks =
+        teams == 1 ? 150 + 11.7 * fit->state_size : 600 * (fit->instance->heads - 1) + 18.2 * fit->state_size;
     fit->summary_clocks = teams == 1 ? 300 + 3.0 * fit->state_size : 400 + 4.0 * fit->state_size;
     return engine_refusal(fit);
 }

@@ -67,7 +67,11 @@ static int64_t carries_bytes(const tw_ssd_fit *fit) {
 static const char *fit_instance(const tw_task *task, const tw_target *target, const tw_ssd_instance *instance,
                                 tw_ssd_fit *fit) {
     const tw_ssd *ssd = task->detail;
-    *fit = (tw_ssd_fit){task, ssd, target, instance, .channel_tiles = tw_ceil_div(ssd->head_dim, instance->channels)};
+    *fit = (tw_ssd_fit){.task = task,
+                        .ssd = ssd,
+                        .target = target,
+                        .instance = instance,
+                        .channel_tiles = tw_ceil_div(ssd->head_dim, instance->channels)};
     if (ssd->heads / ssd->groups % instance->heads) return "a group has an odd number of heads";
     fit->tiles = ssd->heads / instance->heads * fit->channel_tiles;
     if (fit->tiles == 0 || tw_term_planned(ssd->length) == 0) return "the problem is empty";
@@ -124,14 +128,14 @@ static double chunked_seconds(const tw_ssd_fit *fit, const int64_t *variables) {
     return seconds;
 }
 
-/* A token takes a trip to memory, and three instructions for each element of the state. */
+/* A token takes a trip to memory, and an SM updates a few elements of the states in a clock. */
 static double recurrent_seconds(const tw_ssd *ssd, const tw_target *target, const int64_t *variables) {
-    const double token_clocks = 900, lanes_per_sm = 100;
+    const double token_clocks = 900, elements_per_clock = 6.3;
     int64_t sequences = variables[TW_SSD_SEQUENCES];
     double chain = (double)tw_max(0, variables[TW_SSD_LENGTH] - (ssd->is_packed ? sequences - 1 : 0));
     double tokens = (double)variables[TW_SSD_LENGTH] * (double)(ssd->is_packed ? 1 : sequences);
     double elements = tokens * (double)ssd->heads * (double)ssd->head_dim * (double)ssd->state;
-    double clocks = fmax(chain * token_clocks, 6 * elements / lanes_per_sm / target->sms);
+    double clocks = fmax(chain * token_clocks, elements / elements_per_clock / target->sms);
     return launch_seconds + fmax(clocks / target->clock_hz, memory_seconds(target, state_bytes(ssd, sequences)));
 }
 
@@ -142,12 +146,16 @@ int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *v
         if (instance->kernel && !instance->kernel->is_offered(ssd, target)) continue;
         tw_choice *choice = &choices[count++];
         *choice = (tw_choice){instance->name, tw_ssd_recurrent_refusal(ssd, target), .instance = instance};
-        tw_ssd_fit fit;
-        if (instance->kernel && !choice->refusal) choice->refusal = fit_instance(task, target, instance, &fit);
         if (choice->refusal) continue;
-        choice->seconds =
-            instance->kernel ? chunked_seconds(&fit, variables) : recurrent_seconds(ssd, target, variables);
-        choice->workspace_bytes = instance->kernel ? (size_t)(list_bytes(&fit) + carries_bytes(&fit)) : 0;
+        if (!instance->kernel) {
+            choice->seconds = recurrent_seconds(ssd, target, variables);
+            continue;
+        }
+        tw_ssd_fit fit;
+        choice->refusal = fit_instance(task, target, instance, &fit);
+        if (choice->refusal) continue;
+        choice->seconds = chunked_seconds(&fit, variables);
+        choice->workspace_bytes = (size_t)(list_bytes(&fit) + carries_bytes(&fit));
     }
     return count;
 }

@@ -48,8 +48,8 @@ static inline bool tw_ssd_has(const tw_ssd *ssd, tw_ssd_buffer buffer) {
 extern const tw_operator tw_ssd_operator;
 
 /* problem.c */
-tw_status tw_ssd_build_task(const void *problem, tw_task *task);
-tw_status tw_ssd_build_call(const tw_task *task, const tw_ssd_args *args, tw_call *call);
+tw_status tw_ssd_build_task(const void *theirs, tw_task *task);
+tw_status tw_ssd_build_call(const tw_task *task, const tw_ssd_args *theirs, tw_call *call);
 
 /* reference.c: samples of TW_SSD_OUT or TW_SSD_FINAL_STATES. */
 tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, tw_ssd_buffer output, tw_sample *samples,

@@ -1,0 +1,84 @@
+/* The role of ssd.c that turns C B^T into each head's mixing matrix. */
+#ifndef TW_SSD_MIX_H
+#define TW_SSD_MIX_H
+
+#include "ssd/stage.h"
+
+/* Clears what lies above the diagonal in fragment `k`, by masks, as it may be infinite. The thread's first cell lies
+ * `below` rows below the diagonal. */
+TW_DEVICE tw_bytes lower_triangle(tw_bytes fragment, int below, int k) {
+    TW_UNROLL
+    for (int pair = 0; pair < 4; pair++) {
+        tw_cell step = tw_atom_cell(OVERLAP.id, TW_ATOM_D, 0, k * TW_FRAGMENT_VALUES + 2 * pair);
+        int rise = step.column - step.row;
+        fragment.word[pair] &= below > rise ? 0xffffffffu : below == rise ? 0xffffu : 0;
+    }
+    return fragment;
+}
+
+/* Of the thread's cells of one head's mixing matrix. */
+typedef struct {
+    float rows[2];
+    tw_bytes columns[CHUNK_FRAGMENTS];
+} exponents;
+
+TW_DEVICE void read_exponents(tw_shared stage, int head, tw_cell first, exponents *e) {
+    TW_UNROLL
+    for (int i = 0; i < 2; i++) e->rows[i] = table_entry(table_in(stage, head, EXPONENTS), first.row + 8 * i);
+    if (!IS_CRAMPED) read_table(table_in(stage, head, STEPS), e->columns);
+}
+
+TW_DEVICE float weight_of(const exponents *e, int i) {
+    return tw_exp2(e->rows[tw_fragment_row(i)] - tw_of_column(e->columns[i / TW_FRAGMENT_VALUES], i));
+}
+
+/* How many of the first head's weights there are registers to find while C B^T is under way. */
+enum { EARLY_WEIGHTS = IS_CRAMPED ? 0 : CHUNK / 2 };
+
+TW_DEVICE void mix_chunk(tw_shared stage) {
+    tw_accumulator overlaps;
+    overlaps.wave = (tw_u32)tw_thread() / TW_WAVE_SIZE % TEAM_WAVES; /* tw_wave's shuffle would queue with the reads */
+    overlaps.corner.row = overlaps.corner.column = 0;
+    const tw_cell first = tw_sum_cell(OVERLAP, &overlaps, 0);
+    exponents e[HEADS];
+    read_exponents(stage, 0, first, &e[0]);
+    tw_multiply(OVERLAP, &overlaps, tw_tile_in(C, stage), tw_tile_in(B, stage), false);
+    float early[CHUNK / 2];
+    TW_UNROLL
+    for (int i = 0; i < EARLY_WEIGHTS; i++) early[i] = weight_of(&e[0], i), tw_pin(&early[i]);
+    tw_multiply_finish(OVERLAP, &overlaps);
+
+    TW_UNROLL
+    for (int part = 0; part < HEADS * CHUNK_FRAGMENTS; part++) {
+        int head = part / CHUNK_FRAGMENTS, k = part % CHUNK_FRAGMENTS;
+        if (HEADS > 1 && part == CHUNK_FRAGMENTS / 2) read_exponents(stage, 1, first, &e[HEADS - 1]);
+        if (IS_CRAMPED) e[head].columns[k] = tw_read_columns(table_in(stage, head, STEPS), k);
+        float values[TW_FRAGMENT_VALUES];
+        TW_UNROLL
+        for (int j = 0; j < TW_FRAGMENT_VALUES; j++) {
+            int i = k * TW_FRAGMENT_VALUES + j;
+            values[j] = overlaps.sum[i] * (head == 0 && i < EARLY_WEIGHTS ? early[i] : weight_of(&e[head], i));
+        }
+        tw_write_fragment(mixing_in(stage, head), overlaps.wave * TW_FRAGMENT, k * TW_FRAGMENT,
+                          lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k));
+    }
+    tw_fence_engines();
+}
+
+TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
+    for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
+        tw_shared stage = tw_relay_take(ring, RELAY, MIX);
+        if (HAS_CU_SEQLENS && left < CHUNK) {
+            int thread = tw_thread() - OVERLAP.first_wave * TW_WAVE_SIZE;
+            clear_tail(tw_tile_in(B, stage), left, thread, TEAM_THREADS);
+            for (int team = 0; team < TEAMS; team++)
+                clear_tail(tw_tile_in(team_window(X, team), stage), left, thread, TEAM_THREADS);
+            tw_fence_engines();
+            tw_group_sync(1, TEAM_THREADS);
+        }
+        mix_chunk(stage);
+        tw_relay_pass(ring, MIX);
+    }
+}
+
+#endif
