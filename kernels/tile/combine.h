@@ -33,13 +33,14 @@ typedef union {
     tw_sum sum[16 / sizeof(tw_sum)];
 } tw_sum_vector;
 
-/* True in the wave that now holds the whole sums. `partials` is [split tile][wave][part][vector][lane] of 16 bytes,
- * `counters` is [split tile][wave]. */
+/* True in the wave that now holds the whole sums. A tile's `partials` are [wave][part][vector][lane] of 16 bytes, and
+ * its `counters` [wave], counting the waves of the whole cluster. */
 TW_DEVICE bool tw_combine(tw_product product, tw_accumulator *acc, tw_work work, char *partials, char *counters) {
     const int width = 16 / (int)sizeof(tw_sum), vectors = tw_sum_count(product) / width;
     const int pitch = 16 * TW_WAVE_SIZE, together = tw_most(1, tw_least(4, 16 / vectors)); /* parts read at once */
-    const int share = work.split_tile * tw_product_waves(product) + acc->wave;
-    char *mine = partials + (tw_i64)share * work.parts * vectors * pitch + 16 * tw_lane();
+    const int before = work.first_part * TW_CLUSTER * tw_product_waves(product);
+    const int wave = (int)((tw_u32)tw_block() % TW_CLUSTER) * tw_product_waves(product) + acc->wave;
+    char *mine = partials + (tw_i64)(before + wave * work.parts) * vectors * pitch + 16 * tw_lane();
     tw_sum_vector vector;
 
     TW_UNROLL
@@ -52,7 +53,7 @@ TW_DEVICE bool tw_combine(tw_product product, tw_accumulator *acc, tw_work work,
     bool is_last = false;
     if (tw_lane() == 0) {
         tw_fence_device();
-        is_last = tw_arrives_last((tw_u64 *)counters + share, work.parts);
+        is_last = tw_arrives_last((tw_u64 *)counters + before + wave, work.parts);
         if (is_last) tw_fence_device();
     }
     tw_wave_sync();

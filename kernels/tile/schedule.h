@@ -1,5 +1,6 @@
 /* A persistent schedule: each cluster takes every n-th item of work until none is left. An item is a tile, or, in the
- * last round, where whole tiles would leave multiprocessors idle, one part of a tile's depth. */
+ * last round, where whole tiles would leave multiprocessors idle, one part of a tile's depth. Those tiles are either
+ * cut in equal parts (split-K), or their steps are dealt out evenly to all clusters (stream-K). */
 #ifndef TW_TILE_SCHEDULE_H
 #define TW_TILE_SCHEDULE_H
 
@@ -9,7 +10,7 @@ typedef struct {
     tw_point origin; /* of this block's tile */
     int first_step, end_step;
     int part, parts;
-    int split_tile; /* counts the blocks' tiles that are cut in parts */
+    int first_part; /* of this tile, among those of all tiles */
 } tw_work;
 
 TW_DEVICE int tw_first_item(void) { return (tw_u32)tw_block() / TW_CLUSTER; }
@@ -45,17 +46,36 @@ TW_DEVICE tw_point tw_tile_origin(tw_tiling tiling, const tw_schedule *schedule,
     return tw_block_origin(tiling, batch, first_row + tile, column);
 }
 
+/* Each of these takes the number of an item of the last round, and returns that of its tile there. */
+TW_DEVICE int tw_split_evenly(const tw_schedule *schedule, int item, tw_work *work) {
+    work->part = item;
+    int tile = tw_divide_out(&work->part, schedule->cut);
+    work->parts = (int)schedule->cut.value;
+    work->first_part = item - work->part;
+    work->first_step = tw_quotient(work->part * schedule->steps, schedule->cut);
+    work->end_step = tw_quotient((work->part + 1) * schedule->steps, schedule->cut);
+    return tile;
+}
+
+/* A cluster's steps lie in two tiles at most, so it has two items. Either may be empty, and then so is the rest. */
+TW_DEVICE int tw_stream(const tw_schedule *schedule, int item, tw_work *work) {
+    const int cluster = tw_first_item(), steps = schedule->steps, begin = cluster * (int)schedule->cut.value;
+    const int end = tw_least(begin + (int)schedule->cut.value, schedule->streamed_steps);
+    const int tile = begin / steps + (item != cluster), first = tw_quotient(tile * steps, schedule->cut);
+    work->part = cluster - first;
+    work->parts = tw_quotient((tile + 1) * steps - 1, schedule->cut) - first + 1;
+    work->first_part = first + tile;
+    work->first_step = tw_most(begin - tile * steps, 0);
+    work->end_step = tw_least(end - tile * steps, steps);
+    return tile;
+}
+
 TW_DEVICE tw_work tw_work_of(tw_tiling tiling, const tw_schedule *schedule, int item) {
     tw_work work = {{0, 0, 0}, 0, schedule->steps, 0, 1, 0};
-    if (tiling.splits && item >= schedule->whole_tiles) {
-        work.part = item - schedule->whole_tiles;
-        int split = tw_divide_out(&work.part, schedule->parts);
-        work.parts = (int)schedule->parts.value;
-        work.first_step = tw_quotient(work.part * schedule->steps, schedule->parts);
-        work.end_step = tw_quotient((work.part + 1) * schedule->steps, schedule->parts);
-        work.split_tile = split * TW_CLUSTER + (int)((tw_u32)tw_block() % TW_CLUSTER);
-        item = schedule->whole_tiles + split;
-    }
+    const int late = item - schedule->whole_tiles;
+    if (tiling.splits && late >= 0)
+        item = schedule->whole_tiles +
+               (tiling.streams ? tw_stream(schedule, late, &work) : tw_split_evenly(schedule, late, &work));
     work.origin = tw_tile_origin(tiling, schedule, item);
     return work;
 }
@@ -77,7 +97,7 @@ TW_DEVICE tw_index tw_segment_start(const tw_args *args, tw_index batch) {
 #endif
 
 /* Where there are segments, the schedule's items are an upper bound, and this moves the work to the item's true tile.
- * Items must come in rising order. False once they are past the last. */
+ * Items must come in rising order. False once they are past the last, with segments or without. */
 TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_tiling tiling, tw_cursor *cursor, int item, tw_work *work) {
 #ifdef TW_SEGMENTS
     const int height = tiling.rows * tiling.row_blocks, column_tiles = args->schedule.column_tiles;
@@ -96,7 +116,7 @@ TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_tiling tiling, tw_cursor
     }
     return false;
 #else
-    return true;
+    return !tiling.streams || work->first_step < work->end_step;
 #endif
 }
 

@@ -119,15 +119,17 @@ typedef struct {
     int rows, columns; /* of a tile */
     int row_blocks, column_blocks;
     bool splits;         /* the last tiles may be cut along the depth */
+    bool streams;        /* and then unevenly, so that every cluster gets as many steps */
     bool batch_is_inner; /* neighbours in the batch run together, as the groups of a convolution should */
     bool keeps_columns;  /* all of a block's tiles have the same batch and columns */
 } tw_tiling;
 
 /* The half that depends on sizes. Tiles are counted in clusters. */
 typedef struct {
-    int items, whole_tiles, steps;
+    int items, whole_tiles, steps, streamed_steps;
     int row_tiles, column_tiles;
-    tw_divisor32 parts, batches, batch_tiles, band_tiles, band_rows, last_band_rows;
+    tw_divisor32 cut; /* parts of a split tile, or streamed steps of a cluster */
+    tw_divisor32 batches, batch_tiles, band_tiles, band_rows, last_band_rows;
 } tw_schedule;
 
 #endif

@@ -4,10 +4,6 @@
 
 int64_t tw_schedule_most_parts(const tw_schedule_spec *schedule) { return 2 * (int64_t)schedule->clusters; }
 
-int64_t tw_schedule_parts(const tw_schedule_spec *schedule, int64_t tiles) {
-    return tw_max(1, tw_min(schedule->parts, tw_schedule_most_parts(schedule) / tw_max(tiles, 1)));
-}
-
 /* The tiles in flight read the fewest bytes when they cover a square. */
 static int band_rows(const tw_schedule_spec *schedule) {
     int rows = 1, height = schedule->rows * schedule->row_blocks, width = schedule->columns * schedule->column_blocks;
@@ -29,13 +25,16 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
     tw_term last_row = tw_term_sub(arena, tw_term_max(arena, row_tiles, one), one);
     tw_term last_band = tw_term_add(arena, tw_term_mod(arena, last_row, band), one);
 
-    tw_term whole = tiles, parts = one, items = tiles;
-    if (schedule->parts) {
-        tw_term split = tw_term_mod(arena, tiles, clusters);
-        tw_term room = tw_term_div(arena, tw_term_argument(arena, tw_schedule_most_parts(schedule)), split);
-        whole = tw_term_sub(arena, tiles, split);
-        parts = tw_term_min(arena, room, tw_term_argument(arena, schedule->parts));
-        items = tw_term_add(arena, whole, tw_term_mul(arena, split, parts));
+    tw_term late = schedule->parts ? tw_term_mod(arena, tiles, clusters) : tw_term_constant(arena, 0);
+    tw_term whole = tw_term_sub(arena, tiles, late), streamed = one, cut = one, items = whole;
+    tw_term most_parts = tw_term_argument(arena, tw_schedule_most_parts(schedule));
+    if (schedule->streams) {
+        streamed = tw_term_mul(arena, late, steps);
+        cut = tw_term_ceil_div(arena, streamed, clusters);
+        items = tw_term_add(arena, whole, tw_term_mul(arena, tw_term_min(arena, late, one), most_parts));
+    } else if (schedule->parts) {
+        cut = tw_term_min(arena, tw_term_div(arena, most_parts, late), tw_term_argument(arena, schedule->parts));
+        items = tw_term_add(arena, whole, tw_term_mul(arena, late, cut));
     }
     tw_term launched = tw_term_min(arena, items, clusters);
 
@@ -43,9 +42,10 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
         {TW_SLOT_I32, items, 0},
         {TW_SLOT_I32, whole, 0},
         {TW_SLOT_I32, steps, 0},
+        {TW_SLOT_I32, streamed, 0},
         {TW_SLOT_I32, row_tiles, 0},
         {TW_SLOT_I32, column_tiles, 0},
-        {TW_SLOT_DIVISOR32, parts, 0},
+        {TW_SLOT_DIVISOR32, cut, 0},
         {TW_SLOT_DIVISOR32, batches, 0},
         {TW_SLOT_DIVISOR32, batch_tiles, 0},
         {TW_SLOT_DIVISOR32, tw_term_mul(arena, band, column_tiles), 0},
@@ -53,9 +53,9 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
         {TW_SLOT_DIVISOR32, last_band, 0},
     };
     tw_bind_record(prelude, "tw_schedule", "schedule", members, TW_COUNT(members));
-    tw_print(&prelude->descriptors, "TW_CONSTANT tw_tiling TILING = {%d, %d, %d, %d, %d, %d, %d};\n", schedule->rows,
-             schedule->columns, schedule->row_blocks, schedule->column_blocks, schedule->parts > 0,
-             schedule->batch_is_inner, schedule->keeps_columns);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_tiling TILING = {%d, %d, %d, %d, %d, %d, %d, %d};\n",
+             schedule->rows, schedule->columns, schedule->row_blocks, schedule->column_blocks, schedule->parts > 0,
+             schedule->streams, schedule->batch_is_inner, schedule->keeps_columns);
     return tw_term_mul(arena, launched,
                        tw_term_constant(arena, (int64_t)schedule->row_blocks * schedule->column_blocks));
 }

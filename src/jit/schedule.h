@@ -9,12 +9,12 @@ typedef struct tw_schedule_spec {
     int row_blocks, column_blocks; /* of a cluster */
     int clusters;                  /* that run at once */
     int parts;                     /* to cut the last round's tiles in; 0 leaves the code for that out */
+    bool streams;                  /* with parts: deal out the last round's steps evenly instead */
     bool batch_is_inner;
     bool keeps_columns; /* needs batch_is_inner, and clusters a multiple of the batch times the column tiles */
 } tw_schedule_spec;
 
-/* How many parts each of `tiles` tiles is really cut in: the workspace holds two rounds of parts. */
-int64_t tw_schedule_parts(const tw_schedule_spec *schedule, int64_t tiles);
+/* That the workspace holds: two rounds. */
 int64_t tw_schedule_most_parts(const tw_schedule_spec *schedule);
 
 /* Binds TILING and args->schedule for an output of (batch, row, column) `extents`. Returns the blocks to launch. */

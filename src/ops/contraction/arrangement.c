@@ -292,6 +292,7 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
         .column_blocks = or_one(instance->column_blocks),
         .clusters = target->sms / cluster * or_one(instance->blocks_per_sm),
         .parts = instance->splits,
+        .streams = instance->streams,
         .batch_is_inner = operands->a.geometry.slide_count > 0 || operands->b.geometry.slide_count > 0,
     };
     arrange_product(it);
@@ -303,7 +304,8 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = (tw_is_amd(target) ? spend_in_lockstep : spend_shared_memory)(it, target);
     if (refusal) return refusal;
-    bool is_too_large = tw_arrangement_tiles(it, NULL) > most_tiles || it->steps > most_steps;
+    bool is_too_large = tw_arrangement_tiles(it, NULL) > most_tiles ||
+                        it->steps > most_steps / (instance->streams ? 2 * it->schedule.clusters : 1);
     return is_too_large ? "the problem has too many tiles" : NULL;
 }
 
@@ -324,11 +326,12 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
 /* Blocks' parts of split tiles, at the worst size in the plan's range. */
 static int64_t most_partial_tiles(const tw_arrangement *it) {
     const tw_schedule_spec *schedule = &it->schedule;
-    if (schedule->parts <= 1) return 0;
+    if (schedule->parts <= 1 && !schedule->streams) return 0;
     int64_t tiles = tw_arrangement_tiles(it, NULL);
     bool varies = it->operands->out.geometry.planned.varying;
     int64_t split = varies ? tw_min(tiles, schedule->clusters - 1) : tiles % schedule->clusters;
-    int64_t parts = tw_min(split * schedule->parts, tw_schedule_most_parts(schedule));
+    int64_t parts = schedule->streams ? split + schedule->clusters
+                                      : tw_min(split * schedule->parts, tw_schedule_most_parts(schedule));
     return parts * schedule->row_blocks * schedule->column_blocks;
 }
 

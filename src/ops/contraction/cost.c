@@ -27,7 +27,7 @@ static const double long_write_bytes = 512, short_write = 0.15;
 static const double engine_store_bytes = 34, lane_store_bytes = 16, store_line = 0.5, filter_bytes = 53;
 static const double operand_bytes = 24;
 static const double turn = 58, shown_store = 0.45, last_store = 0.72;
-static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222;
+static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222, streamed_step = 1.1;
 
 /* A cluster's blocks wait for each other whenever the operand that they do not share misses the cache. */
 static const double unshared_bytes = 55000;
@@ -128,6 +128,17 @@ static double split_clocks(const launch *run, int64_t tiles, int64_t parts) {
            (double)parts * run->sum_bytes / partial_read_bytes + run->store;
 }
 
+/* Every cluster ends two parts. They are at different depths, so the cache serves fewer of their reads. */
+static double stream_clocks(const launch *run, int64_t tiles) {
+    int64_t clusters = run->it->schedule.clusters, last = tiles % clusters, whole_rounds = tiles / clusters;
+    double clocks = (double)whole_rounds * tile_clocks(run, (double)clusters) + 1;
+    if (!last) return clocks;
+    double steps = (double)tw_ceil_div(last * run->it->steps, clusters), parts = (double)run->it->steps / steps + 1;
+    return clocks + steps * step_clocks(run, (double)clusters) * streamed_step +
+           2 * (split + run->sum_bytes / partial_write_bytes) + parts * run->sum_bytes / partial_read_bytes +
+           run->store;
+}
+
 /* Tries the parts that fill two rounds, one, and fractions of one. Returns the best clocks, or `clocks`. */
 static double choose_parts(const launch *run, int64_t tiles, double clocks, tw_schedule_spec *schedule) {
     static const int eighths[] = {16, 8, 6, 4, 3, 2, 1};
@@ -180,7 +191,8 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
     double rounds = (double)tw_ceil_div(tiles, it->schedule.clusters);
     double clocks = rounds * tile_clocks(&run, (double)tiles / rounds) + it->instance->splits;
     if (it->ring.crews > 1) clocks += last_store * run.store;
-    if (it->instance->splits) clocks = choose_parts(&run, tiles, clocks, &it->schedule);
+    if (it->instance->streams) clocks = stream_clocks(&run, tiles);
+    if (it->instance->splits && !it->instance->streams) clocks = choose_parts(&run, tiles, clocks, &it->schedule);
     if (it->instance->filter_stays) clocks += it->patching.filters.stage_bytes / filter_bytes;
 
     double a_bytes = distinct_bytes(&operands->a, variables), b_bytes = distinct_bytes(&operands->b, variables);
