@@ -302,7 +302,7 @@ const tw_map_plan *tw_map_plan_of(tw_arena *arena, const tw_geometry *geometry, 
         if (axis.source != OF_SLIDE) plan->at[i] = (axis.source == OF_MODE ? index : digits)[axis.which];
     }
     if (map.is_im2col) plan->layout.box[1] = shape->lines;
-    bool counts_rows = shape->is_transposed || map.is_im2col || map.axes[1].source == OF_MODE;
+    bool counts_rows = shape->is_transposed || map.is_im2col || (map.rank > 1 && map.axes[1].source == OF_MODE);
     if (counts_rows && !shape->patch) plan->rows = tw_extent(view, TW_ROW);
     if (map.fold_unit) plan_fold(arena, &map, digits, plan);
     return plan;

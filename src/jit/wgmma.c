@@ -56,18 +56,22 @@ static char *put(char *to, const piece *from) {
     return (char *)memcpy(to, from->text, sizeof from->text) + from->length;
 }
 
+static char *put_width(char *to, int n) {
+    if (n >= 100) *to++ = (char)('0' + n / 100);
+    if (n >= 10) *to++ = (char)('0' + n / 10 % 10);
+    *to++ = (char)('0' + n % 10);
+    return to;
+}
+
 static void spell(tw_atom *atom, tw_dtype a, tw_dtype b, tw_home a_home) {
     static const char name[] = "wgmma_64x", instruction[] = "wgmma.mma_async.sync.aligned.m64n";
     static const piece from_registers = PIECE("_rs");
-    piece width = {.length = atom->n < 10 ? 1 : atom->n < 100 ? 2 : 3};
-    for (int rest = atom->n, i = width.length; i; rest /= 10) width.text[--i] = (char)('0' + rest % 10);
-
     char *end = (char *)memcpy(atom->name, name, sizeof name) + strlen(name);
-    end = put(put(end, &width), &inputs[a].name_as_a);
+    end = put(put_width(end, atom->n), &inputs[a].name_as_a);
     if (a != b) end = put(end, &inputs[b].name_as_b);
     if (a_home == TW_IN_REGISTERS) put(end, &from_registers);
     end = (char *)memcpy(atom->instruction, instruction, sizeof instruction) + strlen(instruction);
-    put(put(put(end, &width), &inputs[a].instruction_as_a), &inputs[b].instruction_as_b);
+    put(put(put_width(end, atom->n), &inputs[a].instruction_as_a), &inputs[b].instruction_as_b);
 }
 
 bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom) {

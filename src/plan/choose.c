@@ -1,6 +1,8 @@
 /* Choosing an instance for every size in a task's range. */
 #include "plan/layout.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 /* A route that is taken already saves a compile, which is worth this much time at another size. */
@@ -42,23 +44,26 @@ static double rank_of(const tw_plan *plan, const tw_choice *choice) {
     return plan->tuned_instance && strcmp(choice->name, plan->tuned_instance) == 0 ? -1 : choice->seconds;
 }
 
-static bool ranks_before(const tw_plan *plan, const tw_choice *a, const tw_choice *b) {
-    return !a->refusal && (b->refusal || rank_of(plan, a) < rank_of(plan, b));
-}
-
 /* Those that can serve come first: the tuned one, then the cheapest. Ties keep the operator's order. */
 static int rank_choices(tw_plan *plan, int cell, tw_choice *choices) {
     int64_t variables[TW_MAX_VARIABLES];
     tw_cell_sizes(plan, cell, variables);
-    int count = plan->task.op->assess(&plan->task, &plan->target, variables, choices);
+    tw_choice assessed[TW_MAX_CHOICES];
+    struct {
+        double rank;
+        const tw_choice *choice;
+    } order[TW_MAX_CHOICES];
+    int count = plan->task.op->assess(&plan->task, &plan->target, variables, assessed);
     for (int i = 0; i < count; i++) {
-        tw_choice choice = choices[i];
-        if (!choice.refusal) choice.refusal = workspace_refusal(plan, choice.workspace_bytes);
+        tw_choice *choice = &assessed[i];
+        if (!choice->refusal) choice->refusal = workspace_refusal(plan, choice->workspace_bytes);
+        double rank = choice->refusal ? INFINITY : fmin(rank_of(plan, choice), DBL_MAX);
         int place = i;
-        for (; place > 0 && ranks_before(plan, &choice, &choices[place - 1]); place--)
-            choices[place] = choices[place - 1];
-        choices[place] = choice;
+        for (; place > 0 && rank < order[place - 1].rank; place--) order[place] = order[place - 1];
+        order[place].rank = rank;
+        order[place].choice = choice;
     }
+    for (int i = 0; i < count; i++) choices[i] = *order[i].choice;
     return count;
 }
 

@@ -1,6 +1,8 @@
 /* Walking a chain with terms: from an index down to coordinates, an offset and the checks on the way. */
 #include "view/transform.h"
 
+#include <string.h>
+
 typedef struct check {
     tw_term coordinate, bound; /* 0 <= coordinate < bound */
 } check;
@@ -77,7 +79,7 @@ static void require_in_segment(walk *w, const tw_view *view, tw_term segment, tw
 
 static void step_down(walk *w, const tw_view *view) {
     tw_arena *arena = w->arena;
-    tw_term parent[TW_MAX_VIEW_RANK] = {0}, *to = parent + view->axis;
+    tw_term parent[TW_MAX_VIEW_RANK], *to = parent + view->axis;
     const tw_term *from = w->at + view->axis;
     for (int axis = 0; axis < view->rank; axis++) {
         int parent_axis = tw_parent_axis(view, axis);
@@ -107,7 +109,7 @@ static void step_down(walk *w, const tw_view *view) {
         break;
     default: break;
     }
-    for (int axis = 0; axis < view->parent->rank; axis++) w->at[axis] = parent[axis];
+    memcpy((void *)w->at, (void *)parent, sizeof parent);
 }
 
 /* Returns the view that it stops at: `ancestor`, or else the root. */

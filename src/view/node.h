@@ -21,6 +21,7 @@ typedef enum tw_term_kind {
     TW_TERM_SUM,      /* a + the parts */
     TW_TERM_PRODUCT,  /* of two terms of one stage */
     TW_TERM_DIV,
+    TW_TERM_CEIL_DIV, /* uniform only */
     TW_TERM_MOD,
     TW_TERM_MIN,
     TW_TERM_MAX,

@@ -4,11 +4,17 @@
 static const struct {
     const char *before, *between, *after;
 } notations[] = {
-    [TW_TERM_PRODUCT] = {"", " * ", ""},         [TW_TERM_DIV] = {"(", " / ", ")"},
-    [TW_TERM_MOD] = {"(", " % ", ")"},           [TW_TERM_MIN] = {"min(", ", ", ")"},
-    [TW_TERM_MAX] = {"max(", ", ", ")"},         [TW_TERM_XOR] = {"(", " ^ ", ")"},
-    [TW_TERM_BELOW] = {"(0 <= ", " < ", ")"},    [TW_TERM_AND] = {"", " & ", ""},
-    [TW_TERM_TABLE32] = {"table(", " of ", ")"}, [TW_TERM_TABLE64] = {"table(", " of ", ")"},
+    [TW_TERM_PRODUCT] = {"", " * ", ""},
+    [TW_TERM_DIV] = {"(", " / ", ")"},
+    [TW_TERM_CEIL_DIV] = {"ceil(", " / ", ")"},
+    [TW_TERM_MOD] = {"(", " % ", ")"},
+    [TW_TERM_MIN] = {"min(", ", ", ")"},
+    [TW_TERM_MAX] = {"max(", ", ", ")"},
+    [TW_TERM_XOR] = {"(", " ^ ", ")"},
+    [TW_TERM_BELOW] = {"(0 <= ", " < ", ")"},
+    [TW_TERM_AND] = {"", " & ", ""},
+    [TW_TERM_TABLE32] = {"table(", " of ", ")"},
+    [TW_TERM_TABLE64] = {"table(", " of ", ")"},
 };
 
 static bool is_number(tw_term term) { return term->stage != TW_STAGE_INDEXED && !term->varies; }

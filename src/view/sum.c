@@ -23,12 +23,18 @@ static void add_part(tw_arena *arena, struct tw_term_node *sum, tw_term atom, tw
     for (sum->part_count--; i < sum->part_count; i++) sum->parts[i] = sum->parts[i + 1];
 }
 
+/* Most factors are one, and most bases zero. */
+static inline tw_term times(tw_arena *arena, tw_term a, tw_term b) {
+    return a == &tw_one ? b : b == &tw_one ? a : tw_term_mul(arena, a, b);
+}
+
 static void add_scaled(tw_arena *arena, struct tw_term_node *sum, tw_stage stage, tw_term term, tw_term factor) {
-    for (int i = 0; i < tw_part_count(term, stage); i++) {
+    for (int i = 0, count = tw_part_count(term, stage); i < count; i++) {
         tw_part part = tw_part_of(term, i);
-        add_part(arena, sum, part.atom, tw_term_mul(arena, part.factor, factor));
+        add_part(arena, sum, part.atom, times(arena, part.factor, factor));
     }
-    sum->a = tw_term_add(arena, sum->a, tw_term_mul(arena, tw_base_of(term, stage), factor));
+    tw_term base = tw_base_of(term, stage);
+    if (base != &tw_zero) sum->a = tw_term_add(arena, sum->a, times(arena, base, factor));
 }
 
 static bool are_digits_of_one_number(tw_arena *arena, tw_part quotient, tw_part remainder) {
@@ -68,12 +74,13 @@ tw_term tw_term_combine(tw_arena *arena, tw_term base, int count, const tw_term 
         for (int i = 0; i < count; i++) base = tw_term_add(arena, base, tw_term_mul(arena, terms[i], factors[i]));
         return base;
     }
-    if (count == 0) return base;
+    if (count == 0 || (count == 1 && base == &tw_zero && *factors == &tw_one)) return count ? *terms : base;
 
     struct tw_term_node *sum = tw_arena_allocate(arena, sizeof *sum + (size_t)capacity * sizeof(tw_part));
     if (!sum) return &tw_zero;
-    sum->a = &tw_zero;
-    add_scaled(arena, sum, stage, base, &tw_one);
+    sum->a = tw_base_of(base, stage);
+    for (; sum->part_count < tw_part_count(base, stage); sum->part_count++)
+        sum->parts[sum->part_count] = tw_part_of(base, sum->part_count);
     for (int i = 0; i < count; i++) add_scaled(arena, sum, stage, terms[i], factors[i]);
     if (sum->part_count == 0) return sum->a;
     if (sum->part_count == 1 && sum->a == &tw_zero && sum->parts[0].factor == &tw_one) return sum->parts[0].atom;
@@ -160,7 +167,11 @@ tw_term tw_term_mod(tw_arena *arena, tw_term a, tw_term b) {
 }
 
 tw_term tw_term_ceil_div(tw_arena *arena, tw_term a, tw_term b) {
-    if (!tw_term_is_constant(b) || b->planned < 1) b = tw_term_max(arena, b, &tw_one);
-    tw_term quotient = tw_term_is_constant(b) && !a->axes ? tw_term_exact_quotient(arena, a, b) : NULL;
-    return quotient ? quotient : tw_term_div(arena, tw_term_add(arena, a, tw_term_add(arena, b, &tw_minus_one)), b);
+    if (acts_as_one(b)) return a;
+    if (a->stage == TW_STAGE_INDEXED) {
+        b = tw_term_max(arena, b, &tw_one);
+        return tw_term_div(arena, tw_term_add(arena, a, tw_term_add(arena, b, &tw_minus_one)), b);
+    }
+    tw_term quotient = tw_term_is_constant(b) ? tw_term_exact_quotient(arena, a, b) : NULL;
+    return quotient ? quotient : tw_term_binary(arena, TW_TERM_CEIL_DIV, a, b);
 }

@@ -65,6 +65,7 @@ static int64_t apply(tw_term_kind kind, int64_t a, int64_t b) {
     switch (kind) {
     case TW_TERM_PRODUCT: return (int64_t)((uint64_t)a * (uint64_t)b);
     case TW_TERM_DIV: return tw_max(a, 0) / tw_max(b, 1);
+    case TW_TERM_CEIL_DIV: return tw_ceil_div(tw_max(a, 0), tw_max(b, 1));
     case TW_TERM_MOD: return tw_max(a, 0) % tw_max(b, 1);
     case TW_TERM_MIN: return tw_min(a, b);
     case TW_TERM_MAX: return tw_max(a, b);
@@ -76,6 +77,8 @@ static int64_t apply(tw_term_kind kind, int64_t a, int64_t b) {
 
 /* False on overflow. */
 static bool bound_product(tw_term a, tw_term b, int64_t *low, int64_t *high) {
+    if (b->low == b->high && b->low >= 0) /* the common case */
+        return !__builtin_mul_overflow(a->low, b->low, low) && !__builtin_mul_overflow(a->high, b->low, high);
     int64_t corners[4];
     if (__builtin_mul_overflow(a->low, b->low, &corners[0]) || __builtin_mul_overflow(a->low, b->high, &corners[1]) ||
         __builtin_mul_overflow(a->high, b->low, &corners[2]) || __builtin_mul_overflow(a->high, b->high, &corners[3]))
@@ -91,6 +94,7 @@ static bool bound_binary(tw_term_kind kind, tw_term a, tw_term b, int64_t *low, 
     switch (kind) {
     case TW_TERM_PRODUCT: return bound_product(a, b, low, high);
     case TW_TERM_DIV:
+    case TW_TERM_CEIL_DIV:
         *low = apply(kind, a->low, b->high);
         *high = apply(kind, a->high, b->low);
         break;
@@ -111,11 +115,11 @@ static bool bound_binary(tw_term_kind kind, tw_term a, tw_term b, int64_t *low, 
 }
 
 static tw_term new_binary(tw_arena *arena, tw_term_kind kind, tw_stage stage, int number, tw_term a, tw_term b) {
-    int64_t low, high, planned = apply(kind, a->planned, b->planned);
-    if (!bound_binary(kind, a, b, &low, &high)) return tw_term_overflow(arena);
+    int64_t planned = stage == TW_STAGE_INDEXED ? 0 : apply(kind, a->planned, b->planned), low = planned,
+            high = planned;
+    bool varies = a->varies || b->varies, needs_bounds = varies || stage == TW_STAGE_INDEXED || kind == TW_TERM_PRODUCT;
+    if (needs_bounds && !bound_binary(kind, a, b, &low, &high)) return tw_term_overflow(arena);
     if (stage == TW_STAGE_CONSTANT) return tw_term_constant(arena, planned);
-    bool varies = a->varies || b->varies;
-    if (stage == TW_STAGE_UNIFORM && !varies) low = high = planned;
     struct tw_term_node *node = new_leaf(arena, kind, stage, low, high);
     if (!node) return &tw_zero;
     node->varies = varies;

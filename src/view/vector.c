@@ -65,13 +65,16 @@ static digit_run find_digit_run(const tw_view *view);
 /* Whether a step along the axis always moves the offset by one stride, and never changes validity. */
 static bool is_evenly_strided(const tw_view *view, int axis, int64_t *stride) {
     if (view->link == TW_LINK_XOR && axis == view->with_axis) return false;
-    int parent_axis = view->parent ? tw_parent_axis(view, axis) : -1;
+    if (!view->parent) {
+        *stride = view->steps[axis]->low;
+        return is_fixed(view->steps[axis]);
+    }
+    int parent_axis = tw_parent_axis(view, axis);
     if (parent_axis >= 0) return is_evenly_strided(view->parent, parent_axis, stride);
     tw_term step = view->steps[axis - view->axis];
     *stride = step->low;
     switch (view->link) {
-    case TW_LINK_ROOT:
-    case TW_LINK_IGNORE: return is_fixed(step);
+    case TW_LINK_IGNORE: return true;
     case TW_LINK_LINEAR:
         return is_fixed(step) && !can_leave(view) && is_evenly_strided(view->parent, view->axis, stride) &&
                !__builtin_mul_overflow(*stride, step->low, stride);
