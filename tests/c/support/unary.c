@@ -121,11 +121,15 @@ static const char *instance_in_turn(const tw_device *device, const unary *test, 
     return choice && !choice->refusal ? choice->name : NULL;
 }
 
+/* A simulator that only these tests open, and give waves of 64 lanes. */
+static const char wide_waves[] = "sim:sm80:64";
+
 static void sweep_device(const char *name, int count, int seed, unary_draw draw, void (*fixed)(tw_device *device)) {
     tw_device *device;
     tw_status status = tw_device_open(name, &device);
     if (status == TW_NO_DEVICE) printf("skipped %s: %s\n", name, tw_last_error());
     if (status == TW_NO_DEVICE || !CHECK_OK(status)) return;
+    if (strcmp(name, wide_waves) == 0) device->target.wave_size = 64;
     if (fixed) fixed(device);
     random_seed((uint64_t)seed);
     for (int turn = 0, refusals = 0; turn < count && CHECK(refusals < 1000);) {
@@ -147,5 +151,6 @@ void unary_sweep(int argument_count, char **arguments, unary_draw draw, void (*f
     int scale = getenv("TILEWAVE_TEST_FULL") ? 20 : 1;
     sweep_device("cpu", 300 * scale, 1, draw, fixed);
     sweep_device("sim:sm90", 15 * scale, 1, draw, fixed);
+    sweep_device(wide_waves, 15 * scale, 3, draw, NULL);
     sweep_device("cuda", 15 * scale, 2, draw, fixed);
 }
