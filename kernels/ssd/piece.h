@@ -13,7 +13,7 @@ typedef struct {
     int sequence, begin, end;
     int part, parts;
     int first_carry; /* of the sequence */
-    int unused[2];
+    int unused[2];   /* to 32 bytes, which the host counts on */
 } piece;
 
 /* For packed sequences, ssd_schedule.c lists the pieces: two counts, then the pieces that have a carry, then all. */

@@ -14,12 +14,14 @@ enum { CHUNK_FRAGMENTS = CHUNK / TW_FRAGMENT, STATE_FRAGMENTS = STATE_SIZE / TW_
 /* Two of the largest states take half the block's registers, and every role must do with few. */
 enum { IS_CRAMPED = TEAMS * STATE_SIZE > 256 };
 
+enum { LOAD_WAVES = 2, SCAN_WAVES = TEAMS * TEAM_WAVES }; /* that handle one stage */
 TW_CONSTANT tw_relay_shape RELAY = {SUMMARIZES ? 2 : 4,
-                                    {2, SUMMARIZES ? TEAMS *TEAM_WAVES : TEAM_WAVES, TEAMS *TEAM_WAVES, 1}};
+                                    {LOAD_WAVES, SUMMARIZES ? (int)SCAN_WAVES : (int)TEAM_WAVES, SCAN_WAVES, 1}};
 
 /* Teams have a head each, or else share one and have 64 of its channels each. */
 TW_DEVICE work team_work(work w, int team) {
-    *(HEADS > 1 ? &w.head : &w.channel) += HEADS > 1 ? team : team * TEAM_ROWS;
+    if (HEADS > 1) w.head += team;
+    if (HEADS == 1) w.channel += team * TEAM_ROWS;
     return w;
 }
 

@@ -139,8 +139,17 @@ static void test_smaller_sizes(const subject *s) {
 static void test_split(const subject *s) {
     run_case("split", s->device, s->split_instance, 3,
              &(ssd_case){TW_BF16, 1, 3200, 2, 16, 1, 32, .features = SSD_IN_PLACE});
-    run_case("split and packed", s->device, s->split_instance, 4,
-             &(ssd_case){TW_F16, 1, 3300, 2, 16, 1, 32, SERVER, 4, {0, 1700, 1701, 1730, 3290}});
+    ssd_trial test;
+    ssd_trial_create("split and packed", s->device,
+                     &(ssd_case){TW_F16, 1, 3300, 2, 16, 1, 32, SERVER, 4, {0, 1700, 1701, 1730, 3290}}, &test);
+    run_whole(&test, s->split_instance, 4);
+
+    /* Overlapping sequences have more parts than the workspace has carries. */
+    test.name = "split with invalid offsets";
+    for (int i = 0; i <= 4; i++) ssd_trial_set(&test, TW_SSD_CU_SEQLENS, i, i % 2 ? 3300 : 0);
+    ssd_trial_set(&test, TW_SSD_WRITE_SLOTS, 0, -1);
+    if (ssd_trial_start(&test, s->split_instance, 4)) ssd_trial_run(&test, 0, test.length);
+    ssd_trial_destroy(&test);
 }
 
 static void test_decode(tw_device *device) {

@@ -16,7 +16,7 @@ static const tw_ssd_instance instances[] = {
 
 enum {
     LEAST_SPAN = 1536, /* a shorter part does not repay its carry, and would let the workspace near the states' size */
-    PIECE_BYTES = 32,
+    PIECE_BYTES = 32,  /* of a piece, and of the counts before the lists */
     LARGEST_COUNT = 1 << 30, /* chunked kernels count tokens and items in an int */
 };
 
