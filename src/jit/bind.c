@@ -68,17 +68,20 @@ static void emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw
 static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map, bool trims, bool has_edge) {
     static const char *const at[] = {"box.at[0]", "box.at[1]", "box.at[2]", "box.at[3]", "box.at[4]"};
     static const char *const tap[] = {"box.tap[0]", "box.tap[1]", "box.tap[2]"};
-    tw_result results[TW_COUNT(at) + TW_COUNT(tap) + 1];
+    tw_result results[TW_COUNT(at) + TW_COUNT(tap)];
     int count = 0;
     for (int i = 0; i < map->layout.rank; i++) results[count++] = (tw_result){at[i], map->at[i]};
     for (int i = 0; i < TW_COUNT(tap); i++)
         if (map->tap[i]) results[count++] = (tw_result){tap[i], map->tap[i]};
-    if (trims) results[count++] = (tw_result){"box.rows", map->rows};
     tw_print(&prelude->members, "    tw_map map%d[%d];\n", id, 1 + has_edge);
     tw_add_field(prelude, NULL, NULL, (tw_field){.kind = TW_FIELD_MAP, .map = map});
     if (has_edge) tw_add_field(prelude, NULL, NULL, (tw_field){.kind = TW_FIELD_EDGE_MAP, .map = map});
     tw_print(&prelude->boxes, "    if (view == %d) { /* %s */\n    box.map = args->map%d;\n", id, name, id);
     tw_emit(&prelude->boxes, &prelude->slots, results, count);
+    if (trims) { /* a slot of its own: views share theirs in a range, and the source must not show whether it is one */
+        tw_bind_slot(prelude, numbered(prelude, "rows", id), TW_SLOT_I64, map->rows);
+        tw_print(&prelude->boxes, "    box.rows = (tw_index)args->rows%d;\n", id);
+    }
     tw_print(&prelude->boxes, "    }\n");
 }
 

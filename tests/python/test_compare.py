@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import compare
-from harness.conv_forms import FORMS
+from harness.forms import FORMS
 from harness.gemm import Gemm
 from harness.timing import CpuClock
 
