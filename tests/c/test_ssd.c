@@ -195,6 +195,9 @@ static void test_fused_tiles(tw_device *device) {
              &(ssd_case){TW_BF16, 1, 200, 3, 80, 1, 128, SERVER, 3, {0, 70, 150, 200}});
 }
 
+/* Other atoms, and on CDNA a wave of 64. */
+static void test_amd(tw_device *device) { run_case("packed", device, NULL, FEW_SMS, &packed); }
+
 /* Each runs on the simulator that it names, and on a GPU that can run that. */
 static const struct {
     const char *name, *device;
@@ -207,6 +210,8 @@ static const struct {
     {"fused_tiles", "sim:sm90", test_fused_tiles},
     {"portable", "sim:sm80", test_portable},
     {"recurrent", "sim:sm80", test_recurrent},
+    {"amd", "sim:gfx942", test_amd},
+    {"amd", "sim:gfx1100", test_amd},
 };
 
 static void run_parts(const char *device_name, const char *only) {
@@ -228,9 +233,7 @@ int main(int count, char **arguments) {
         run_parts(arguments[1], arguments[2]);
         return check_finish();
     }
-    run_parts("cpu", NULL);
-    run_parts("sim:sm90", NULL);
-    run_parts("sim:sm80", NULL);
+    for (int i = 0; i < TW_COUNT(parts); i++) run_parts(parts[i].device, parts[i].name);
     tw_device *gpu;
     if (tw_device_open("cuda", &gpu) == TW_OK)
         run_parts("cuda", NULL);
