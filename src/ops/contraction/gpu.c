@@ -8,6 +8,8 @@ static const tw_instance_table *const tables[] = {&tw_wgmma_instances,        &t
 /* A variant is parts * KINDS + kind. */
 enum { DEPTHWISE = TW_COUNT(tables), KINDS };
 
+enum { MOST_SWAPPED_PIXELS = 4096 };
+
 /* If so, finds its atom. */
 static bool is_offered(const tw_instance_table *table, const tw_instance *instance, const tw_contraction *contraction,
                        const tw_target *target, tw_atom *atom) {
@@ -48,14 +50,23 @@ static const char *arrange(forms *all, int table, const tw_instance *instance, c
     return tw_arrange_atom(all->task->arena, tables[table], instance, &form->operands, target, arrangement);
 }
 
+/* A convolution of many pixels with its channels last gains nothing from a swap, and weighing one slows its plan. */
+static bool is_worth_swapping(const tw_operands *plain, const int64_t *variables) {
+    return !plain->a.geometry.slide_count || plain->out.along == TW_ROW || plain->a.along == TW_ROW ||
+           tw_mode_size(&plain->out.geometry, TW_ROW, variables) <= MOST_SWAPPED_PIXELS;
+}
+
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     forms all = {.task = task};
-    int count = tw_depthwise_assess(&form_for(&all, false, 0)->operands, target, variables, choices);
+    const tw_operands *plain = &form_for(&all, false, 0)->operands;
+    bool swaps = is_worth_swapping(plain, variables);
+    int count = tw_depthwise_assess(plain, target, variables, choices);
     for (int i = 0; i < count; i++) choices[i].variant = DEPTHWISE;
     for (int t = 0; t < TW_COUNT(tables); t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
             tw_arrangement arrangement;
+            if (instance->is_swapped && !swaps) continue;
             if (!is_offered(tables[t], instance, task->detail, target, &arrangement.atom)) continue;
             tw_choice *choice = &choices[count++];
             *choice = (tw_choice){.name = instance->name, .instance = instance};
