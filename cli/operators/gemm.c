@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-enum { LAYOUT = PRODUCT_FIELD_COUNT, BATCH, M, N, K, LDA, LDB, LDC };
+enum { LAYOUT = PRODUCT_FIELD_COUNT, BATCH, M, N, K, LDA, LDB, LDC, GROUP_ROWS };
+enum { GROUP_OFFSETS = MAX_BUFFERS - 1 };
 
 static const char *const layouts[] = {"nn", "nt", "tn", "tt", NULL};
 
@@ -16,6 +17,8 @@ static const cli_field fields[] = {
     [LDA] = {"lda", INTEGER, "elements between stored rows of A; default: packed"},
     [LDB] = {"ldb", INTEGER, "the same for B"},
     [LDC] = {"ldc", INTEGER, "the same for the output"},
+    [GROUP_ROWS] = {"group_rows", TEXT,
+                    "of a grouped GEMM, which add up to m: 512,64x6 is one group of 512 and six of 64"},
     {0},
 };
 
@@ -41,6 +44,28 @@ static tw_status describe_matrix(const cli_value *values, tw_dtype dtype, int ro
     return TW_OK;
 }
 
+/* Gives b a matrix for each group. */
+static tw_status describe_groups(const cli_value *values, cli_workload *work) {
+    tw_gemm_problem *problem = work->problem;
+    if (problem->b.rank > 2) return fail("group_rows and batch cannot be used together");
+    double *offsets;
+    int count;
+    TRY(parse_lengths("group_rows", values[GROUP_ROWS].text, &offsets, &count));
+    if (offsets[count] != (double)values[M].integer)
+        return fail("group_rows add up to %.0f, but m is %" PRId64, offsets[count], values[M].integer);
+    const tw_tensor one = problem->b;
+    int64_t matrix = span_of(&one).bytes / (int64_t)tw_dtype_size(one.dtype);
+    problem->b = (tw_tensor){
+        one.dtype, 3, {count, one.extents[0], one.extents[1]}, {matrix, one.strides[0], one.strides[1]}, 0, {0}};
+    return add_indices(work, GROUP_OFFSETS, "group_offsets", &problem->group_offsets, offsets, count + 1);
+}
+
+static double share_of_empty_groups(const cli_buffer *offsets) {
+    double empty = 0, groups = (double)offsets->tensor.extents[0] - 1;
+    for (int group = 0; group < groups; group++) empty += offsets->contents[group] == offsets->contents[group + 1];
+    return empty / groups;
+}
+
 static tw_status describe(const cli_value *values, cli_workload *work) {
     tw_gemm_problem *problem = work->problem = keep(1, sizeof *problem);
     *problem = (tw_gemm_problem){.struct_size = sizeof *problem,
@@ -55,9 +80,13 @@ static tw_status describe(const cli_value *values, cli_workload *work) {
     TRY(describe_matrix(values, dtype, M, K, layout[0] == 't', LDA, &problem->a));
     TRY(describe_matrix(values, dtype, K, N, layout[1] == 't', LDB, &problem->b));
     TRY(describe_matrix(values, product_dtype(values), M, N, false, LDC, &problem->out));
+    if (values[GROUP_ROWS].text) TRY(describe_groups(values, work));
     int last = problem->out.rank - 1;
-    const cli_side sides[] = {{"a", &problem->a, last}, {"b", &problem->b, last}, {"out", &problem->out, last}};
+    const cli_side sides[] = {
+        {"a", &problem->a, last}, {"b", &problem->b, problem->b.rank - 1}, {"out", &problem->out, last}};
     TRY(add_product(work, sides, (double)values[K].integer));
+    if (problem->group_offsets.dtype)
+        work->buffers[RIGHT].untouched_share = share_of_empty_groups(&work->buffers[GROUP_OFFSETS]);
     problem->operands = work->operands;
     problem->operand_count = work->operand_count;
     return TW_OK;
@@ -74,7 +103,8 @@ static tw_gemm_args arguments(const cli_workload *work, const cli_call *call, tw
                           .out = call->pointers[PRODUCT],
                           .operands = operand_values(work, call, operands),
                           .workspace = call->workspace,
-                          .workspace_size = call->workspace_size};
+                          .workspace_size = call->workspace_size,
+                          .group_offsets = call->pointers[GROUP_OFFSETS]};
 }
 
 static tw_status run(const cli_workload *work, const tw_plan *made, const cli_call *call, void *stream) {

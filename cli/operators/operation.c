@@ -169,3 +169,31 @@ double bytes_moved(const cli_workload *work) {
     }
     return bytes;
 }
+
+tw_status parse_lengths(const char *flag, const char *text, double **offsets, int *count) {
+    static const cli_field run_field = {.kind = LIST};
+    *offsets = grow(NULL, 0, sizeof **offsets);
+    *count = 0;
+    for (char *rest = keep_text("%s", text); rest;) {
+        cli_value run;
+        if (parse_value(&run_field, trim(strsep(&rest, ",;")), &run))
+            return fail("%s: %s", flag, failure_message(BAD_INPUT));
+        int64_t repeats = run.count == 1 ? 1 : run.list[1];
+        if (run.count > 2) return fail("%s: '%s' is not LENGTH or LENGTHxCOUNT", flag, run.text);
+        if (repeats > MAX_LENGTHS - *count || run.integer > INT32_MAX)
+            return fail("%s: the most is %d, each under 2^31", flag, MAX_LENGTHS);
+        for (; repeats > 0; repeats--, ++*count) {
+            *offsets = grow(*offsets, *count + 1, sizeof **offsets);
+            (*offsets)[*count + 1] = (*offsets)[*count] + (double)run.integer;
+        }
+    }
+    return TW_OK;
+}
+
+tw_status add_indices(cli_workload *work, int slot, const char *name, tw_tensor *tensor, const double *contents,
+                      int64_t count) {
+    *tensor = stored_as(TW_I32, 1, &count, NULL);
+    TRY(add_input(work, slot, name, tensor, STANDARD_NORMAL));
+    work->buffers[slot].contents = contents;
+    return TW_OK;
+}

@@ -95,6 +95,14 @@ tw_tensor stored_as(tw_dtype dtype, int rank, const int64_t *extents, const int 
 tw_status add_input(cli_workload *work, int slot, const char *name, tw_tensor *tensor, cli_distribution distribution);
 tw_status add_output(cli_workload *work, int slot, const char *name, tw_tensor *tensor, double reference_cost);
 
+/* An i32 input that holds `contents`. */
+tw_status add_indices(cli_workload *work, int slot, const char *name, tw_tensor *tensor, const double *contents,
+                      int64_t count);
+
+/* From "8192,1x200", which is one length of 8192 and 200 of 1, gives count + 1 offsets that start at 0. */
+enum { MAX_LENGTHS = 1 << 20 };
+tw_status parse_lengths(const char *flag, const char *text, double **offsets, int *count);
+
 /* From settings such as "a=2,b=4", the value of `name`, or NULL. */
 const char *find_setting(const char *settings, const char *name);
 

@@ -49,36 +49,6 @@ static const cli_field fields[] = {
 };
 
 enum { X, DT, A, B, C, D, Z, DT_BIAS, OFFSETS, READ_SLOTS, WRITE_SLOTS, INITIAL, OUT, FINAL };
-enum { MAX_SEQUENCES = 1 << 20 };
-
-/* Gives count + 1 offsets, from 0. */
-static tw_status parse_sequences(const char *text, double **offsets, int *count) {
-    static const cli_field run_field = {.kind = LIST};
-    *offsets = grow(NULL, 0, sizeof **offsets);
-    *count = 0;
-    for (char *rest = keep_text("%s", text); rest;) {
-        cli_value run;
-        if (parse_value(&run_field, trim(strsep(&rest, ",;")), &run))
-            return fail("sequences: %s", failure_message(BAD_INPUT));
-        int64_t repeats = run.count == 1 ? 1 : run.list[1];
-        if (run.count > 2) return fail("sequences: '%s' is not LENGTH or LENGTHxCOUNT", run.text);
-        if (repeats > MAX_SEQUENCES - *count || run.integer > INT32_MAX)
-            return fail("sequences: the most is %d, each of under 2^31 tokens", MAX_SEQUENCES);
-        for (; repeats > 0; repeats--, ++*count) {
-            *offsets = grow(*offsets, *count + 1, sizeof **offsets);
-            (*offsets)[*count + 1] = (*offsets)[*count] + (double)run.integer;
-        }
-    }
-    return TW_OK;
-}
-
-static tw_status add_indices(cli_workload *work, int slot, const char *name, tw_tensor *tensor, const double *contents,
-                             int64_t count) {
-    *tensor = stored_as(TW_I32, 1, &count, NULL);
-    TRY(add_input(work, slot, name, tensor, STANDARD_NORMAL));
-    work->buffers[slot].contents = contents;
-    return TW_OK;
-}
 
 static tw_status describe_sequences(const cli_value *values, cli_workload *work, int64_t *length, int64_t *sequences) {
     tw_ssd_problem *problem = work->problem;
@@ -86,7 +56,7 @@ static tw_status describe_sequences(const cli_value *values, cli_workload *work,
     if (!values[SEQUENCES].text) return values[LENGTH].text ? TW_OK : fail("ssd needs length or sequences");
     double *offsets;
     int count;
-    TRY(parse_sequences(values[SEQUENCES].text, &offsets, &count));
+    TRY(parse_lengths("sequences", values[SEQUENCES].text, &offsets, &count));
     int64_t tokens = (int64_t)offsets[count];
     if (!values[LENGTH].text) *length = tokens;
     if (tokens > *length) return fail("the sequences have %" PRId64 " tokens, but length is %" PRId64, tokens, *length);
@@ -112,7 +82,7 @@ static tw_status describe_states(const cli_value *values, cli_workload *work, in
     work->buffers[FINAL].distribution = STANDARD_NORMAL;
     if (!values[POOL].text) return TW_OK;
 
-    if (sequences > MAX_SEQUENCES) return fail("a pool serves at most %d sequences", MAX_SEQUENCES);
+    if (sequences > MAX_LENGTHS) return fail("a pool serves at most %d sequences", MAX_LENGTHS);
     double *slots = keep(sequences, sizeof *slots);
     for (int64_t i = 0; i < sequences; i++) slots[i] = (double)(stored - 1 - i);
     work->buffers[FINAL].untouched_share = work->buffers[INITIAL].untouched_share =

@@ -14,7 +14,6 @@
 /* The settings list each tensor that differs from the one which the other flags would give. */
 typedef struct command {
     tw_text flags, operands, dtypes, strides, alignment;
-    bool has_no_flags; /* the program cannot state this problem */
 } command;
 
 /* The struct has been checked, but an older caller's is shorter. */
@@ -156,8 +155,6 @@ static bool is_transposed(const tw_tensor *matrix) {
 static void print_gemm(command *line, const void *given) {
     tw_gemm_problem problem;
     IMPORT(problem, given);
-    line->has_no_flags = problem.group_offsets.dtype != TW_DTYPE_NONE;
-    if (line->has_no_flags) return;
     const tw_tensor *a = &problem.a, *b = &problem.b, *out = &problem.out;
     bool is_single =
         out->rank == 3 && out->extents[0] == 1 && !(problem.min_batch.is_set && problem.min_batch.value < 1);
@@ -169,7 +166,14 @@ static void print_gemm(command *line, const void *given) {
     add_integer(line, "n", out->extents[out->rank - 1]);
     add_integer(line, "k", a->extents[a->rank - 1]);
     add_tensor(line, "a", a, usual_matrix(a->dtype, out, rank, a, is_transposed(a)));
-    add_tensor(line, "b", b, usual_matrix(a->dtype, out, rank, b, is_transposed(b)));
+    bool is_grouped = problem.group_offsets.dtype != TW_DTYPE_NONE;
+    add_tensor(line, "b", b, usual_matrix(a->dtype, is_grouped ? b : out, is_grouped ? 3 : rank, b, is_transposed(b)));
+    if (is_grouped) {
+        long long groups = b->extents[0], each = a->extents[0] / groups;
+        tw_print(&line->flags, " --group-rows %lld,%lldx%lld", a->extents[0] - each * (groups - 1), each, groups - 1);
+        add_tensor(line, "group_offsets", &problem.group_offsets,
+                   tw_tensor_packed(TW_I32, 1, problem.group_offsets.extents));
+    }
     add_tensor(line, "out", out, usual_matrix(out->dtype, out, rank, out, false));
     add_expressions(line, (expressions){{"a", "b"},
                                         {problem.prologue_a, problem.prologue_b, problem.epilogue},
@@ -328,7 +332,6 @@ const char *tw_command(const tw_task *task, const void *problem, const tw_plan_o
     command line = {empty, empty, empty, empty, empty, false};
     tw_print(&line.flags, "%s", task->op->name);
     printers[found].print(&line, problem);
-    if (line.has_no_flags) return NULL;
     add_settings(&line, "operands", &line.operands);
     add_settings(&line, "dtypes", &line.dtypes);
     add_settings(&line, "strides", &line.strides);

@@ -23,6 +23,11 @@ foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
   endforeach()
 endforeach()
 
+# Those problems are the first that each instance serves. These pair the rarer features with random instances.
+foreach(feature grouped transposed gradient prologue)
+  add_test(NAME sweep_${feature} COMMAND test_sweep --device sim:sm90 --operator ${feature} --count 6 --sizes 2 --work 1)
+endforeach()
+
 foreach(arch sm80 sm86 sm89 sm100 sm120)
   add_test(NAME resources_${arch} COMMAND test_resources ${arch})
   set_tests_properties(resources_${arch} PROPERTIES SKIP_RETURN_CODE 77)
