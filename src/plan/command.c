@@ -329,7 +329,7 @@ const char *tw_command(const tw_task *task, const void *problem, const tw_plan_o
     while (found < TW_COUNT(printers) && strcmp(printers[found].name, task->op->name) != 0) found++;
     if (found == TW_COUNT(printers)) return NULL;
     tw_text empty = {.arena = task->arena};
-    command line = {empty, empty, empty, empty, empty, false};
+    command line = {empty, empty, empty, empty, empty};
     tw_print(&line.flags, "%s", task->op->name);
     printers[found].print(&line, problem);
     add_settings(&line, "operands", &line.operands);
