@@ -96,9 +96,7 @@ TW_DEVICE void tw_multiply_rows(tw_product product, tw_accumulator *acc, const t
         tw_read_input(b, first, depth, words);
         TW_UNROLL
         for (int atom = 0; atom < tw_atoms_per_read(b) * product.row_atoms; atom++) {
-            /* Down one column and up the next, so that each atom shares an operand with the one before. */
-            const int j = atom / product.row_atoms, down = atom % product.row_atoms;
-            const int i = (first + j) % 2 ? product.row_atoms - 1 - down : down;
+            const int i = atom % product.row_atoms, j = atom / product.row_atoms;
             tw_mma(product.id, acc->sum + (i * product.column_atoms + first + j) * product.sums, a + i * a_words,
                    words + j * tw_input_words(b), true);
         }
