@@ -28,10 +28,10 @@ void tw_banks_note_lane(tw_thread *thread, uint32_t address, uint32_t bytes) {
         thread->wave->bank_logs = log;
     }
     int visit = log->visits[thread->lane]++;
-    if (visit == log->count) {
+    if (!log->instructions || visit == log->count) {
         log->instructions =
             tw_arena_grow(&machine->cluster_arena, log->instructions, sizeof(instruction), log->count, &log->capacity);
-        if (machine->cluster_arena.status != TW_OK) tw_machine_stop(machine, machine->cluster_arena.status);
+        if (!log->instructions) tw_machine_stop(machine, machine->cluster_arena.status);
         log->instructions[log->count++] = (instruction){{INACTIVE}};
     }
     log->instructions[visit].addresses[thread->lane] = address;

@@ -40,7 +40,7 @@ void tw_sim_connect(const tw_sim_kernel *kernel);
 tw_status tw_sim_run(const tw_sim_job *job);
 
 /* Refuses what the driver's encoder refuses. */
-tw_status tw_sim_encode_map(const void *device, const tw_map_layout *layout, void *map);
+tw_status tw_sim_encode_map(const void *device, const tw_map_layout *layout, void *encoded);
 
 /* The totals, then a line for each instruction that has conflicts. */
 const char *tw_sim_describe_banks(const tw_sim_job *job);
