@@ -152,10 +152,10 @@ def _check_arguments(arrays: dict[str, _Argument], operands: dict[str, _Argument
 def _choose_device(wanted: str | None, home: str) -> str:
     if wanted is None or (wanted := str(wanted)) in ("auto", home, home.partition(":")[0]):
         return home
-    if wanted.startswith("sim:" if home == "cpu" else f"{home}:"):
+    if wanted.startswith(("sim:", "offline:") if home == "cpu" else f"{home}:"):
         return wanted
     if wanted.partition(":")[0] not in (*DLPACK_DEVICES.values(), "sim"):
-        raise ValueError(f"device is {wanted!r}, but must be cpu, cuda[:N], hip[:N] or sim:ARCH")
+        raise ValueError(f"device is {wanted!r}, but must be cpu, cuda[:N], hip[:N], sim:ARCH or offline:ARCH")
     raise ValueError(f"device is {wanted!r}, but the arrays are on {home}, and they are never copied")
 
 
