@@ -31,38 +31,31 @@ static void print_view(tw_text *text, int id, tw_dtype dtype, int vector, int st
     tw_print(text, "{%d, %d, %d, %d, %d, %d}", id, (int)dtype, (int)tw_dtype_size(dtype), vector, step, ignores_rows);
 }
 
-/* With `bounds_only`, for a view that the engine addresses, the place says just whether it is valid. */
-static tw_location emit_place(tw_prelude *prelude, const char *name, int id, const tw_access *access,
-                              bool bounds_only) {
+/* Returns the offset. */
+static tw_term emit_place(tw_prelude *prelude, const char *name, int id, const tw_access *access) {
     tw_term index[TW_MAX_VIEW_RANK];
     for (int axis = 0; axis < tw_rank(access->view); axis++)
         index[axis] = tw_term_index(prelude->arena, axis, tw_extent(access->view, axis));
     tw_location location = tw_view_lower(access->view, index);
     const tw_result results[] = {{"place.valid", location.valid}, {"offset", location.offset}};
-    tw_print(&prelude->places, "    if (view == %d) { /* %s */\n", id, name);
-    if (!bounds_only)
-        tw_print(&prelude->places, "    %s offset;\n", tw_term_is_narrow(location.offset) ? "int" : "tw_i64");
-    tw_emit(&prelude->places, &prelude->slots, results, bounds_only ? 1 : 2);
-    if (!bounds_only) {
-        tw_bind_pointer(prelude, numbered(prelude, "base", id), access->address);
-        tw_print(&prelude->places, "    place.at = (char *)((tw_u64)args->base%d + (tw_u64)offset * %d);\n", id,
-                 (int)tw_dtype_size(access->dtype));
-    }
-    tw_print(&prelude->places, "    }\n");
-    return location;
+    tw_print(&prelude->places, "    if (view == %d) { /* %s */\n    %s offset;\n", id, name,
+             tw_term_is_narrow(location.offset) ? "int" : "tw_i64");
+    tw_emit(&prelude->places, &prelude->slots, results, TW_COUNT(results));
+    tw_bind_pointer(prelude, numbered(prelude, "base", id), access->address);
+    tw_print(&prelude->places, "    place.at = (char *)((tw_u64)args->base%d + (tw_u64)offset * %d);\n    }\n", id,
+             (int)tw_dtype_size(access->dtype));
+    return location.offset;
 }
 
-/* AMD's buffer loads reach 2 GiB from a base, here the view's lowest address. Larger views keep to 64-bit addresses. */
-static void emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw_term offset) {
-    int64_t low, high, bytes = (int64_t)tw_dtype_size(access->dtype);
-    tw_term_bounds(offset, &low, &high);
-    if (low < INT32_MIN || high > INT32_MAX) return;
-    int64_t first = -tw_round_up(tw_max(-low, 0) * bytes, WIDEST_ACCESS);
-    if (high * bytes + WIDEST_ACCESS - first > INT32_MAX) return;
-    tw_bind_pointer(prelude, numbered(prelude, "buffer", id),
-                    (tw_address){access->address.buffer, access->address.bytes + first});
-    tw_print(&prelude->places, "    if (view == %d) place.is_buffered = true, place.buffer = args->buffer%d;\n", id,
-             id);
+/* The engine clips a store along the map's own axes, but a corner past the view's end could land inside its folded one.
+ * So such a view's place says just whether a corner is within the extents. */
+static void emit_bounds(tw_prelude *prelude, const char *name, int id, const tw_view *view) {
+    tw_bind_slot(prelude, numbered(prelude, "rows", id), TW_SLOT_I64, tw_extent(view, TW_ROW));
+    tw_bind_slot(prelude, numbered(prelude, "columns", id), TW_SLOT_I64, tw_extent(view, TW_COLUMN));
+    tw_print(
+        &prelude->places,
+        "    if (view == %d) /* %s */\n        place.valid = at[1] < (tw_index)args->rows%d && at[2] < (tw_index)args->columns%d;\n",
+        id, name, id, id);
 }
 
 static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map, bool trims, bool has_edge) {
@@ -92,7 +85,7 @@ static bool steps_by(tw_term offset, int axis, int64_t elements) {
 
 void tw_bind_view(tw_prelude *prelude, const char *name, const tw_access *access) {
     int id = add_view(prelude, access->view), last = tw_rank(access->view) - 1;
-    tw_term offset = emit_place(prelude, name, id, access, false).offset;
+    tw_term offset = emit_place(prelude, name, id, access);
     int step = last < 0 || steps_by(offset, last, 0) ? 0 : steps_by(offset, last, 1) ? 1 : -1;
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_view %s = ", name);
     print_view(&prelude->descriptors, id, access->dtype, last < 0 ? 1 : tw_access_vector(access, last), step,
@@ -120,7 +113,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
     bool trims = window->trims && map && map->rows;
     if (map) emit_box(prelude, name, id, map, trims, trims && !box.is_transposed);
     if (!map) vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
-    tw_term offset = !map || box.is_store ? emit_place(prelude, name, id, &access, map).offset : NULL;
+    if (map && box.is_store) emit_bounds(prelude, name, id, access.view);
+    tw_term offset = map ? NULL : emit_place(prelude, name, id, &access);
     if (!box.is_store && tw_is_amd(prelude->program->target)) emit_buffer(prelude, id, &access, offset);
 
     const char *mover = !map ? "TW_BY_LANES" : map->layout.is_im2col ? "TW_BY_IM2COL" : "TW_BY_BOX";

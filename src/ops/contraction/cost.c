@@ -27,7 +27,7 @@ static const double long_write_bytes = 512, short_write = 0.15;
 static const double engine_store_bytes = 34, lane_store_bytes = 16, store_line = 0.5, filter_bytes = 53;
 static const double operand_bytes = 24;
 static const double turn = 58, shown_store = 0.45, last_store = 0.72;
-static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222, streamed_step = 1.1;
+static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222, streamed_step = 1.5;
 
 /* A cluster's blocks wait for each other whenever the operand that they do not share misses the cache. */
 static const double unshared_bytes = 55000;

@@ -14,7 +14,6 @@ static const tw_instance instances[] = {
     {"128x160", HALF, 128, 160, 128, 2, 1, .loader = TW_ENGINE},
     {"128x128_1x2", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"128x128_split", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
-    {"128x128_stream", HALF, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .splits = true, .streams = true},
     {"128x256_2x1_stream", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2, .splits = true,
      .streams = true},
     {"128x96", HALF, 128, 96, 128, 2, 1, .loader = TW_ENGINE},
