@@ -10,8 +10,8 @@ enum { SAMPLES = 5000 };
 static tw_plan *plan_gemm(tw_device *device, int64_t size) {
     tw_device_info info = {.struct_size = sizeof info};
     must(tw_device_get_info(device, &info));
-    bool is_hopper =
-        strcmp(info.arch, "sm90") == 0; /* the others have fewer registers and less shared memory to spare */
+    /* Hopper has the most registers and shared memory to spare, and AMD's GPUs the least. */
+    bool is_hopper = strcmp(info.arch, "sm90") == 0, is_amd = strncmp(info.arch, "gfx", 3) == 0;
 
     tw_tensor square = tw_tensor_packed(TW_BF16, 2, (int64_t[]){size, size});
     const tw_kernel_tensor tensors[] = {
@@ -20,7 +20,7 @@ static tw_plan *plan_gemm(tw_device *device, int64_t size) {
         {.name = "OUT", .tensor = square, .is_output = true},
     };
     const tw_kernel_product product = {"PRODUCT",  "A", "B", "OUT", .rows = 128, .columns = is_hopper ? 256 : 128,
-                                       .depth = 64};
+                                       .depth = is_amd ? 32 : 64};
     tw_kernel_problem problem = {
         .struct_size = sizeof problem,
         .version = TW_TILE_API_VERSION,

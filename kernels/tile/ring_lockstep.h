@@ -5,7 +5,8 @@
  *     load waves:   fill 0 | fill 1     | fill 0     |
  *     math waves:          | multiply 0 | multiply 1 | multiply 0
  *
- * Waves that do both fill stage i + 1 and then multiply stage i, so their one barrier a step is at acquire. */
+ * Waves that do both fill stage i + 1 and then multiply stage i, so their one barrier a step is at acquire. With a
+ * single stage the roles take turns, and release meets the next acquire at a second barrier. */
 #ifndef TW_TILE_RING_LOCKSTEP_H
 #define TW_TILE_RING_LOCKSTEP_H
 
@@ -17,7 +18,8 @@ TW_DEVICE tw_ring tw_ring_open(tw_ring_shape shape) {
 }
 
 TW_DEVICE void tw_ring_acquire(tw_ring *ring) {
-    if (!tw_ring_has_roles(ring)) tw_stage_sync();
+    if (!tw_ring_has_roles(ring) || (ring->shape.stages == 1 && ring->held)) tw_stage_sync();
+    ring->held = true;
 }
 
 TW_DEVICE void tw_ring_pass(tw_ring *ring) { tw_ring_acquire(ring); }
@@ -35,8 +37,13 @@ TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
     return stage;
 }
 
-TW_DEVICE void tw_ring_release(tw_ring *ring) {}
-TW_DEVICE void tw_ring_close(tw_ring *ring) {}
+TW_DEVICE void tw_ring_release(tw_ring *ring) {
+    if (ring->shape.stages == 1) tw_stage_sync();
+}
+
+TW_DEVICE void tw_ring_close(tw_ring *ring) {
+    if (ring->shape.stages == 1) tw_ring_acquire(ring);
+}
 
 /* There is one crew. */
 TW_DEVICE void tw_ring_skip(tw_ring *ring, int stages) {}

@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* In the order of tw_device_list. */
-static const tw_backend *const backends[] = {&tw_cuda_backend, &tw_cpu_backend, &tw_offline_backend, &tw_sim_backend};
+static const tw_backend *const backends[] = {&tw_cuda_backend, &tw_hip_backend, &tw_cpu_backend, &tw_offline_backend, &tw_sim_backend};
 
 static tw_lock lock = TW_LOCK_INITIALIZER;
 static tw_device *open_devices;
@@ -92,7 +92,7 @@ tw_status tw_device_open(const char *name, tw_device **device) {
         if (strlen(backends[i]->name) == length && strncmp(backends[i]->name, name, length) == 0)
             return open_with(backends[i], name[length] ? name + length + 1 : "", device);
     return tw_fail(TW_INVALID_ARGUMENT,
-                   "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], sim:ARCH and offline:ARCH[:SMS]",
+                   "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], hip[:N], sim:ARCH and offline:ARCH[:SMS]",
                    name);
 }
 

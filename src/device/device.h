@@ -78,7 +78,7 @@ struct tw_device {
 };
 
 /* device.c lists them all. */
-extern const tw_backend tw_cpu_backend, tw_cuda_backend, tw_offline_backend, tw_sim_backend;
+extern const tw_backend tw_cpu_backend, tw_cuda_backend, tw_hip_backend, tw_offline_backend, tw_sim_backend;
 
 /* The device's target as it stands now. */
 tw_target tw_device_target(const tw_device *device);

@@ -106,7 +106,7 @@ static tw_status fail_to_choose(tw_plan *plan, const tw_choice *choices, int cou
         return tw_fail(status, "no instance can serve this %s on %s; %s was refused because %s", op, device,
                        choice->name, choice->refusal);
     }
-    if (!forced) return tw_fail(TW_UNSUPPORTED, "%s has no instance of %s", device, op);
+    if (!forced) return tw_fail(TW_UNSUPPORTED, "%s has no instance of %s for its inputs' types", device, op);
     return tw_fail(TW_INVALID_ARGUMENT, "%s has no %s instance \"%s\"; it has %s", device, op, forced,
                    tw_text_string(&names));
 }

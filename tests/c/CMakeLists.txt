@@ -52,3 +52,11 @@ find_path(CUDA_HEADERS nvrtc.h PATHS ENV CUDA_HOME /usr/local/cuda ${pip_folders
 if(CUDA_HEADERS)
   target_include_directories(test_vendor_headers SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+
+# AMD: the hip device against a stand-in and against ROCm's own libraries, and the other operators on the simulator.
+add_library(mock_hip SHARED mock/hip.c)
+target_include_directories(mock_hip PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_hip PRIVATE mock_hip)
+target_compile_definitions(test_hip PRIVATE MOCK_HIP_LIBRARY="$<TARGET_FILE:mock_hip>")
+add_test(NAME hip_installed COMMAND test_hip installed)
+set_tests_properties(hip_installed PROPERTIES SKIP_RETURN_CODE 77)

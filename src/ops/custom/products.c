@@ -72,6 +72,7 @@ static bool choose_teams(const tw_instance_table *table, const tw_contraction *c
 static const char *arrange(tw_arena *arena, const tw_instance_table *table, const tw_target *target,
                            fitted_product *fit) {
     tw_arrangement *it = &fit->arrangement;
+    fit->instance.stores_directly = tw_is_amd(target); /* which leaves its small shared memory to the user's tiles */
     fit->instance.loader = TW_ENGINE;
     if (target->family == TW_SM90 && !tw_arrange(arena, table, &fit->instance, &fit->operands, target, it) &&
         !it->a.box.column_block)
@@ -173,7 +174,7 @@ static void bind_product(binder *bind, const tw_custom_product *product, tw_arra
 static tw_status bind_ring(binder *bind, int stages) {
     tw_prelude *prelude = bind->prelude;
     if (tw_is_amd(prelude->program->target)) {
-        stages = TW_LOCKSTEP_STAGES;
+        if (stages != 1) stages = TW_LOCKSTEP_STAGES;
         tw_bind_constant(prelude, "TW_SYNC_COUNTER", tw_reserve_shared(prelude, 4, 4));
     }
     int room = prelude->program->target->shared_bytes - (int)tw_round_up(prelude->shared_bytes, TILE_ALIGNMENT) -

@@ -1,0 +1,126 @@
+/* AMD's instances and atoms on ragged shapes, against the reference.
+ *
+ * usage: test_amd_runs [DEVICE...]    (default: every target on the simulator, and hip if there is one) */
+#define _GNU_SOURCE
+#include "device/device.h"
+#include "support/amd_cases.h"
+#include "support/check.h"
+#include "support/examples.h"
+#include "support/trial.h"
+
+#include <tilewave/inspect.h>
+
+#include <sys/mman.h>
+
+static void run_on(tw_device *device, trial test, const char *instance) {
+    tw_plan_options options = {.struct_size = sizeof options, .max_sms = 3, .instance = instance};
+    tw_plan *plan = NULL;
+    if (!CHECK_OK(trial_plan(device, &test, &options, &plan)) || !trial_run_plan(device, &test, plan)) {
+        fprintf(stderr, "  %s on %s\n", instance, device->name);
+        trial_print(stderr, &test);
+    }
+    tw_plan_destroy(plan);
+}
+
+/* Blocks take several tiles, of an odd number of steps, so that a tile starts in either stage. */
+static void run_gemm(tw_device *device, const amd_case *it) {
+    int64_t depth = (4 * it->instance->depth_bytes + 16) / (int64_t)tw_dtype_size(it->a);
+    trial test = {.gemm = example_gemm(it->a, it->instance->rows + 5, it->instance->columns + 8, depth),
+                  .integers = it->a != TW_F32}; /* integers would hide an f32 input cut to tf32 */
+    test.gemm.b.dtype = it->b;
+    test.gemm.out.dtype = it->out;
+    run_on(device, test, it->instance->name);
+}
+
+static void run_conv(tw_device *device, const char *instance) {
+    trial test = {.conv = example_conv(TW_F16, 3, 24, 11),
+                  .operands = {{.name = "bias", .tensor = PACKED(TW_F32, 24)},
+                               {.name = "residual", .tensor = CHANNELS_LAST(TW_F16, 3, 24, 11, 11)}}};
+    test.conv.epilogue = "relu(acc + bias) + residual";
+    run_on(device, test, instance);
+}
+
+/* B lies along its columns, the output along its rows, and nothing is aligned. */
+static void run_transposed(tw_device *device, const char *instance) {
+    trial test = {.gemm = example_gemm(TW_F16, 131, 77, 70), .integers = true};
+    test.gemm.b = PACKED(TW_F16, 70, 77);
+    test.gemm.out.strides[0] = 1, test.gemm.out.strides[1] = 131;
+    run_on(device, test, instance);
+}
+
+/* A's rows lie `pitch` elements apart, in address space that is touched only there. Row i holds i + 1, and B ones. */
+static void run_far_rows(tw_device *device, int64_t pitch, bool is_buffered) {
+    enum { ROWS = 5, SIDE = 16 };
+    size_t bytes = sizeof(float) * (size_t)((ROWS - 1) * pitch + SIDE);
+    float *a = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!CHECK(a != MAP_FAILED)) return;
+    _Alignas(16) float b[SIDE * SIDE], out[ROWS * SIDE] = {0};
+    for (int i = 0; i < SIDE * SIDE; i++) b[i] = 1;
+    for (int row = 0; row < ROWS; row++)
+        for (int k = 0; k < SIDE; k++) a[row * pitch + k] = (float)row + 1;
+    tw_gemm_problem problem = example_gemm(TW_F32, ROWS, SIDE, SIDE);
+    problem.a.strides[0] = pitch;
+    tw_plan_options options = {.struct_size = sizeof options, .instance = "128x16_4to2"};
+    tw_kernel_info kernel = {.struct_size = sizeof kernel};
+    tw_plan *plan = NULL;
+    if (CHECK_OK(tw_gemm_plan(device, &problem, &options, &plan)) && CHECK_OK(tw_plan_kernel(plan, 0, &kernel))) {
+        CHECK((strstr(kernel.source, "args->buffer0") != NULL) == is_buffered);
+        CHECK_OK(tw_gemm_run(plan, &(tw_gemm_args){.struct_size = sizeof(tw_gemm_args), .a = a, .b = b, .out = out}, NULL));
+        for (int i = 0; i < ROWS * SIDE; i++) CHECK((int)out[i] == SIDE * (i / SIDE + 1));
+    }
+    tw_plan_destroy(plan);
+    munmap(a, bytes);
+}
+
+/* To the simulator, targets with the same atom and instance are alike. */
+static bool is_new(const amd_case *it) {
+    static amd_case seen[TW_COUNT(amd_targets) * MOST_AMD_CASES];
+    static int count;
+    for (int i = 0; i < count; i++)
+        if (seen[i].instance == it->instance && !strcmp(seen[i].atom.name, it->atom.name)) return false;
+    seen[count++] = *it;
+    return true;
+}
+
+static void run_cases(tw_device *device) {
+    amd_case cases[MOST_AMD_CASES];
+    int count = list_amd_cases(&device->target, cases);
+    CHECK_THAT(count > 0, "%s is no AMD GPU", device->name);
+    for (int i = 0; i < count; i++) {
+        if (device->target.is_simulated && !is_new(&cases[i])) continue;
+        const char *instance = cases[i].instance->name;
+        /* Most run as a GEMM, and one in three as a convolution; a GPU, which is quick, runs both. */
+        bool is_half = cases[i].a == TW_F16, runs_all = !device->target.is_simulated || tw_environment("TILEWAVE_TEST_FULL");
+        if (!is_half || runs_all || i % 3 != 2) run_gemm(device, &cases[i]);
+        if (is_half && (runs_all || i % 3 == 2)) run_conv(device, instance);
+        if (is_half && !cases[i].instance->stores_directly && strstr(instance, "64x64")) run_transposed(device, instance);
+    }
+}
+
+int main(int count, char **words) {
+    tw_device *device = NULL;
+    for (int i = 1; i < count; i++)
+        if (CHECK_OK(tw_device_open(words[i], &device))) run_cases(device);
+    if (count > 1) return check_finish();
+
+    for (int i = 0; i < TW_COUNT(amd_targets); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "sim:%s", amd_targets[i]);
+        if (CHECK_OK(tw_device_open(name, &device))) run_cases(device);
+    }
+    if (CHECK_OK(tw_device_open("sim:gfx942", &device))) {
+        run_transposed(device, "128x128_4to4_form4_direct");
+        run_far_rows(device, 1 << 22, true);
+        run_far_rows(device, 3 << 26, false); /* 3 GiB, which an int still counts in elements */
+        run_far_rows(device, 1 << 29, false); /* 8 GiB */
+        tw_plan *plan = NULL;
+        tw_gemm_problem ocp = example_gemm(TW_F8E4M3, 64, 64, 64);
+        ocp.out.dtype = TW_F32;
+        CHECK_FAILS(tw_gemm_plan(device, &ocp, NULL, &plan), TW_UNSUPPORTED, "types");
+    }
+    if (tw_device_open("hip", &device) == TW_OK)
+        run_cases(device);
+    else
+        printf("not run on hip: %s\n", tw_last_error());
+    return check_finish();
+}
