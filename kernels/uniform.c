@@ -28,6 +28,7 @@ TW_KERNEL(uniform) {
             if (step + lead >= work.end_step) tw_ring_pass(&filling);
             if (step < work.first_step) continue;
             tw_shared stage = tw_ring_wait(&draining);
+            TW_FOR_STAGE(RING, stage)
             tw_multiply(PRODUCT, &acc, tw_tile_in(A, stage), tw_tile_in(B, stage), step > work.first_step);
             tw_ring_release(&draining);
         }

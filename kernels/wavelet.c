@@ -40,6 +40,7 @@ TW_DEVICE void multiply_tiles(const tw_args *args, tw_ring *ring) {
         TW_NO_UNROLL
         for (int step = work.first_step; step < work.end_step; step++) {
             tw_shared stage = tw_ring_wait(ring);
+            TW_FOR_STAGE(RING, stage)
             tw_multiply(PRODUCT, &acc, tw_tile_in(A, stage), tw_tile_in(B, stage), step > work.first_step);
             tw_multiply_settle(PRODUCT);
             if (step >= work.first_step + lag) tw_ring_release(ring);

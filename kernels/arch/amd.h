@@ -88,7 +88,8 @@ TW_DEVICE tw_u64 tw_f64_bits(double x) { return __builtin_bit_cast(tw_u64, x); }
 TW_DEVICE double tw_bits_f64(tw_u64 bits) { return __builtin_bit_cast(double, bits); }
 
 TW_DEVICE tw_u32 tw_pack_f16(float low, float high) {
-    const TW_VECTOR(_Float16, 2) pair = {(_Float16)low, (_Float16)high};
+    typedef TW_VECTOR(_Float16, 2) halves;
+    const halves pair = {(_Float16)low, (_Float16)high};
     return __builtin_bit_cast(tw_u32, pair);
 }
 

@@ -50,9 +50,10 @@ TW_DEVICE tw_shared tw_reader_at(tw_reader reader, int rows, int depth) {
     const tw_u32 team_rows = reader.atoms * reader.atom_rows, within_slab = at_zero.layout.swizzle - 1;
     if (at_zero.layout.is_transposed && (team_rows & (team_rows - 1)))
         return tw_element_at(reader.tile, reader.first.row + rows, reader.first.column + depth);
-    tw_u32 first = tw_element_at(reader.tile, reader.first.row, reader.first.column);
+    /* In lockstep the tile's own address is a constant too (TW_FOR_STAGE), so it joins the instruction's offset. */
+    tw_u32 first = tw_element_at(TW_IN_LOCKSTEP ? at_zero : reader.tile, reader.first.row, reader.first.column);
     tw_u32 ahead = tw_element_at(at_zero, rows, depth);
-    return (first ^ (ahead & within_slab)) + (ahead & ~within_slab);
+    return (first ^ (ahead & within_slab)) + (ahead & ~within_slab) + (TW_IN_LOCKSTEP ? reader.tile.at : 0);
 }
 
 /* The operands of tw_atoms_per_read atoms, from `atom` on. */

@@ -124,6 +124,9 @@ TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
     return stage;
 }
 
+/* May precede the statement that reads a stage. It pays only in lockstep. */
+#define TW_FOR_STAGE(shape, stage)
+
 /* Gives back the oldest stage that this wave holds. */
 TW_DEVICE void tw_ring_release(tw_ring *ring) {
     tw_shared empty = tw_ring_empty(ring, ring->held);

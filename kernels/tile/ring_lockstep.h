@@ -37,6 +37,14 @@ TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
     return stage;
 }
 
+/* Compiles the next statement once for each stage, and runs the copy for `stage`, in which that is a constant. Each of
+ * a lane's addresses in it is then a register that never changes, plus an offset in the instruction. */
+#define TW_FOR_STAGE(shape, stage) \
+    TW_UNROLL \
+    for (tw_shared tw_first = tw_shared_base() + shape.offset, tw_due = stage != tw_first, tw_slot = 0, stage = tw_first; \
+         tw_slot < (tw_u32)shape.stages; tw_slot++, stage += shape.stage_bytes) \
+        if (tw_slot == tw_due)
+
 TW_DEVICE void tw_ring_release(tw_ring *ring) {
     if (ring->shape.stages == 1) tw_stage_sync();
 }

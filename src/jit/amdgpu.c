@@ -157,7 +157,7 @@ static tw_status compile_with_hiprtc(const tw_target *target, const char *source
 
 #define CLANG_OPTIONS \
     "-std=c11 --target=amdgcn-amd-amdhsa -mcode-object-version=5 -nogpulib -O3 -fno-strict-aliasing -fwrapv " \
-    "-Wno-pass-failed -Werror=implicit-function-declaration"
+    "-fconvergent-functions -Wno-pass-failed -Werror=implicit-function-declaration"
 
 static tw_status compile_with_clang(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {
     static const char *const usual[] = {"clang-22", "clang-21", "clang-20", "amdclang", "/opt/rocm/bin/amdclang"};

@@ -61,7 +61,7 @@ static void check_choices(void) {
         const char *atom;
     } choices[] = {
         {"gfx908", TW_F16, "mfma_16x16x16x2_f16_swapped"},
-        {"gfx908", TW_BF16, "fma_16x16x8_bf16"},
+        {"gfx908", TW_BF16, "fma_16x16x4_bf16"},
         {"gfx908", TW_F64, "fma_16x16x2_f64"},
         {"gfx90a", TW_F64, "mfma_16x16x4x2_f64_swapped"},
         {"gfx90a", TW_F8E4M3_FNUZ, "none"},
@@ -70,8 +70,8 @@ static void check_choices(void) {
         {"gfx942", TW_F8E4M3_FNUZ, "mfma_16x16x32x2_f8e4m3fnuz_swapped"},
         {"gfx950", TW_F8E4M3_FNUZ, "none"},
         {"gfx950", TW_BF16, "mfma_16x16x32_bf16_swapped"},
-        {"gfx803", TW_F16, "fma_16x16x8_f16"},
-        {"gfx1030", TW_I8, "fma_16x8x16_i8"},
+        {"gfx803", TW_F16, "fma_16x16x4_f16"},
+        {"gfx1030", TW_I8, "fma_16x8x4_i8"},
         {"gfx1151", TW_F16, "wmma3_16x16x16_f16_swapped"},
         {"gfx1201", TW_F8E4M3, "wmma4_16x16x16x2_f8e4m3_swapped"},
         {"gfx1201", TW_F32, "fma_16x8x4_f32"},

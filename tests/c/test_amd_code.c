@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *missing_tool;
+static const char *missing_tool, *arch;
 
 /* ---- Listings ---- */
 
@@ -58,8 +58,11 @@ static bool is_global_load(const char *line) {
     return starts_with(line, "buffer_load") || starts_with(line, "global_load") || starts_with(line, "flat_load");
 }
 
-/* Every other vector instruction counts, moves too, which is stricter than integer arithmetic alone. */
-static bool is_other_vector(const char *line) { return starts_with(line, "v_") && !is_matrix(line); }
+static bool is_move(const char *line) {
+    return starts_with(line, "v_mov") || starts_with(line, "v_dual_mov") || starts_with(line, "v_accvgpr");
+}
+
+static bool is_arithmetic(const char *line) { return starts_with(line, "v_") && !is_matrix(line) && !is_move(line); }
 
 /* The line that a branch goes to, or -1. */
 static int target_of(listing code, const char *line) {
@@ -72,17 +75,19 @@ static int target_of(listing code, const char *line) {
     return -1;
 }
 
-/* The shortest stretch, from a label to a branch back to it, that has a barrier and what `counts`. */
+/* The loop round the first line that `counts`: every backward branch that overlaps it, short of one round a store. */
 static listing loop_with(listing code, bool (*counts)(const char *line)) {
-    listing shortest = {0};
+    int first = 0;
+    while (first < code.count - 1 && !counts(code.lines[first])) first++;
+    int last = first;
     for (int end = 0; end < code.count; end++) {
         int start = target_of(code, code.lines[end]);
-        if (start < 0 || start > end) continue;
-        listing loop = {code.lines + start, end + 1 - start};
-        if (count_of(loop, counts) && count_of(loop, is_barrier) && (!shortest.count || loop.count < shortest.count))
-            shortest = loop;
+        if (start < 0 || start > end || start > last || end < first || (start >= first && end <= last)) continue;
+        if (count_starting((listing){code.lines + start, end + 1 - start}, "global_store")) continue;
+        first = start < first ? start : first, last = end > last ? end : last;
+        end = -1;
     }
-    return shortest;
+    return (listing){code.lines + first, last + 1 - first};
 }
 
 /* Generations spell an instruction with different underscores. */
@@ -96,7 +101,7 @@ static bool is_instruction(const char *line, const char *name) {
 
 /* ---- Checks ---- */
 
-#define EXPECT(condition) CHECK_THAT(condition, "%s, %s: %s", it->instance->name, it->atom.name, #condition)
+#define EXPECT(condition) CHECK_THAT(condition, "%s, %s on %s: %s", it->instance->name, it->atom.name, arch, #condition)
 
 static void check_forms(const amd_case *it, listing code) {
     tw_form form = it->instance->form;
@@ -115,26 +120,29 @@ static void check_forms(const amd_case *it, listing code) {
     }
 }
 
-static void check_loops(const amd_case *it, const tw_target *target, listing code, bool has_load_waves) {
-    listing math = loop_with(code, is_matrix);
-    int matrix = count_of(math, is_matrix), others = count_of(math, is_other_vector);
-    printf("%-8s %-28s %-34s %3d matrix, %3d other vector, %2d global loads\n", target->name, it->instance->name,
-           it->atom.name, matrix, others, count_of(math, is_global_load));
-    EXPECT(matrix > 0);
-    if (!has_load_waves) return;
-    EXPECT(count_of(math, is_global_load) == 0);
-    bool is_large = it->instance->rows * it->instance->columns >= 128 * 128;
-    EXPECT(!is_large || 4 * others <= matrix);
+/* All of a step's reads are buffer loads, and are in flight together. */
+static void check_reads(const amd_case *it, listing code) {
+    int first = code.count, last = 0;
+    for (int i = 0; i < code.count; i++)
+        if (is_global_load(code.lines[i])) first = i < first ? i : first, last = i;
+    listing reads = {code.lines + first, last + 1 - first};
+    EXPECT(reads.count > 0 && count_starting(reads, "buffer_load") == count_of(reads, is_global_load));
+    EXPECT(count_starting(reads, "ds_write") + count_starting(reads, "ds_store") == 0);
+}
 
-    /* The load waves' reads are buffer loads, and all are in flight before the first write. */
-    listing load = loop_with(code, is_global_load);
-    int last_read = -1, first_write = load.count;
-    for (int i = load.count - 1; i >= 0; i--) {
-        if (last_read < 0 && is_global_load(load.lines[i])) last_read = i;
-        if (starts_with(load.lines[i], "ds_write") || starts_with(load.lines[i], "ds_store")) first_write = i;
-    }
-    EXPECT(last_read >= 0 && count_starting(load, "buffer_load") == count_of(load, is_global_load));
-    EXPECT(!is_large || last_read < first_write);
+/* The loop has a copy of the multiply for each stage, and in each the moves that clear the sums at a tile's start. */
+static void check_loops(const amd_case *it, const tw_target *target, listing code, bool has_load_waves) {
+    const tw_instance *instance = it->instance;
+    listing loop = loop_with(code, is_matrix);
+    int matrix = count_of(loop, is_matrix), arithmetic = count_of(loop, is_arithmetic);
+    int sums = instance->rows * instance->columns / (instance->row_teams * instance->column_teams * target->wave_size);
+    printf("%-8s %-26s %2d matrix, %3d arithmetic, %d global loads; %3d moves\n", target->name, instance->name,
+           matrix, arithmetic, count_of(loop, is_global_load), count_of(loop, is_move));
+    EXPECT(matrix > 0 && count_of(loop, is_barrier) > 0);
+    if (!has_load_waves) return;
+    EXPECT(count_of(loop, is_global_load) == 0 && 4 * arithmetic <= matrix);
+    EXPECT(count_of(loop, is_move) <= 2 * TW_LOCKSTEP_STAGES * sums);
+    if (!instance->splits) check_reads(it, code); /* which also reads partial sums */
 }
 
 static const tw_launch *lower(tw_arena *arena, const amd_case *it, const tw_target *target) {
@@ -177,6 +185,7 @@ static void check_case(tw_arena *arena, const amd_case *it, const tw_target *tar
 int main(int count, char **words) {
     const char *const *names = count > 1 ? (const char *const *)words + 1 : amd_targets;
     for (int t = 0; t < (count > 1 ? count - 1 : TW_COUNT(amd_targets)); t++) {
+        arch = names[t];
         tw_target target;
         amd_case cases[MOST_AMD_CASES];
         int case_count = CHECK_OK(tw_target_find(names[t], &target)) ? list_amd_cases(&target, cases) : 0;

@@ -60,7 +60,7 @@ static void run_far_rows(tw_device *device, int64_t pitch, bool is_buffered) {
         for (int k = 0; k < SIDE; k++) a[row * pitch + k] = (float)row + 1;
     tw_gemm_problem problem = example_gemm(TW_F32, ROWS, SIDE, SIDE);
     problem.a.strides[0] = pitch;
-    tw_plan_options options = {.struct_size = sizeof options, .instance = "128x16_4to2"};
+    tw_plan_options options = {.struct_size = sizeof options, .instance = "128x32_4to2"};
     tw_kernel_info kernel = {.struct_size = sizeof kernel};
     tw_plan *plan = NULL;
     if (CHECK_OK(tw_gemm_plan(device, &problem, &options, &plan)) && CHECK_OK(tw_plan_kernel(plan, 0, &kernel))) {

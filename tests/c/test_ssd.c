@@ -221,8 +221,7 @@ static void run_parts(const char *device_name, const char *only) {
     for (int i = 0; i < TW_COUNT(parts); i++) {
         bool is_portable = strcmp(parts[i].device, "sim:sm80") == 0,
              is_hopper = strcmp(parts[i].device, "sim:sm90") == 0;
-        bool is_amd = strncmp(info.arch, "gfx", 3) == 0;
-        bool applies = info.uses_host_memory && !is_amd ? strcmp(parts[i].device, device_name) == 0
+        bool applies = info.uses_host_memory ? strcmp(parts[i].device, device_name) == 0
                                              : is_portable || (is_hopper && strcmp(info.arch, "sm90") == 0);
         random_seed(i);
         if (applies && (!only || strcmp(only, parts[i].name) == 0)) parts[i].run(device);

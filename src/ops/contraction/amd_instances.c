@@ -1,14 +1,16 @@
-/* Instances for AMD's GPUs. A name gives the tile, then the load waves and the math waves. */
+/* Instances for AMD's GPUs. A name gives the tile, then the load waves and the math waves.
+ * Every load thread has as many chunks of a tile as the next, so that a step's reads are straight code. */
 #include "ops/contraction/instance.h"
 
 #include "core/dtype.h"
+
+#include <string.h>
 
 enum { HALF = 2, NARROW = 1 | 2 | 4, ANY = NARROW | 8 };
 
 /* A row with a form takes that form of the 32x32 atom. The others take the 16x16 one, or else multiply-adds. */
 static const tw_instance cdna[] = {
     /* name, inputs, rows, columns, depth in bytes, row teams, column teams */
-    {"256x128_d128_4to4", NARROW, 256, 128, 128, 2, 2, TW_GATHER, .form = TW_FORM_PERMUTED},
     {"256x128_4to4", NARROW, 256, 128, 64, 2, 2, TW_GATHER, .form = TW_FORM_PERMUTED},
     {"128x128_4to4", NARROW, 128, 128, 64, 2, 2, TW_GATHER, .form = TW_FORM_PERMUTED},
     {"128x128_4to4_form1", HALF, 128, 128, 64, 2, 2, TW_GATHER, .form = TW_FORM_STANDARD},
@@ -19,8 +21,8 @@ static const tw_instance cdna[] = {
     {"128x64_4to2", NARROW, 128, 64, 128, 2, 1, TW_GATHER, .form = TW_FORM_PERMUTED},
     {"128x64_4to4", ANY, 128, 64, 64, 2, 2, .loader = TW_GATHER},
     {"64x64_4to4_split", ANY, 64, 64, 128, 2, 2, TW_GATHER, .splits = true},
-    {"128x16_4to4_swap_split", NARROW, 128, 16, 128, 4, 1, TW_GATHER, .splits = true, .is_swapped = true},
-    {"128x16_4to2", NARROW, 128, 16, 128, 2, 1, .loader = TW_GATHER},
+    {"64x16_4to4_swap_split", NARROW, 64, 16, 256, 4, 1, TW_GATHER, .splits = true, .is_swapped = true},
+    {"128x32_4to2", NARROW, 128, 32, 128, 2, 1, .loader = TW_GATHER},
 };
 
 static const tw_instance cdna_uniform[] = {
@@ -33,18 +35,17 @@ static const tw_instance rdna[] = {
     {"128x128_8to8", NARROW, 128, 128, 64, 2, 4, .loader = TW_GATHER},
     {"128x64_8to4", NARROW, 128, 64, 128, 2, 2, .loader = TW_GATHER},
     {"64x64_8to4_split", ANY, 64, 64, 128, 2, 2, TW_GATHER, .splits = true},
-    {"128x16_8to4_swap_split", NARROW, 128, 16, 128, 4, 1, TW_GATHER, .splits = true, .is_swapped = true},
-    {"128x16_8to4", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER},
+    {"64x16_8to4_swap_split", NARROW, 64, 16, 256, 4, 1, TW_GATHER, .splits = true, .is_swapped = true},
+    {"128x32_8to4", NARROW, 128, 32, 128, 4, 1, .loader = TW_GATHER},
 };
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                       tw_atom *atom) {
     tw_dtype a = contraction->a.dtype, b = contraction->b.dtype;
     int depth = instance->depth_bytes / (int)tw_dtype_size(a);
-    if (instance->form)
-        return TW_LOCKSTEP_STAGES * (instance->rows + instance->columns) * instance->depth_bytes <=
-                   target->shared_bytes &&
-               tw_amd_atom(target, a, b, 32, instance->form, depth, atom);
+    /* gfx908 splits a lane's registers evenly between sums and all else, and the largest tile spills. */
+    if (instance->rows > 128 && strcmp(target->name, "gfx908") == 0) return false;
+    if (instance->form) return tw_amd_atom(target, a, b, 32, instance->form, depth, atom);
     return tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, depth, atom) ||
            tw_wave_atom(target, a, b, contraction->precision, atom);
 }
