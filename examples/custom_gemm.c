@@ -19,8 +19,8 @@ static tw_plan *plan_gemm(tw_device *device, int64_t size) {
         {.name = "B", .tensor = square},
         {.name = "OUT", .tensor = square, .is_output = true},
     };
-    const tw_kernel_product product = {"PRODUCT",  "A", "B", "OUT", .rows = 128, .columns = is_hopper ? 256 : 128,
-                                       .depth = is_amd ? 32 : 64};
+    const tw_kernel_product product = {
+        "PRODUCT", "A", "B", "OUT", .rows = 128, .columns = is_hopper ? 256 : 128, .depth = is_amd ? 32 : 64};
     tw_kernel_problem problem = {
         .struct_size = sizeof problem,
         .version = TW_TILE_API_VERSION,

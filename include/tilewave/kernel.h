@@ -62,7 +62,8 @@ typedef struct tw_kernel_problem {
     /* Of a block; default 4. With products these are the math waves, and load waves come before them. */
     int32_t waves;
 
-    /* Of RING, each of whose stages holds one tile of every product's inputs; default as many as fit. */
+    /* Of RING, each of whose stages holds one tile of every product's inputs; default as many as fit.
+     * AMD's GPUs take two at most. */
     int32_t stages;
 
     /* The grid. By default, that of a persistent schedule (args->schedule) over the tiles of the first

@@ -181,7 +181,8 @@ TW_DEVICE void tw_stage_sync(void) { tw_block_sync(); }
 TW_DEVICE void tw_schedule_reads_first(void) {}
 
 TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
-    if (tw_read_shared(counter, 4).word[0]) tw_sim->trap(__builtin_return_address(0), "a barrier's counter was not cleared");
+    if (tw_read_shared(counter, 4).word[0])
+        tw_sim->trap(__builtin_return_address(0), "a barrier's counter was not cleared");
     tw_sim->named_barrier(1, waves * TW_WAVE_SIZE, true);
 }
 

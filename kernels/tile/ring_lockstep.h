@@ -41,7 +41,8 @@ TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
  * a lane's addresses in it is then a register that never changes, plus an offset in the instruction. */
 #define TW_FOR_STAGE(shape, stage) \
     TW_UNROLL \
-    for (tw_shared tw_first = tw_shared_base() + shape.offset, tw_due = stage != tw_first, tw_slot = 0, stage = tw_first; \
+    for (tw_shared tw_first = tw_shared_base() + shape.offset, tw_due = stage != tw_first, tw_slot = 0, \
+                   stage = tw_first; \
          tw_slot < (tw_u32)shape.stages; tw_slot++, stage += shape.stage_bytes) \
         if (tw_slot == tw_due)
 

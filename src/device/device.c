@@ -10,7 +10,8 @@
 #include <string.h>
 
 /* In the order of tw_device_list. */
-static const tw_backend *const backends[] = {&tw_cuda_backend, &tw_hip_backend, &tw_cpu_backend, &tw_offline_backend, &tw_sim_backend};
+static const tw_backend *const backends[] = {&tw_cuda_backend, &tw_hip_backend, &tw_cpu_backend, &tw_offline_backend,
+                                             &tw_sim_backend};
 
 static tw_lock lock = TW_LOCK_INITIALIZER;
 static tw_device *open_devices;
@@ -91,9 +92,10 @@ tw_status tw_device_open(const char *name, tw_device **device) {
     for (int i = 0; i < TW_COUNT(backends); i++)
         if (strlen(backends[i]->name) == length && strncmp(backends[i]->name, name, length) == 0)
             return open_with(backends[i], name[length] ? name + length + 1 : "", device);
-    return tw_fail(TW_INVALID_ARGUMENT,
-                   "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], hip[:N], sim:ARCH and offline:ARCH[:SMS]",
-                   name);
+    return tw_fail(
+        TW_INVALID_ARGUMENT,
+        "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], hip[:N], sim:ARCH and offline:ARCH[:SMS]",
+        name);
 }
 
 tw_target tw_device_target(const tw_device *device) {

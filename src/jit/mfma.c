@@ -100,7 +100,9 @@ static void emit(tw_text *text, const tw_atom *atom, tw_atom_use use) {
     int issues = atom->k / row->k;
     if (row->words == 1) tw_print(text, "typedef %s operand;\n", row->word);
     if (row->words > 1) tw_print(text, "typedef TW_VECTOR(%s, %d) operand;\n", row->word, row->words);
-    tw_print(text, "        typedef TW_VECTOR(tw_sum, %d) result;\n        operand x[%d], y[%d];\n        result sums;\n", tw_digits_extent(atom->operands[TW_ATOM_D].element), issues, issues);
+    tw_print(text,
+             "        typedef TW_VECTOR(tw_sum, %d) result;\n        operand x[%d], y[%d];\n        result sums;\n",
+             tw_digits_extent(atom->operands[TW_ATOM_D].element), issues, issues);
     tw_print(text, "        __builtin_memcpy(x, %s, sizeof x);\n        __builtin_memcpy(y, %s, sizeof y);\n",
              is_swapped(atom->form) ? "b" : "a", is_swapped(atom->form) ? "a" : "b");
     tw_print(text, "        __builtin_memcpy(&sums, d, sizeof sums);\n");

@@ -109,8 +109,8 @@ static void emit_fma(tw_text *text, const tw_atom *atom, tw_atom_use use) {
     }
 }
 
-/* A lane has 2x2 sums, and up to 16 bytes along k of the two rows and two columns that they need. Its neighbour reads the
- * same rows, and the lane two along the same columns, which halves the passes over shared memory for both. */
+/* A lane has 2x2 sums, and up to 16 bytes along k of the two rows and two columns that they need. Its neighbour reads
+ * the same rows, and the lane two along the same columns, which halves the passes over shared memory for both. */
 static void make_fma(tw_dtype dtype, int wave_size, tw_atom *atom) {
     int k = dtype == TW_F64 ? 2 : 4, outer = wave_size / 16;
     *atom = (tw_atom){

@@ -53,10 +53,12 @@ if(CUDA_HEADERS)
   target_include_directories(test_vendor_headers SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
 
-# AMD: the hip device against a stand-in and against ROCm's own libraries, and the other operators on the simulator.
+# AMD: the hip device against a stand-in and against ROCm's own libraries, and random problems.
 add_library(mock_hip SHARED mock/hip.c)
 target_include_directories(mock_hip PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_hip PRIVATE mock_hip)
 target_compile_definitions(test_hip PRIVATE MOCK_HIP_LIBRARY="$<TARGET_FILE:mock_hip>")
 add_test(NAME hip_installed COMMAND test_hip installed)
-set_tests_properties(hip_installed PROPERTIES SKIP_RETURN_CODE 77)
+add_test(NAME sweep_sim:gfx942 COMMAND test_sweep --device sim:gfx942 --dtypes f16,bf16,f32,f64,i8 --count 10 --sizes 1)
+add_test(NAME sweep_hip COMMAND test_sweep --device hip --dtypes f16,bf16,f32,f64,i8 --count 100)
+set_tests_properties(hip_installed sweep_hip PROPERTIES SKIP_RETURN_CODE 77)

@@ -59,7 +59,8 @@ static bool is_global_load(const char *line) {
 }
 
 static bool is_move(const char *line) {
-    return starts_with(line, "v_mov") || starts_with(line, "v_dual_mov") || starts_with(line, "v_accvgpr");
+    return starts_with(line, "v_mov") || starts_with(line, "v_pk_mov") || starts_with(line, "v_dual_mov") ||
+           starts_with(line, "v_accvgpr");
 }
 
 static bool is_arithmetic(const char *line) { return starts_with(line, "v_") && !is_matrix(line) && !is_move(line); }
@@ -130,24 +131,35 @@ static void check_reads(const amd_case *it, listing code) {
     EXPECT(count_starting(reads, "ds_write") + count_starting(reads, "ds_store") == 0);
 }
 
-/* The loop has a copy of the multiply for each stage, and in each the moves that clear the sums at a tile's start. */
+/* Those in straight code that multiplies. The others clear the sums, at a tile's first step only. */
+static int moves_among_matrices(listing loop) {
+    int moves = 0;
+    for (int start = 0, end = 1; end <= loop.count; end++) {
+        if (end < loop.count && loop.lines[end][0] != '<' && !starts_with(loop.lines[end], "s_cbranch")) continue;
+        listing block = {loop.lines + start, end - start};
+        if (count_of(block, is_matrix)) moves += count_of(block, is_move);
+        start = end;
+    }
+    return moves;
+}
+
+/* The loop has a copy of the multiply for each stage. */
 static void check_loops(const amd_case *it, const tw_target *target, listing code, bool has_load_waves) {
     const tw_instance *instance = it->instance;
     listing loop = loop_with(code, is_matrix);
     int matrix = count_of(loop, is_matrix), arithmetic = count_of(loop, is_arithmetic);
-    int sums = instance->rows * instance->columns / (instance->row_teams * instance->column_teams * target->wave_size);
-    printf("%-8s %-26s %2d matrix, %3d arithmetic, %d global loads; %3d moves\n", target->name, instance->name,
-           matrix, arithmetic, count_of(loop, is_global_load), count_of(loop, is_move));
+    int moves = moves_among_matrices(loop);
+    printf("%-8s %-26s %2d matrix, %3d arithmetic, %d global loads; %3d moves\n", target->name, instance->name, matrix,
+           arithmetic, count_of(loop, is_global_load), moves);
     EXPECT(matrix > 0 && count_of(loop, is_barrier) > 0);
     if (!has_load_waves) return;
-    EXPECT(count_of(loop, is_global_load) == 0 && 4 * arithmetic <= matrix);
-    EXPECT(count_of(loop, is_move) <= 2 * TW_LOCKSTEP_STAGES * sums);
+    EXPECT(count_of(loop, is_global_load) == 0 && 4 * (arithmetic + moves) <= matrix);
     if (!instance->splits) check_reads(it, code); /* which also reads partial sums */
 }
 
 static const tw_launch *lower(tw_arena *arena, const amd_case *it, const tw_target *target) {
     tw_conv_problem *problem = TW_NEW(arena, tw_conv_problem, 1);
-    *problem = example_conv(it->a, 8, 256, 56);
+    *problem = example_conv(it->a, 1, 256, 4); /* sizes are arguments, and every instance serves a small one */
     problem->w.dtype = it->b;
     problem->out.dtype = it->out;
     tw_task task = {.arena = arena};

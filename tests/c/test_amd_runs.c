@@ -65,7 +65,8 @@ static void run_far_rows(tw_device *device, int64_t pitch, bool is_buffered) {
     tw_plan *plan = NULL;
     if (CHECK_OK(tw_gemm_plan(device, &problem, &options, &plan)) && CHECK_OK(tw_plan_kernel(plan, 0, &kernel))) {
         CHECK((strstr(kernel.source, "args->buffer0") != NULL) == is_buffered);
-        CHECK_OK(tw_gemm_run(plan, &(tw_gemm_args){.struct_size = sizeof(tw_gemm_args), .a = a, .b = b, .out = out}, NULL));
+        CHECK_OK(
+            tw_gemm_run(plan, &(tw_gemm_args){.struct_size = sizeof(tw_gemm_args), .a = a, .b = b, .out = out}, NULL));
         for (int i = 0; i < ROWS * SIDE; i++) CHECK((int)out[i] == SIDE * (i / SIDE + 1));
     }
     tw_plan_destroy(plan);
@@ -90,10 +91,12 @@ static void run_cases(tw_device *device) {
         if (device->target.is_simulated && !is_new(&cases[i])) continue;
         const char *instance = cases[i].instance->name;
         /* Most run as a GEMM, and one in three as a convolution; a GPU, which is quick, runs both. */
-        bool is_half = cases[i].a == TW_F16, runs_all = !device->target.is_simulated || tw_environment("TILEWAVE_TEST_FULL");
+        bool is_half = cases[i].a == TW_F16,
+             runs_all = !device->target.is_simulated || tw_environment("TILEWAVE_TEST_FULL");
         if (!is_half || runs_all || i % 3 != 2) run_gemm(device, &cases[i]);
         if (is_half && (runs_all || i % 3 == 2)) run_conv(device, instance);
-        if (is_half && !cases[i].instance->stores_directly && strstr(instance, "64x64")) run_transposed(device, instance);
+        if (is_half && !cases[i].instance->stores_directly && strstr(instance, "64x64"))
+            run_transposed(device, instance);
     }
 }
 

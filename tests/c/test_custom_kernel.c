@@ -293,7 +293,7 @@ static void test_on(const char *name) {
 }
 
 int main(int count, char **words) {
-    static const char *const usual[] = {"sim:sm90", "sim:sm80", "cuda"};
+    static const char *const usual[] = {"sim:sm90", "sim:sm80", "sim:gfx942", "cuda", "hip"};
     for (int i = 1; i < count; i++) test_on(words[i]);
     for (int i = 0; count == 1 && i < TW_COUNT(usual); i++) test_on(usual[i]);
     test_error_names_the_line("sim:sm90", "mine/wrong.c:3");

@@ -87,7 +87,8 @@ int main(int count, char **words) {
     tw_device *device = NULL;
     char *memory = NULL;
     mock_hip.current_device = 2;
-    if (!CHECK_OK(tw_device_open("hip:1", &device)) || !CHECK_OK(tw_device_allocate(device, 2 * (size_t)BYTES, (void **)&memory)))
+    if (!CHECK_OK(tw_device_open("hip:1", &device)) ||
+        !CHECK_OK(tw_device_allocate(device, 2 * (size_t)BYTES, (void **)&memory)))
         return check_finish();
     test_memory(device, memory);
 
@@ -101,5 +102,6 @@ int main(int count, char **words) {
     CHECK_OK(tw_device_free(device, memory));
     CHECK(mock_hip.modules == 0);
     int failed = check_finish();
-    return !failed && status == TW_NO_COMPILER ? check_skip("no compiler for AMD is installed, so nothing was launched") : failed;
+    return !failed && status == TW_NO_COMPILER ? check_skip("no compiler for AMD is installed, so nothing was launched")
+                                               : failed;
 }

@@ -223,6 +223,8 @@ static void run_parts(const char *device_name, const char *only) {
              is_hopper = strcmp(parts[i].device, "sim:sm90") == 0;
         bool applies = info.uses_host_memory ? strcmp(parts[i].device, device_name) == 0
                                              : is_portable || (is_hopper && strcmp(info.arch, "sm90") == 0);
+        if (!info.uses_host_memory && strncmp(info.arch, "gfx", 3) == 0) /* the portable part outgrows 64 KiB */
+            applies = parts[i].run == test_amd || parts[i].run == test_recurrent;
         random_seed(i);
         if (applies && (!only || strcmp(only, parts[i].name) == 0)) parts[i].run(device);
     }
@@ -234,10 +236,13 @@ int main(int count, char **arguments) {
         return check_finish();
     }
     for (int i = 0; i < TW_COUNT(parts); i++) run_parts(parts[i].device, parts[i].name);
-    tw_device *gpu;
-    if (tw_device_open("cuda", &gpu) == TW_OK)
-        run_parts("cuda", NULL);
-    else
-        printf("skipped the GPU: %s\n", tw_last_error());
+    const char *const gpus[] = {"cuda", "hip"};
+    for (int i = 0; i < TW_COUNT(gpus); i++) {
+        tw_device *gpu;
+        if (tw_device_open(gpus[i], &gpu) == TW_OK)
+            run_parts(gpus[i], NULL);
+        else
+            printf("skipped %s: %s\n", gpus[i], tw_last_error());
+    }
     return check_finish();
 }

@@ -39,12 +39,17 @@ static const tw_instance rdna[] = {
     {"128x32_8to4", NARROW, 128, 32, 128, 4, 1, .loader = TW_GATHER},
 };
 
+/* In a block of eight waves, a lane of these two has 128 registers, and on gfx908 as many again that hold only sums. */
+static bool would_spill(const tw_instance *instance, tw_dtype input, const tw_target *target) {
+    return (strcmp(target->name, "gfx908") == 0 && instance->rows > 128) ||
+           (strcmp(target->name, "gfx803") == 0 && instance->rows > 64 && input == TW_F64);
+}
+
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                       tw_atom *atom) {
     tw_dtype a = contraction->a.dtype, b = contraction->b.dtype;
     int depth = instance->depth_bytes / (int)tw_dtype_size(a);
-    /* gfx908 splits a lane's registers evenly between sums and all else, and the largest tile spills. */
-    if (instance->rows > 128 && strcmp(target->name, "gfx908") == 0) return false;
+    if (would_spill(instance, a, target)) return false;
     if (instance->form) return tw_amd_atom(target, a, b, 32, instance->form, depth, atom);
     return tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, depth, atom) ||
            tw_wave_atom(target, a, b, contraction->precision, atom);

@@ -21,7 +21,9 @@ static const struct {
 
 static int answer(int error) { return error ? mock_hip.last_error = error : 0; }
 
-const char *hipGetErrorName(int error) { return error == TW_HIP_OUT_OF_MEMORY ? "hipErrorOutOfMemory" : "hipErrorMock"; }
+const char *hipGetErrorName(int error) {
+    return error == TW_HIP_OUT_OF_MEMORY ? "hipErrorOutOfMemory" : "hipErrorMock";
+}
 
 int hipGetLastError(void) {
     int error = mock_hip.last_error;

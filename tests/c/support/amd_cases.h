@@ -29,9 +29,8 @@ static inline bool has_atom(const amd_case *cases, int count, const tw_atom *ato
 static inline int list_amd_cases(const tw_target *target, amd_case *cases) {
     const tw_instance_table *const tables[] = {&tw_cdna_instances, &tw_cdna_uniform_instances, &tw_rdna_instances};
     static const tw_dtype types[][3] = {
-        {TW_F16, TW_F16, TW_F16},        {TW_BF16, TW_BF16, TW_BF16},
-        {TW_F32, TW_F32, TW_F32},        {TW_F64, TW_F64, TW_F64},
-        {TW_I8, TW_I8, TW_I32},          {TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, TW_BF16},
+        {TW_F16, TW_F16, TW_F16},        {TW_BF16, TW_BF16, TW_BF16},    {TW_F32, TW_F32, TW_F32},
+        {TW_F64, TW_F64, TW_F64},        {TW_I8, TW_I8, TW_I32},         {TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, TW_BF16},
         {TW_F8E4M3, TW_F8E4M3, TW_BF16}, {TW_F8E5M2, TW_F8E4M3, TW_F32},
     };
     int count = 0;

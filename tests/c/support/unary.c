@@ -152,5 +152,7 @@ void unary_sweep(int argument_count, char **arguments, unary_draw draw, void (*f
     sweep_device("cpu", 300 * scale, 1, draw, fixed);
     sweep_device("sim:sm90", 15 * scale, 1, draw, fixed);
     sweep_device(wide_waves, 15 * scale, 3, draw, NULL);
+    sweep_device("sim:gfx942", 4 * scale, 3, draw, NULL);
     sweep_device("cuda", 15 * scale, 2, draw, fixed);
+    sweep_device("hip", 15 * scale, 2, draw, fixed);
 }

@@ -1,0 +1,49 @@
+"""AMD's targets from the command line: the operators that are not contractions, custom kernels, and the four forms."""
+
+import pytest
+from test_kernel import KERNELS, SOFTMAX, SQUARES
+
+OTHERS = [
+    "reduce --op sum --shape 70x1000 --axes 1",
+    "reduce --op max --shape 3000x40 --axes 0",
+    "permute --shape 3x40x9x11 --axes 0x2x3x1",
+    "conv --n 2 --c 40 --k 40 --groups 40 --size 9x11 --filter 3x3 --pad 1 --dtype f16 --epilogue 'gelu(acc + bias)'",
+    "ssd --batch 1 --length 150 --heads 2 --head-dim 64 --groups 1 --state 128 --dtype bf16",
+]
+
+
+@pytest.fixture
+def amd_compiler(tilewave):
+    outcome = tilewave("permute --shape 8x8 --axes 1x0 --arch gfx942")
+    if outcome.status == 2 and "no compiler" in outcome.err:
+        pytest.skip("neither hipRTC nor clang-22 is installed")
+
+
+@pytest.mark.parametrize("line", OTHERS)
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_other_operators_are_right(tilewave, arch, line):
+    tilewave.verify(line, device=f"sim:{arch}")
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1201", "gfx803"])
+def test_other_operators_compile_cleanly(tilewave, amd_compiler, arch):
+    for line in OTHERS:
+        outcome = tilewave(f"{line} --arch {arch} --strict")
+        assert outcome.status == 0, outcome.out + outcome.err
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize(
+    ("kernel", "flags"), [("gemm", f"{SQUARES} --product PRODUCT=A,B,OUT:128x128x32"), ("softmax", SOFTMAX)]
+)
+def test_examples_compile_cleanly(tilewave, amd_compiler, arch, kernel, flags):
+    outcome = tilewave(f"compile {KERNELS / kernel}.c --arch {arch} {flags} --strict")
+    assert (outcome.status, outcome.err) == (0, "")
+
+
+@pytest.mark.parametrize(("form", "run"), [("", 1), ("_agpr", 1), ("_swapped", 4), ("_permuted", 8)])
+@pytest.mark.parametrize("atom", ["mfma_32x32x8_f16", "mfma_32x32x16_bf16"])
+def test_layout_draws_each_form(tilewave, atom, form, run):
+    first_row = tilewave(f"layout {atom}{form}").out.splitlines()[3].split()[1:]
+    assert first_row[:run] == [f"0:{element}" for element in range(run)]
+    assert not first_row[run].startswith("0:")
