@@ -47,6 +47,19 @@ static tw_term emit_place(tw_prelude *prelude, const char *name, int id, const t
     return location.offset;
 }
 
+/* AMD's buffer loads reach 2 GiB from a base, here the view's lowest address. Larger views keep to 64-bit addresses. */
+static void emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw_term offset) {
+    int64_t low, high, bytes = (int64_t)tw_dtype_size(access->dtype);
+    tw_term_bounds(offset, &low, &high);
+    if (low < INT32_MIN || high > INT32_MAX) return;
+    int64_t first = -tw_round_up(tw_max(-low, 0) * bytes, WIDEST_ACCESS);
+    if (high * bytes + WIDEST_ACCESS - first > INT32_MAX) return;
+    tw_bind_pointer(prelude, numbered(prelude, "buffer", id),
+                    (tw_address){access->address.buffer, access->address.bytes + first});
+    tw_print(&prelude->places, "    if (view == %d) place.is_buffered = true, place.buffer = args->buffer%d;\n", id,
+             id);
+}
+
 /* The engine clips a store along the map's own axes, but a corner past the view's end could land inside its folded one.
  * So such a view's place says just whether a corner is within the extents. */
 static void emit_bounds(tw_prelude *prelude, const char *name, int id, const tw_view *view) {
