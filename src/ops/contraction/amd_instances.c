@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { HALF = 2, NARROW = 1 | 2 | 4, ANY = NARROW | 8 };
+enum { HALF = 2, NARROW = 1 | 2 | 4, DOUBLE = 8, ANY = NARROW | DOUBLE };
 
 /* A row with a form takes that form of the 32x32 atom. The others take the 16x16 one, or else multiply-adds. */
 static const tw_instance cdna[] = {
@@ -20,6 +20,7 @@ static const tw_instance cdna[] = {
      .stores_directly = true},
     {"128x64_4to2", NARROW, 128, 64, 128, 2, 1, TW_GATHER, .form = TW_FORM_PERMUTED},
     {"128x64_4to4", ANY, 128, 64, 64, 2, 2, .loader = TW_GATHER},
+    {"64x64_4to4", DOUBLE, 64, 64, 128, 2, 2, .loader = TW_GATHER},
     {"64x64_4to4_split", ANY, 64, 64, 128, 2, 2, TW_GATHER, .splits = true},
     {"64x16_4to4_swap_split", NARROW, 64, 16, 256, 4, 1, TW_GATHER, .splits = true, .is_swapped = true},
     {"128x32_4to2", NARROW, 128, 32, 128, 2, 1, .loader = TW_GATHER},
@@ -34,6 +35,7 @@ static const tw_instance cdna_uniform[] = {
 static const tw_instance rdna[] = {
     {"128x128_8to8", NARROW, 128, 128, 64, 2, 4, .loader = TW_GATHER},
     {"128x64_8to4", NARROW, 128, 64, 128, 2, 2, .loader = TW_GATHER},
+    {"64x64_8to4", DOUBLE, 64, 64, 128, 2, 2, .loader = TW_GATHER},
     {"64x64_8to4_split", ANY, 64, 64, 128, 2, 2, TW_GATHER, .splits = true},
     {"64x16_8to4_swap_split", NARROW, 64, 16, 256, 4, 1, TW_GATHER, .splits = true, .is_swapped = true},
     {"128x32_8to4", NARROW, 128, 32, 128, 4, 1, .loader = TW_GATHER},

@@ -15,8 +15,11 @@ static bool is_offered(const tw_instance_table *table, const tw_instance *instan
                        const tw_target *target, tw_atom *atom) {
     if (instance->loader == TW_PATCH && contraction->depth_axes == 1) return false;
     if (instance->group_width && (contraction->depth_axes == 1 || !contraction->batch_axes)) return false;
-    return (instance->inputs & tw_dtype_size(contraction->a.dtype)) &&
-           table->find_atom(instance, contraction, target, atom);
+    if (!(instance->inputs & tw_dtype_size(contraction->a.dtype))) return false;
+    if (!instance->is_swapped) return table->find_atom(instance, contraction, target, atom);
+    tw_contraction swapped = *contraction; /* two kinds of fp8 change places too */
+    swapped.a = contraction->b, swapped.b = contraction->a;
+    return table->find_atom(instance, &swapped, target, atom);
 }
 
 /* The forms in which instances see a contraction. Each is worked out when it is first needed. */
