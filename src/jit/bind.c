@@ -71,19 +71,6 @@ static void emit_bounds(tw_prelude *prelude, const char *name, int id, const tw_
         id, name, id, id);
 }
 
-/* AMD's buffer loads reach 2 GiB from a base, here the view's lowest address. Larger views keep to 64-bit addresses. */
-static void emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw_term offset) {
-    int64_t low, high, bytes = (int64_t)tw_dtype_size(access->dtype);
-    tw_term_bounds(offset, &low, &high);
-    if (low < INT32_MIN || high > INT32_MAX) return;
-    int64_t first = -tw_round_up(tw_max(-low, 0) * bytes, WIDEST_ACCESS);
-    if (high * bytes + WIDEST_ACCESS - first > INT32_MAX) return;
-    tw_bind_pointer(prelude, numbered(prelude, "buffer", id),
-                    (tw_address){access->address.buffer, access->address.bytes + first});
-    tw_print(&prelude->places, "    if (view == %d) place.is_buffered = true, place.buffer = args->buffer%d;\n", id,
-             id);
-}
-
 static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map, bool trims, bool has_edge) {
     static const char *const at[] = {"box.at[0]", "box.at[1]", "box.at[2]", "box.at[3]", "box.at[4]"};
     static const char *const tap[] = {"box.tap[0]", "box.tap[1]", "box.tap[2]"};
