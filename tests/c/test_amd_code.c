@@ -1,7 +1,8 @@
 /* Compiles AMD's instances for a 3x3 convolution of 256 channels, and reads the code objects: no spill, no scratch,
  * the intended matrix instruction, wide stores, and a main loop that holds little else.
  *
- * usage: test_amd_code [ARCH...]    (default: all). It prints each main loop's counts. */
+ * usage: test_amd_code [hiprtc] [ARCH...]    (default: clang-22, and all). It prints each main loop's counts. */
+#define _POSIX_C_SOURCE 200809L
 #include "jit/amdgpu.h"
 #include "ops/conv/conv.h"
 #include "support/amd_cases.h"
@@ -178,7 +179,7 @@ static void check_case(tw_arena *arena, const amd_case *it, const tw_target *tar
     if (!launch) return;
     tw_binary binary = {0};
     tw_status status = tw_amdgpu_compiler.compile(target, launch->source, arena, &binary);
-    if (status == TW_NO_COMPILER) missing_tool = "no compiler for AMD is installed (Debian: clang-22 and lld-22)";
+    if (status == TW_NO_COMPILER) missing_tool = "clang-22 is not installed (Debian: clang-22 and lld-22)";
     if (missing_tool || !CHECK_OK(status)) return;
     EXPECT(binary.resources.registers > 0 && launch->shared_bytes <= target->shared_bytes);
     EXPECT(binary.resources.spill_bytes == 0 && binary.resources.stack_bytes == 0);
@@ -195,6 +196,14 @@ static void check_case(tw_arena *arena, const amd_case *it, const tw_target *tar
 }
 
 int main(int count, char **words) {
+    int release = 0;
+    if (count > 1 && !strcmp(words[1], "hiprtc")) {
+        if (!tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC", &release)) return check_skip(tw_last_error());
+        unsetenv("TILEWAVE_AMD_CLANG");
+        count--, words++;
+    } else {
+        setenv("TILEWAVE_AMD_CLANG", "clang-22", false);
+    }
     const char *const *names = count > 1 ? (const char *const *)words + 1 : amd_targets;
     for (int t = 0; t < (count > 1 ? count - 1 : TW_COUNT(amd_targets)); t++) {
         arch = names[t];

@@ -22,6 +22,7 @@ static int test_installed(void) {
     tw_status status = tw_device_open("hip", &device);
     if (status != TW_OK) CHECK_FAILS(status, TW_NO_DEVICE, "finds no AMD GPU");
 
+    unsetenv("TILEWAVE_AMD_CLANG");
     tw_arena arena = {0};
     tw_target target;
     tw_binary binary = {0};
