@@ -142,6 +142,9 @@ TW_DEVICE void fold_step(const tw_args *args, state *states, tw_index output, tw
         positions[n] = tw_read_global(place_of(args, X_POSITIONS, o, d).at, VECTOR * POSITION_BYTES, place.valid);
 #endif
     }
+    /* A step's sum joins the running one whole, so that this is rounded once for the step and not for each element. */
+    const bool has_own_sum = FOLD == ADD && STATES == 1;
+    state own = nothing();
     TW_UNROLL
     for (int n = 0; n < UNROLL * REPEATS; n++) {
         if (FOLD != ADD && !valid[n]) continue; /* what is invalid reads as zero */
@@ -150,10 +153,11 @@ TW_DEVICE void fold_step(const tw_args *args, state *states, tw_index output, tw
             state next = {mapped(unpacked(X.dtype, data[n], i)),
                           (position)(depth + n / REPEATS * DOWN * VECTOR_DOWN + i % VECTOR_DOWN)};
             if (POSITION_BYTES && !IS_FIRST) next.at = (position)tw_unpack_integer(POSITION_DTYPE, positions[n], i);
-            state *into = &states[n % REPEATS * VECTOR_ACROSS + i % VECTOR_ACROSS];
+            state *into = has_own_sum ? &own : &states[n % REPEATS * VECTOR_ACROSS + i % VECTOR_ACROSS];
             *into = combined(*into, next);
         }
     }
+    if (has_own_sum) states[0] = combined(states[0], own);
 }
 
 /* Leaves the block's results with the threads whose `down` is zero. */
