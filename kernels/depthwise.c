@@ -1,6 +1,7 @@
 /* Depthwise convolution, which has no sum over channels to give a matrix unit. A thread keeps the filters of a few
  * channels in registers, and walks over small tiles of the output; each input that it reads serves every output and tap
- * of the tile that meet there. Neighbouring threads take neighbouring channels.
+ * of the tile that meet there. Neighbouring threads take neighbouring channels, or, where
+ * the channels are planes (IS_PLANAR), neighbouring tiles.
  *
  *     X (tile, plane, y, x, channel)     W (plane, y, x, channel)     OUT (tile, y, x, channel)
  *
@@ -64,8 +65,9 @@ TW_DEVICE void store_output(const tw_args *args, tw_index tile, int y, int x, tw
 }
 
 TW_KERNEL(depthwise) {
-    int vector = tw_block() * TW_THREADS + tw_thread();
-    const int walker = tw_divide_out(&vector, args->vectors);
+    int inner = tw_block() * TW_THREADS + tw_thread();
+    const int outer = tw_divide_out(&inner, args->neighbours);
+    const int walker = IS_PLANAR ? inner : outer, vector = IS_PLANAR ? outer : inner;
     const tw_index channel = (tw_index)vector * CHANNELS;
     tw_await_predecessor();
     tw_admit_successor();

@@ -49,7 +49,7 @@ static void add_load(demand *step, const tw_window_spec *window, const tw_matrix
     step->cached_bytes += bytes / window->sharers * (matrix->pitch % slab ? skewed_read : 1);
     if (!window->by_engine) {
         if (!is_along_lines) width = geometry->planned.element_bytes;
-        step->gather += bytes / width * (width < 4 ? narrow_access : wide_access);
+        step->gather += bytes / width * (width < 16 ? narrow_access : wide_access);
         return;
     }
     int64_t run = geometry->planned.extents[geometry->inner_axis[matrix->along]] * geometry->planned.element_bytes;
@@ -94,6 +94,7 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
     if (!instance->filter_stays) add_load(&step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside);
     if (it->product.promotes) step.extra += taps * it->sums * promoted_sum;
     if (step.gather > 0) step.gather += gather_step;
+    if (instance->group_width && !has_patches) step.extra += gather_step;
     step.busiest = fmax(fmax(step.busiest, multiply), fmax(shared, fmax(step.engine, step.gather)));
     step.extra += shown_on_chip * (shared + step.engine);
     return step;

@@ -11,13 +11,16 @@ enum { DEPTH, HEIGHT, WIDTH, SIDES };
 typedef struct instance {
     const char *name;
     int channels, tile[SIDES];
+    bool is_planar; /* for channels-first tensors */
 } instance;
 
 /* A thread's outputs: rows, columns and channels. */
 static const instance instances[] = {
-    {"depthwise_2x4x4", 4, {1, 2, 4}}, {"depthwise_4x4x2", 2, {1, 4, 4}}, {"depthwise_2x7x2", 2, {1, 2, 7}},
-    {"depthwise_4x7x1", 1, {1, 4, 7}}, {"depthwise_2x2x1", 1, {1, 2, 2}}, {"depthwise_1x16x2", 2, {1, 1, 16}},
-    {"depthwise_1x8x1", 1, {1, 1, 8}},
+    {"depthwise_2x4x4", 4, {1, 2, 4}, false},       {"depthwise_4x4x2", 2, {1, 4, 4}, false},
+    {"depthwise_2x7x2", 2, {1, 2, 7}, false},       {"depthwise_4x7x1", 1, {1, 4, 7}, false},
+    {"depthwise_2x2x1", 1, {1, 2, 2}, false},       {"depthwise_1x16x2", 2, {1, 1, 16}, false},
+    {"depthwise_1x8x1", 1, {1, 1, 8}, false},       {"depthwise_7x2x1_planar", 1, {1, 7, 2}, true},
+    {"depthwise_8x1x1_planar", 1, {1, 8, 1}, true}, {"depthwise_1x4x1_planar", 1, {1, 1, 4}, true},
 };
 
 /* One spatial axis. Every convolution is given three, the missing ones of extent one. */
@@ -120,7 +123,13 @@ static const char *refusal_of(const shape *it, const instance *own) {
                : NULL;
 }
 
-/* Instructions issued, against bytes moved. A read that is not contiguous across the lanes costs a line each. */
+/* An access that is not contiguous across the lanes costs a line each. */
+static double lines_touched(const tw_geometry *tensor, const instance *own) {
+    bool is_contiguous = own->is_planar ? tw_mode_is_contiguous(tensor, TW_ROW) : tensor->planned.strides[0] == 1;
+    return is_contiguous ? 1 : 24;
+}
+
+/* Instructions issued, against bytes moved. */
 static double seconds_of(const shape *it, const instance *own, const tw_target *target, const int64_t *variables) {
     const tw_geometry *x = &it->operands->a.geometry, *out = &it->operands->out.geometry;
     double images = (double)tw_term_evaluate(tw_extent(x->access.view, 1), variables), channels = (double)it->channels;
@@ -131,9 +140,10 @@ static double seconds_of(const shape *it, const instance *own, const tw_target *
         pixels *= i < it->missing ? 1 : (double)tw_term_planned(it->sides[i].size);
         if (i != DEPTH) reads *= __builtin_popcountll((unsigned long long)used_inputs(it->sides[i], own->tile[i]));
     }
-    double pieces = fmax(1, (double)own->channels / it->vector), scatter = x->planned.strides[0] == 1 ? 1 : 24;
-    double access = 5 * pieces * pieces * scatter + own->channels;
-    double instructions = (double)taps_of(it) * outputs * own->channels + (reads + outputs) * access + 40 +
+    double pieces = fmax(1, (double)own->channels / it->vector);
+    double read = 5 * pieces * pieces * lines_touched(x, own) + own->channels;
+    double write = 5 * pieces * pieces * lines_touched(out, own) + own->channels;
+    double instructions = (double)taps_of(it) * outputs * own->channels + reads * read + outputs * write + 40 +
                           outputs * own->channels * tw_expression_cost(it->operands->contraction.epilogue);
     double vectors = ceil(channels / own->channels), resident = (double)target->sms * blocks_per_sm(it, own) * THREADS;
     double rounds = ceil(tiles / fmax(1, floor(resident / vectors))) * ceil(vectors / resident);
@@ -160,9 +170,11 @@ int tw_depthwise_assess(const tw_operands *operands, const tw_target *target, co
 /* ---- Views ---- */
 
 /* (image, depth, height, width, channel), each side cut in (tile, within), to (tile, *within, channel). Depth is the
- * innermost digit of a tile's number, so that the cache holds the planes that neighbours share. */
-static const tw_view *gather_tiles(const tw_view *view) {
-    return tw_merge(tw_reorder(view, (const int[]){0, 3, 5, 1, 2, 4, 6, 7}), 0, 4);
+ * innermost digit of a tile's number, so that the cache holds the planes that neighbours share, unless lanes take
+ * neighbouring tiles. */
+static const tw_view *gather_tiles(const tw_view *view, const instance *own) {
+    static const int orders[2][8] = {{0, 3, 5, 1, 2, 4, 6, 7}, {0, 1, 3, 5, 2, 4, 6, 7}};
+    return tw_merge(tw_reorder(view, orders[own->is_planar]), 0, 4);
 }
 
 static tw_access input_access(tw_arena *arena, const shape *it, const instance *own, const tw_term *tiles) {
@@ -184,7 +196,7 @@ static tw_access input_access(tw_arena *arena, const shape *it, const instance *
         access.view = tw_embed(access.view, 1 + i, 2, (const tw_term[]){tiles[i], tw_term_constant(arena, inputs)},
                                (const tw_term[]){tw_term_constant(arena, pitch), one});
     }
-    access.view = gather_tiles(access.view);
+    access.view = gather_tiles(access.view, own);
     return access;
 }
 
@@ -205,7 +217,7 @@ static tw_access output_access(tw_arena *arena, const shape *it, const instance 
         tw_term padding = tw_term_sub(arena, tw_term_mul(arena, digits[0], digits[1]), tw_extent(view, 1 + i));
         view = tw_unmerge(tw_pad(view, 1 + i, zero, padding), 1 + i, 2, digits);
     }
-    access.view = tw_freeze(gather_tiles(view), 1, zero);
+    access.view = tw_freeze(gather_tiles(view, own), 1, zero);
     return access;
 }
 
@@ -231,6 +243,7 @@ tw_status tw_depthwise_lower(const tw_operands *operands, const tw_choice *choic
                                       .blocks_per_sm = blocks,
                                       .overlaps_predecessor = true});
     tw_bind_constant(&prelude, "CHANNELS", own->channels);
+    tw_bind_constant(&prelude, "IS_PLANAR", own->is_planar);
     tw_bind_constant(&prelude, "PLANES", it.sides[DEPTH].taps);
     bind_side(&prelude, it.sides[HEIGHT], own->tile[HEIGHT],
               (const char *const[]){"TILE_Y", "TAPS_Y", "STRIDE_Y", "DILATION_Y", "FIRST_Y", "INPUTS_Y", "USED_Y"});
@@ -262,7 +275,7 @@ tw_status tw_depthwise_lower(const tw_operands *operands, const tw_choice *choic
     tw_term walkers = tw_term_ceil_div(arena, count, rounds);
     tw_bind_slot(&prelude, "tiles", tw_term_planned(count) > INT32_MAX ? TW_SLOT_I64 : TW_SLOT_I32, count);
     tw_bind_slot(&prelude, "walkers", TW_SLOT_I32, walkers);
-    tw_bind_slot(&prelude, "vectors", TW_SLOT_DIVISOR32, width);
+    tw_bind_slot(&prelude, "neighbours", TW_SLOT_DIVISOR32, own->is_planar ? walkers : width);
     prelude.has_wide_index |= tw_term_planned(count) > INT32_MAX / 2;
     return tw_prelude_close(
         &prelude, tw_term_ceil_div(arena, tw_term_mul(arena, walkers, width), tw_term_constant(arena, THREADS)));

@@ -1,6 +1,9 @@
 /* A contraction on a GPU: every instance of the target's tables is fitted and priced, and the chosen one lowered. */
 #include "ops/contraction/depthwise.h"
 
+#include "core/integer.h"
+#include "ops/permute/copy.h"
+
 static const tw_instance_table *const tables[] = {&tw_wgmma_instances,        &tw_wave_instances,
                                                   &tw_uniform_instances,      &tw_cdna_instances,
                                                   &tw_cdna_uniform_instances, &tw_rdna_instances};
@@ -24,7 +27,8 @@ static bool is_offered(const tw_instance_table *table, const tw_instance *instan
 
 /* The forms in which instances see a contraction. Each is worked out when it is first needed. */
 typedef struct forms {
-    const tw_task *task;
+    tw_arena *arena;
+    const tw_contraction *contraction;
     struct form {
         bool is_known;
         const char *refusal;
@@ -35,12 +39,12 @@ typedef struct forms {
 
 static const struct form *form_for(forms *all, bool is_swapped, int group_width) {
     struct form *form = group_width ? &all->merged : is_swapped ? &all->swapped : &all->plain;
-    tw_arena *arena = all->task->arena;
+    tw_arena *arena = all->arena;
     if (group_width && all->merged_width != group_width) {
         form->refusal = tw_merge_groups(arena, &form_for(all, false, 0)->operands, group_width, &form->operands);
         all->merged_width = group_width;
     } else if (!group_width && !form->is_known) {
-        tw_operands_of(arena, all->task->detail, is_swapped, &form->operands);
+        tw_operands_of(arena, all->contraction, is_swapped, &form->operands);
         form->is_known = true;
     }
     return form;
@@ -50,7 +54,43 @@ static const char *arrange(forms *all, int table, const tw_instance *instance, c
                            tw_arrangement *arrangement) {
     const struct form *form = form_for(all, instance->is_swapped, instance->group_width);
     if (form->refusal) return form->refusal;
-    return tw_arrange_atom(all->task->arena, tables[table], instance, &form->operands, target, arrangement);
+    return tw_arrange_atom(all->arena, tables[table], instance, &form->operands, target, arrangement);
+}
+
+/* Channels first, a patch would write half sectors, at a tenth of memory's speed. So its output goes to the workspace
+ * with its channels last, and a copy moves it from there. */
+static bool stages_output(const tw_instance *instance, const tw_operands *plain) {
+    return instance->loader == TW_PATCH && plain->out.along == TW_ROW && !plain->out.geometry.planned.is_empty &&
+           plain->contraction.batch_axes <= 1 && plain->contraction.column_axes == 1;
+}
+
+static int64_t output_bytes(const tw_operands *plain) {
+    const tw_geometry *out = &plain->out.geometry;
+    const int64_t *sizes = out->planned.sizes;
+    return tw_round_up(sizes[TW_BATCH] * sizes[TW_ROW] * sizes[TW_COLUMN] * out->planned.element_bytes, 256);
+}
+
+static tw_contraction with_staged_output(tw_arena *arena, const tw_operands *plain, tw_address address) {
+    tw_contraction staged = plain->contraction;
+    const tw_view *view = staged.out.view;
+    int groups = staged.batch_axes, rows = staged.row_axes;
+    tw_term extents[TW_MAX_VIEW_RANK], strides[TW_MAX_VIEW_RANK];
+    const tw_term channels[] = {tw_extent(view, 0), tw_extent(view, groups + rows)};
+    extents[rows] = groups ? tw_term_mul(arena, channels[0], channels[1]) : channels[1];
+    strides[rows] = tw_term_constant(arena, 1);
+    for (int axis = rows - 1; axis >= 0; axis--) {
+        extents[axis] = tw_extent(view, groups + axis);
+        strides[axis] =
+            tw_term_argument(arena, tw_term_planned(strides[axis + 1]) * tw_term_planned(extents[axis + 1]));
+    }
+    view = tw_strided(arena, rows + 1, extents, strides);
+    if (groups) {
+        int order[TW_MAX_VIEW_RANK] = {rows};
+        for (int axis = 1; axis <= rows + 1; axis++) order[axis] = axis - (axis <= rows);
+        view = tw_reorder(tw_unmerge(view, rows, 2, channels), order);
+    }
+    staged.out = (tw_access){view, staged.out.dtype, address, 256};
+    return staged;
 }
 
 /* A convolution of many pixels with its channels last gains nothing from a swap, and weighing one slows its plan. */
@@ -60,9 +100,12 @@ static bool is_worth_swapping(const tw_operands *plain, const int64_t *variables
 }
 
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
-    forms all = {.task = task};
+    forms all = {.arena = task->arena, .contraction = task->detail};
     const tw_operands *plain = &form_for(&all, false, 0)->operands;
     bool swaps = is_worth_swapping(plain, variables);
+    tw_contraction staged;
+    forms of_staged = {.arena = task->arena};
+    double copy_seconds = 0;
     int count = tw_depthwise_assess(plain, target, variables, choices);
     for (int i = 0; i < count; i++) choices[i].variant = DEPTHWISE;
     for (int t = 0; t < TW_COUNT(tables); t++) {
@@ -73,25 +116,41 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
             if (!is_offered(tables[t], instance, task->detail, target, &arrangement.atom)) continue;
             tw_choice *choice = &choices[count++];
             *choice = (tw_choice){.name = instance->name, .instance = instance};
-            choice->refusal = arrange(&all, t, instance, target, &arrangement);
+            bool is_staged = stages_output(instance, plain);
+            if (is_staged && !of_staged.contraction) {
+                staged = with_staged_output(task->arena, plain, (tw_address){TW_WORKSPACE, 0});
+                of_staged.contraction = &staged;
+                copy_seconds = tw_copy_seconds(task->arena, target, &plain->contraction.out, &staged.out, variables);
+            }
+            choice->refusal = arrange(is_staged ? &of_staged : &all, t, instance, target, &arrangement);
             if (choice->refusal) continue;
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
             choice->variant = arrangement.schedule.parts * KINDS + t;
             choice->workspace_bytes = (size_t)(tw_partials_bytes(&arrangement) + tw_counters_bytes(&arrangement));
+            if (is_staged) choice->seconds += copy_seconds, choice->workspace_bytes += (size_t)output_bytes(plain);
         }
     }
     return count;
 }
 
-tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
-    forms all = {.task = task};
-    if (choice->variant == DEPTHWISE) return tw_depthwise_lower(&form_for(&all, false, 0)->operands, choice, program);
+static tw_status lower_instance(forms *all, const tw_choice *choice, tw_program *program) {
     tw_arrangement arrangement;
     int table = (int)(choice->variant % KINDS);
-    const char *refusal = is_offered(tables[table], choice->instance, task->detail, program->target, &arrangement.atom)
-                              ? arrange(&all, table, choice->instance, program->target, &arrangement)
-                              : "it is not offered for these operands";
+    const char *refusal =
+        is_offered(tables[table], choice->instance, all->contraction, program->target, &arrangement.atom)
+            ? arrange(all, table, choice->instance, program->target, &arrangement)
+            : "it is not offered for these operands";
     if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", choice->name, refusal);
     arrangement.schedule.parts = (int)(choice->variant / KINDS);
     return tw_lower_arrangement(&arrangement, program);
+}
+
+tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
+    forms all = {.arena = task->arena, .contraction = task->detail};
+    const tw_operands *plain = &form_for(&all, false, 0)->operands;
+    if (choice->variant == DEPTHWISE) return tw_depthwise_lower(plain, choice, program);
+    if (!stages_output(choice->instance, plain)) return lower_instance(&all, choice, program);
+    tw_contraction staged = with_staged_output(task->arena, plain, tw_reserve_workspace(program, output_bytes(plain)));
+    TW_TRY(lower_instance(&(forms){.arena = task->arena, .contraction = &staged}, choice, program));
+    return tw_add_copy(program, &plain->contraction.out, &staged.out);
 }
