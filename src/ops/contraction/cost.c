@@ -25,6 +25,7 @@ static const double long_write_bytes = 512, short_write = 0.15;
 
 /* A tile. In ping-pong, the share of a store that shows, and that of the last one besides. */
 static const double engine_store_bytes = 34, lane_store_bytes = 16, store_line = 0.5, filter_bytes = 53;
+static const double gather_side = 600; /* to locate the rows along one side of an image */
 static const double operand_bytes = 24;
 static const double turn = 58, shown_store = 0.45, last_store = 0.72;
 static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222, streamed_step = 1.5;
@@ -117,6 +118,7 @@ static double step_clocks(const launch *run, double clusters) {
 
 static double tile_clocks(const launch *run, double clusters) {
     double loop = (double)run->it->steps * step_clocks(run, clusters);
+    if (run->it->atom.is_async && !run->it->a.by_engine) loop += gather_side * run->it->a.geometry->slide_count;
     if (run->it->ring.crews == 1) return loop + run->store;
     return fmax(loop + turn + shown_store * run->store, (loop + run->store) / 2);
 }
