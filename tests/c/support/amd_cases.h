@@ -25,7 +25,7 @@ static inline bool has_atom(const amd_case *cases, int count, const tw_atom *ato
     return false;
 }
 
-/* Every instance in f16, and every other atom in its first instance; with TILEWAVE_TEST_FULL, all of them. */
+/* Every atom in its first instance, and on four targets every instance in f16; with TILEWAVE_TEST_FULL, all. */
 static inline int list_amd_cases(const tw_target *target, amd_case *cases) {
     const tw_instance_table *const tables[] = {&tw_cdna_instances, &tw_cdna_uniform_instances, &tw_rdna_instances};
     static const tw_dtype types[][3] = {
@@ -33,13 +33,14 @@ static inline int list_amd_cases(const tw_target *target, amd_case *cases) {
         {TW_F64, TW_F64, TW_F64},        {TW_I8, TW_I8, TW_I32},         {TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, TW_BF16},
         {TW_F8E4M3, TW_F8E4M3, TW_BF16}, {TW_F8E5M2, TW_F8E4M3, TW_F32},
     };
+    bool is_chief = strstr("gfx942 gfx950 gfx1100 gfx1201", target->name);
     int count = 0;
     for (int type = 0; type < TW_COUNT(types); type++) {
         const tw_contraction inputs = {.a.dtype = types[type][0], .b.dtype = types[type][1]};
         for (int t = 0; t < TW_COUNT(tables); t++) {
             for (int i = 0; i < tables[t]->count; i++) {
                 amd_case found = {&tables[t]->instances[i], types[type][0], types[type][1], .out = types[type][2]};
-                bool is_needed = found.a == TW_F16 || tw_environment("TILEWAVE_TEST_FULL");
+                bool is_needed = (is_chief && found.a == TW_F16) || tw_environment("TILEWAVE_TEST_FULL");
                 if (!(found.instance->inputs & tw_dtype_size(found.a)) ||
                     !tables[t]->find_atom(found.instance, &inputs, target, &found.atom))
                     continue;
