@@ -24,6 +24,8 @@ ctest = $(VENV_FIRST) ctest --test-dir $1 --parallel $(JOBS) --output-on-failure
 test_program = $(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $1)/tilewave pytest tests/cli
 SANITIZERS = -O1 -g1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
+# These spend their time in compilers, or repeat host code that the other tests reach.
+UNSANITIZED = _code$$|^resources_|^test_amd_runs|^sweep_sim:sm80|^sweep_sim:sm90_1
 VENV_FIRST = PATH="$(abspath $(VENV))/bin:$$PATH" VIRTUAL_ENV="$(abspath $(VENV))"
 
 .PHONY: all run test test-full test-programs sanitize fuzz lint venv clean
@@ -60,7 +62,7 @@ test-full: test
 sanitize: venv
 	@$(call configure,$(BUILD)-sanitize,$(SANITIZED) -DCMAKE_C_FLAGS="$(SANITIZERS)")
 	@cmake --build $(BUILD)-sanitize --parallel $(JOBS)
-	$(call ctest,$(BUILD)-sanitize)
+	$(call ctest,$(BUILD)-sanitize) --exclude-regex '$(UNSANITIZED)'
 	$(call test_program,$(BUILD)-sanitize)
 	@$(call configure,$(BUILD)-threads,$(SANITIZED) -DCMAKE_C_FLAGS="-O0 -g1 -fsanitize=thread")
 	@cmake --build $(BUILD)-threads --parallel $(JOBS) --target test_mock_threads
