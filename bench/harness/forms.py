@@ -3,6 +3,7 @@
 from .case import Case
 from .conv_forms import ChannelsFirst, DataGradient, FilterGradient
 from .fused import ConvResidual, GemmBiasGelu
+from .ssd import SsdEinsum
 
 FORMS: dict[str, tuple[type[Case], ...]] = {
     "forward": (),
@@ -10,6 +11,7 @@ FORMS: dict[str, tuple[type[Case], ...]] = {
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
     "fused": (GemmBiasGelu, ConvResidual),
+    "einsum": (SsdEinsum,),
 }
 
 

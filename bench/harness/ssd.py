@@ -1,7 +1,9 @@
-"""SSD against mamba-ssm's Triton kernels, or on the CPU against the chunked algorithm in PyTorch."""
+"""SSD against mamba-ssm's Triton kernels, or on the CPU against the PyTorch code that transformers falls back on."""
 
 import functools
+import inspect
 import math
+from collections.abc import Callable
 
 import torch
 
@@ -34,15 +36,25 @@ def chunked_ssd(inputs: Inputs, chunk: int, dtype: torch.dtype) -> Outputs:
     return y, state.flatten(1, 2)
 
 
+def _chunk_scan(function: Callable[..., Outputs], inputs: Inputs, chunk: int) -> Call:
+    x, dt, a, b, c, d, dt_bias = inputs
+    keywords = {"D": d, "dt_bias": dt_bias, "dt_softplus": True, "return_final_states": True}
+    return functools.partial(function, x, dt, a, b, c, chunk, **keywords)
+
+
 def _triton(inputs: Inputs, chunk: int) -> Call:
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
-    x, dt, a, b, c, d, dt_bias = inputs
-    keywords = {"D": d, "dt_bias": dt_bias, "dt_softplus": True, "return_final_states": True}
-    return functools.partial(mamba_chunk_scan_combined, x, dt, a, b, c, chunk, **keywords)
+    return _chunk_scan(mamba_chunk_scan_combined, inputs, chunk)
 
 
-def _pytorch(inputs: Inputs, chunk: int) -> Call:
+def _transformers(inputs: Inputs, chunk: int) -> Call:
+    from transformers.models.mamba2.modeling_mamba2 import mamba2_chunk_scan
+
+    return _chunk_scan(inspect.unwrap(mamba2_chunk_scan), inputs, chunk)  # the wrapper prefers mamba_ssm's kernels
+
+
+def _einsum(inputs: Inputs, chunk: int) -> Call:
     return functools.partial(chunked_ssd, inputs, chunk, torch.float32)
 
 
@@ -70,13 +82,24 @@ class Ssd(Case):
         x, dt, a, b, c, d, dt_bias = inputs
         return tilewave.ssd(x, dt, a, b, c, D=d, dt_bias=dt_bias, dt_softplus=True, device=self.our_device)
 
-    def peers(self) -> dict[str, Binder]:
-        name, bind, chunks = (
-            ("Triton", _triton, (128, 256)) if self.device == "cuda" else ("PyTorch", _pytorch, (64, 128))
-        )
+    def at_chunks(self, name: str, bind: Callable[[Inputs, int], Call], *chunks: int) -> dict[str, Binder]:
         return {
             f"{name}, chunk {size}": functools.partial(bind, chunk=size) for size in chunks[: 1 if self.is_quick else 2]
         }
 
+    def peers(self) -> dict[str, Binder]:
+        if self.device == "cuda":
+            return self.at_chunks("Triton", _triton, 128, 256)
+        return self.at_chunks("transformers", _transformers, 64)  # its fastest; the models' own 256 is slower
+
     def reference(self, inputs: Inputs) -> Outputs:
         return chunked_ssd(inputs, 128, self.wide_dtype)
+
+
+class SsdEinsum(Ssd):
+    """Against the chunked algorithm as matrix products, which is the best that we could write in PyTorch."""
+
+    family = "ssd-einsum"
+
+    def peers(self) -> dict[str, Binder]:
+        return self.at_chunks("einsum", _einsum, 64, 128)

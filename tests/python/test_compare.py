@@ -46,10 +46,10 @@ def test_every_family_is_timed_and_checked(run):
     assert all(float(row["ours_us"]) > 0 and float(row["peer_us"]) > 0 and float(row["error"]) < 1e-5 for row in rows)
 
 
-def test_each_form_of_convolution_is_its_own_family(run):
-    status, rows = run("conv.csv", "--forms", *FORMS)
+def test_each_form_is_its_own_family(run):
+    status, rows = run("conv.csv", "ssd.csv", "--forms", *(FORMS.keys() - {"forward"}))
     assert status == 0
-    assert len({row["family"] for row in rows}) == len(FORMS)
+    assert len({row["family"] for row in rows} - set(TABLES)) == len(FORMS) - 1
 
 
 def test_a_wrong_or_failing_row_is_reported_and_the_rest_go_on(run, monkeypatch, capsys):
