@@ -19,6 +19,7 @@ enum {
     MAX_SMS,
     MAX_WORKSPACE,
     NO_COMPILE,
+    PACKED_WEIGHTS,
     TIME_MS,
     SAMPLES,
     PEAK_TFLOPS,

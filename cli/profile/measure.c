@@ -103,6 +103,8 @@ void measure_job(const cli_setup *setup, cli_job *job) {
     cli_memory memory;
     cli_expectation *expected = NULL;
     tw_status status = prepare_memory(setup, &job->work, workspace_size, &memory);
+    if (status == TW_OK && setup->options[PACKED_WEIGHTS].integer)
+        status = pack_weights(setup, job->trials[0].plan, &memory);
     if (status == TW_OK) status = compute_expectation(setup, &job->work, &memory, &expected);
     if (status == TW_OK)
         run_trials(setup, job, &memory, expected);

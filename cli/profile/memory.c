@@ -1,4 +1,5 @@
 /* Allocating a workload's buffers, and filling its inputs. */
+#include "operators/product.h"
 #include "profile/profile.h"
 
 #include <math.h>
@@ -141,7 +142,20 @@ tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_
     return TW_OK;
 }
 
+tw_status pack_weights(const cli_setup *setup, const tw_plan *plan, cli_memory *memory) {
+    int64_t bytes = larger(ceil_div((int64_t)tw_plan_packed_size(plan), 256), 1) * 256;
+    TRY(tw_device_allocate(setup->device, bytes * memory->set_count, &memory->packed_block));
+    for (int set = 0; set < memory->set_count; set++) {
+        void **weights = &memory->sets[set].pointers[RIGHT];
+        const tw_pack_args args = {sizeof args, *weights, (char *)memory->packed_block + set * bytes, bytes};
+        TRY(tw_plan_pack_weights(plan, &args, NULL));
+        *weights = args.packed;
+    }
+    return TW_OK;
+}
+
 void release_memory(const cli_setup *setup, cli_memory *memory) {
+    if (memory->packed_block) tw_device_free(setup->device, memory->packed_block);
     for (int slot = 0; slot < MAX_BUFFERS; slot++) {
         free(memory->host_blocks[slot]);
         if (memory->device_blocks[slot]) tw_device_free(setup->device, memory->device_blocks[slot]);

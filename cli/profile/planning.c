@@ -47,7 +47,8 @@ static void plan_request(void *requests, int64_t index) {
                                     .no_compile = options[NO_COMPILE].integer,
                                     .max_sms = (int32_t)smaller(max_sms->integer, INT32_MAX),
                                     .max_workspace = {max_workspace->integer, max_workspace->text != NULL},
-                                    .instance = trial->instance};
+                                    .instance = trial->instance,
+                                    .packed_weights = options[PACKED_WEIGHTS].integer};
     tw_status status =
         asked->work->row.operation->plan(asked->setup->device, asked->work->problem, &plan_options, &trial->plan);
     if (status != TW_OK)

@@ -55,12 +55,13 @@ static int64_t tabulate(const tw_axes *mode, const tw_box *box, const int64_t *s
 
 /* ---- The right operand ---- */
 
-static void pack_panels(const run *job, const tw_box *box, char *to) {
+static void pack_panels(const run *job, const tw_box *box, char *to, char *scratch) {
     const tw_schedule *schedule = job->schedule;
     const tw_panels *panels = &schedule->panels;
     const struct tw_cpu_axis column = schedule->right->axes[schedule->column_axis];
     tw_transfer transfer;
     tw_transfer_begin(&transfer, schedule->right, job->call, box->begin, to, schedule->problem->accumulator);
+    transfer.scratch = scratch;
     for (int axis = 0; axis < schedule->problem->axis_count; axis++)
         if (panels->strides[axis])
             tw_transfer_add(&transfer, box->extents[axis], panels->strides[axis], schedule->right->axes[axis]);
@@ -113,7 +114,7 @@ static void find_right(const run *job, tw_worker *worker, const tw_box *box, int
     } else {
         char *panels = (char *)worker + schedule->panels_at;
         int64_t block = key * job->blocks[TW_MODE_DEPTH] + depth_block;
-        if (worker->packed_block != block) pack_panels(job, box, panels);
+        if (worker->packed_block != block) pack_panels(job, box, panels, (char *)worker + schedule->scratch_at);
         worker->packed_block = block;
         product->right = panels;
     }
@@ -146,6 +147,7 @@ static const int64_t *find_left(const run *job, tw_worker *worker, const tw_box 
     char *patch = (char *)worker + schedule->patch_at;
     tw_transfer transfer;
     begin_patch(&transfer, job, box, patch);
+    transfer.scratch = (char *)worker + schedule->scratch_at;
     tw_transfer_read(&transfer);
     product->left = patch;
     return schedule->patch.strides;
@@ -258,7 +260,7 @@ static void finish_empty_item(void *context, int64_t item, int worker_number) {
     for (int64_t slot = 0; slot < row_blocks; slot++) {
         select_block(job, TW_MODE_ROW, first_row_block + slot, &box);
         memset(worker + schedule->sums_at, 0, (size_t)(schedule->sum_elements * schedule->element_bytes));
-        tw_cpu_finish(schedule, job->call, &box, worker + schedule->sums_at, worker + schedule->epilogue_at);
+        tw_cpu_finish(schedule, job->call, &box, worker + schedule->sums_at, worker + schedule->scratch_at);
     }
 }
 
@@ -299,7 +301,7 @@ static void contract_item(void *context, int64_t item, int worker_number) {
             if (product.lookahead) foresee_patch(job, &box, first_row_block + slot + 1, &ahead);
             multiply_batches(schedule, worker, batches, &product);
             if (!schedule->sums_in_place && depth_block == job->blocks[TW_MODE_DEPTH] - 1)
-                tw_cpu_finish(schedule, job->call, &box, product.sums, (char *)worker + schedule->epilogue_at);
+                tw_cpu_finish(schedule, job->call, &box, product.sums, (char *)worker + schedule->scratch_at);
         }
     }
 }
@@ -352,7 +354,7 @@ static void pack_item(void *context, int64_t item, int worker_number) {
     const tw_axes *batch = &job->schedule->modes[TW_MODE_BATCH];
     for (int i = 0; i < batch->count; i++)
         if (box.begin[batch->axes[i]] > 0 && job->schedule->panels.strides[batch->axes[i]] == 0) return; /* a repeat */
-    pack_panels(job, &box, packed_panels(job, &box, depth_block));
+    pack_panels(job, &box, packed_panels(job, &box, depth_block), NULL);
 }
 
 void tw_cpu_pack_weights(const tw_schedule *schedule, const int64_t *extents, const tw_call *call, void *packed) {

@@ -3,6 +3,7 @@
 #define TW_CPU_CONTRACT_H
 
 #include "cpu/schedule.h"
+#include "cpu/transfer.h"
 
 /* The workspace has `worker_bytes` for each of the schedule's workers. */
 void tw_cpu_contract(const tw_schedule *schedule, const int64_t *extents, const tw_call *call);

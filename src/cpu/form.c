@@ -63,13 +63,13 @@ void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents) {
     bool is_outer = schedule->form == TW_FORM_OUTER;
 
     schedule->reads_left_in_place =
-        left->dtype == problem->accumulator && !left->irregular &&
+        tw_operand_is_direct(left, problem->accumulator) &&
         tw_is_contiguous_along(left, schedule->form == TW_FORM_LANES ? columns : depth, extents) &&
         !(is_outer && tw_min(m, n) >= LARGE_SIDE);
     schedule->streams_right = is_outer && m <= TW_TILE_ROWS && n > 1 && !problem->is_b_packed &&
                               tw_axes_are_flat(depth, extents) && tw_is_contiguous_along(right, columns, extents);
     schedule->reads_right_in_place = schedule->streams_right && tw_operand_is_plain(right, problem->accumulator);
-    schedule->sums_in_place = tw_expression_is_identity(problem->epilogue) &&
+    schedule->sums_in_place = tw_expression_is_identity(problem->epilogue.program) &&
                               tw_operand_is_plain(&problem->out, problem->accumulator) &&
                               tw_is_contiguous_along(&problem->out, columns, extents);
 }

@@ -37,9 +37,12 @@ typedef void (*tw_multiplier)(const tw_product *product);
 
 /* An array, or with a step of zero one vector that stands for all of it. */
 typedef struct tw_argument {
-    const float *data;
+    const void *data;
     int64_t step;
 } tw_argument;
+
+/* One step of an expression. `count` is rounded up to whole vectors; `to` may be one of the three arguments. */
+typedef void (*tw_applier)(tw_operation operation, int64_t count, void *to, const tw_argument *arguments);
 
 typedef struct tw_cpu_kernels {
     int vector_bytes;
@@ -57,8 +60,7 @@ typedef struct tw_cpu_kernels {
     /* Changes the type by way of f32; neither has eight bytes. Both column strides are one. */
     void (*convert)(int64_t rows, int64_t columns, const tw_matrix *to, const tw_matrix *from);
 
-    /* One step of an epilogue. `count` is rounded up to whole vectors; `to` may be an argument. */
-    void (*apply)(tw_operation operation, int64_t count, float *to, const tw_argument *arguments);
+    tw_applier apply_f32, apply_f64;
 } tw_cpu_kernels;
 
 TW_DECLARE_LEVELS(tw_cpu_kernels, tw_cpu_kernels);

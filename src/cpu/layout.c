@@ -1,6 +1,8 @@
 /* Where a block's copies lie: the patch, the panels, and a worker's part of the workspace. */
 #include "cpu/schedule.h"
 
+#include "cpu/expression.h"
+
 /* An odd number of cache lines, if it is long, so that what lies that far apart spreads over the cache's sets. */
 static int64_t skewed(const tw_schedule *schedule, int64_t elements) {
     int64_t line = TW_CACHE_LINE / schedule->element_bytes;
@@ -83,8 +85,10 @@ void tw_schedule_lay_out(tw_schedule *schedule, const int64_t *extents) {
     const tw_cpu_contraction *problem = schedule->problem;
     tw_schedule_lay_out_patch(schedule);
     lay_out_panels(schedule, problem->is_b_packed ? extents : schedule->block);
-    int64_t epilogue_elements = (int64_t)problem->epilogue->stack_size * TW_EPILOGUE_RUN;
-    for (int i = 0; i < TW_MAX_OPERANDS; i++) epilogue_elements += problem->operands[i] ? schedule->sum_elements : 0;
+    int64_t scratch_bytes = tw_max(tw_prologue_scratch_bytes(&problem->a), tw_prologue_scratch_bytes(&problem->b));
+    if (!tw_expression_is_identity(problem->epilogue.program))
+        scratch_bytes = tw_max(scratch_bytes, tw_expression_scratch_bytes(&problem->epilogue, problem->accumulator,
+                                                                          schedule->sum_elements));
 
     schedule->worker_bytes = (size_t)tw_round_up(sizeof(tw_worker), TW_CACHE_LINE);
     schedule->panels_at =
@@ -92,6 +96,6 @@ void tw_schedule_lay_out(tw_schedule *schedule, const int64_t *extents) {
     schedule->patch_at = reserve(schedule, tw_schedule_has_patch(schedule), schedule->patch.elements);
     schedule->sums_at =
         reserve(schedule, !schedule->sums_in_place, tw_max(schedule->held_blocks, 1) * schedule->sum_elements);
-    schedule->epilogue_at = reserve(schedule, !tw_expression_is_identity(problem->epilogue), epilogue_elements);
+    schedule->scratch_at = reserve(schedule, true, scratch_bytes / schedule->element_bytes);
     schedule->worker_bytes = (size_t)tw_round_up((int64_t)schedule->worker_bytes, 256);
 }

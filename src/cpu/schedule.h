@@ -14,9 +14,8 @@ typedef struct tw_cpu_contraction {
     tw_axes modes[TW_MODE_COUNT];
     tw_cpu_operand a, b, out;
     tw_dtype accumulator;
-    const tw_expression *epilogue;
-    const tw_cpu_operand *operands[TW_MAX_OPERANDS]; /* the tensors that the epilogue uses; else NULL */
-    bool is_b_packed;                                /* b's buffer holds what tw_cpu_pack_weights wrote */
+    tw_cpu_expression epilogue;
+    bool is_b_packed; /* b's buffer holds what tw_cpu_pack_weights wrote */
 } tw_cpu_contraction;
 
 enum {
@@ -24,7 +23,6 @@ enum {
     TW_BLOCK_ROWS = 384,
     TW_SWEEP_DEPTH = 1024,
     TW_THIN_SIDE = 64, /* with no more rows or columns, a product spends much of its time reading the other operand */
-    TW_EPILOGUE_RUN = 256, /* elements that go through the expression together */
 };
 
 /* A dense copy of the left operand's block. Where a filter's windows overlap, it holds their union, once. */
@@ -68,7 +66,7 @@ typedef struct tw_schedule {
     int64_t held_blocks;  /* of rows, whose sums wait in the workspace for more depth; 0 if none has to */
 
     /* A worker's part of the workspace, in bytes from its start, which holds a tw_worker. */
-    size_t panels_at, patch_at, sums_at, epilogue_at, worker_bytes;
+    size_t panels_at, patch_at, sums_at, scratch_at, worker_bytes;
 } tw_schedule;
 
 /* The offset of each position of a block's mode, in row-major order. */

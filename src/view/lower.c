@@ -5,12 +5,14 @@
 
 typedef struct check {
     tw_term coordinate, bound; /* 0 <= coordinate < bound */
+    tw_padding_mode mode;      /* what becomes of an element that fails it */
 } check;
 
 typedef struct walk {
     tw_arena *arena;
     tw_term at[TW_MAX_VIEW_RANK];
     bool is_in_range; /* coordinates matter only for an index within the view's extents; then checks are kept too */
+    bool checks_extensions; /* as if they were pads, instead of bringing their coordinates inside */
     check *checks;
     int check_count, check_capacity;
 } walk;
@@ -28,7 +30,7 @@ static void require(walk *w, tw_term coordinate, tw_term bound, tw_trust trust) 
     check *checks = tw_arena_grow(w->arena, w->checks, sizeof *checks, w->check_count, &w->check_capacity);
     if (!checks) return;
     w->checks = checks;
-    checks[w->check_count++] = (check){coordinate, bound};
+    checks[w->check_count++] = (check){coordinate, bound, TW_PADDING_ZEROS};
 }
 
 /* What lies within a pad's parent lies within the pad, so one check can take the other's place. A bare index keeps its
@@ -36,8 +38,8 @@ static void require(walk *w, tw_term coordinate, tw_term bound, tw_trust trust) 
 static void require_inside_parent(walk *w, const tw_view *view, tw_term outer, tw_term inner) {
     bool replaces = view->is_pad && (outer->kind != TW_TERM_INDEX || inner == outer);
     check *implied = replaces ? find_check(w, outer, view->extents[view->axis]) : NULL;
-    if (implied)
-        *implied = (check){inner, tw_parent_extent(view, 0)};
+    if (implied && implied->mode == TW_PADDING_ZEROS)
+        *implied = (check){inner, tw_parent_extent(view, 0), TW_PADDING_ZEROS};
     else
         require(w, inner, tw_parent_extent(view, 0), TW_INDEX_IN_RANGE);
 }
@@ -64,6 +66,14 @@ static tw_term bring_inside(tw_arena *arena, tw_padding_mode mode, tw_term at, t
     if (mode == TW_PADDING_REPLICATE) return clamp(arena, at, last);
     tw_term mirrored = tw_term_max(arena, at, tw_term_sub(arena, &tw_zero, at));
     return tw_term_min(arena, mirrored, tw_term_sub(arena, tw_term_add(arena, last, last), mirrored));
+}
+
+static tw_term extend(walk *w, const tw_view *view, tw_term at) {
+    if (!w->checks_extensions) return bring_inside(w->arena, view->mode, at, tw_parent_extent(view, 0));
+    int earlier = w->check_count;
+    require(w, at, tw_parent_extent(view, 0), TW_INDEX_IN_RANGE);
+    if (w->check_count > earlier) w->checks[earlier].mode = view->mode;
+    return at;
 }
 
 static void require_in_segment(walk *w, const tw_view *view, tw_term segment, tw_term at) {
@@ -104,9 +114,7 @@ static void step_down(walk *w, const tw_view *view) {
         break;
     }
     case TW_LINK_SEGMENTS: require_in_segment(w, view, from[0], *to = from[1]); break;
-    case TW_LINK_EXTEND:
-        *to = bring_inside(arena, view->mode, tw_term_add(arena, *from, view->origin), tw_parent_extent(view, 0));
-        break;
+    case TW_LINK_EXTEND: *to = extend(w, view, tw_term_add(arena, *from, view->origin)); break;
     default: break;
     }
     memcpy((void *)w->at, (void *)parent, sizeof parent);
@@ -161,9 +169,9 @@ void tw_view_descend(const tw_view *view, const tw_view *ancestor, const tw_term
     for (int axis = 0; axis < ancestor->rank; axis++) coordinates[axis] = w.arena->status ? &tw_zero : w.at[axis];
 }
 
-bool tw_view_affine(const tw_view *view, tw_affine *affine) {
+static bool find_affine(const tw_view *view, bool allows_extensions, tw_affine *affine) {
     if (view->arena->status) return false;
-    walk w = {.arena = view->arena, .is_in_range = true};
+    walk w = {.arena = view->arena, .is_in_range = true, .checks_extensions = allows_extensions};
     for (int axis = 0; axis < view->rank; axis++) w.at[axis] = tw_term_index(w.arena, axis, view->extents[axis]);
     const tw_view *root = walk_down(&w, view, NULL);
 
@@ -183,8 +191,12 @@ bool tw_view_affine(const tw_view *view, tw_affine *affine) {
         }
         check *own = find_check(&w, coordinate, row->extent);
         row->is_padded = own != NULL;
-        if (own) *own = (check){&tw_minus_one, &tw_minus_one}; /* so that no other axis counts it again */
+        row->mode = own ? own->mode : TW_PADDING_ZEROS;
+        if (own) own->coordinate = own->bound = &tw_minus_one; /* so that no other axis counts it again */
         padded_count += row->is_padded;
     }
     return padded_count == w.check_count && !w.arena->status;
 }
+
+bool tw_view_affine(const tw_view *view, tw_affine *affine) { return find_affine(view, false, affine); }
+bool tw_view_affine_extended(const tw_view *view, tw_affine *affine) { return find_affine(view, true, affine); }

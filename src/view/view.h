@@ -77,10 +77,14 @@ typedef struct tw_affine {
         tw_term extent, stride;
         tw_term origin, steps[TW_MAX_VIEW_RANK]; /* coordinate = origin + the sum of index[i] * steps[i] */
         bool is_padded;                          /* the coordinate may lie outside 0 ... extent - 1 */
+        tw_padding_mode mode;                    /* what it finds there */
     } axes[TW_MAX_VIEW_RANK];
 } tw_affine;
 
 bool tw_view_affine(const tw_view *view, tw_affine *affine);
+
+/* The same, but an axis of the root may also be extended in a mode other than zeros. */
+bool tw_view_affine_extended(const tw_view *view, tw_affine *affine);
 
 /* The most elements, a power of two up to `limit`, such that along `axis` every run that starts at a multiple of that
  * many is contiguous, starts at an offset that is a multiple of it too, and is valid or invalid as a whole. It holds

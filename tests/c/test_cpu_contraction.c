@@ -10,7 +10,7 @@
 #include <string.h>
 #include <tilewave/cpu.h>
 
-enum { A, B, OUT, EXTRA, SIDES };
+enum { A, B, OUT, EXTRA, A_EXTRA, B_EXTRA, SIDES };
 
 /* A grouped 2-D convolution; with one tap and a width of one, a batched GEMM. Each entry is a range. */
 typedef struct shape {
@@ -42,7 +42,7 @@ static const shape large = {"large", {1, 1}, {512, 520}, {1, 1}, {1, 1}, {780, 7
 typedef struct trial {
     tw_arena arena;
     tw_contraction contraction;
-    tw_access extra;
+    tw_access extra, a_extra, b_extra; /* what the epilogue and the prologues read */
     tw_task task;
     tw_call call;
     char *memory[SIDES];
@@ -84,25 +84,36 @@ static tw_access random_tensor(trial *t, int side, tw_dtype dtype, const tw_term
 
 typedef struct window {
     int64_t taps, stride, dilation, size, low, high;
+    tw_padding_mode mode;
+    bool wraps; /* instead, which is not affine */
 } window;
 
 static window random_window(int64_t positions, int64_t taps) {
-    window w = {taps, one_in(3) ? random_between(1, 4) : 1, one_in(4) ? random_between(1, 5) : 1, 0, 0, 0};
+    window w = {taps, one_in(3) ? random_between(1, 4) : 1, one_in(4) ? random_between(1, 5) : 1, .wraps = false};
     int64_t span = tw_max(positions - 1, 0) * w.stride + (taps - 1) * w.dilation + 1;
     if (taps > 1 ? !one_in(4) : one_in(8)) {
         w.low = random_between(0, tw_min(taps, span - 1));
         w.high = random_between(0, tw_min(taps, span - 1 - w.low));
     }
     w.size = span - w.low - w.high;
+    if (w.size > tw_max(w.low, w.high) && one_in(3)) w.mode = (tw_padding_mode)random_between(1, TW_PADDING_CIRCULAR);
     return w;
 }
 
-/* Padding that wraps around is not affine. */
-static const tw_view *slide(trial *t, const tw_view *view, int axis, tw_term positions, window w, bool wraps) {
-    view = wraps ? tw_modulo(view, axis, number(t, w.low + w.size + w.high))
-                 : tw_pad(view, axis, number(t, w.low), number(t, w.high));
+static const tw_view *slide(trial *t, const tw_view *view, int axis, tw_term positions, window w) {
+    view = w.wraps ? tw_modulo(view, axis, number(t, w.low + w.size + w.high))
+                   : tw_extend(view, axis, number(t, w.low), number(t, w.high), w.mode);
     return tw_embed(view, axis, 2, (tw_term[]){positions, number(t, w.taps)},
                     (tw_term[]){number(t, w.stride), number(t, w.dilation)});
+}
+
+/* Its results are small integers too. */
+static const tw_expression *random_prologue(trial *t) {
+    const tw_expression *prologue = NULL;
+    if (one_in(5))
+        CHECK_OK(tw_expression_parse(&t->arena, "min(x + 1, extra)", "x", &(tw_operand){"extra", {.dtype = TW_F16}}, 1,
+                                     &prologue));
+    return prologue;
 }
 
 static void make_trial(trial *t, const shape *s, tw_dtype dtype) {
@@ -123,12 +134,22 @@ static void make_trial(trial *t, const shape *s, tw_dtype dtype) {
     tw_contraction *p = &t->contraction;
     *p = (tw_contraction){
         .batch_axes = 1, .row_axes = 2, .column_axes = 1, .depth_axes = 3, .operands = &t->extra, .operand_count = 1};
-    p->a = random_tensor(t, A, dtype, (tw_term[]){g, number(t, down.size), number(t, across.size), c}, 4,
-                         one_in(8) ? random_bits() : 0);
-    p->a.view = slide(t, slide(t, p->a.view, 2, x, across, false), 1, y, down, one_in(12) && s != &large);
-    p->a.view = tw_reorder(p->a.view, (int[]){0, 1, 3, 2, 4, 5});
-    p->b = random_tensor(t, B, dtype, (tw_term[]){g, n, number(t, down.taps), number(t, across.taps), c}, 5,
-                         one_in(8) ? random_bits() : 0);
+    down.wraps = one_in(12) && s != &large;
+    p->prologue = random_prologue(t), p->prologue_operands = &t->a_extra;
+    p->b_prologue = t->task.packs_weights ? NULL : random_prologue(t), p->b_prologue_operands = &t->b_extra;
+    for (int is_extra = 0; is_extra < 2; is_extra++) {
+        tw_access *a = is_extra ? &t->a_extra : &p->a, *b = is_extra ? &t->b_extra : &p->b;
+        if (!is_extra || p->prologue) {
+            *a = random_tensor(t, is_extra ? A_EXTRA : A, is_extra ? TW_F16 : dtype,
+                               (tw_term[]){g, number(t, down.size), number(t, across.size), c}, 4,
+                               is_extra || one_in(8) ? random_bits() : 0);
+            a->view = tw_reorder(slide(t, slide(t, a->view, 2, x, across), 1, y, down), (int[]){0, 1, 3, 2, 4, 5});
+        }
+        if (!is_extra || p->b_prologue)
+            *b = random_tensor(t, is_extra ? B_EXTRA : B, is_extra ? TW_F16 : dtype,
+                               (tw_term[]){g, n, number(t, down.taps), number(t, across.taps), c}, 5,
+                               is_extra || one_in(8) ? random_bits() : 0);
+    }
     p->out = random_tensor(t, OUT, out_dtype, (tw_term[]){g, y, x, n}, 4, 0);
     t->extra =
         random_tensor(t, EXTRA, one_in(2) ? TW_F16 : TW_F32, (tw_term[]){g, y, x, n}, 4, (unsigned)random_bits());
@@ -161,14 +182,26 @@ static int32_t *gather(const trial *t, const tw_access *access, int64_t count) {
     return values;
 }
 
+static int32_t *gather_factor(const trial *t, const tw_access *access, const tw_expression *prologue,
+                              const tw_access *extra, int64_t count) {
+    int32_t *values = gather(t, access, count);
+    for (int64_t i = 0; prologue && i < count; i++) {
+        const char *operand = locate(t, extra, i); /* NULL where the factor is padding too */
+        if (operand)
+            values[i] = (int32_t)tw_expression_evaluate(prologue, values[i],
+                                                        &(double){tw_dtype_load(extra->dtype, operand, 0)});
+    }
+    return values;
+}
+
 /* What all of the output's memory should hold, its gaps included. */
 static char *expected_output(const trial *t) {
     const tw_contraction *p = &t->contraction;
     size_t bytes = (size_t)t->elements[OUT] * tw_dtype_size(p->out.dtype);
     char *expected = memcpy(malloc(bytes), t->memory[OUT], bytes);
     int64_t outputs = t->groups * t->rows * t->columns;
-    int32_t *a = gather(t, &p->a, t->groups * t->rows * t->depth),
-            *b = gather(t, &p->b, t->groups * t->columns * t->depth);
+    int32_t *a = gather_factor(t, &p->a, p->prologue, &t->a_extra, t->groups * t->rows * t->depth),
+            *b = gather_factor(t, &p->b, p->b_prologue, &t->b_extra, t->groups * t->columns * t->depth);
     int32_t *extra = gather(t, &t->extra, outputs);
     for (int64_t i = 0; i < outputs; i++) {
         const int32_t *row = a + i / t->columns * t->depth;

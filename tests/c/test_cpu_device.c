@@ -1,5 +1,6 @@
 /* The CPU through the public API: threads, the workspace's bound, and packed weights. */
 #define _DEFAULT_SOURCE
+#include "core/status.h"
 #include "support/check.h"
 
 #include <math.h>
@@ -99,13 +100,15 @@ static void test_child_of_fork_runs(void) {
     free(a), free(out);
 }
 
-static size_t conv_workspace(int64_t batch, int64_t size) {
-    tw_conv_problem problem = {.struct_size = sizeof problem,
-                               .x = tw_tensor_channels_last(TW_BF16, 4, (int64_t[]){batch, 256, size, size}),
-                               .w = tw_tensor_channels_last(TW_BF16, 4, (int64_t[]){256, 256, 3, 3}),
-                               .out = tw_tensor_channels_last(TW_BF16, 4, (int64_t[]){batch, 256, size, size}),
-                               .pad_low = {1, 1},
-                               .pad_high = {1, 1}};
+static size_t conv_workspace(tw_conv_problem problem, int64_t batch, int64_t size) {
+    const tw_tensor image = tw_tensor_channels_last(TW_BF16, 4, (int64_t[]){batch, 256, size, size});
+    const tw_tensor filter = tw_tensor_channels_last(TW_BF16, 4, (int64_t[]){256, 256, 3, 3});
+    const tw_operand gate = {"gate", image};
+    bool is_gradient = problem.kind == TW_CONV_FILTER_GRADIENT;
+    problem.struct_size = sizeof problem;
+    problem.x = image, problem.w = is_gradient ? image : filter, problem.out = is_gradient ? filter : image;
+    problem.pad_low[0] = problem.pad_low[1] = problem.pad_high[0] = problem.pad_high[1] = 1;
+    problem.operands = &gate, problem.operand_count = 1;
     tw_plan *plan = NULL;
     CHECK_OK(tw_conv_plan(cpu, &problem, &(tw_plan_options){sizeof(tw_plan_options), .max_sms = 1}, &plan));
     size_t bytes = tw_plan_workspace_size(plan);
@@ -113,9 +116,32 @@ static size_t conv_workspace(int64_t batch, int64_t size) {
     return bytes;
 }
 
+static size_t gemm_workspace(int64_t size) {
+    tw_gemm_problem problem = gemm_of(size, size, size, false);
+    problem.prologue_a = "relu(a)", problem.prologue_b = "2 * b", problem.epilogue = "gelu(acc)";
+    tw_plan *plan = NULL;
+    CHECK_OK(tw_gemm_plan(cpu, &problem, &(tw_plan_options){sizeof(tw_plan_options), .max_sms = 1}, &plan));
+    size_t bytes = tw_plan_workspace_size(plan);
+    tw_plan_destroy(plan);
+    return bytes;
+}
+
+static void check_bounded(size_t moderate, size_t huge) {
+    CHECK_THAT(huge <= moderate + moderate / 10 && huge <= 10 << 20, "%zu bytes grew to %zu", moderate, huge);
+}
+
 static void test_workspace_is_bounded(void) {
-    size_t moderate = conv_workspace(64, 128), huge = conv_workspace(4096, 16384);
-    CHECK_THAT(huge <= moderate + moderate / 10 && huge <= 16 << 20, "%zu bytes grew to %zu", moderate, huge);
+    const tw_conv_problem problems[] = {
+        {.kind = TW_CONV_FORWARD},
+        {.padding_mode = TW_PADDING_REFLECT},
+        {.padding_mode = TW_PADDING_REPLICATE, .prologue_x = "x * gate", .epilogue = "acc + gate"},
+        {.padding_mode = TW_PADDING_CIRCULAR, .prologue_w = "2 * w"},
+        {.kind = TW_CONV_TRANSPOSED, .prologue_x = "silu(x)"},
+        {.kind = TW_CONV_FILTER_GRADIENT, .padding_mode = TW_PADDING_REFLECT, .prologue_w = "w * gate"},
+    };
+    for (int i = 0; i < TW_COUNT(problems); i++)
+        check_bounded(conv_workspace(problems[i], 64, 128), conv_workspace(problems[i], 4096, 16384));
+    check_bounded(gemm_workspace(1 << 14), gemm_workspace(1 << 20));
 }
 
 static void test_packed_weights(void) {

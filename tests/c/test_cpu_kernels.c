@@ -128,25 +128,31 @@ static void test_product(int64_t rows, int64_t columns, int64_t depth) {
 }
 
 /* Within the bound that the references allow, from far below where the functions bend to far above. */
-static void test_operation(tw_operation operation) {
+static void test_operation(tw_operation operation, tw_dtype real) {
     enum { COUNT = 4096 };
-    static float inputs[3][COUNT], results[COUNT];
+    static const double edges[] = {NAN,    0,     0,      -0.0, 1e-30, 88.7, -88.7, 707.9,
+                                   -707.9, 709.7, -709.7, 745,  -745,  1e15, -1e15};
+    static double inputs[3][COUNT], results[COUNT]; /* f32 uses half of each */
     for (int i = 0; i < 3 * COUNT; i++)
-        inputs[i % 3][i / 3] = ldexpf((float)random_between(-(1 << 23), 1 << 23), (int)random_between(-34, -15));
-    inputs[0][0] = NAN, inputs[0][1] = 0, inputs[1][1] = NAN;
-    TW_FOR_LEVEL(tw_cpu_kernels)
-        ->apply(operation, COUNT, results, (tw_argument[]){{inputs[0], 1}, {inputs[1], 1}, {inputs[2], 1}});
+        tw_dtype_store(real, inputs[i % 3], i / 3,
+                       ldexp((double)random_between(-(1L << 52), 1L << 52), (int)random_between(-63, -44)));
+    for (int i = 0; i < TW_COUNT(edges); i++) tw_dtype_store(real, inputs[0], i, edges[i]);
+    tw_dtype_store(real, inputs[1], 1, NAN);
+    const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);
+    tw_applier apply = real == TW_F64 ? kernels->apply_f64 : kernels->apply_f32;
+    apply(operation, COUNT, results, (tw_argument[]){{inputs[0], 1}, {inputs[1], 1}, {inputs[2], 1}});
 
     int arity = tw_operation_arity(operation);
     tw_step steps[4] = {{TW_OP_OPERAND, 0, "a", 0}, {TW_OP_OPERAND, 1, "b", 0}, {TW_OP_OPERAND, 2, "c", 0}};
     steps[arity] = (tw_step){.operation = operation};
     for (int i = 0; i < COUNT; i++) {
-        double arguments[] = {inputs[0][i], inputs[1][i], inputs[2][i]};
+        double arguments[3], got = tw_dtype_load(real, results, i);
+        for (int j = 0; j < 3; j++) arguments[j] = tw_dtype_load(real, inputs[j], i);
         tw_estimate exact =
-            tw_expression_estimate(&(tw_expression){steps, arity + 1, arity}, TW_F32, (tw_estimate){0, 0}, arguments);
-        if (!CHECK_THAT(isnan(exact.value) ? isnan(results[i]) : fabs(results[i] - exact.value) <= exact.error,
-                        "operation %d of %.9g, %.9g gave %.9g, not %.9g", operation, arguments[0], arguments[1],
-                        results[i], exact.value))
+            tw_expression_estimate(&(tw_expression){steps, arity + 1, arity}, real, (tw_estimate){0, 0}, arguments);
+        if (!CHECK_THAT(isnan(exact.value) ? isnan(got) : fabs(got - exact.value) <= exact.error,
+                        "operation %d of %s %.17g, %.17g gave %.17g, not %.17g", operation, tw_dtype_name(real),
+                        arguments[0], arguments[1], got, exact.value))
             break;
     }
 }
@@ -163,7 +169,8 @@ int main(void) {
         for (int64_t columns = 1; columns <= 130; columns++)
             test_product(1 + columns % 13, columns, random_between(1, 9));
         test_product(100, 17, 300);
-        for (tw_operation operation = TW_OP_NEGATE; operation <= TW_OP_SCALED; operation++) test_operation(operation);
+        for (tw_operation operation = TW_OP_NEGATE; operation <= TW_OP_SCALED; operation++)
+            test_operation(operation, TW_F32), test_operation(operation, TW_F64);
     }
     CHECK_FAILS(tw_cpu_choose_level("sse9"), TW_INVALID_ARGUMENT, "sse9");
     return check_finish();

@@ -2,7 +2,7 @@
 #include "cpu/kernels.h"
 
 #include "cpu/simd/convert.h"
-#include "cpu/simd/elementwise.h"
+#include "cpu/simd/functions.h"
 #include "cpu/simd/move.h"
 
 /* Six rows of these are the accumulators: three quarters of the registers. */
@@ -12,12 +12,14 @@ enum { TILE_VECTORS = TW_VECTOR_REGISTERS / 8 };
 #define SCALAR float
 #define VECTOR tw_f32s
 #define MULTIPLY_ADD tw_fma
+#include "cpu/simd/elementwise.h"
 #include "cpu/simd/multiply.h"
 
 #define TYPED(name) name##_f64
 #define SCALAR double
 #define VECTOR tw_f64s
 #define MULTIPLY_ADD tw_fma_f64
+#include "cpu/simd/elementwise.h" // NOLINT(readability-duplicate-include)
 #include "cpu/simd/multiply.h"
 
 /* Unsigned, so that a sum that overflows wraps, as it does on a GPU. */
@@ -36,5 +38,6 @@ const tw_cpu_kernels TW_AT_LEVEL(tw_cpu_kernels) = {
     .move = move,
     .transpose_runs = transpose_runs,
     .convert = convert,
-    .apply = apply,
+    .apply_f32 = apply_f32,
+    .apply_f64 = apply_f64,
 };

@@ -24,9 +24,13 @@ typedef struct tw_contraction {
     tw_precision precision;
 
     /* If not NULL, each valid element of `a` is replaced by this expression of it, rounded to a's type. An instance
-     * that cannot do that must refuse. The CPU is never given one. */
+     * that cannot do that must refuse. */
     const tw_expression *prologue;
     const tw_access *prologue_operands; /* `operand_count` of them, viewed as `a` is */
+
+    /* The same for `b`. Only the CPU is given one. */
+    const tw_expression *b_prologue;
+    const tw_access *b_prologue_operands;
 
     /* If it has a view, batch g has only the rows segments[g] to segments[g + 1] - 1. The view of `out` masks the
      * others, so a kernel needs this only to skip them. */

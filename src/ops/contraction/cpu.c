@@ -13,6 +13,7 @@ static const int64_t size_limits[] = {1, 12, 64, INT64_MAX};
 
 typedef struct cpu_plan {
     tw_cpu_contraction problem;
+    tw_cpu_expression prologues[2];
     tw_term extents[TW_CPU_MAX_AXES];
     int schedule_count;
     struct {
@@ -51,16 +52,40 @@ static void pack(const void *state, const tw_call *call, void *packed) {
 }
 
 /* An access has all modes but one, in order. */
-static void describe(tw_arena *arena, cpu_plan *plan, const tw_access *access, tw_mode absent,
-                     tw_cpu_operand *operand) {
-    int axes[TW_CPU_MAX_AXES] = {0}, rank = 0;
-    for (int mode = 0; mode < TW_MODE_COUNT; mode++) {
+static void list_axes(cpu_plan *plan, const tw_access *access, tw_mode absent, int *axes) {
+    for (int mode = 0, rank = 0; mode < TW_MODE_COUNT; mode++) {
         for (int i = 0; mode != (int)absent && i < plan->problem.modes[mode].count; i++, rank++) {
             axes[rank] = plan->problem.modes[mode].axes[i];
             plan->extents[axes[rank]] = tw_extent(access->view, rank);
         }
     }
-    tw_operand_describe(arena, access, axes, plan->problem.axis_count, operand);
+}
+
+/* One of the three tensors, with the expression that is applied to its elements, or NULL. */
+typedef struct side {
+    const tw_access *access;
+    tw_mode absent;
+    const tw_expression *expression;
+    const tw_access *operands;
+} side;
+
+static void describe_side(const tw_task *task, cpu_plan *plan, side given, tw_cpu_operand *own,
+                          tw_cpu_expression *expression) {
+    const tw_contraction *contraction = task->detail;
+    int axes[TW_CPU_MAX_AXES] = {0}, axis_count = plan->problem.axis_count;
+    list_axes(plan, given.access, given.absent, axes);
+    bool has_prologue = given.expression && given.absent != TW_MODE_DEPTH;
+    tw_operand_describe(task->arena, given.access, axes, axis_count, has_prologue, own);
+    if (!given.expression) return;
+    expression->program = given.expression;
+    for (int i = 0; i < contraction->operand_count; i++) {
+        if (!given.operands[i].view || !tw_expression_uses(given.expression, i)) continue;
+        tw_cpu_operand *tensor = TW_NEW(task->arena, tw_cpu_operand, 1);
+        if (tensor) tw_operand_describe(task->arena, &given.operands[i], axes, axis_count, has_prologue, tensor);
+        expression->tensors[i] = tensor;
+        expression->tensor_count++;
+    }
+    if (has_prologue) own->prologue = expression;
 }
 
 static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
@@ -75,18 +100,15 @@ static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
             axes->axes[axes->count++] = problem->axis_count++;
     }
     problem->accumulator = tw_dtype_accumulator(contraction->a.dtype);
-    problem->epilogue = contraction->epilogue;
     problem->is_b_packed = task->packs_weights;
-    describe(task->arena, plan, &contraction->a, TW_MODE_COLUMN, &problem->a);
-    describe(task->arena, plan, &contraction->b, TW_MODE_ROW, &problem->b);
-    for (int i = 0; i < contraction->operand_count; i++) {
-        if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
-        tw_cpu_operand *operand = TW_NEW(task->arena, tw_cpu_operand, 1);
-        if (!operand) return task->arena->status;
-        describe(task->arena, plan, &contraction->operands[i], TW_MODE_DEPTH, operand);
-        problem->operands[i] = operand;
-    }
-    describe(task->arena, plan, &contraction->out, TW_MODE_DEPTH, &problem->out);
+    describe_side(task, plan,
+                  (side){&contraction->a, TW_MODE_COLUMN, contraction->prologue, contraction->prologue_operands},
+                  &problem->a, &plan->prologues[0]);
+    describe_side(task, plan,
+                  (side){&contraction->b, TW_MODE_ROW, contraction->b_prologue, contraction->b_prologue_operands},
+                  &problem->b, &plan->prologues[1]);
+    describe_side(task, plan, (side){&contraction->out, TW_MODE_DEPTH, contraction->epilogue, contraction->operands},
+                  &problem->out, &problem->epilogue);
     return task->arena->status;
 }
 

@@ -15,6 +15,13 @@ static void explain_access(tw_text *text, const tw_task *task, const tw_access *
     if (text->length && text->bytes[text->length - 1] != '\n') tw_print(text, "\n");
 }
 
+static void explain_expression(tw_text *text, const char *role, const tw_expression *expression) {
+    if (!expression) return;
+    tw_print(text, "%s: ", role);
+    tw_expression_print(text, expression);
+    tw_print(text, "\n");
+}
+
 void tw_contraction_explain(const tw_task *task, tw_text *text) {
     const tw_contraction *contraction = task->detail;
     const tw_view *a = contraction->a.view, *b = contraction->b.view;
@@ -29,14 +36,9 @@ void tw_contraction_explain(const tw_task *task, tw_text *text) {
     explain_access(text, task, &contraction->out);
     for (int i = 0; i < contraction->operand_count; i++)
         if (contraction->operands[i].view) explain_access(text, task, &contraction->operands[i]);
-    if (contraction->prologue) {
-        tw_print(text, "prologue: ");
-        tw_expression_print(text, contraction->prologue);
-        tw_print(text, "\n");
-    }
-    tw_print(text, "epilogue: ");
-    tw_expression_print(text, contraction->epilogue);
-    tw_print(text, "\n");
+    explain_expression(text, "prologue", contraction->prologue);
+    explain_expression(text, "prologue", contraction->b_prologue);
+    explain_expression(text, "epilogue", contraction->epilogue);
 }
 
 static void explain_copy(tw_text *text, const tw_task *task, const tw_staging *copy) {
@@ -49,7 +51,7 @@ static void explain_copy(tw_text *text, const tw_task *task, const tw_staging *c
 
 void tw_recipes_explain(const tw_task *task, tw_text *text) {
     const tw_recipes *recipes = task->detail;
-    const tw_recipe *shown = recipes->direct.part_count ? &recipes->direct : &recipes->staged;
+    const tw_recipe *shown = &recipes->direct;
     for (int i = 0; i < shown->part_count; i++) {
         if (shown->part_count > 1) tw_print(text, "part %d of %d: ", i + 1, shown->part_count);
         tw_task part = tw_task_of_part(task, &shown->parts[i]);

@@ -1,8 +1,8 @@
 /* How a GEMM or a convolution is carried out: copies that *stage* inputs in the workspace, then contractions.
  *
- * A task has up to two recipes. The direct one reads its inputs where they lie, and is missing if b has a prologue. The
- * staged one first gives each awkward input the layout that loads fastest, applying its prologue and its padding mode
- * on the way. Both are offered with every instance, and the cost model decides. */
+ * A task has up to two recipes. The direct one reads its inputs where they lie, and the CPU always takes it. The staged
+ * one first gives each awkward input the layout that loads fastest, applying its prologue and its padding mode on the
+ * way. A GPU is offered both with every instance, unless b has a prologue, and the cost model decides. */
 #ifndef TW_OPS_CONTRACTION_RECIPE_H
 #define TW_OPS_CONTRACTION_RECIPE_H
 
@@ -31,7 +31,6 @@ typedef struct tw_recipe {
 /* What a task's detail starts with. */
 typedef struct tw_recipes {
     tw_recipe direct, staged;
-    bool is_staged_on_cpu; /* which otherwise packs any layout by itself */
 } tw_recipes;
 
 /* ---- Building. Failures stick in the problem's arena. ---- */

@@ -59,7 +59,8 @@ static const char *staged_name(tw_arena *arena, const char *name) {
 int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     const tw_recipes *recipes = task->detail;
     const tw_recipe *staged = &recipes->staged;
-    int count = assess_recipe(task, &recipes->direct, target, variables, choices);
+    bool offers_direct = recipes->direct.part_count && !recipes->direct.parts[0].b_prologue;
+    int count = offers_direct ? assess_recipe(task, &recipes->direct, target, variables, choices) : 0;
     for (int i = 0; i < count; i++) choices[i].variant *= 2;
 
     double copy_seconds = 0;
@@ -68,7 +69,7 @@ int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_
     tw_choice others[TW_MAX_CHOICES];
     int other_count = assess_recipe(task, staged, target, variables, others);
     for (tw_choice *choice = others; choice < others + other_count && count < TW_MAX_CHOICES; choice++) {
-        if (choice->refusal && recipes->direct.part_count) continue;
+        if (choice->refusal && offers_direct) continue;
         choice->name = staged_name(task->arena, choice->name);
         choice->seconds += copy_seconds;
         choice->workspace_bytes += (size_t)staged->staged_bytes;

@@ -122,7 +122,8 @@ const tw_access *tw_side_view(const tw_problem *problem, int side, const tw_view
 void tw_problem_view(const tw_problem *problem, const tw_viewer *viewer, tw_contraction *contraction) {
     contraction->prologue = problem->sides[TW_SIDE_A].expression;
     contraction->prologue_operands = tw_side_view(problem, TW_SIDE_A, viewer, &contraction->a);
-    tw_side_view(problem, TW_SIDE_B, viewer, &contraction->b);
+    contraction->b_prologue = problem->sides[TW_SIDE_B].expression;
+    contraction->b_prologue_operands = tw_side_view(problem, TW_SIDE_B, viewer, &contraction->b);
     contraction->operands = tw_side_view(problem, TW_SIDE_OUT, viewer, &contraction->out);
     contraction->operand_count = problem->operand_count;
     contraction->epilogue = problem->sides[TW_SIDE_OUT].expression;

@@ -27,8 +27,7 @@ tw_status tw_conv_task(const void *theirs, tw_task *task) {
     channel_last[rank - 1] = TW_AXIS_CHANNEL;
     for (int i = 0; i < TW_SIDE_COUNT; i++) tw_side_reorder(problem, &problem->sides[i], rank, channel_last);
 
-    if (!problem->sides[TW_SIDE_B].expression) contract(&conv, &recipes->direct);
-    recipes->is_staged_on_cpu = tw_problem_has_prologue(problem) || conv.padding_mode != TW_PADDING_ZEROS;
+    contract(&conv, &recipes->direct);
     tw_conv_stage(&conv, &recipes->staged);
     if (recipes->staged.copy_count) contract(&conv, &recipes->staged);
     return task->arena->status;

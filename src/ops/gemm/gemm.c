@@ -67,8 +67,7 @@ static void contract(tw_problem problem, tw_recipe *recipe) {
 }
 
 void tw_gemm_recipes(tw_problem problem, tw_recipes *recipes) {
-    recipes->is_staged_on_cpu = tw_problem_has_prologue(&problem);
-    if (!problem.sides[TW_SIDE_B].expression) contract(problem, &recipes->direct);
+    contract(problem, &recipes->direct);
     for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
         int last = problem.sides[side].tensor.rank - 1;
         int depth = side == TW_SIDE_A ? last : last - 1, other = side == TW_SIDE_A ? last - 1 : last;
