@@ -11,6 +11,7 @@
 #include "cpu/contract.h"
 
 #include "core/integer.h"
+#include "cpu/block.h"
 #include "cpu/threads.h"
 
 #include <string.h>
@@ -20,7 +21,8 @@ typedef struct run {
     const int64_t *extents;
     const tw_call *call;
     int64_t blocks[TW_MODE_COUNT];
-    int64_t row_ranges;
+    int64_t row_ranges, items;
+    int workers;
     int64_t left_strides[TW_CPU_MAX_AXES], right_strides[TW_CPU_MAX_AXES], out_strides[TW_CPU_MAX_AXES];
     char *packed; /* all the panels, if they were packed ahead */
 } run;
@@ -36,21 +38,6 @@ static void select_block(const run *job, tw_mode mode, int64_t number, tw_box *b
         box->extents[axis] = tw_min(length, extent - box->begin[axis]);
         number /= count;
     }
-}
-
-/* The offset of each of the box's positions in a mode, in row-major order. Returns how many there are. */
-static int64_t tabulate(const tw_axes *mode, const tw_box *box, const int64_t *strides, int64_t *offsets) {
-    int64_t count = 1;
-    offsets[0] = 0;
-    for (int i = mode->count - 1; i >= 0; i--) {
-        int64_t extent = box->extents[mode->axes[i]], stride = strides[mode->axes[i]];
-        if (count == 1)
-            for (int64_t j = 1; j < extent; j++) offsets[j] = j * stride;
-        else
-            for (int64_t j = count; j < count * extent; j++) offsets[j] = offsets[j - count] + stride;
-        count *= extent;
-    }
-    return count;
 }
 
 /* ---- The right operand ---- */
@@ -98,27 +85,26 @@ static char *packed_panels(const run *job, const tw_box *box, int64_t depth_bloc
 }
 
 /* `key` numbers the block of batches and columns. */
-static void find_right(const run *job, tw_worker *worker, const tw_box *box, int64_t key, int64_t depth_block,
-                       tw_product *product) {
+static void find_right(const run *job, int64_t key, int64_t depth_block, tw_block *block) {
     const tw_schedule *schedule = job->schedule;
-    const int64_t *strides = schedule->panels.strides;
-    product->right_stride = schedule->panels.depth_stride;
-    product->panel_stride = schedule->panels.panel_stride;
+    tw_worker *worker = block->worker;
+    block->right.strides = schedule->panels.strides;
+    block->right_stride = schedule->panels.depth_stride;
+    block->panel_stride = schedule->panels.panel_stride;
     if (job->packed) {
-        product->right = packed_panels(job, box, depth_block);
+        block->right.data = packed_panels(job, block->box, depth_block);
     } else if (schedule->reads_right_in_place) {
-        strides = job->right_strides;
-        product->right = tw_operand_locate(schedule->right, job->call, box);
-        product->panel_stride = schedule->width;
-        product->right_stride = strides[tw_axes_inner(&schedule->modes[TW_MODE_DEPTH], schedule->block)];
+        block->right =
+            (tw_block_operand){tw_operand_locate(schedule->right, job->call, block->box), job->right_strides};
+        block->panel_stride = schedule->width;
+        block->right_stride = job->right_strides[tw_axes_inner(&schedule->modes[TW_MODE_DEPTH], schedule->block)];
     } else {
-        char *panels = (char *)worker + schedule->panels_at;
-        int64_t block = key * job->blocks[TW_MODE_DEPTH] + depth_block;
-        if (worker->packed_block != block) pack_panels(job, box, panels, (char *)worker + schedule->scratch_at);
-        worker->packed_block = block;
-        product->right = panels;
+        block->right.data = (char *)worker + schedule->panels_at;
+        int64_t number = key * job->blocks[TW_MODE_DEPTH] + depth_block;
+        if (worker->packed_block != number)
+            pack_panels(job, block->box, block->right.data, (char *)worker + schedule->scratch_at);
+        worker->packed_block = number;
     }
-    tabulate(&schedule->modes[TW_MODE_BATCH], box, strides, worker->right_batches);
 }
 
 /* ---- The left operand ---- */
@@ -139,98 +125,45 @@ static void begin_patch(tw_transfer *transfer, const run *job, const tw_box *box
         tw_transfer_add(transfer, reach[root] + 1, patch->window_strides[root], (struct tw_cpu_axis){root, 1});
 }
 
-/* Returns the strides of what it found. */
-static const int64_t *find_left(const run *job, tw_worker *worker, const tw_box *box, tw_product *product) {
+static tw_block_operand find_left(const run *job, tw_worker *worker, const tw_box *box) {
     const tw_schedule *schedule = job->schedule;
-    product->left = schedule->reads_left_in_place ? tw_operand_locate(schedule->left, job->call, box) : NULL;
-    if (product->left) return job->left_strides;
+    if (schedule->reads_left_in_place && (!tw_schedule_has_patch(schedule) || tw_operand_contains(schedule->left, box)))
+        return (tw_block_operand){tw_operand_locate(schedule->left, job->call, box), job->left_strides};
     char *patch = (char *)worker + schedule->patch_at;
     tw_transfer transfer;
     begin_patch(&transfer, job, box, patch);
     transfer.scratch = (char *)worker + schedule->scratch_at;
     tw_transfer_read(&transfer);
-    product->left = patch;
-    return schedule->patch.strides;
+    return (tw_block_operand){patch, schedule->patch.strides};
 }
 
-/* Only the first sweep's depth is tabulated: a block that takes several has one axis of depth. */
-static void tabulate_depth(const tw_schedule *schedule, const tw_box *box, const int64_t *strides, tw_worker *worker) {
-    if (schedule->form == TW_FORM_DOT) return;
-    const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
-    tw_box sweep = *box;
-    for (int i = 0; i < depth->count; i++)
-        sweep.extents[depth->axes[i]] = tw_min(box->extents[depth->axes[i]], schedule->sweep_depth);
-    tabulate(depth, &sweep, strides, worker->left_depths);
-}
-
-/* Copying a patch would wait for memory with nothing else to do, so the block before it fetches what it will read. */
-static void foresee_patch(const run *job, const tw_box *box, int64_t next_row_block, tw_lookahead *ahead) {
+/* Sets `ahead` to fetch the left operand's `next` block in the time that multiplying `box` takes. */
+static void foresee_left(const run *job, const tw_box *box, const tw_box *next, tw_lookahead *ahead) {
     const tw_schedule *schedule = job->schedule;
-    int64_t tiles = tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents) *
-                    tw_ceil_div(tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents), TW_TILE_ROWS) *
-                    tw_ceil_div(box->extents[schedule->column_axis], schedule->width);
-    tw_box next = *box;
-    select_block(job, TW_MODE_ROW, next_row_block, &next);
+    const tw_axes *modes = schedule->modes;
+    int64_t tiles = tw_axes_size(&modes[TW_MODE_BATCH], box->extents) *
+                    tw_ceil_div(tw_axes_size(&modes[TW_MODE_ROW], box->extents), TW_TILE_ROWS) *
+                    tw_ceil_div(box->extents[schedule->column_axis], schedule->width) *
+                    tw_ceil_div(tw_axes_size(&modes[TW_MODE_DEPTH], box->extents), schedule->sweep_depth);
     tw_transfer transfer;
-    begin_patch(&transfer, job, &next, NULL);
+    begin_patch(&transfer, job, next, NULL);
     tw_transfer_foresee(&transfer, tiles, ahead);
 }
 
 /* ---- The sums ---- */
 
-/* `slot` is the block's place in the worker's range of rows. */
-static void find_sums(const run *job, tw_worker *worker, const tw_box *box, int64_t slot, tw_product *product) {
+/* `slot` is the block's place in the worker's range of rows. `dense` is room for strides. */
+static tw_block_operand find_sums(const run *job, tw_worker *worker, const tw_box *box, int64_t slot, int64_t *dense) {
     const tw_schedule *schedule = job->schedule;
-    if (schedule->sums_in_place) {
-        product->sums = tw_operand_locate(&schedule->problem->out, job->call, box);
-        tabulate(&schedule->modes[TW_MODE_ROW], box, job->out_strides, worker->sum_rows);
-        tabulate(&schedule->modes[TW_MODE_BATCH], box, job->out_strides, worker->sum_batches);
-        return;
-    }
+    if (schedule->sums_in_place)
+        return (tw_block_operand){tw_operand_locate(&schedule->problem->out, job->call, box), job->out_strides};
     if (!schedule->held_blocks) slot = 0;
-    product->sums = (char *)worker + schedule->sums_at + slot * schedule->sum_elements * schedule->element_bytes;
-    int64_t rows = tw_axes_size(&schedule->modes[TW_MODE_ROW], box->extents);
-    int64_t batches = tw_axes_size(&schedule->modes[TW_MODE_BATCH], box->extents);
-    for (int64_t i = 0; i < rows; i++) worker->sum_rows[i] = i * product->columns;
-    for (int64_t i = 0; i < batches; i++) worker->sum_batches[i] = i * rows * product->columns;
+    tw_schedule_dense_strides(schedule, box, dense);
+    return (tw_block_operand){
+        (char *)worker + schedule->sums_at + slot * schedule->sum_elements * schedule->element_bytes, dense};
 }
 
 /* ---- The loops ---- */
-
-static void multiply_in_sweeps(const tw_schedule *schedule, const tw_product *block) {
-    const int64_t bytes = schedule->element_bytes;
-    tw_product sweep = *block;
-    for (int64_t j = 0; j < block->columns; j += schedule->sweep_columns) {
-        int64_t panel = j / schedule->width;
-        sweep.columns = tw_min(schedule->sweep_columns, block->columns - j);
-        sweep.sums = (char *)block->sums + j * bytes;
-        for (int64_t i = 0; i < block->rows; i += schedule->sweep_rows) {
-            sweep.rows = tw_min(schedule->sweep_rows, block->rows - i);
-            sweep.row_offsets = block->row_offsets + i;
-            sweep.sum_offsets = block->sum_offsets + i;
-            for (int64_t k = 0; k < block->depth; k += schedule->sweep_depth) {
-                int64_t left = (k ? k * block->depth_offsets[1] : 0) + (schedule->form == TW_FORM_LANES ? j : 0);
-                sweep.depth = tw_min(schedule->sweep_depth, block->depth - k);
-                sweep.left = (const char *)block->left + left * bytes;
-                sweep.right =
-                    (const char *)block->right + (panel * block->panel_stride + k * block->right_stride) * bytes;
-                sweep.accumulates = block->accumulates || k > 0;
-                schedule->multiply(&sweep);
-            }
-        }
-    }
-}
-
-static void multiply_batches(const tw_schedule *schedule, const tw_worker *worker, int64_t batches,
-                             const tw_product *first) {
-    tw_product product = *first;
-    for (int64_t i = 0; i < batches; i++) {
-        product.left = (const char *)first->left + worker->left_batches[i] * schedule->element_bytes;
-        product.right = (const char *)first->right + worker->right_batches[i] * schedule->element_bytes;
-        product.sums = (char *)first->sums + worker->sum_batches[i] * schedule->element_bytes;
-        multiply_in_sweeps(schedule, &product);
-    }
-}
 
 static tw_worker *worker_at(const run *job, int number) {
     return (tw_worker *)((char *)job->call->workspace + (size_t)number * job->schedule->worker_bytes);
@@ -264,44 +197,52 @@ static void finish_empty_item(void *context, int64_t item, int worker_number) {
     }
 }
 
+/* Moves the box to the first rows of what the worker will probably take after this block of depth. False if nothing. */
+static bool select_successor(const run *job, int64_t item, int64_t depth_block, tw_box *box) {
+    if (++depth_block == job->blocks[TW_MODE_DEPTH]) depth_block = 0, item += job->workers;
+    if (item >= job->items) return false;
+    int64_t first_row_block = 0, row_blocks = 0;
+    select_rows(job, item, &first_row_block, &row_blocks);
+    select_columns(job, item / job->row_ranges, box);
+    select_block(job, TW_MODE_ROW, first_row_block, box);
+    select_block(job, TW_MODE_DEPTH, depth_block, box);
+    return true;
+}
+
 static void contract_item(void *context, int64_t item, int worker_number) {
     const run *job = context;
     const tw_schedule *schedule = job->schedule;
-    const tw_axes *modes = schedule->modes;
     tw_worker *worker = worker_at(job, worker_number);
-    int64_t key = item / job->row_ranges, first_row_block = 0, row_blocks = 0;
+    int64_t key = item / job->row_ranges, first_row_block = 0, row_blocks = 0, dense[TW_CPU_MAX_AXES];
     select_rows(job, item, &first_row_block, &row_blocks);
 
-    tw_box box;
+    tw_box box, next;
+    tw_lookahead ahead;
     select_columns(job, key, &box);
     select_block(job, TW_MODE_ROW, first_row_block, &box);
-    tw_product product = {.columns = box.extents[schedule->column_axis],
-                          .row_offsets = worker->left_rows,
-                          .depth_offsets = worker->left_depths,
-                          .sum_offsets = worker->sum_rows};
+    tw_block block = {.schedule = schedule, .worker = worker, .box = &box};
 
     for (int64_t depth_block = 0; depth_block < job->blocks[TW_MODE_DEPTH]; depth_block++) {
         select_block(job, TW_MODE_DEPTH, depth_block, &box);
-        find_right(job, worker, &box, key, depth_block, &product);
-        product.depth = tw_axes_size(&modes[TW_MODE_DEPTH], box.extents);
-        product.accumulates = depth_block > 0;
-        const int64_t *tabulated = NULL;
+        find_right(job, key, depth_block, &block);
+        block.accumulates = depth_block > 0;
+        worker->tabulated_strides = NULL;
 
         for (int64_t slot = 0; slot < row_blocks; slot++) {
             select_block(job, TW_MODE_ROW, first_row_block + slot, &box);
-            const int64_t *strides = find_left(job, worker, &box, &product);
-            if (strides != tabulated) tabulate_depth(schedule, &box, strides, worker);
-            tabulated = strides;
-            product.rows = tabulate(&modes[TW_MODE_ROW], &box, strides, worker->left_rows);
-            int64_t batches = tabulate(&modes[TW_MODE_BATCH], &box, strides, worker->left_batches);
-            find_sums(job, worker, &box, slot, &product);
-
-            tw_lookahead ahead;
-            product.lookahead = tw_schedule_has_patch(schedule) && slot + 1 < row_blocks ? &ahead : NULL;
-            if (product.lookahead) foresee_patch(job, &box, first_row_block + slot + 1, &ahead);
-            multiply_batches(schedule, worker, batches, &product);
+            block.left = find_left(job, worker, &box);
+            block.sums = find_sums(job, worker, &box, slot, dense);
+            block.lookahead = NULL;
+            if (!schedule->streams_left) {
+                next = box;
+                bool has_next = slot + 1 < row_blocks;
+                if (has_next) select_block(job, TW_MODE_ROW, first_row_block + slot + 1, &next);
+                if (has_next || select_successor(job, item, depth_block, &next))
+                    foresee_left(job, &box, &next, block.lookahead = &ahead);
+            }
+            tw_block_multiply(&block);
             if (!schedule->sums_in_place && depth_block == job->blocks[TW_MODE_DEPTH] - 1)
-                tw_cpu_finish(schedule, job->call, &box, product.sums, (char *)worker + schedule->scratch_at);
+                tw_cpu_finish(schedule, job->call, &box, block.sums.data, (char *)worker + schedule->scratch_at);
         }
     }
 }
@@ -338,10 +279,11 @@ void tw_cpu_contract(const tw_schedule *schedule, const int64_t *extents, const 
     if (keys == 0 || job.blocks[TW_MODE_ROW] == 0) return;
     int workers = tw_cpu_workers(schedule->workers);
     job.row_ranges = count_row_ranges(&job, keys, workers);
+    job.items = keys * job.row_ranges;
+    job.workers = workers;
 
     for (int i = 0; i < workers; i++) worker_at(&job, i)->packed_block = -1;
-    tw_cpu_parallel_for(keys * job.row_ranges, workers, job.blocks[TW_MODE_DEPTH] ? contract_item : finish_empty_item,
-                        &job);
+    tw_cpu_parallel_for(job.items, workers, job.blocks[TW_MODE_DEPTH] ? contract_item : finish_empty_item, &job);
 }
 
 static void pack_item(void *context, int64_t item, int worker_number) {

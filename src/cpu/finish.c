@@ -16,14 +16,10 @@ typedef struct block {
 static void begin_dense(tw_transfer *transfer, const block *it, const tw_cpu_operand *operand, void *buffer,
                         tw_dtype dtype) {
     tw_transfer_begin(transfer, operand, it->call, it->box->begin, buffer, dtype);
-    int64_t stride = 1;
-    for (int mode = TW_MODE_COLUMN; mode >= TW_MODE_BATCH; mode--) {
-        for (int i = it->schedule->modes[mode].count - 1; i >= 0; i--) {
-            int axis = it->schedule->modes[mode].axes[i];
-            tw_transfer_add(transfer, it->box->extents[axis], stride, operand->axes[axis]);
-            stride *= it->box->extents[axis];
-        }
-    }
+    int64_t strides[TW_CPU_MAX_AXES] = {0};
+    tw_schedule_dense_strides(it->schedule, it->box, strides);
+    for (int axis = 0; axis < operand->axis_count; axis++)
+        if (strides[axis]) tw_transfer_add(transfer, it->box->extents[axis], strides[axis], operand->axes[axis]);
 }
 
 static void read_dense(const void *it, const tw_cpu_operand *tensor, void *buffer, tw_dtype real) {

@@ -4,6 +4,7 @@
 enum {
     FEW_COLUMNS = 12, /* too few to repay transposing the left operand */
     LARGE_SIDE = 512, /* from here on a copy of the left operand, aligned and free of cache conflicts, repays itself */
+    WIDE_IMAGE = 48,
 };
 
 /* Of a thin product, the large operand should stream from where it lies: on the left if it is contiguous in depth,
@@ -11,12 +12,15 @@ enum {
 static bool prefers_transposed(const tw_cpu_contraction *problem, const int64_t *extents) {
     const tw_axes *rows = &problem->modes[TW_MODE_ROW], *columns = &problem->modes[TW_MODE_COLUMN];
     const tw_axes *depth = &problem->modes[TW_MODE_DEPTH];
-    if (problem->is_b_packed || !tw_axes_are_flat(rows, extents) || !tw_axes_are_flat(depth, extents)) return false;
+    if (problem->is_b_packed || !tw_axes_are_flat(depth, extents)) return false;
+    bool follows_output = !tw_is_contiguous_along(&problem->out, columns, extents) &&
+                          tw_is_contiguous_along(&problem->out, rows, extents);
+    if (!tw_axes_are_flat(rows, extents)) /* a pointwise convolution, channels first */
+        return follows_output && !problem->a.is_padded && extents[tw_axes_inner(rows, extents)] >= 2 * TW_THIN_SIDE;
     int64_t m = tw_axes_size(rows, extents), n = tw_axes_size(columns, extents), k = tw_axes_size(depth, extents);
     if (m <= TW_THIN_SIDE && n > m && k >= 8 * m) return tw_is_contiguous_along(&problem->b, depth, extents);
     if (n <= FEW_COLUMNS && m > n) return !tw_is_contiguous_along(&problem->a, depth, extents);
-    return !tw_is_contiguous_along(&problem->out, columns, extents) &&
-           tw_is_contiguous_along(&problem->out, rows, extents);
+    return follows_output;
 }
 
 /* Groups that would each fill a quarter of a vector or less share one, unless they are long dot products. */
@@ -54,21 +58,33 @@ static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
     if (has_lanes) schedule->form = TW_FORM_LANES;
 }
 
+/* How the left operand's next rows arrive from memory. The processor follows long streams by itself, and better than
+ * software can: a matrix has them, and so has a depthwise filter over wide images. Any other block is fetched ahead. */
+static void choose_left(tw_schedule *schedule, const int64_t *extents) {
+    const tw_cpu_operand *left = schedule->left;
+    const tw_axes *rows = &schedule->modes[TW_MODE_ROW], *depth = &schedule->modes[TW_MODE_DEPTH];
+    bool has_lanes = schedule->form == TW_FORM_LANES, is_matrix = tw_axes_are_flat(depth, extents);
+    bool is_large = schedule->form == TW_FORM_OUTER && tw_axes_size(rows, extents) >= LARGE_SIDE &&
+                    extents[schedule->column_axis] >= LARGE_SIDE && is_matrix;
+    schedule->reads_left_in_place =
+        tw_operand_is_direct(left, schedule->problem->accumulator) && !is_large &&
+        tw_is_contiguous_along(left, has_lanes ? &schedule->modes[TW_MODE_COLUMN] : depth, extents);
+    if (schedule->form != TW_FORM_DOT) schedule->clipping = tw_clipping_find(left, rows, depth, extents);
+    bool is_wide = extents[tw_axes_inner(rows, extents)] >= WIDE_IMAGE;
+    schedule->streams_left = !tw_schedule_has_patch(schedule) && (has_lanes ? !is_matrix && is_wide : is_matrix);
+}
+
 void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents) {
     assign_axes(schedule, extents);
+    choose_left(schedule, extents);
     const tw_cpu_contraction *problem = schedule->problem;
-    const tw_cpu_operand *left = schedule->left, *right = schedule->right;
+    const tw_cpu_operand *right = schedule->right;
     const tw_axes *columns = &schedule->modes[TW_MODE_COLUMN], *depth = &schedule->modes[TW_MODE_DEPTH];
     int64_t m = tw_axes_size(&schedule->modes[TW_MODE_ROW], extents), n = extents[schedule->column_axis];
-    bool is_outer = schedule->form == TW_FORM_OUTER;
-
-    schedule->reads_left_in_place =
-        tw_operand_is_direct(left, problem->accumulator) &&
-        tw_is_contiguous_along(left, schedule->form == TW_FORM_LANES ? columns : depth, extents) &&
-        !(is_outer && tw_min(m, n) >= LARGE_SIDE);
-    schedule->streams_right = is_outer && m <= TW_TILE_ROWS && n > 1 && !problem->is_b_packed &&
+    schedule->streams_right = schedule->form == TW_FORM_OUTER && m <= TW_TILE_ROWS && n > 1 && !problem->is_b_packed &&
                               tw_axes_are_flat(depth, extents) && tw_is_contiguous_along(right, columns, extents);
     schedule->reads_right_in_place = schedule->streams_right && tw_operand_is_plain(right, problem->accumulator);
+    if (schedule->reads_right_in_place && m == 1 && !schedule->left->is_padded) schedule->form = TW_FORM_ROW;
     schedule->sums_in_place = tw_expression_is_identity(problem->epilogue.program) &&
                               tw_operand_is_plain(&problem->out, problem->accumulator) &&
                               tw_is_contiguous_along(&problem->out, columns, extents);

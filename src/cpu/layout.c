@@ -25,7 +25,8 @@ static int64_t window_span(const tw_schedule *schedule, int root) {
 /* Channels last, whatever the source is: what the kernel reads together lies together, and windows go outermost. */
 void tw_schedule_lay_out_patch(tw_schedule *schedule) {
     static const tw_mode inner_first[] = {TW_MODE_COLUMN, TW_MODE_DEPTH, TW_MODE_BATCH, TW_MODE_ROW};
-    static const tw_mode loaded_as_vectors[TW_FORM_COUNT] = {TW_MODE_COUNT, TW_MODE_COLUMN, TW_MODE_DEPTH};
+    static const tw_mode loaded_as_vectors[TW_FORM_COUNT] = {TW_MODE_COUNT, TW_MODE_COLUMN, TW_MODE_DEPTH,
+                                                             TW_MODE_COUNT};
     const tw_cpu_operand *left = schedule->left;
     tw_patch *patch = &schedule->patch;
     *patch = (tw_patch){.elements = 1};
@@ -72,6 +73,16 @@ static void lay_out_panels(tw_schedule *schedule, const int64_t *extents) {
         if (schedule->right->axes[batch->axes[i]].step == 0) continue;
         panels->strides[batch->axes[i]] = panels->elements;
         panels->elements *= extents[batch->axes[i]];
+    }
+}
+
+void tw_schedule_dense_strides(const tw_schedule *schedule, const tw_box *box, int64_t *strides) {
+    int64_t stride = 1;
+    for (int mode = TW_MODE_COLUMN; mode >= TW_MODE_BATCH; mode--) {
+        for (int i = schedule->modes[mode].count - 1; i >= 0; i--) {
+            strides[schedule->modes[mode].axes[i]] = stride;
+            stride *= box->extents[schedule->modes[mode].axes[i]];
+        }
     }
 }
 

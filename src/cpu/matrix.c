@@ -86,12 +86,15 @@ void tw_matrix_multiply(int64_t rows, int64_t columns, int64_t depth, tw_matrix 
     for (int64_t k = 0; k < tw_min(depth, MAX_DEPTH); k++) depth_offsets[k] = k * a.column_stride;
 
     const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);
+    const tw_multiplier multiply =
+        a.column_stride == 1 ? kernels->multiply_f32.contiguous : kernels->multiply_f32.by_form[TW_FORM_OUTER];
     for (int64_t i = 0; i < rows; i += MAX_ROWS) {
         for (int64_t k = 0; k == 0 || k < depth; k += MAX_DEPTH) {
             tw_product product = {
                 .rows = tw_min(MAX_ROWS, rows - i),
                 .columns = columns,
-                .depth = tw_min(MAX_DEPTH, depth - k),
+                .runs = &(tw_run){0, tw_min(MAX_DEPTH, depth - k)},
+                .run_count = depth > 0,
                 .left = corner(a, i, k).data,
                 .row_offsets = row_offsets,
                 .depth_offsets = depth_offsets,
@@ -102,7 +105,7 @@ void tw_matrix_multiply(int64_t rows, int64_t columns, int64_t depth, tw_matrix 
                 .sum_offsets = sum_offsets,
                 .accumulates = accumulates || k > 0,
             };
-            kernels->multiply_f32[TW_FORM_OUTER](&product);
+            multiply(&product);
         }
     }
 }

@@ -4,22 +4,24 @@
 #include "core/system.h"
 
 #include <math.h>
+#include <string.h>
 
 /* What may sit in the caches, in elements. */
 typedef struct budget {
     int64_t depth;       /* six rows of it stay in the first level */
     int64_t panels;      /* half of the second level */
     int64_t patch, sums; /* a quarter of it */
-    int64_t distant;     /* a worker's share of the last level */
+    int64_t far_panels;  /* a few times that level: they wait in the last one */
+    int64_t held_sums;   /* a worker's share of the last level */
 } budget;
 
 static int64_t clamp(int64_t value, int64_t low, int64_t high) { return tw_min(tw_max(value, low), high); }
 
 static budget find_budget(const tw_schedule *schedule) {
-    int64_t first = clamp(tw_host_cache_bytes(1), 32 << 10, 64 << 10);
+    int64_t first = clamp(tw_host_cache_bytes(1), 32 << 10, 64 << 10) / schedule->element_bytes;
     int64_t second = clamp(tw_host_cache_bytes(2), 256 << 10, 2 << 20) / schedule->element_bytes;
     int64_t last = clamp(tw_host_cache_bytes(3) / 2 / schedule->workers, 2 << 20, 4 << 20) / schedule->element_bytes;
-    return (budget){first / 64, second / 2, second / 4, second / 4, last};
+    return (budget){first / 16, second / 2, second / 4, second / 4, tw_min(4 * second, last), last};
 }
 
 /* The length of equal blocks of at most `limit` that cover `extent`: a multiple of `unit` where that fits. */
@@ -49,6 +51,7 @@ static int64_t limit_flat_depth(const tw_schedule *schedule, const int64_t *exte
     const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
     int64_t rows = size_of(schedule, TW_MODE_ROW, extents),
             columns = tw_round_up(extents[schedule->column_axis], schedule->width);
+    if (schedule->form == TW_FORM_ROW) return usual;
     if (schedule->streams_right)
         return size_of(schedule, TW_MODE_DEPTH, extents) > room.sums / columns ? STREAMS : usual;
     if (!tw_is_contiguous_along(schedule->left, depth, extents) && rows > TW_THIN_SIDE) return room.depth / 2;
@@ -78,8 +81,8 @@ static void block_depth(tw_schedule *schedule, const int64_t *extents, budget ro
     /* Each strip goes through a deep block in several sweeps, as a long sum in one register loses accuracy. */
     int64_t block = tw_axes_size(depth, schedule->block);
     bool is_deep = block > usual && schedule->form != TW_FORM_DOT;
-    schedule->sweep_rows = is_deep ? TW_TILE_ROWS : TW_BLOCK_ROWS;
     schedule->sweep_depth = is_deep ? room.depth : block;
+    if (is_deep) schedule->clipping.count = 0;
 }
 
 /* ---- Columns and batches ---- */
@@ -103,13 +106,14 @@ static int64_t count_worker_columns(const tw_schedule *schedule, const int64_t *
 /* Panels in the second-level cache are the cheapest to pack. They outgrow it, and are swept a part at a time, when
  * narrow blocks would copy the left operand too often or read the right one in short runs. */
 static int64_t limit_columns(const tw_schedule *schedule, const int64_t *extents, budget room) {
-    enum { MOST_LANES = 256, MOST_HELD = 1024, MOST = 4096 };
-    bool stays_near = size_of(schedule, TW_MODE_ROW, extents) <= TW_THIN_SIDE ||
-                      (schedule->reads_left_in_place &&
-                       tw_is_contiguous_along(schedule->right, &schedule->modes[TW_MODE_DEPTH], extents));
+    enum { MOST_HELD = 1024, MOST = 4096 };
+    /* Whole pixels are the longest runs, but an image's block also needs rows enough to share its windows. */
+    const int64_t most_lanes = tw_axes_are_flat(&schedule->modes[TW_MODE_DEPTH], extents) ? 2048 : 512;
+    if (schedule->form == TW_FORM_ROW) return MOST;
+    bool stays_near = size_of(schedule, TW_MODE_ROW, extents) <= TW_THIN_SIDE || schedule->reads_left_in_place;
     int64_t most = schedule->sums_in_place || stays_near ? MOST : MOST_HELD;
-    int64_t fitting = (stays_near ? room.panels : room.distant) / size_of(schedule, TW_MODE_DEPTH, schedule->block);
-    return clamp(fitting, schedule->width, schedule->form == TW_FORM_LANES ? MOST_LANES : most) / schedule->width *
+    int64_t fitting = (stays_near ? room.panels : room.far_panels) / size_of(schedule, TW_MODE_DEPTH, schedule->block);
+    return clamp(fitting, schedule->width, schedule->form == TW_FORM_LANES ? most_lanes : most) / schedule->width *
            schedule->width;
 }
 
@@ -119,8 +123,9 @@ static void block_columns(tw_schedule *schedule, const int64_t *extents, budget 
     int64_t blocks = tw_round_up(tw_ceil_div(columns, limit), count_worker_columns(schedule, extents));
     int64_t block = tw_min(tw_round_up(tw_ceil_div(columns, blocks), schedule->width), columns);
     schedule->block[schedule->column_axis] = block;
-    schedule->sweep_columns =
-        block * depth <= room.panels ? block : tw_round_up(tw_ceil_div(room.panels / 2, depth), schedule->width);
+    schedule->sweep_columns = block * depth <= room.panels || schedule->streams_right
+                                  ? block
+                                  : tw_round_up(tw_ceil_div(room.panels / 2, depth), schedule->width);
 
     /* Narrow products go several at a time, as neighbouring groups share cache lines. */
     enum { COLUMNS_TOGETHER = 128 };
@@ -153,10 +158,9 @@ static void shrink_rows(tw_schedule *schedule, const int64_t *extents) {
     block[best] = best_length;
 }
 
-/* The left operand's block has to stay in the cache if it is a copy, or is swept more than once. */
+/* The left operand's block has to stay in the cache unless it streams past once. */
 static bool left_fits(tw_schedule *schedule, budget room) {
-    if (!tw_schedule_has_patch(schedule) && schedule->sweep_columns >= schedule->block[schedule->column_axis])
-        return true;
+    if (schedule->streams_left && schedule->sweep_columns >= schedule->block[schedule->column_axis]) return true;
     tw_schedule_lay_out_patch(schedule);
     return schedule->patch.elements <= room.patch;
 }
@@ -173,6 +177,15 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
 
     for (int i = 0; i < rows->count; i++)
         block[rows->axes[i]] = even_block(extents[rows->axes[i]], limit, TW_TILE_ROWS);
+    if (schedule->streams_left &&
+        schedule->form == TW_FORM_LANES) { /* a strip is a column of pixels, and moves sideways */
+        int across = tw_axes_inner(rows, extents);
+        int64_t width = even_block(extents[across], limit / TW_TILE_ROWS, 1), narrowed[TW_CPU_MAX_AXES];
+        memcpy(narrowed, extents, sizeof narrowed);
+        narrowed[across] = 1;
+        fit_inner_first(schedule, TW_MODE_ROW, narrowed, limit / width, TW_TILE_ROWS);
+        block[across] = width;
+    }
     while (tw_axes_size(rows, block) > limit) shrink_rows(schedule, extents);
     while (tw_axes_size(rows, block) > TW_TILE_ROWS && !left_fits(schedule, room)) shrink_rows(schedule, extents);
     if (tw_axes_are_flat(rows, extents)) { /* as many blocks for each of the workers that share them */
@@ -186,7 +199,7 @@ static void block_rows(tw_schedule *schedule, const int64_t *extents, budget roo
     /* Sums that wait for another block of depth need room; the more rows have it, the less often panels are packed. */
     enum { HELD_ROWS = 1024 };
     if (schedule->sums_in_place || tw_axes_blocks(&modes[TW_MODE_DEPTH], extents, block) == 1) return;
-    int64_t held = tw_min(tw_ceil_div(HELD_ROWS, size), tw_ceil_div(room.distant, schedule->sum_elements));
+    int64_t held = tw_min(tw_ceil_div(HELD_ROWS, size), tw_ceil_div(room.held_sums, schedule->sum_elements));
     schedule->held_blocks = tw_min(held, tw_axes_blocks(rows, extents, block));
 }
 
@@ -199,11 +212,11 @@ static int count_workers(const tw_schedule *schedule, const int64_t *extents, in
     return (int)fmax(fmin(shares, max_workers), 1);
 }
 
-static const tw_multiplier *multipliers(const tw_cpu_kernels *kernels, tw_dtype accumulator) {
+static const tw_multipliers *multipliers(const tw_cpu_kernels *kernels, tw_dtype accumulator) {
     switch (accumulator) {
-    case TW_F64: return kernels->multiply_f64;
-    case TW_I32: return kernels->multiply_i32;
-    default: return kernels->multiply_f32;
+    case TW_F64: return &kernels->multiply_f64;
+    case TW_I32: return &kernels->multiply_i32;
+    default: return &kernels->multiply_f32;
     }
 }
 
@@ -221,7 +234,7 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
 
     tw_schedule_choose_form(schedule, sizes);
     if (size_of(schedule, TW_MODE_DEPTH, extents) == 0) schedule->sums_in_place = false;
-    schedule->multiply = multipliers(kernels, problem->accumulator)[schedule->form];
+    schedule->multiply = multipliers(kernels, problem->accumulator);
     schedule->workers = count_workers(schedule, sizes, max_workers);
 
     budget room = find_budget(schedule);

@@ -2,7 +2,7 @@
 #ifndef TW_CPU_SCHEDULE_H
 #define TW_CPU_SCHEDULE_H
 
-#include "cpu/axes.h"
+#include "cpu/clip.h"
 #include "cpu/kernels.h"
 
 /* Both factors move along a batch axis, the left one along a row, the right one along a column; depth is summed. */
@@ -42,7 +42,7 @@ typedef struct tw_panels {
 typedef struct tw_schedule {
     const tw_cpu_contraction *problem;
     tw_form form;
-    tw_multiplier multiply;
+    const tw_multipliers *multiply;
     int64_t element_bytes; /* of the accumulator, which is also the type of all that is packed */
 
     int64_t lanes, width; /* the elements in a vector, and across a panel */
@@ -53,11 +53,13 @@ typedef struct tw_schedule {
     int column_axis;
 
     int64_t block[TW_CPU_MAX_AXES];
-    int64_t sweep_rows, sweep_columns, sweep_depth; /* the part of a block that goes to the microkernel at once */
+    int64_t sweep_columns, sweep_depth; /* the part of a block that goes to the microkernel at once */
     int workers;
 
-    bool reads_left_in_place; /* but for blocks that reach into padding */
-    bool streams_right;       /* one strip uses it, so it keeps its rows: its panels lie side by side */
+    bool reads_left_in_place; /* but for blocks that reach into padding that is not clipped */
+    tw_clipping clipping;
+    bool streams_left;  /* the processor fetches it unaided, as its strips are spread; else a lookahead does */
+    bool streams_right; /* one strip uses it, so it keeps its rows: its panels lie side by side */
     bool reads_right_in_place;
     bool sums_in_place; /* in the output */
     tw_patch patch;
@@ -73,7 +75,8 @@ typedef struct tw_schedule {
 typedef struct tw_worker {
     int64_t left_rows[TW_BLOCK_ROWS], sum_rows[TW_BLOCK_ROWS], left_depths[TW_SWEEP_DEPTH];
     int64_t left_batches[TW_BLOCK_BATCHES], right_batches[TW_BLOCK_BATCHES], sum_batches[TW_BLOCK_BATCHES];
-    int64_t packed_block; /* which of the right operand's blocks the panels hold, or -1 */
+    const int64_t *tabulated_strides; /* those of `left_depths` */
+    int64_t packed_block;             /* which of the right operand's blocks the panels hold, or -1 */
 } tw_worker;
 
 /* Serves any extents up to `extents`. Only the blocks of depth affect the result, and they ignore `max_workers`. */
@@ -81,8 +84,11 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
                       tw_schedule *schedule);
 
 static inline bool tw_schedule_has_patch(const tw_schedule *schedule) {
-    return !schedule->reads_left_in_place || schedule->left->is_padded;
+    return !schedule->reads_left_in_place || (schedule->left->is_padded && schedule->clipping.count == 0);
 }
+
+/* Of a block's sums in the workspace, which lie as (batch, row, column). */
+void tw_schedule_dense_strides(const tw_schedule *schedule, const tw_box *box, int64_t *strides);
 
 /* Steps of tw_schedule_make. No extent is zero. */
 void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents);

@@ -54,12 +54,18 @@ static overlap find_overlap(const tw_transfer *transfer, int *root) {
     return found;
 }
 
+bool tw_operand_contains(const tw_cpu_operand *operand, const tw_box *box) {
+    tw_transfer transfer;
+    tw_transfer_begin(&transfer, operand, NULL, box->begin, NULL, operand->dtype);
+    for (int i = 0; i < operand->axis_count; i++) tw_transfer_add(&transfer, box->extents[i], 0, operand->axes[i]);
+    int root = 0;
+    return find_overlap(&transfer, &root) == INSIDE;
+}
+
 void *tw_operand_locate(const tw_cpu_operand *operand, const tw_call *call, const tw_box *box) {
     tw_transfer transfer;
     tw_transfer_begin(&transfer, operand, call, box->begin, NULL, operand->dtype);
-    for (int i = 0; i < operand->axis_count; i++) tw_transfer_add(&transfer, box->extents[i], 0, operand->axes[i]);
-    int root = 0;
-    return find_overlap(&transfer, &root) == INSIDE ? root_element(&transfer) : NULL;
+    return root_element(&transfer);
 }
 
 /* ---- Transfers ---- */
@@ -229,10 +235,9 @@ void tw_transfer_write(tw_transfer *transfer) {
 }
 
 void tw_transfer_foresee(const tw_transfer *transfer, int64_t tiles, tw_lookahead *ahead) {
-    enum { MAX_BURST = 32 }; /* more lines at once would stall as the loads themselves do */
     const tw_cpu_operand *operand = transfer->operand;
     const int64_t bytes = (int64_t)tw_dtype_size(operand->dtype);
-    *ahead = (tw_lookahead){0};
+    ahead->lines_left = 0;
     if (operand->irregular || is_empty(transfer)) return;
 
     tw_loop loops[TW_MAX_LOOPS];
@@ -248,11 +253,12 @@ void tw_transfer_foresee(const tw_transfer *transfer, int64_t tiles, tw_lookahea
     for (int r = 0; r < operand->root_count; r++)
         ahead->run += (uintptr_t)(transfer->coordinates[r] * operand->roots[r].stride * bytes);
     int64_t lines = ahead->run_lines = tw_ceil_div((int64_t)(ahead->run % TW_CACHE_LINE) + run_bytes, TW_CACHE_LINE);
-    for (int i = 0; i < TW_LOOKAHEAD_LOOPS && inner + i < count; i++) {
-        ahead->loops[i].extent = loops[inner + i].extent;
-        ahead->loops[i].step = loops[inner + i].from_stride;
-        lines *= loops[inner + i].extent;
+    ahead->line = 0;
+    for (int i = 0; i < TW_LOOKAHEAD_LOOPS; i++) {
+        const tw_loop outer = inner + i < count ? loops[inner + i] : (tw_loop){1, 0, 0};
+        ahead->loops[i] = (struct tw_lookahead_loop){0, outer.extent, outer.from_stride};
+        lines *= outer.extent;
     }
     ahead->lines_per_tile = tw_ceil_div(lines, tiles);
-    ahead->lines_left = ahead->lines_per_tile <= MAX_BURST ? lines : 0;
+    ahead->lines_left = ahead->lines_per_tile <= TW_LOOKAHEAD_LINES ? lines : 0;
 }

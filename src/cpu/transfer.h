@@ -6,7 +6,8 @@
 #include "cpu/operand.h"
 #include "jit/launch.h"
 
-/* The box's first element, or NULL if the box reaches into padding. Not for an irregular operand. */
+/* Whether the box keeps out of the padding, and where its first element lies. Not for an irregular operand. */
+bool tw_operand_contains(const tw_cpu_operand *operand, const tw_box *box);
 void *tw_operand_locate(const tw_cpu_operand *operand, const tw_call *call, const tw_box *box);
 
 /* A part of an operand, laid out in a buffer. */

@@ -236,7 +236,7 @@ static const char *run_job(trial *t, int threads) {
 
 static void test_trial(const shape *s, uint64_t seed, int *form_counts) {
     static const tw_dtype dtypes[] = {TW_F32, TW_F32, TW_F32, TW_F64, TW_F64, TW_BF16, TW_F16, TW_F8E4M3, TW_I8};
-    static const char *const forms[] = {"outer", "lanes", "dot"};
+    static const char *const forms[] = {"outer", "lanes", "dot", "row"};
     random_seed(seed);
     trial t;
     make_trial(&t, s, dtypes[random_between(0, TW_COUNT(dtypes) - 1)]);
@@ -265,7 +265,7 @@ static void run_backwards(void *pool, int32_t count, void (*work)(void *, int32_
 }
 
 int main(void) {
-    int rounds = getenv("TILEWAVE_TEST_FULL") ? 600 : 40, form_counts[3] = {0};
+    int rounds = getenv("TILEWAVE_TEST_FULL") ? 600 : 40, form_counts[4] = {0};
     CHECK_OK(tw_cpu_set_threads(5));
     for (int round = 0; round < rounds; round++) {
         tw_cpu_set_parallel_for(round % 4 ? run_backwards : NULL, NULL);
@@ -273,7 +273,8 @@ int main(void) {
             test_trial(&shapes[i], 100 * (uint64_t)round + (uint64_t)i, form_counts);
         if (round % 20 == 0) test_trial(&large, (uint64_t)round, form_counts);
     }
-    printf("%d outer, %d lanes, %d dot\n", form_counts[0], form_counts[1], form_counts[2]);
-    CHECK(form_counts[0] > rounds && form_counts[1] > rounds && form_counts[2] > rounds / 2);
+    printf("%d outer, %d lanes, %d dot, %d row\n", form_counts[0], form_counts[1], form_counts[2], form_counts[3]);
+    CHECK(form_counts[0] > rounds && form_counts[1] > rounds && form_counts[2] > rounds / 2 &&
+          form_counts[3] > rounds / 8);
     return check_finish();
 }

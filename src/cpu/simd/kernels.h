@@ -8,6 +8,17 @@
 /* Six rows of these are the accumulators: three quarters of the registers. */
 enum { TILE_VECTORS = TW_VECTOR_REGISTERS / 8 };
 
+/* Hides a pointer's value from the compiler, which would otherwise work out each address of a tile ahead of the loops,
+ * only to keep them all on the stack. */
+#define FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
+
+/* All is constant but `last_count`, the columns in the last vector. */
+typedef struct tile_shape {
+    tw_form form;
+    bool is_contiguous;
+    int rows, vectors, last_count;
+} tile_shape;
+
 #define TYPED(name) name##_f32
 #define SCALAR float
 #define VECTOR tw_f32s
@@ -32,9 +43,12 @@ enum { TILE_VECTORS = TW_VECTOR_REGISTERS / 8 };
 const tw_cpu_kernels TW_AT_LEVEL(tw_cpu_kernels) = {
     .vector_bytes = TW_VECTOR_BYTES,
     .panel_bytes = TW_VECTOR_BYTES * TILE_VECTORS,
-    .multiply_f32 = {multiply_outer_f32, multiply_lanes_f32, multiply_dot_f32},
-    .multiply_f64 = {multiply_outer_f64, multiply_lanes_f64, multiply_dot_f64},
-    .multiply_i32 = {multiply_outer_i32, multiply_lanes_i32, multiply_dot_i32},
+    .multiply_f32 = {{multiply_outer_f32, multiply_lanes_f32, multiply_dot_f32, multiply_row_f32},
+                     multiply_contiguous_f32},
+    .multiply_f64 = {{multiply_outer_f64, multiply_lanes_f64, multiply_dot_f64, multiply_row_f64},
+                     multiply_contiguous_f64},
+    /* This type is bound by its multiplications, and gains nothing by unrolling. */
+    .multiply_i32 = {{multiply_outer_i32, multiply_lanes_i32, multiply_dot_i32, multiply_row_i32}, multiply_outer_i32},
     .move = move,
     .transpose_runs = transpose_runs,
     .convert = convert,

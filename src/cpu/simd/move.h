@@ -157,16 +157,21 @@ static void move(int64_t rows, int64_t columns, int bytes, const tw_matrix *to, 
     }
 }
 
-/* Memory delivers several streams faster than one, so this reads a band of lines side by side. */
+/* Memory delivers several long streams fastest, so this reads a band of lines side by side, each continuing one of the
+ * band before. */
 static void transpose_runs(int64_t rows, int64_t columns, char *to, int64_t to_step, const char *from,
                            int64_t from_step) {
     enum { BAND = 8 };
     const int64_t run_bytes = TW_VECTOR_BYTES * TW_VECTOR_REGISTERS / 8;
-    for (int64_t first = 0; first < columns; first += BAND) {
-        int64_t end = tw_min(first + BAND, columns);
+    const int64_t bands = tw_ceil_div(columns, BAND), is_continuous = from_step <= 2 * rows * run_bytes;
+    for (int64_t band = 0; band < bands; band++) {
+        const int64_t first = is_continuous ? band : band * BAND, spacing = is_continuous ? bands : 1;
+        const int64_t end = tw_min(first + BAND * spacing, columns);
         for (int64_t i = 0; i < rows; i++)
-            for (int64_t j = first; j < end; j++)
+            for (int64_t j = first; j < end; j += spacing) {
+                TW_UNROLL
                 for (int64_t at = 0; at < run_bytes; at += TW_VECTOR_BYTES)
                     tw_store(to + i * to_step + j * run_bytes + at, tw_load(from + j * from_step + i * run_bytes + at));
+            }
     }
 }

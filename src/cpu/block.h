@@ -1,0 +1,26 @@
+/* Multiplying one block, once its operands are where the microkernel can read them. */
+#ifndef TW_CPU_BLOCK_H
+#define TW_CPU_BLOCK_H
+
+#include "cpu/schedule.h"
+
+/* The block's first element, and a stride for each axis. */
+typedef struct tw_block_operand {
+    char *data;
+    const int64_t *strides;
+} tw_block_operand;
+
+typedef struct tw_block {
+    const tw_schedule *schedule;
+    tw_worker *worker;
+    const tw_box *box;
+    tw_block_operand left, right, sums; /* of the right one's strides, only the batches' count */
+    int64_t right_stride, panel_stride;
+    bool accumulates;
+    tw_lookahead *lookahead; /* may be NULL */
+} tw_block;
+
+/* The worker's table of depth is kept from the block before, unless its `tabulated_strides` are NULL or others. */
+void tw_block_multiply(const tw_block *block);
+
+#endif
