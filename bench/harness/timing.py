@@ -70,19 +70,27 @@ def _call_all(rival: Rival, passes: int) -> Any:
 class CpuClock(Clock):
     turn_seconds, race_seconds = 0.02, 1.5
     settling_seconds = 0.1  # a library's idle threads spin for a while, on cores that the next one needs
+    slow_seconds = 1.0  # a call this long is a turn by itself
 
     def __init__(self) -> None:
         super().__init__("cpu")
+
+    @staticmethod
+    def _time(rival: Rival, passes: int) -> Timing:
+        start = time.perf_counter()
+        result = _call_all(rival, passes)
+        return Timing((time.perf_counter() - start) / (passes * len(rival)), result)
 
     def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
         times: list[list[float]] = [[] for _ in rivals]
         results: list[Any] = [None] * len(rivals)
         for index in _turn_order(len(rivals), rounds):
             time.sleep(self.settling_seconds)
-            rivals[index][-1]()  # wakes its threads
-            start = time.perf_counter()
-            results[index] = _call_all(rivals[index], passes)
-            times[index].append((time.perf_counter() - start) / (passes * len(rivals[index])))
+            seconds, results[index] = self._time(rivals[index][-1:], 1)  # wakes its threads
+            if seconds < self.slow_seconds:
+                results[index] = None  # so that the turn reuses its memory
+                seconds, results[index] = self._time(rivals[index], passes)
+            times[index].append(seconds)
         return [Timing(statistics.median(turns), result) for turns, result in zip(times, results, strict=True)]
 
 

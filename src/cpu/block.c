@@ -55,7 +55,7 @@ static void multiply_in_sweeps(const tw_schedule *schedule, tw_multiplier multip
     for (int64_t j = 0, panel = 0; j < block->columns; j += schedule->sweep_columns, panel = j / schedule->width) {
         sweep.columns = tw_min(schedule->sweep_columns, block->columns - j);
         sweep.sums = (char *)block->sums + j * bytes;
-        sweep.left = (const char *)block->left + (schedule->form == TW_FORM_LANES ? j : 0) * bytes;
+        sweep.left = (const char *)block->left + (tw_form_slides_left(schedule->form) ? j : 0) * bytes;
         sweep.right = (const char *)block->right + panel * block->panel_stride * bytes;
         if (block->run_count && block->runs->length > schedule->sweep_depth)
             multiply_deep(schedule, multiply, &sweep);
@@ -127,7 +127,7 @@ static void multiply_part(const void *context, const tw_box *part) {
         left += skipped * block->left.strides[rows->axes[i]], sums += skipped * block->sums.strides[rows->axes[i]];
     }
     for (int64_t i = 0, batches = tw_axes_size(&schedule->modes[TW_MODE_BATCH], part->extents); i < batches; i++) {
-        product.left = block->left.data + (left + worker->left_batches[i]) * bytes;
+        product.left = block->left.data + (left + worker->left_batches[i]) * schedule->left_bytes;
         product.right = block->right.data + worker->right_batches[i] * bytes;
         product.sums = block->sums.data + (sums + worker->sum_batches[i]) * bytes;
         multiply_in_sweeps(schedule, multiply, &product);

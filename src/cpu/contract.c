@@ -59,7 +59,8 @@ static void pack_panels(const run *job, const tw_box *box, char *to, char *scrat
         stride *= box->extents[depth->axes[i]];
     }
 
-    int64_t columns = box->extents[schedule->column_axis], whole = columns / schedule->width;
+    int64_t columns = schedule->form == TW_FORM_PLANE ? 1 : box->extents[schedule->column_axis];
+    int64_t whole = columns / schedule->width;
     int rank = transfer.rank;
     tw_transfer_add(&transfer, whole, panels->panel_stride,
                     (struct tw_cpu_axis){column.root, column.step * schedule->width});

@@ -32,6 +32,14 @@ static bool prefers_lanes(const tw_schedule *schedule, const int64_t *extents) {
     return columns <= tw_max(schedule->lanes / 4, 1) && extents[tw_axes_inner(batch, extents)] > 2 * columns;
 }
 
+/* Such groups lie too far apart for that in an image whose channels come first, but its pixels do not. */
+static bool prefers_planes(const tw_cpu_contraction *problem, const int64_t *extents) {
+    const tw_axes *rows = &problem->modes[TW_MODE_ROW];
+    int across = rows->axes[rows->count - 1];
+    return rows->count > 1 && extents[across] > TW_TILE_ROWS && !problem->is_b_packed &&
+           tw_operand_stride(&problem->a, across) == 1 && tw_operand_stride(&problem->out, across) == 1;
+}
+
 static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
     const tw_cpu_contraction *problem = schedule->problem;
     bool has_lanes = prefers_lanes(schedule, extents);
@@ -44,7 +52,9 @@ static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
     /* One axis lies along the vectors. Any other column is a batch in which the left operand repeats. */
     const tw_axes *others[] = {&problem->modes[TW_MODE_BATCH],
                                &problem->modes[is_transposed ? TW_MODE_ROW : TW_MODE_COLUMN]};
-    schedule->column_axis = tw_axes_inner(others[has_lanes ? 0 : 1], extents);
+    tw_axes *rows = &schedule->modes[TW_MODE_ROW];
+    bool has_planes = has_lanes && prefers_planes(problem, extents);
+    schedule->column_axis = has_planes ? rows->axes[--rows->count] : tw_axes_inner(others[has_lanes ? 0 : 1], extents);
     schedule->modes[TW_MODE_COLUMN] = (tw_axes){1, {schedule->column_axis}};
     tw_axes *batch = &schedule->modes[TW_MODE_BATCH];
     for (int m = 0; m < 2; m++)
@@ -55,7 +65,7 @@ static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
     bool is_dot = extents[schedule->column_axis] == 1 && tw_axes_are_flat(depth, extents) &&
                   tw_axes_size(depth, extents) >= 2 * schedule->lanes;
     schedule->form = is_dot ? TW_FORM_DOT : TW_FORM_OUTER;
-    if (has_lanes) schedule->form = TW_FORM_LANES;
+    if (has_lanes) schedule->form = has_planes ? TW_FORM_PLANE : TW_FORM_LANES;
 }
 
 /* How the left operand's next rows arrive from memory. The processor follows long streams by itself, and better than
@@ -63,14 +73,16 @@ static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
 static void choose_left(tw_schedule *schedule, const int64_t *extents) {
     const tw_cpu_operand *left = schedule->left;
     const tw_axes *rows = &schedule->modes[TW_MODE_ROW], *depth = &schedule->modes[TW_MODE_DEPTH];
-    bool has_lanes = schedule->form == TW_FORM_LANES, is_matrix = tw_axes_are_flat(depth, extents);
+    bool has_lanes = tw_form_slides_left(schedule->form), is_matrix = tw_axes_are_flat(depth, extents);
     bool is_large = schedule->form == TW_FORM_OUTER && tw_axes_size(rows, extents) >= LARGE_SIDE &&
                     extents[schedule->column_axis] >= LARGE_SIDE && is_matrix;
+    bool widens =
+        schedule->form == TW_FORM_DOT && (tw_operand_is_plain(left, TW_F16) || tw_operand_is_plain(left, TW_BF16));
     schedule->reads_left_in_place =
-        tw_operand_is_direct(left, schedule->problem->accumulator) && !is_large &&
+        (tw_operand_is_direct(left, schedule->problem->accumulator) || widens) && !is_large &&
         tw_is_contiguous_along(left, has_lanes ? &schedule->modes[TW_MODE_COLUMN] : depth, extents);
     if (schedule->form != TW_FORM_DOT) schedule->clipping = tw_clipping_find(left, rows, depth, extents);
-    bool is_wide = extents[tw_axes_inner(rows, extents)] >= WIDE_IMAGE;
+    bool is_wide = schedule->form == TW_FORM_LANES && extents[tw_axes_inner(rows, extents)] >= WIDE_IMAGE;
     schedule->streams_left = !tw_schedule_has_patch(schedule) && (has_lanes ? !is_matrix && is_wide : is_matrix);
 }
 

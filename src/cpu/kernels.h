@@ -63,8 +63,11 @@ typedef enum tw_form {
     TW_FORM_LANES, /* columns that each have their own left operand, at +j: the channels of a depthwise filter */
     TW_FORM_DOT,   /* depth, which is contiguous on both sides; there is one column */
     TW_FORM_ROW,   /* columns, of a right operand whose panels lie side by side; there is one row */
+    TW_FORM_PLANE, /* as with lanes, but the right operand has one column for all: the pixels of such a channel */
     TW_FORM_COUNT,
 } tw_form;
+
+static inline bool tw_form_slides_left(tw_form form) { return form == TW_FORM_LANES || form == TW_FORM_PLANE; }
 
 typedef void (*tw_multiplier)(const tw_product *product);
 
@@ -86,6 +89,7 @@ typedef struct tw_cpu_kernels {
     int vector_bytes;
     int panel_bytes; /* the width of the register tile */
     tw_multipliers multiply_f32, multiply_f64, multiply_i32;
+    tw_multipliers multiply_f16, multiply_bf16; /* the dot form alone, which widens its left operand to f32 */
 
     /* Copies elements of `bytes` bytes. `to` has a column stride of one if it has any such stride. */
     void (*move)(int64_t rows, int64_t columns, int bytes, const tw_matrix *to, const tw_matrix *from);

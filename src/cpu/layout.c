@@ -15,42 +15,56 @@ static int64_t window_span(const tw_schedule *schedule, int root) {
     int64_t span = 1, positions = 1;
     for (int axis = 0; axis < left->axis_count; axis++) {
         if (left->axes[axis].root != root || left->axes[axis].step == 0 || schedule->block[axis] == 1) continue;
-        if (left->axes[axis].step < 0 || axis == schedule->column_axis) return 0;
+        if (left->axes[axis].step < 0 || (axis == schedule->column_axis && schedule->form != TW_FORM_PLANE)) return 0;
         span += (schedule->block[axis] - 1) * left->axes[axis].step;
         positions *= schedule->block[axis];
     }
     return span < positions && schedule->form != TW_FORM_DOT ? span : 0;
 }
 
-/* Channels last, whatever the source is: what the kernel reads together lies together, and windows go outermost. */
+/* Of the mode's innermost axis. A filter's gradient sums over pixels, and has its channels among the rows. */
+static bool is_window(const tw_schedule *schedule, tw_mode mode) {
+    struct tw_cpu_axis inner = schedule->left->axes[tw_axes_inner(&schedule->modes[mode], schedule->block)];
+    return inner.step != 0 && window_span(schedule, inner.root) > 0;
+}
+
+static void lay_out_window(tw_schedule *schedule, int root) {
+    const tw_cpu_operand *left = schedule->left;
+    tw_patch *patch = &schedule->patch;
+    int64_t span = window_span(schedule, root);
+    if (span == 0 || patch->window_strides[root]) return;
+    patch->window_strides[root] = patch->elements;
+    for (int axis = 0; axis < left->axis_count; axis++)
+        if (left->axes[axis].root == root && left->axes[axis].step)
+            patch->strides[axis] = patch->elements * left->axes[axis].step;
+    patch->elements *= span;
+}
+
+/* Channels last, whatever the source is: what the kernel reads together lies together, and windows go outermost,
+ * but for one that vectors slide along. */
 void tw_schedule_lay_out_patch(tw_schedule *schedule) {
-    static const tw_mode inner_first[] = {TW_MODE_COLUMN, TW_MODE_DEPTH, TW_MODE_BATCH, TW_MODE_ROW};
-    static const tw_mode loaded_as_vectors[TW_FORM_COUNT] = {TW_MODE_COUNT, TW_MODE_COLUMN, TW_MODE_DEPTH,
-                                                             TW_MODE_COUNT};
+    static const tw_mode usual[] = {TW_MODE_COLUMN, TW_MODE_DEPTH, TW_MODE_BATCH, TW_MODE_ROW};
+    static const tw_mode for_gradient[] = {TW_MODE_COLUMN, TW_MODE_ROW, TW_MODE_BATCH, TW_MODE_DEPTH};
+    const tw_mode *inner_first =
+        is_window(schedule, TW_MODE_DEPTH) && !is_window(schedule, TW_MODE_ROW) ? for_gradient : usual;
+    const tw_mode loaded_as_vectors = tw_form_slides_left(schedule->form) ? TW_MODE_COLUMN
+                                      : schedule->form == TW_FORM_DOT     ? TW_MODE_DEPTH
+                                                                          : TW_MODE_COUNT;
     const tw_cpu_operand *left = schedule->left;
     tw_patch *patch = &schedule->patch;
     *patch = (tw_patch){.elements = 1};
+    if (schedule->form == TW_FORM_PLANE) lay_out_window(schedule, left->axes[schedule->column_axis].root);
     for (const tw_mode *mode = inner_first; mode < inner_first + TW_MODE_COUNT; mode++) {
-        if (*mode == TW_MODE_ROW) patch->elements = skewed(schedule, patch->elements);
+        if (mode == inner_first + TW_MODE_COUNT - 1) patch->elements = skewed(schedule, patch->elements);
         for (int i = schedule->modes[*mode].count - 1; i >= 0; i--) {
             int axis = schedule->modes[*mode].axes[i];
             bool is_broadcast = left->axes[axis].step == 0;
-            if (is_broadcast ? *mode != loaded_as_vectors[schedule->form]
-                             : window_span(schedule, left->axes[axis].root) > 0)
-                continue;
+            if (is_broadcast ? *mode != loaded_as_vectors : window_span(schedule, left->axes[axis].root) > 0) continue;
             patch->strides[axis] = patch->elements;
             patch->elements *= schedule->block[axis];
         }
     }
-    for (int root = left->root_count - 1; root >= 0; root--) {
-        int64_t span = window_span(schedule, root);
-        if (span == 0) continue;
-        patch->window_strides[root] = patch->elements;
-        for (int axis = 0; axis < left->axis_count; axis++)
-            if (left->axes[axis].root == root && left->axes[axis].step)
-                patch->strides[axis] = patch->elements * left->axes[axis].step;
-        patch->elements *= span;
-    }
+    for (int root = left->root_count - 1; root >= 0; root--) lay_out_window(schedule, root);
 }
 
 /* For `extents` of the right operand: one block of it, or all. */
@@ -59,7 +73,9 @@ static void lay_out_panels(tw_schedule *schedule, const int64_t *extents) {
     int64_t columns = tw_round_up(extents[schedule->column_axis], schedule->lanes),
             steps = tw_axes_size(depth, schedule->block);
     tw_panels *panels = &schedule->panels;
-    if (schedule->streams_right) {
+    if (schedule->form == TW_FORM_PLANE) {
+        *panels = (tw_panels){.depth_stride = 1, .block_stride = steps};
+    } else if (schedule->streams_right) {
         panels->depth_stride = skewed(schedule, columns);
         panels->panel_stride = schedule->width;
         panels->block_stride = panels->depth_stride * steps;

@@ -128,8 +128,8 @@ static void block_columns(tw_schedule *schedule, const int64_t *extents, budget 
                                   : tw_round_up(tw_ceil_div(room.panels / 2, depth), schedule->width);
 
     /* Narrow products go several at a time, as neighbouring groups share cache lines. */
-    enum { COLUMNS_TOGETHER = 128 };
-    int64_t together = tw_min(COLUMNS_TOGETHER / columns, limit / tw_round_up(columns, schedule->width));
+    const int64_t columns_together = schedule->form == TW_FORM_PLANE ? 256 : 128;
+    int64_t together = tw_min(columns_together / columns, limit / tw_round_up(columns, schedule->width));
     together = tw_min(tw_min(together, TW_BLOCK_BATCHES), room.patch / (TW_TILE_ROWS * depth));
     if (size_of(schedule, TW_MODE_ROW, extents) <= TW_BLOCK_ROWS)
         together = tw_min(together, tw_ceil_div(size_of(schedule, TW_MODE_BATCH, extents), schedule->workers));
@@ -212,8 +212,10 @@ static int count_workers(const tw_schedule *schedule, const int64_t *extents, in
     return (int)fmax(fmin(shares, max_workers), 1);
 }
 
-static const tw_multipliers *multipliers(const tw_cpu_kernels *kernels, tw_dtype accumulator) {
-    switch (accumulator) {
+static const tw_multipliers *multipliers(const tw_cpu_kernels *kernels, tw_dtype left) {
+    switch (left) {
+    case TW_F16: return &kernels->multiply_f16;
+    case TW_BF16: return &kernels->multiply_bf16;
     case TW_F64: return &kernels->multiply_f64;
     case TW_I32: return &kernels->multiply_i32;
     default: return &kernels->multiply_f32;
@@ -234,7 +236,9 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
 
     tw_schedule_choose_form(schedule, sizes);
     if (size_of(schedule, TW_MODE_DEPTH, extents) == 0) schedule->sums_in_place = false;
-    schedule->multiply = multipliers(kernels, problem->accumulator);
+    tw_dtype left = tw_schedule_has_patch(schedule) ? problem->accumulator : schedule->left->dtype;
+    schedule->multiply = multipliers(kernels, left);
+    schedule->left_bytes = (int64_t)tw_dtype_size(left);
     schedule->workers = count_workers(schedule, sizes, max_workers);
 
     budget room = find_budget(schedule);

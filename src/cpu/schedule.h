@@ -44,6 +44,7 @@ typedef struct tw_schedule {
     tw_form form;
     const tw_multipliers *multiply;
     int64_t element_bytes; /* of the accumulator, which is also the type of all that is packed */
+    int64_t left_bytes;    /* the same, but where the dot form reads a narrower type in place */
 
     int64_t lanes, width; /* the elements in a vector, and across a panel */
 

@@ -33,8 +33,11 @@ static const shape shapes[] = {
     {"wide filter", {1, 1}, {1, 3}, {1, 3}, {33, 35}, {1, 2}, {1, 9}},
     {"narrow groups", {2, 20}, {3, 8}, {3, 8}, {1, 3}, {1, 8}, {2, 8}},
     {"depthwise", {3, 70}, {3, 9}, {3, 9}, {1, 3}, {1, 1}, {1, 2}},
+    {"wide depthwise", {3, 20}, {1, 14}, {48, 70}, {1, 3}, {1, 1}, {1, 1}},
     {"many depthwise groups", {260, 300}, {2, 3}, {2, 3}, {2, 3}, {1, 1}, {1, 1}},
 };
+
+static const char *const forms[] = {"outer", "lanes", "dot", "row", "plane"};
 
 /* Has blocks of rows, columns and depth at once, and work for several threads. */
 static const shape large = {"large", {1, 1}, {512, 520}, {1, 1}, {1, 1}, {780, 790}, {512, 520}};
@@ -47,6 +50,7 @@ typedef struct trial {
     tw_call call;
     char *memory[SIDES];
     int64_t elements[SIDES];
+    bool has_channels_first;
     int64_t groups, rows, columns, depth; /* of this run */
 } trial;
 
@@ -61,6 +65,7 @@ static tw_access random_tensor(trial *t, int side, tw_dtype dtype, const tw_term
     int order[5] = {0, 1, 2, 3, 4};
     bool is_unusual = one_in(2);
     if (side != B) memcpy(order, (int[]){1, 2, 0, 3}, 4 * sizeof *order);
+    if (side != B && t->has_channels_first) memcpy(order, (int[]){0, 3, 1, 2}, 4 * sizeof *order), is_unusual = false;
     for (int i = rank - 1; is_unusual && i > 0; i--) {
         int j = (int)random_between(0, i), swapped = order[i];
         order[i] = order[j], order[j] = swapped;
@@ -117,7 +122,7 @@ static const tw_expression *random_prologue(trial *t) {
 }
 
 static void make_trial(trial *t, const shape *s, tw_dtype dtype) {
-    *t = (trial){.groups = pick(s->groups), .columns = pick(s->columns)};
+    *t = (trial){.groups = pick(s->groups), .columns = pick(s->columns), .has_channels_first = one_in(4)};
     int64_t height = pick(s->height), width = pick(s->width), channels = pick(s->channels);
     window down = random_window(height, pick(s->taps)), across = random_window(width, pick(s->taps));
     bool is_range = one_in(4) && s != &large;
@@ -236,7 +241,6 @@ static const char *run_job(trial *t, int threads) {
 
 static void test_trial(const shape *s, uint64_t seed, int *form_counts) {
     static const tw_dtype dtypes[] = {TW_F32, TW_F32, TW_F32, TW_F64, TW_F64, TW_BF16, TW_F16, TW_F8E4M3, TW_I8};
-    static const char *const forms[] = {"outer", "lanes", "dot", "row"};
     random_seed(seed);
     trial t;
     make_trial(&t, s, dtypes[random_between(0, TW_COUNT(dtypes) - 1)]);
@@ -265,7 +269,7 @@ static void run_backwards(void *pool, int32_t count, void (*work)(void *, int32_
 }
 
 int main(void) {
-    int rounds = getenv("TILEWAVE_TEST_FULL") ? 600 : 40, form_counts[4] = {0};
+    int rounds = getenv("TILEWAVE_TEST_FULL") ? 600 : 40, form_counts[TW_COUNT(forms)] = {0};
     CHECK_OK(tw_cpu_set_threads(5));
     for (int round = 0; round < rounds; round++) {
         tw_cpu_set_parallel_for(round % 4 ? run_backwards : NULL, NULL);
@@ -273,8 +277,7 @@ int main(void) {
             test_trial(&shapes[i], 100 * (uint64_t)round + (uint64_t)i, form_counts);
         if (round % 20 == 0) test_trial(&large, (uint64_t)round, form_counts);
     }
-    printf("%d outer, %d lanes, %d dot, %d row\n", form_counts[0], form_counts[1], form_counts[2], form_counts[3]);
-    CHECK(form_counts[0] > rounds && form_counts[1] > rounds && form_counts[2] > rounds / 2 &&
-          form_counts[3] > rounds / 8);
+    for (int i = 0; i < TW_COUNT(forms); i++)
+        CHECK_THAT(form_counts[i] > rounds / 8, "%s ran only %d times", forms[i], form_counts[i]);
     return check_finish();
 }

@@ -75,3 +75,7 @@ def test_rivals_take_equal_turns_in_alternating_order(monkeypatch):
     log = []
     CpuClock().run([[lambda name=name: log.append(name)] for name in "ab"], passes=2, rounds=2)
     assert "".join(log) == "aaabbbbbbaaa"  # each turn starts with one untimed call
+    monkeypatch.setattr(CpuClock, "slow_seconds", 0)
+    log.clear()
+    CpuClock().run([[lambda name=name: log.append(name)] for name in "ab"], passes=2, rounds=2)
+    assert "".join(log) == "abba"  # which is the whole turn if it is slow

@@ -111,6 +111,17 @@ TW_INLINE tw_f32s widen(const void *from, tw_dtype dtype, tw_dtype_info type) {
     }
 }
 
+/* The first `count` floats of two bytes; the other lanes are zero, and their memory is not touched. */
+TW_INLINE tw_f32s widen_halves(const void *from, tw_dtype dtype, int count) {
+    u16_lanes part = {0};
+    if (count < TW_LANES) from = memcpy(&part, from, 2 * (size_t)count);
+#ifdef TW_CPU_PORTABLE
+    return widen(from, dtype, *tw_dtype_get(dtype));
+#else
+    return widen(from, dtype, (tw_dtype_info){0}); /* the processor knows both types */
+#endif
+}
+
 TW_INLINE void narrow(void *to, tw_f32s value, tw_dtype dtype, tw_dtype_info type) {
     switch (dtype) {
     case TW_F32: tw_store(to, value); break;

@@ -1,20 +1,6 @@
-/* The microkernels of one type, for tw_product. Included once per type, with SCALAR, VECTOR, MULTIPLY_ADD and TYPED. */
+/* The microkernels that work a register tile at a time. A part of typed.h. */
 
-#define LANES ((int)(sizeof(VECTOR) / sizeof(SCALAR)))
 #define COUNT(vector) ((vector) == shape.vectors - 1 ? shape.last_count : LANES)
-
-/* `count` elements, which is LANES wherever speed matters. */
-TW_INLINE VECTOR TYPED(load)(const SCALAR *from, int count) {
-    return (VECTOR)(__builtin_constant_p(count) && count == LANES ? tw_load(from)
-                                                                  : tw_load_part(from, count * (TW_LANES / LANES)));
-}
-
-TW_INLINE void TYPED(store)(SCALAR *to, VECTOR sum, int count) {
-    if (count == LANES)
-        tw_store(to, (tw_f32s)sum);
-    else
-        tw_store_part(to, (tw_f32s)sum, count * (TW_LANES / LANES));
-}
 
 /* Where a strip's rows lie. Those past its end repeat the last, so they store the same sums again. */
 typedef struct {
@@ -39,13 +25,14 @@ TW_INLINE void TYPED(step)(VECTOR sums[][TILE_VECTORS], const SCALAR *const *lef
                            const tile_shape shape) {
     VECTOR b[TILE_VECTORS];
     TW_UNROLL
-    for (int j = 0; j < shape.vectors; j++) b[j] = TYPED(load)(right + j * LANES, COUNT(j));
+    for (int j = 0; j < shape.vectors; j++)
+        b[j] = shape.form == TW_FORM_PLANE ? *right - (VECTOR){0} : TYPED(load)(right + j * LANES, COUNT(j));
     TW_UNROLL
     for (int i = 0; i < shape.rows; i++) {
         const SCALAR *a = left[i] + offset;
         TW_UNROLL
         for (int j = 0; j < shape.vectors; j++) {
-            VECTOR factor = shape.form == TW_FORM_LANES ? TYPED(load)(a + j * LANES, COUNT(j)) : *a - (VECTOR){0};
+            VECTOR factor = tw_form_slides_left(shape.form) ? TYPED(load)(a + j * LANES, COUNT(j)) : *a - (VECTOR){0};
             sums[i][j] = MULTIPLY_ADD(factor, b[j], sums[i][j]);
         }
     }
@@ -78,7 +65,7 @@ TW_INLINE void TYPED(tile)(const tw_product *product, const TYPED(rows) * rows, 
     const SCALAR *left[TW_TILE_ROWS];
     TW_UNROLL
     for (int i = 0; i < shape.rows; i++) {
-        left[i] = rows->left[i] + (shape.form == TW_FORM_LANES ? column : 0);
+        left[i] = rows->left[i] + (tw_form_slides_left(shape.form) ? column : 0);
         TW_UNROLL
         for (int at = 0; at < shape.vectors * TW_VECTOR_BYTES; at += TW_CACHE_LINE) {
             __builtin_prefetch((const char *)rows->sums[i] + line_end + at, 1);
@@ -174,70 +161,8 @@ TW_INLINE void TYPED(sweep)(const tw_product *product, const tw_form form, const
 MULTIPLIER(multiply_outer, TW_FORM_OUTER, false)
 MULTIPLIER(multiply_contiguous, TW_FORM_OUTER, true)
 MULTIPLIER(multiply_lanes, TW_FORM_LANES, false)
+MULTIPLIER(multiply_plane, TW_FORM_PLANE, false)
 
-TW_INLINE void TYPED(dot_step)(VECTOR *sums, const TYPED(rows) * rows, const SCALAR *right, int64_t k, int count) {
-    VECTOR b = TYPED(load)(right + k, count);
-    TW_UNROLL
-    for (int i = 0; i < TW_TILE_ROWS; i++) sums[i] = MULTIPLY_ADD(TYPED(load)(rows->left[i] + k, count), b, sums[i]);
-}
-
-static void TYPED(multiply_dot)(const tw_product *product) {
-    for (tw_strip strip = tw_first_strip(product); strip.rows; strip = tw_next_strip(product, strip)) {
-        const TYPED(rows) rows = TYPED(rows_of)(product, strip);
-        VECTOR sums[TW_TILE_ROWS] = {{0}};
-        int64_t k = 0, depth = product->runs->length;
-        for (; k + LANES <= depth; k += LANES) TYPED(dot_step)(sums, &rows, product->right, k, LANES);
-        if (k < depth) TYPED(dot_step)(sums, &rows, product->right, k, (int)(depth - k));
-
-        TW_UNROLL
-        for (int i = 0; i < TW_TILE_ROWS; i++) {
-            if (i >= strip.rows) break;
-            SCALAR total = 0, *to = rows.sums[i];
-            VECTOR sum = sums[i];
-            for (int lane = 0; lane < LANES; lane++) total += sum[lane];
-            *to = product->accumulates ? *to + total : total;
-        }
-    }
-}
-
-/* Adds `streams` rows of the right operand, each times its left element, to one vector of sums. */
-TW_INLINE void TYPED(row_step)(SCALAR *to, const VECTOR *factors, const SCALAR *right, int64_t spacing,
-                               const int streams, bool accumulates, int count) {
-    VECTOR sum = {0};
-    TW_UNROLL
-    for (int i = 0; i < streams; i++) sum = MULTIPLY_ADD(factors[i], TYPED(load)(right + i * spacing, count), sum);
-    TYPED(store)(to, accumulates ? sum + TYPED(load)(to, count) : sum, count);
-}
-
-/* Positions k, k + spacing and so on. */
-TW_INLINE void TYPED(row_pass)(const tw_product *product, int64_t k, int64_t spacing, const int streams,
-                               bool accumulates) {
-    const SCALAR *left = (const SCALAR *)product->left + product->row_offsets[0];
-    const SCALAR *right = (const SCALAR *)product->right + k * product->right_stride;
-    SCALAR *to = (SCALAR *)product->sums + product->sum_offsets[0];
-    VECTOR factors[TW_TILE_ROWS];
-    TW_UNROLL
-    for (int i = 0; i < streams; i++) factors[i] = left[product->depth_offsets[k + i * spacing]] - (VECTOR){0};
-    int64_t j = 0, columns = product->columns, distance = spacing * product->right_stride;
-    for (; j + LANES <= columns; j += LANES)
-        TYPED(row_step)(to + j, factors, right + j, distance, streams, accumulates, LANES);
-    if (j < columns) TYPED(row_step)(to + j, factors, right + j, distance, streams, accumulates, (int)(columns - j));
-}
-
-/* The six rows of a pass lie far apart, so that each continues a stream of the pass before. */
-static void TYPED(multiply_row)(const tw_product *product) {
-    const int64_t depth = product->runs->length, passes = depth / TW_TILE_ROWS;
-    for (int64_t k = 0; k < passes; k++)
-        TYPED(row_pass)(product, k, passes, TW_TILE_ROWS, product->accumulates || k > 0);
-    for (int64_t k = passes * TW_TILE_ROWS; k < depth; k++)
-        TYPED(row_pass)(product, k, 0, 1, product->accumulates || k > 0);
-}
-
-#undef LANES
 #undef COUNT
 #undef TILE
 #undef MULTIPLIER
-#undef TYPED
-#undef SCALAR
-#undef VECTOR
-#undef MULTIPLY_ADD

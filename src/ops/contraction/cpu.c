@@ -114,7 +114,7 @@ static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
 
 /* "avx2_outer_384x256x256": the level, the form, and a block's rows, columns and depth. */
 static const char *name_schedule(tw_arena *arena, const tw_schedule *schedule) {
-    static const char *const forms[TW_FORM_COUNT] = {"outer", "lanes", "dot", "row"};
+    static const char *const forms[TW_FORM_COUNT] = {"outer", "lanes", "dot", "row", "plane"};
     tw_text name = {.arena = arena};
     tw_print(&name, "%s_%s", tw_cpu_level_name(tw_cpu_level()), forms[schedule->form]);
     for (int mode = TW_MODE_ROW; mode < TW_MODE_COUNT; mode++)

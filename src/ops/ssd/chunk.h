@@ -11,6 +11,7 @@ typedef struct tw_ssd_chunk {
     int64_t tokens, state_size;
     int64_t width;                                      /* head_dim, rounded up to whole vectors */
     float *b, *c;                                       /* tokens x state_size */
+    float *b_transposed;                                /* state_size x TW_SSD_CHUNK */
     float *overlaps;                                    /* tokens x TW_SSD_CHUNK: c times b transposed */
     float *mixing;                                      /* the same shape; scratch */
     float *x;                                           /* tokens x width; overwritten */

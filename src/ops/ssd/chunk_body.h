@@ -60,8 +60,7 @@ static void run_chunk(const tw_ssd_chunk *chunk) {
         scale(chunk->x + i * width, width, weights[i]);
     }
     scale(chunk->state, chunk->state_size * width, inherited);
-    tw_matrix b_transposed = {chunk->b, TW_F32, 1, chunk->state_size};
-    tw_matrix_multiply(chunk->state_size, width, tokens, b_transposed, x, state, true);
+    tw_matrix_multiply(chunk->state_size, width, tokens, by_rows(chunk->b_transposed, TW_SSD_CHUNK), x, state, true);
 }
 
 const tw_ssd_kernels TW_AT_LEVEL(tw_ssd_kernels) = {run_chunk};

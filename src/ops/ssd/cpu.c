@@ -25,7 +25,7 @@ typedef struct run {
 
 typedef struct scratch {
     tw_ssd_chunk chunk;
-    float *b_transposed, *states;
+    float *states;
 } scratch;
 
 /* Lays out a worker's memory, and returns how many floats it takes. */
@@ -39,7 +39,7 @@ static int64_t lay_out(const job *j, float *memory, scratch *s) {
     } parts[] = {
         {&chunk->b, TW_SSD_CHUNK, state_size},
         {&chunk->c, TW_SSD_CHUNK, state_size},
-        {&s->b_transposed, state_size, TW_SSD_CHUNK},
+        {&chunk->b_transposed, state_size, TW_SSD_CHUNK},
         {&chunk->overlaps, TW_SSD_CHUNK, TW_SSD_CHUNK},
         {&chunk->mixing, TW_SSD_CHUNK, TW_SSD_CHUNK},
         {&chunk->x, TW_SSD_CHUNK, j->width},
@@ -72,8 +72,8 @@ static void load_group(const run *r, scratch *s, int64_t row, int64_t token, int
     int64_t tokens = chunk->tokens, size = chunk->state_size;
     tw_matrix_copy(tokens, size, by_rows(chunk->b, size), tokens_of(r, TW_SSD_B, row, token, group));
     tw_matrix_copy(tokens, size, by_rows(chunk->c, size), tokens_of(r, TW_SSD_C, row, token, group));
-    tw_matrix_copy(tokens, size, by_columns(s->b_transposed, TW_SSD_CHUNK), by_rows(chunk->b, size));
-    tw_matrix_multiply(tokens, tokens, size, by_rows(chunk->c, size), by_rows(s->b_transposed, TW_SSD_CHUNK),
+    tw_matrix_copy(tokens, size, by_columns(chunk->b_transposed, TW_SSD_CHUNK), by_rows(chunk->b, size));
+    tw_matrix_multiply(tokens, tokens, size, by_rows(chunk->c, size), by_rows(chunk->b_transposed, TW_SSD_CHUNK),
                        by_rows(chunk->overlaps, TW_SSD_CHUNK), false);
 }
 
