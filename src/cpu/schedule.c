@@ -43,6 +43,14 @@ static int64_t size_of(const tw_schedule *schedule, tw_mode mode, const int64_t 
     return tw_axes_size(&schedule->modes[mode], extents);
 }
 
+/* As a filter's gradient does, whose rows are taps and then contiguous channels. */
+static bool sums_over_pixels(const tw_schedule *schedule, const int64_t *extents) {
+    const tw_axes *rows = &schedule->modes[TW_MODE_ROW], *depth = &schedule->modes[TW_MODE_DEPTH];
+    return schedule->form == TW_FORM_OUTER && !tw_axes_are_flat(depth, extents) && !schedule->reads_left_in_place &&
+           tw_axes_size(rows, extents) < tw_axes_size(depth, extents) &&
+           tw_is_contiguous_along(schedule->left, rows, extents);
+}
+
 /* ---- Depth ---- */
 
 /* Memory delivers long runs fastest, so a block of a matrix is long in the direction that its large operand lies in. */
@@ -67,6 +75,8 @@ static void block_depth(tw_schedule *schedule, const int64_t *extents, budget ro
     int64_t usual =
         clamp(room.panels / tw_round_up(extents[schedule->column_axis], schedule->width), room.depth, TW_SWEEP_DEPTH);
     int64_t limit = tw_axes_are_flat(depth, extents) ? limit_flat_depth(schedule, extents, room, usual) : usual;
+    if (sums_over_pixels(schedule, extents) && size_of(schedule, TW_MODE_BATCH, extents) > 1)
+        limit = room.depth / 4; /* which leaves room for neighbouring groups */
 
     /* A block of a filter has all its taps and some of its channels, so that the taps share one patch. */
     int channel_axis = tw_axes_inner(depth, extents);
@@ -131,6 +141,12 @@ static void block_columns(tw_schedule *schedule, const int64_t *extents, budget 
     const int64_t columns_together = schedule->form == TW_FORM_PLANE ? 256 : 128;
     int64_t together = tw_min(columns_together / columns, limit / tw_round_up(columns, schedule->width));
     together = tw_min(tw_min(together, TW_BLOCK_BATCHES), room.patch / (TW_TILE_ROWS * depth));
+    if (sums_over_pixels(schedule, extents)) { /* the patch should hold all of the taps and the channels */
+        fit_inner_first(schedule, TW_MODE_BATCH, extents, 1, 1);
+        fit_inner_first(schedule, TW_MODE_ROW, extents, TW_BLOCK_ROWS, 1);
+        tw_schedule_lay_out_patch(schedule);
+        together = tw_min(together, room.patch / schedule->patch.elements);
+    }
     if (size_of(schedule, TW_MODE_ROW, extents) <= TW_BLOCK_ROWS)
         together = tw_min(together, tw_ceil_div(size_of(schedule, TW_MODE_BATCH, extents), schedule->workers));
     fit_inner_first(schedule, TW_MODE_BATCH, extents, together, 1);

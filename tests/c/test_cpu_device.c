@@ -64,6 +64,35 @@ static void test_threads_change_no_bit(int64_t m, int64_t n, int64_t k, bool is_
     free(a), free(b), free(first), free(out);
 }
 
+/* Each count of threads cuts the image differently, and so into other parts with other valid taps. */
+static void test_threads_change_no_bit_of_a_convolution(int64_t channels, int64_t groups, int64_t size) {
+    const tw_tensor image = tw_tensor_channels_last(TW_F32, 4, (int64_t[]){1, channels, size, size});
+    const tw_conv_problem problem = {
+        .struct_size = sizeof problem,
+        .x = image,
+        .w = tw_tensor_channels_last(TW_F32, 4, (int64_t[]){channels, channels / groups, 3, 3}),
+        .out = image,
+        .groups = groups,
+        .pad_low = {1, 1},
+        .pad_high = {1, 1}};
+    const int64_t count = channels * size * size;
+    float *x = random_floats(count), *w = random_floats(channels * channels * 9), *first = random_floats(count),
+          *out = random_floats(count);
+    for (int32_t threads = 1; threads <= 4; threads++) {
+        CHECK_OK(tw_cpu_set_threads(threads));
+        tw_plan *plan = NULL;
+        CHECK_OK(tw_conv_plan(cpu, &problem, NULL, &plan));
+        size_t bytes = tw_plan_workspace_size(plan);
+        tw_conv_args args = {
+            sizeof args, x, w, threads == 1 ? first : out, .workspace = allocate(bytes), .workspace_size = bytes};
+        CHECK_OK(tw_conv_run(plan, &args, NULL));
+        CHECK(threads == 1 || memcmp((void *)first, (void *)out, (size_t)count * sizeof *out) == 0);
+        free(args.workspace);
+        tw_plan_destroy(plan);
+    }
+    free(x), free(w), free(first), free(out);
+}
+
 /* Rows lie 2^31 elements apart, in address space that is never backed but for the pages in use. */
 static void test_offsets_past_32_bits(void) {
     const int64_t pitch = (int64_t)1 << 31;
@@ -204,6 +233,9 @@ int main(void) {
     test_threads_change_no_bit(700, 20, 300, false);
     test_threads_change_no_bit(1, 900, 1300, true);
     test_threads_change_no_bit(3, 900, 1300, false);
+    test_threads_change_no_bit(1, 900, 1300, false);
+    test_threads_change_no_bit_of_a_convolution(136, 1, 13);
+    test_threads_change_no_bit_of_a_convolution(40, 40, 50);
     test_offsets_past_32_bits();
     test_child_of_fork_runs();
     test_workspace_is_bounded();
