@@ -139,7 +139,7 @@ TW_INLINE void TYPED(sweep)(const tw_product *product, const tw_form form, const
                 TILE(width, TW_TILE_ROWS, TILE_VECTORS, LANES);
             else if (strip.rows > 4)
                 TILE(stride, TW_TILE_ROWS, TILE_VECTORS, LANES);
-            else if (strip.rows > 2)
+            else if (strip.rows > 2 || !(is_contiguous || form == TW_FORM_PLANE))
                 TILE(stride, 4, TILE_VECTORS, LANES);
             else
                 TILE(stride, 2, TILE_VECTORS, LANES);

@@ -4,8 +4,8 @@
 
 /* `count` elements, which is LANES wherever speed matters. */
 TW_INLINE VECTOR TYPED(load)(const SCALAR *from, int count) {
-    return (VECTOR)(__builtin_constant_p(count) && count == LANES ? tw_load(from)
-                                                                  : tw_load_part(from, count * (TW_LANES / LANES)));
+    return (VECTOR)(TW_IS_CONSTANT(count) && count == LANES ? tw_load(from)
+                                                            : tw_load_part(from, count * (TW_LANES / LANES)));
 }
 
 TW_INLINE void TYPED(store)(SCALAR *to, VECTOR sum, int count) {

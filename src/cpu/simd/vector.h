@@ -2,8 +2,15 @@
 #ifndef TW_CPU_SIMD_VECTOR_H
 #define TW_CPU_SIMD_VECTOR_H
 
+#ifdef __SANITIZE_ADDRESS__ /* which would take minutes to instrument every variant of the kernels */
+#define TW_INLINE static inline __attribute__((unused))
+#define TW_UNROLL
+#define TW_IS_CONSTANT(value) 1
+#else
 #define TW_INLINE static inline __attribute__((always_inline, unused))
 #define TW_UNROLL _Pragma("GCC unroll 16")
+#define TW_IS_CONSTANT(value) __builtin_constant_p(value)
+#endif
 
 enum { TW_LANES = TW_VECTOR_BYTES / 4 };
 
