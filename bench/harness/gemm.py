@@ -7,7 +7,7 @@ import torch
 
 import tilewave
 
-from . import cublaslt
+from . import blas, cublaslt
 from .case import Binder, Call, Case, Inputs
 
 
@@ -61,6 +61,8 @@ class Gemm(Case):
             peers["OpenBLAS"] = _openblas
         if self.device == "cpu" and self.dtype == torch.float32 and self.batch == 1:
             peers["oneDNN"] = _onednn
+        if self.device == "cpu" and self.batch == 1:
+            peers |= blas.installed(self.dtype)
         return peers
 
     def reference(self, inputs: Inputs) -> torch.Tensor:

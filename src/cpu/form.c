@@ -93,9 +93,13 @@ void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents) {
     const tw_cpu_operand *right = schedule->right;
     const tw_axes *columns = &schedule->modes[TW_MODE_COLUMN], *depth = &schedule->modes[TW_MODE_DEPTH];
     int64_t m = tw_axes_size(&schedule->modes[TW_MODE_ROW], extents), n = extents[schedule->column_axis];
-    schedule->streams_right = schedule->form == TW_FORM_OUTER && m <= TW_TILE_ROWS && n > 1 && !problem->is_b_packed &&
-                              tw_axes_are_flat(depth, extents) && tw_is_contiguous_along(right, columns, extents);
-    schedule->reads_right_in_place = schedule->streams_right && tw_operand_is_plain(right, problem->accumulator);
+    bool has_rows = schedule->form == TW_FORM_OUTER && n > 1 && !problem->is_b_packed &&
+                    tw_axes_are_flat(depth, extents) && tw_is_contiguous_along(right, columns, extents);
+    int64_t pitch = tw_operand_stride(right, tw_axes_inner(depth, extents));
+    bool is_one_panel = has_rows && n <= pitch && pitch <= schedule->width;
+    schedule->streams_right = has_rows && m <= TW_TILE_ROWS;
+    schedule->reads_right_in_place =
+        (schedule->streams_right || is_one_panel) && tw_operand_is_plain(right, problem->accumulator);
     if (schedule->reads_right_in_place && m == 1 && !schedule->left->is_padded) schedule->form = TW_FORM_ROW;
     schedule->sums_in_place = tw_expression_is_identity(problem->epilogue.program) &&
                               tw_operand_is_plain(&problem->out, problem->accumulator) &&

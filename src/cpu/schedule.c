@@ -62,7 +62,8 @@ static int64_t limit_flat_depth(const tw_schedule *schedule, const int64_t *exte
     if (schedule->form == TW_FORM_ROW) return usual;
     if (schedule->streams_right)
         return size_of(schedule, TW_MODE_DEPTH, extents) > room.sums / columns ? STREAMS : usual;
-    if (!tw_is_contiguous_along(schedule->left, depth, extents) && rows > TW_THIN_SIDE) return room.depth / 2;
+    if (!tw_is_contiguous_along(schedule->left, depth, extents) && (rows > TW_THIN_SIDE || columns <= 4 * TW_THIN_SIDE))
+        return room.depth / 2;
     if (columns <= TW_THIN_SIDE) return clamp(room.panels / columns, usual, room.patch / TW_TILE_ROWS);
     if (!tw_is_contiguous_along(schedule->right, depth, extents) && rows <= TW_THIN_SIDE &&
         !schedule->problem->is_b_packed)
