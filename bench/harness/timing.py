@@ -40,13 +40,16 @@ class Clock(abc.ABC):
             1 if set_bytes > 8 * self.cache_bytes else min(max(2 * self.cache_bytes // max(set_bytes, 1) + 1, 2), 256)
         )
 
+    def calls_in_pass(self, rival: Rival) -> int:
+        return len(rival)
+
     def estimate(self, rival: Rival) -> float:
         """Also warms the rival up, so that its tuning and compiling are over."""
         rival[0]()
         return self.run([rival], passes=1, rounds=2)[0].seconds
 
     def race(self, rivals: Sequence[Rival], estimates: Sequence[float]) -> list[Timing]:
-        sets = len(rivals[0])
+        sets = self.calls_in_pass(rivals[0])
         typical = max(min(estimates), max(estimates) / 8, 1e-6)
         passes = math.ceil(self.turn_seconds / (sets * typical))
         pairs_of_rounds = int(self.race_seconds / (2 * passes * sets * max(sum(estimates), 1e-6)))
@@ -57,7 +60,7 @@ class Clock(abc.ABC):
 
     @abc.abstractmethod
     def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
-        """In a turn, one rival goes through all its calls `passes` times."""
+        """In a turn, one rival makes `passes` passes."""
 
 
 def _call_all(rival: Rival, passes: int) -> Any:
@@ -68,29 +71,49 @@ def _call_all(rival: Rival, passes: int) -> Any:
 
 
 class CpuClock(Clock):
-    turn_seconds, race_seconds = 0.02, 1.5
+    """A pass is one call, on the next set of inputs. Short turns let rivals share the moods of a busy machine."""
+
+    turn_seconds, race_seconds = 0.02, 8.0
     settling_seconds = 0.1  # a library's idle threads spin for a while, on cores that the next one needs
     slow_seconds = 1.0  # a call this long is a turn by itself
 
     def __init__(self) -> None:
         super().__init__("cpu")
 
+    def calls_in_pass(self, rival: Rival) -> int:
+        return 1
+
+    def estimate(self, rival: Rival) -> float:
+        first = self._time(rival, 0, 1).seconds
+        if first >= self.slow_seconds:
+            return first
+        passes = math.ceil(self.turn_seconds / self._time(rival, 1, 1).seconds)
+        return self.run([rival], passes, rounds=4)[0].seconds
+
     @staticmethod
-    def _time(rival: Rival, passes: int) -> Timing:
+    def _time(rival: Rival, first_set: int, count: int) -> Timing:
+        calls = [rival[(first_set + i) % len(rival)] for i in range(count)]
         start = time.perf_counter()
-        result = _call_all(rival, passes)
-        return Timing((time.perf_counter() - start) / (passes * len(rival)), result)
+        result = _call_all(calls, 1)
+        return Timing((time.perf_counter() - start) / count, result)
 
     def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
         times: list[list[float]] = [[] for _ in rivals]
         results: list[Any] = [None] * len(rivals)
+        next_set = 0
         for index in _turn_order(len(rivals), rounds):
-            time.sleep(self.settling_seconds)
-            seconds, results[index] = self._time(rivals[index][-1:], 1)  # wakes its threads
-            if seconds < self.slow_seconds:
-                results[index] = None  # so that the turn reuses its memory
-                seconds, results[index] = self._time(rivals[index], passes)
-            times[index].append(seconds)
+            if len(times[index]) == rounds - 1:
+                next_set = -passes  # the turn whose result is kept ends on the last set
+            if torch.get_num_threads() > 1:
+                time.sleep(self.settling_seconds)
+            turn = self._time(rivals[index], -1, 1)  # wakes its threads
+            if turn.seconds < self.slow_seconds:
+                del turn
+                turn = self._time(rivals[index], next_set, passes)
+            next_set += passes
+            times[index].append(turn.seconds)
+            results[index] = turn.last_result if len(times[index]) == rounds else None
+            del turn  # so that every call finds the memory of the one before it free
         return [Timing(statistics.median(turns), result) for turns, result in zip(times, results, strict=True)]
 
 

@@ -79,3 +79,12 @@ def test_rivals_take_equal_turns_in_alternating_order(monkeypatch):
     log.clear()
     CpuClock().run([[lambda name=name: log.append(name)] for name in "ab"], passes=2, rounds=2)
     assert "".join(log) == "abba"  # which is the whole turn if it is slow
+
+
+def test_cpu_turns_go_on_through_the_sets_and_end_on_the_last(monkeypatch):
+    monkeypatch.setattr(CpuClock, "settling_seconds", 0)
+    log = []
+    rival = [lambda number=number: log.append(number) or number for number in range(9)]
+    timings = CpuClock().run([rival, rival], passes=2, rounds=2)
+    assert log == [8, 0, 1, 8, 2, 3, 8, 7, 8, 8, 7, 8]
+    assert [timing.last_result for timing in timings] == [8, 8]
