@@ -90,7 +90,7 @@ class Ssd(Case):
     def peers(self) -> dict[str, Binder]:
         if self.device == "cuda":
             return self.at_chunks("Triton", _triton, 128, 256)
-        return self.at_chunks("transformers", _transformers, 64)  # its fastest; the models' own 256 is slower
+        return self.at_chunks("transformers", _transformers, 64)  # faster than 32 or 128
 
     def reference(self, inputs: Inputs) -> Outputs:
         return chunked_ssd(inputs, 128, self.wide_dtype)

@@ -4,7 +4,7 @@
  *         pack the right operand into panels
  *         for each block of rows
  *             find the left operand, or copy a patch
- *             multiply
+ *             multiply (block.c)
  *             after the last depth, finish the sums while they are in the cache
  *
  * Items share nothing, so no worker waits for another, and every sum has the same order on any number of threads. */
