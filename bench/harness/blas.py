@@ -15,7 +15,7 @@ ROW_MAJOR, NOT_TRANSPOSED = 101, 111  # as CBLAS numbers them
 # Each library's type for a size, its leading arguments, and its code for whether a matrix is transposed.
 _CBLAS = ctypes.c_int, (ROW_MAJOR,), lambda is_transposed: NOT_TRANSPOSED + is_transposed
 _DNNL = ctypes.c_int64, (), lambda is_transposed: ctypes.c_char(b"T" if is_transposed else b"N")
-_ROUTINES = {
+_ROUTINES: dict[torch.dtype, list[tuple[str, str, tuple[Any, ...]]]] = {
     torch.float32: [("libopenblas.so.0", "cblas_sgemm", _CBLAS), ("libdnnl.so.3", "dnnl_sgemm", _DNNL)],
     torch.float64: [("libopenblas.so.0", "cblas_dgemm", _CBLAS)],
 }

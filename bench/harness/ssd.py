@@ -82,7 +82,7 @@ class Ssd(Case):
         x, dt, a, b, c, d, dt_bias = inputs
         return tilewave.ssd(x, dt, a, b, c, D=d, dt_bias=dt_bias, dt_softplus=True, device=self.our_device)
 
-    def at_chunks(self, name: str, bind: Callable[[Inputs, int], Call], *chunks: int) -> dict[str, Binder]:
+    def at_chunks(self, name: str, bind: Callable[..., Call], *chunks: int) -> dict[str, Binder]:
         return {
             f"{name}, chunk {size}": functools.partial(bind, chunk=size) for size in chunks[: 1 if self.is_quick else 2]
         }
