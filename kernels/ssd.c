@@ -99,7 +99,7 @@ TW_DEVICE void store_chunks(const tw_args *args, tw_ring *ring, work w) {
                 store_tail(args, y, corner, w.tokens.end - token);
             } else if (tw_lane() == 0) {
                 tw_box box = tw_locate_box(args, OUT.view, corner);
-                tw_box_store(y.at, box.map, OUT.map_rank, box.at);
+                tw_box_store(y.at, box.map, OUT.map_rank, box.at, box.streams);
             }
         }
         if (tw_lane() == 0) {

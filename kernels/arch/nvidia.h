@@ -135,7 +135,15 @@ TW_DEVICE tw_shared tw_shared_base(void) {
     return (tw_shared)__cvta_generic_to_shared(shared_memory);
 }
 
-TW_DEVICE tw_bytes tw_read_shared(tw_shared at, int bytes) { TW_LOAD("shared", "r"(at), true, bytes); }
+TW_DEVICE tw_bytes tw_read_shared(tw_shared at, int bytes) {
+    if (bytes == 8) { /* as one word, or an f64 would be moved into place half by half */
+        double whole;
+        asm volatile("ld.shared.f64 %0, [%1];" : "=d"(whole) : "r"(at) : "memory");
+        const tw_bytes halves = {{(tw_u32)tw_f64_bits(whole), (tw_u32)(tw_f64_bits(whole) >> 32), 0, 0}};
+        return halves;
+    }
+    TW_LOAD("shared", "r"(at), true, bytes);
+}
 TW_DEVICE void tw_write_shared(tw_shared at, tw_bytes data, int bytes) { TW_STORE("shared", "r"(at), true, bytes); }
 
 /* Unless `valid`, the address may be anything: a read gives zeros and a write does nothing. */
@@ -206,9 +214,9 @@ TW_DEVICE void tw_copy_async(tw_shared to, const char *from, int bytes, bool val
     if (bytes == 16) TW_COPY_AS("cg", 16);
 }
 
-/* Keeps the barrier's phase from ending until this thread's copies so far have landed. It is not an arrival. */
-TW_DEVICE void tw_barrier_track_copies(tw_shared barrier) {
-    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(barrier) : "memory");
+/* An arrival that is made once this thread's copies so far have landed. It orders no other write. */
+TW_DEVICE void tw_barrier_arrive_after_copies(tw_shared barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 TW_DEVICE void tw_copies_wait(void) { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -210,7 +210,7 @@ TW_DEVICE void tw_barrier_wait(tw_shared barrier, tw_u32 parity) { tw_sim->barri
 TW_DEVICE void tw_copy_async(tw_shared to, const char *from, int bytes, bool valid) {
     tw_sim->copy(to, from, bytes, valid);
 }
-TW_DEVICE void tw_barrier_track_copies(tw_shared barrier) { tw_sim->track_copies(barrier); }
+TW_DEVICE void tw_barrier_arrive_after_copies(tw_shared barrier) { tw_sim->arrive_after_copies(barrier); }
 TW_DEVICE void tw_copies_wait(void) { tw_sim->copies_wait(); }
 
 #endif
@@ -238,11 +238,14 @@ TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared bar
     tw_sim->box_load(&box, barrier, multicast);
 }
 
-TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at, int multicast) {
+TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at, int multicast,
+                           bool streams) {
     tw_box_load_im2col(to, map, barrier, rank, at, 0, multicast);
 }
 
-TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at) {
+TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at, bool streams) {}
+
+TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool streams) {
     const tw_sim_box box = {map, from, rank, at, 0};
     tw_sim->box_store(&box);
 }

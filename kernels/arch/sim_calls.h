@@ -54,7 +54,7 @@ typedef struct tw_sim_atom {
     X(void, barrier_wait, (tw_sim_u32 address, tw_sim_u32 parity)) \
     /* Asynchronous copies */ \
     X(void, copy, (tw_sim_u32 to, const void *from, tw_sim_u32 bytes, int is_valid)) \
-    X(void, track_copies, (tw_sim_u32 barrier)) \
+    X(void, arrive_after_copies, (tw_sim_u32 barrier)) \
     X(void, copies_wait, (void)) \
     X(void, box_load, (const tw_sim_box *box, tw_sim_u32 barrier, tw_sim_u32 block_mask)) \
     X(void, box_store, (const tw_sim_box *box)) \

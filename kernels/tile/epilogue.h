@@ -99,10 +99,10 @@ TW_DEVICE tw_real tw_operand_value(tw_product product, tw_view view, const tw_op
     return tw_unpack(view.dtype, batch->vectors[i - within], within);
 }
 
-/* Stores epilogue(sums). Each piece leaves as soon as it is ready, which frees its registers and overlaps its write
- * with the next one's arithmetic. */
-TW_DEVICE void tw_store_epilogue(const tw_args *args, tw_window out, tw_product product, const tw_accumulator *acc,
-                                 tw_point origin) {
+/* Stores epilogue(sums), but for the pieces that the window holds back. Each leaves as soon as it is ready, which frees
+ * its registers and overlaps its write with the next one's arithmetic. */
+TW_DEVICE void tw_post_epilogue(const tw_args *args, tw_window out, tw_product product, const tw_accumulator *acc,
+                                tw_point origin, tw_outbox *outbox) {
     const tw_cell corner = tw_sum_cell(product, acc, 0);
     tw_operand_batch batches[2][TW_EPILOGUE_TENSORS + 1];
     tw_results results;
@@ -120,8 +120,15 @@ TW_DEVICE void tw_store_epilogue(const tw_args *args, tw_window out, tw_product 
             const tw_real tensors[] = {TW_EACH_TENSOR(TW_OPERAND_VALUE) 0};
             results.value[first + i] = tw_epilogue(args, acc->sum[first + i], tensors);
         }
-        tw_store_some(args, out, product, acc, &results, origin, first, end, TW_BATCH);
+        tw_store_some(args, out, product, acc, &results, origin, first, end, TW_BATCH, outbox);
     }
+}
+
+TW_DEVICE void tw_store_epilogue(const tw_args *args, tw_window out, tw_product product, const tw_accumulator *acc,
+                                 tw_point origin) {
+    tw_outbox outbox;
+    tw_post_epilogue(args, out, product, acc, origin, &outbox);
+    tw_store_rest(args, out, product, acc, &outbox);
 }
 
 TW_DEVICE void tw_prefetch_operand(const tw_args *args, tw_product product, tw_view view, const tw_accumulator *acc,

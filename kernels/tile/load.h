@@ -111,23 +111,39 @@ TW_DEVICE int tw_rows_to_load(const tw_args *args, tw_window window, tw_point or
 
 TW_DEVICE void tw_load_box(tw_window window, tw_box box, tw_shared to, tw_shared barrier) {
     const int multicast = window.sharers > 1 ? (1 << window.sharers) - 1 : 0;
-    if (window.mover == TW_BY_BOX) tw_box_load(to, box.map, barrier, window.map_rank, box.at, multicast);
+    if (window.mover == TW_BY_BOX) tw_box_load(to, box.map, barrier, window.map_rank, box.at, multicast, box.streams);
     if (window.mover == TW_BY_IM2COL)
         tw_box_load_im2col(to, box.map, barrier, window.map_rank, box.at, box.tap, multicast);
 }
 
-/* One box for each slab. Sharers each fetch their part of its lines, for all. */
+/* What this block fetches for all the window's sharers: some of the slabs, if those divide evenly, since that takes
+ * fewer boxes; or else some lines of every slab. */
+typedef struct {
+    int first_line, lines;
+    int first_byte, byte_step; /* along a line, from box to box */
+} tw_share;
+
+TW_DEVICE tw_share tw_share_of(tw_window window) {
+    const int sharer = (tw_u32)tw_block() % window.sharers, lines = tw_lines(window.layout),
+              slab = window.layout.swizzle;
+    const tw_share of_slabs = {0, lines, sharer * slab, window.sharers * slab};
+    const tw_share of_lines = {sharer * (lines / window.sharers), lines / window.sharers, 0, slab};
+    return tw_line_bytes(window.layout) % of_slabs.byte_step == 0 ? of_slabs : of_lines;
+}
+
+/* One box for each slab. */
 TW_DEVICE void tw_load_slabs(const tw_args *args, tw_window window, tw_point origin, tw_shared to, tw_shared barrier) {
     const tw_layout layout = window.layout;
-    const int box_lines = tw_lines(layout) / window.sharers, first = (tw_u32)tw_block() % window.sharers * box_lines;
+    const tw_share share = tw_share_of(window);
     const int rows = tw_rows_to_load(args, window, origin), lines = layout.is_transposed ? layout.columns : rows;
     const int slabs =
         ((layout.is_transposed ? rows : layout.columns) * layout.bytes + layout.swizzle - 1) / layout.swizzle;
     tw_barrier_expect(barrier, lines * slabs * layout.swizzle);
     TW_UNROLL
-    for (int byte = 0; byte < tw_line_bytes(layout); byte += layout.swizzle) {
+    for (int ahead = 0; ahead < tw_line_bytes(layout); ahead += share.byte_step) {
+        const int first = share.first_line, byte = share.first_byte + ahead;
         tw_box box = tw_locate_box(args, window.view, tw_along(layout, origin, first, byte));
-        box.map += lines - first < box_lines;
+        box.map += lines - first < share.lines;
         if (first < lines && byte < slabs * layout.swizzle)
             tw_load_box(window, box, to + tw_unswizzled(layout, first, byte), barrier);
     }
@@ -159,6 +175,21 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_ring *ring, tw_window windo
     if (window.mover == TW_BY_LANES || (ring->shape.load_threads > 1 && tw_thread() > 0)) return;
     if (window.patches.box_lines) tw_load_patches(args, window, origin, to, tw_ring_full(ring, ring->slot));
     if (!window.patches.box_lines) tw_load_slabs(args, window, origin, to, tw_ring_full(ring, ring->slot));
+#endif
+}
+
+/* Starts to bring this block's share of a tile into the cache, if the engine loads it in plain boxes. It may precede
+ * tw_follow_predecessor. */
+TW_DEVICE void tw_prefetch(const tw_args *args, tw_window window, tw_point origin) {
+#if TW_HAS_COPY_ENGINE
+    const tw_share share = tw_share_of(window);
+    if (window.mover != TW_BY_BOX) return;
+    TW_UNROLL
+    for (int ahead = 0; ahead < tw_line_bytes(window.layout); ahead += share.byte_step) {
+        const tw_point corner = tw_along(window.layout, origin, share.first_line, share.first_byte + ahead);
+        const tw_box box = tw_locate_box(args, window.view, corner);
+        tw_box_prefetch(box.map, window.map_rank, box.at, box.streams);
+    }
 #endif
 }
 

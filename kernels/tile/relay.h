@@ -26,7 +26,7 @@ TW_DEVICE tw_ring tw_relay_open(tw_ring_shape shape, tw_relay_shape relay) {
     TW_UNROLL
     for (int leg = 0; leg < TW_MOST_LEGS; leg++)
         if (leg < relay.legs && tw_thread() < shape.stages)
-            tw_barrier_init(tw_relay_barrier(&ring, leg, tw_thread()), relay.waves[leg]);
+            tw_barrier_init(tw_relay_barrier(&ring, leg, tw_thread()), relay.waves[leg] * TW_WAVE_ARRIVALS);
     return ring;
 }
 
@@ -38,8 +38,7 @@ TW_DEVICE tw_shared tw_relay_take(const tw_ring *ring, tw_relay_shape relay, int
 
 /* The whole wave calls it. It moves the cursor to the next stage. */
 TW_DEVICE void tw_relay_pass(tw_ring *ring, int leg) {
-    tw_wave_sync();
-    if (tw_lane() == 0) tw_barrier_arrive(tw_relay_barrier(ring, leg, ring->slot));
+    tw_wave_arrive(tw_relay_barrier(ring, leg, ring->slot));
     tw_ring_advance(ring);
 }
 

@@ -6,6 +6,7 @@
 #ifndef TW_TILE_RING_H
 #define TW_TILE_RING_H
 
+#include "tile/block.h"
 #include "tile/window.h"
 
 typedef struct {
@@ -22,21 +23,6 @@ TW_DEVICE tw_shared tw_ring_stage(const tw_ring *ring) {
 
 TW_DEVICE void tw_ring_advance(tw_ring *ring) {
     if (++ring->slot == (tw_u32)ring->shape.stages) ring->slot = 0, ring->phase ^= 1;
-}
-
-/* Up to here a block overlaps the kernel before it; from here on it may touch global memory. */
-TW_DEVICE void tw_block_start(void) {
-#if TW_HAS_COPY_ENGINE
-    tw_fence_engines();
-    if (TW_CLUSTER > 1) tw_cluster_sync();
-#endif
-#ifdef TW_SYNC_COUNTER
-    const tw_bytes zero = {{0, 0, 0, 0}};
-    if (tw_thread() == 0) tw_write_shared(tw_shared_base() + TW_SYNC_COUNTER, zero, 4);
-#endif
-    if (TW_CLUSTER == 1) tw_block_sync();
-    tw_await_predecessor();
-    tw_admit_successor();
 }
 
 /* ---- Roles. Where registers can move, the load waves hand theirs to the math waves. ---- */
@@ -63,9 +49,50 @@ TW_DEVICE void tw_become_multiplier(void) {
 #endif
 }
 
+/* ---- Leading. The last tile has no multiplies after it to hide its store behind. So the other teams wait, `lead`
+ * steps from its end, while the first has the matrix unit to itself; its store then overlaps their steps. ---- */
+
+enum { TW_LEAD_BARRIER = 15 };
+
+TW_DEVICE void tw_ring_await_leader(const tw_ring *ring) {
+#if TW_HAS_COPY_ENGINE
+    if (ring->shape.lead) tw_group_sync(TW_LEAD_BARRIER, ring->shape.math_waves * TW_WAVE_SIZE);
+#endif
+}
+
+TW_DEVICE void tw_ring_end_lead(const tw_ring *ring) {
+#if TW_HAS_COPY_ENGINE
+    if (ring->shape.lead) tw_group_arrive(TW_LEAD_BARRIER, ring->shape.math_waves * TW_WAVE_SIZE);
+#endif
+}
+
 #if TW_IN_LOCKSTEP
 #include "tile/ring_lockstep.h"
 #else
+
+/* One lane arrives at a barrier for its wave. compute-sanitizer's racecheck does not see that this orders the other
+ * lanes' accesses too, so for it they can all be made to arrive. */
+#ifdef TW_RACECHECK
+enum { TW_WAVE_ARRIVALS = TW_WAVE_SIZE };
+#else
+enum { TW_WAVE_ARRIVALS = 1 };
+#endif
+
+TW_DEVICE void tw_wave_arrive(tw_shared barrier) {
+    tw_wave_sync();
+    if (tw_lane() < TW_WAVE_ARRIVALS) tw_barrier_arrive(barrier);
+}
+
+#if TW_HAS_COPY_ENGINE
+TW_DEVICE void tw_wave_arrive_in_cluster(tw_shared barrier) {
+    tw_wave_sync();
+    TW_UNROLL
+    for (int first = 0; first < TW_CLUSTER * TW_WAVE_ARRIVALS; first += TW_WAVE_SIZE) {
+        const int arrival = first + tw_lane();
+        if (arrival < TW_CLUSTER * TW_WAVE_ARRIVALS) tw_barrier_arrive_at(barrier, arrival / TW_WAVE_ARRIVALS);
+    }
+}
+#endif
 
 /* The barriers: `full` and `empty` for each stage, then `turn` for each crew. */
 TW_DEVICE tw_shared tw_ring_full(const tw_ring *ring, tw_u32 slot) {
@@ -82,12 +109,12 @@ TW_DEVICE tw_shared tw_ring_turn(const tw_ring *ring, int crew) {
 TW_DEVICE tw_ring tw_ring_open(tw_ring_shape shape) {
     /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
     tw_ring ring = {shape, tw_shuffle(tw_shared_base(), 0), 0, 0, 0, 0};
-    int slot = tw_thread();
+    const int slot = tw_thread(), readers = shape.math_waves * TW_WAVE_ARRIVALS;
     if (slot < shape.stages) {
-        tw_barrier_init(tw_ring_full(&ring, slot), shape.load_threads);
-        tw_barrier_init(tw_ring_empty(&ring, slot), shape.math_waves * (shape.is_shared ? TW_CLUSTER : 1));
+        tw_barrier_init(tw_ring_full(&ring, slot), shape.load_threads == 1 ? 1 : 2 * shape.load_threads);
+        tw_barrier_init(tw_ring_empty(&ring, slot), readers * (shape.is_shared ? TW_CLUSTER : 1));
     }
-    if (shape.crews > 1 && slot < shape.crews) tw_barrier_init(tw_ring_turn(&ring, slot), shape.math_waves);
+    if (shape.crews > 1 && slot < shape.crews) tw_barrier_init(tw_ring_turn(&ring, slot), readers);
     return ring;
 }
 
@@ -95,9 +122,10 @@ TW_DEVICE tw_ring tw_ring_open(tw_ring_shape shape) {
 
 TW_DEVICE void tw_ring_acquire(tw_ring *ring) { tw_barrier_wait(tw_ring_empty(ring, ring->slot), ring->phase ^ 1); }
 
-/* The math waves get the stage once all that was loaded into it has landed. */
+/* The math waves get the stage once all that was loaded into it has landed. Threads that gather arrive twice: for their
+ * asynchronous copies, and for their own writes. */
 TW_DEVICE void tw_ring_publish(tw_ring *ring) {
-    if (ring->shape.load_threads > 1) tw_barrier_track_copies(tw_ring_full(ring, ring->slot));
+    if (ring->shape.load_threads > 1) tw_barrier_arrive_after_copies(tw_ring_full(ring, ring->slot));
     tw_barrier_arrive(tw_ring_full(ring, ring->slot));
     tw_ring_advance(ring);
 }
@@ -131,11 +159,10 @@ TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
 TW_DEVICE void tw_ring_release(tw_ring *ring) {
     tw_shared empty = tw_ring_empty(ring, ring->held);
     if (++ring->held == (tw_u32)ring->shape.stages) ring->held = 0;
-    tw_wave_sync();
 #if TW_HAS_COPY_ENGINE
-    if (ring->shape.is_shared && tw_lane() < TW_CLUSTER) tw_barrier_arrive_at(empty, tw_lane());
+    if (ring->shape.is_shared) tw_wave_arrive_in_cluster(empty);
 #endif
-    if (!ring->shape.is_shared && tw_lane() == 0) tw_barrier_arrive(empty);
+    if (!ring->shape.is_shared) tw_wave_arrive(empty);
 }
 
 /* ---- Crews. Two take alternate tiles, so that one's epilogue hides behind the other's multiplies (ping-pong). ---- */
@@ -155,9 +182,7 @@ TW_DEVICE void tw_ring_take_turn(tw_ring *ring, int crew) {
 }
 
 TW_DEVICE void tw_ring_pass_turn(tw_ring *ring, int crew) {
-    if (ring->shape.crews == 1) return;
-    tw_wave_sync();
-    if (tw_lane() == 0) tw_barrier_arrive(tw_ring_turn(ring, crew ^ 1));
+    if (ring->shape.crews > 1) tw_wave_arrive(tw_ring_turn(ring, crew ^ 1));
 }
 
 #endif

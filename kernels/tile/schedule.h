@@ -33,6 +33,13 @@ TW_DEVICE tw_point tw_block_origin(tw_tiling tiling, int batch, int row_tile, in
     return tw_point_at(batch, row * tiling.rows, column * tiling.columns);
 }
 
+/* The inverse: the row and column of the cluster's tile. */
+TW_DEVICE tw_cell tw_cluster_tile(tw_tiling tiling, tw_point origin) {
+    const tw_cell tile = {(int)(origin.row / (tiling.rows * tiling.row_blocks)),
+                          (int)(origin.column / (tiling.columns * tiling.column_blocks))};
+    return tile;
+}
+
 /* Tiles are taken in bands of rows, column by column, so that those in flight share operands in the cache. Odd bands
  * run backwards, to start on the columns that the band before ended with. */
 TW_DEVICE tw_point tw_tile_origin(tw_tiling tiling, const tw_schedule *schedule, int tile) {
@@ -87,7 +94,11 @@ typedef struct {
     int batch, first_item;
 } tw_cursor;
 
-#ifdef TW_SEGMENTS
+#ifndef TW_SEGMENTS
+enum { TW_HAS_SEGMENTS = 0 };
+#else
+enum { TW_HAS_SEGMENTS = 1 };
+
 TW_DEVICE tw_index tw_segment_start(const tw_args *args, tw_index batch) {
     const tw_place place = tw_locate(args, SEGMENTS, &batch);
     const tw_bytes entry = tw_read_global(place.at, SEGMENTS.bytes, true);

@@ -6,26 +6,51 @@
 #include "tile/accumulator.h"
 #include "tile/convert.h"
 
-/* Writes the `count` values that a thread holds of a piece. */
-TW_DEVICE void tw_write_piece(tw_product product, int dtype, tw_tile piece, const tw_result *values, int count) {
+/* Results on their way out. The last `held` pieces of a window wait here, packed, and leave during the next tile's
+ * multiplies. That hides the store, and spreads a burst that every block would make at once. */
+typedef struct {
+    tw_bytes runs[TW_MOST_SUMS]; /* entry i is the run that starts at value i */
+    tw_point corner;             /* of the wave's first piece */
+    int waiting;                 /* pieces */
+} tw_outbox;
+
+TW_DEVICE tw_outbox tw_empty_outbox(void) {
+    tw_outbox outbox = {{{{0}}}};
+    return outbox;
+}
+
+/* A thread's, in one piece. */
+TW_DEVICE int tw_piece_values(tw_layout layout) { return layout.rows * layout.columns / TW_WAVE_SIZE; }
+
+/* Eight values are then a 16x16 block of the wave. */
+TW_DEVICE bool tw_writes_matrices(tw_product product, tw_layout layout) {
+    return product.is_async && layout.bytes == 2 && tw_piece_values(layout) % 8 == 0;
+}
+
+/* The values that one write to shared memory takes. */
+TW_DEVICE int tw_piece_run(tw_product product, tw_layout layout) {
+    if (tw_writes_matrices(product, layout)) return 8;
+    return layout.is_transposed ? 1 : tw_least(product.run, 16 / layout.bytes);
+}
+
+TW_DEVICE void tw_write_piece(tw_product product, tw_tile piece, const tw_bytes *runs) {
     const tw_layout layout = piece.layout;
+    const int run = tw_piece_run(product, layout);
 #if TW_HAS_COPY_ENGINE
-    if (product.is_async && layout.bytes == 2 && count % 8 == 0) { /* eight values are a 16x16 block of the wave */
+    if (tw_writes_matrices(product, layout)) {
         int lane = tw_lane(), row = lane & 8, column = lane >> 4 << 3;
         *(layout.is_transposed ? &column : &row) += lane & 7;
         TW_UNROLL
-        for (int i = 0; i < count; i += 8)
-            tw_write_matrices(tw_element_at(piece, row, column + 2 * i), tw_pack(dtype, values + i, 8),
-                              layout.is_transposed);
+        for (int i = 0; i < tw_piece_values(layout); i += run)
+            tw_write_matrices(tw_element_at(piece, row, column + 2 * i), runs[i], layout.is_transposed);
         return;
     }
 #endif
-    const int run = layout.is_transposed ? 1 : tw_least(product.run, 16 / layout.bytes);
     TW_UNROLL
-    for (int i = 0; i < count; i += run) {
+    for (int i = 0; i < tw_piece_values(layout); i += run) {
         tw_cell cell = tw_atom_cell(product.id, TW_ATOM_D, tw_lane(), i % product.sums);
-        tw_write_shared(tw_element_at(piece, cell.row, cell.column + i / product.sums * product.n),
-                        tw_pack(dtype, values + i, run), run * layout.bytes);
+        tw_write_shared(tw_element_at(piece, cell.row, cell.column + i / product.sums * product.n), runs[i],
+                        run * layout.bytes);
     }
 }
 
@@ -64,7 +89,8 @@ TW_DEVICE void tw_send_piece(const tw_args *args, tw_window window, tw_point ori
         tw_wave_sync();
         if (tw_lane() == 0) {
             tw_box box = tw_locate_box(args, window.view, origin);
-            if (tw_locate_point(args, window.view, origin).valid) tw_box_store(from, box.map, window.map_rank, box.at);
+            if (tw_locate_point(args, window.view, origin).valid)
+                tw_box_store(from, box.map, window.map_rank, box.at, box.streams);
             tw_box_stores_commit();
         }
         return;
@@ -87,35 +113,81 @@ TW_DEVICE void tw_store_runs(const tw_args *args, tw_view view, tw_product produ
     }
 }
 
-/* Stores the pieces whose last value is among `first` to `end` - 1, which are `span` at most. */
+TW_DEVICE int tw_pieces(tw_window window, tw_product product) {
+    return tw_sum_count(product) / tw_piece_values(window.layout);
+}
+
+TW_DEVICE void tw_store_piece(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
+                              const tw_outbox *outbox, int piece) {
+    const tw_layout layout = window.layout;
+    const int across = product.column_atoms * product.n / layout.columns;
+    tw_shared buffer = tw_shared_base() + window.offset +
+                       (acc->math_wave * window.buffers + piece % window.buffers) * tw_layout_bytes(layout);
+    tw_claim_buffer(window, piece);
+    tw_write_piece(product, tw_tile_at(layout, buffer), outbox->runs + piece * tw_piece_values(layout));
+    tw_send_piece(args, window, tw_moved(outbox->corner, piece / across * product.m, piece % across * layout.columns),
+                  buffer);
+}
+
+/* Packs the pieces whose last value is among `first` to `end` - 1, which are `span` at most, and stores those that
+ * are not held. No piece of another tile may be waiting. */
 TW_DEVICE void tw_store_some(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
-                             const tw_results *results, tw_point origin, int first, int end, int span) {
+                             const tw_results *results, tw_point origin, int first, int end, int span,
+                             tw_outbox *outbox) {
     if (!window.buffers) {
         tw_store_runs(args, window.view, product, acc, results, origin, first, end, span);
         return;
     }
-    const tw_layout layout = window.layout;
-    const int count = layout.rows * layout.columns / TW_WAVE_SIZE;
-    const int across = product.column_atoms * product.n / layout.columns;
-    tw_shared buffers = tw_shared_base() + window.offset + acc->math_wave * window.buffers * tw_layout_bytes(layout);
-    origin =
-        tw_moved(origin, acc->corner.row + (tw_u32)acc->wave % product.team_waves * layout.rows, acc->corner.column);
+    const int count = tw_piece_values(window.layout), run = tw_piece_run(product, window.layout);
+    outbox->waiting = window.held;
+    outbox->corner = tw_moved(origin, acc->corner.row + (tw_u32)acc->wave % product.team_waves * window.layout.rows,
+                              acc->corner.column);
     TW_UNROLL
     for (int i = 0; i < (span + count - 1) / count; i++) {
         const int piece = first / count + i;
         if (piece >= end / count) break;
-        tw_shared buffer = buffers + piece % window.buffers * tw_layout_bytes(layout);
-        tw_claim_buffer(window, piece);
-        tw_write_piece(product, window.view.dtype, tw_tile_at(layout, buffer), results->value + piece * count, count);
-        tw_send_piece(args, window, tw_moved(origin, piece / across * product.m, piece % across * layout.columns),
-                      buffer);
+        TW_UNROLL
+        for (int at = 0; at < count; at += run)
+            outbox->runs[piece * count + at] = tw_pack(window.view.dtype, results->value + piece * count + at, run);
+        if (piece < tw_pieces(window, product) - window.held) tw_store_piece(args, window, product, acc, outbox, piece);
     }
+}
+
+/* Stores the next piece that waits, if any. */
+TW_DEVICE void tw_store_next(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
+                             tw_outbox *outbox) {
+    if (!window.held || !outbox->waiting) return;
+    TW_UNROLL
+    for (int left = window.held; left > 0; left--)
+        if (outbox->waiting == left)
+            tw_store_piece(args, window, product, acc, outbox, tw_pieces(window, product) - left);
+    outbox->waiting--;
+}
+
+/* Whether a piece should leave after that step of a tile. Where there is time, they keep a few steps apart, which
+ * leaves more of the cache's bandwidth to the loads; but a product that promotes its sums is slower for it. */
+TW_DEVICE bool tw_store_is_due(tw_window window, tw_product product, int step, int steps) {
+    if (product.promotes) return true;
+    return (step & (steps >= 4 * window.held ? 3 : steps >= 2 * window.held ? 1 : 0)) == 0;
+}
+
+TW_DEVICE void tw_store_rest(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
+                             tw_outbox *outbox) {
+    if (!window.held) return;
+    TW_UNROLL
+    for (int left = window.held; left > 0; left--)
+        if (outbox->waiting >= left)
+            tw_store_piece(args, window, product, acc, outbox, tw_pieces(window, product) - left);
+    *outbox = tw_empty_outbox(); /* which tells the compiler that its registers are free */
 }
 
 /* `origin` is the corner of the product's whole tile. The window's layout is one piece: a wave's rows of one atom. */
 TW_DEVICE void tw_store(const tw_args *args, tw_window window, tw_product product, const tw_accumulator *acc,
                         const tw_results *results, tw_point origin) {
-    tw_store_some(args, window, product, acc, results, origin, 0, tw_sum_count(product), tw_sum_count(product));
+    tw_outbox outbox;
+    tw_store_some(args, window, product, acc, results, origin, 0, tw_sum_count(product), tw_sum_count(product),
+                  &outbox);
+    tw_store_rest(args, window, product, acc, &outbox);
 }
 
 /* Every wave that stored calls it before it exits. */

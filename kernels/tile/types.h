@@ -31,6 +31,7 @@ typedef struct {
     const tw_map *map; /* if the window trims lines, then a second, whose box ends with the last row */
     int at[5], tap[3];
     tw_index rows; /* of the view, if the window trims */
+    bool streams;  /* nothing will read it again while the cache could hold it */
 } tw_box;
 
 typedef struct {
@@ -77,6 +78,7 @@ typedef struct {
     int buffers;  /* stores: for each wave. With none, lanes store what they hold */
     tw_patches patches;
     bool trims; /* the engine leaves out rows past the view's last, where the tile then holds anything */
+    int held;   /* stores: pieces that may wait in an outbox */
 } tw_window;
 
 typedef struct {
@@ -86,6 +88,7 @@ typedef struct {
     int math_waves;       /* that read each stage */
     int crews;            /* sets of that many waves, which take turns */
     bool is_shared;       /* the cluster's blocks write each other's stages */
+    int lead;             /* steps that one team may get ahead of the others; fewer than the stages */
 } tw_ring_shape;
 
 /* How a lane fills one atom's operand, if that is in registers, from a tile. */

@@ -66,6 +66,9 @@ bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom)
  * False if none. */
 bool tw_wave_atom(const tw_target *target, tw_dtype a, tw_dtype b, tw_precision precision, tw_atom *atom);
 
+/* Faster multiply-adds in f32, for tiles whose lines run along m and n. */
+extern const tw_atom tw_outer_product_atom;
+
 /* AMD's MFMA or WMMA of that side. Where `depth` allows, the atom issues it as often as gives each lane 16 bytes of
  * each operand. False if the target has none whose k divides `depth`. */
 bool tw_amd_atom(const tw_target *target, tw_dtype a, tw_dtype b, int side, tw_form form, int depth, tw_atom *atom);

@@ -71,7 +71,9 @@ static void emit_bounds(tw_prelude *prelude, const char *name, int id, const tw_
         id, name, id, id);
 }
 
-static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map, bool trims, bool has_edge) {
+static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map_plan *map,
+                     const tw_window_spec *window, bool trims) {
+    bool has_edge = trims && !window->box.is_transposed;
     static const char *const at[] = {"box.at[0]", "box.at[1]", "box.at[2]", "box.at[3]", "box.at[4]"};
     static const char *const tap[] = {"box.tap[0]", "box.tap[1]", "box.tap[2]"};
     tw_result results[TW_COUNT(at) + TW_COUNT(tap)];
@@ -88,7 +90,9 @@ static void emit_box(tw_prelude *prelude, const char *name, int id, const tw_map
         tw_bind_slot(prelude, numbered(prelude, "rows", id), TW_SLOT_I64, map->rows);
         tw_print(&prelude->boxes, "    box.rows = (tw_index)args->rows%d;\n", id);
     }
-    tw_print(&prelude->boxes, "    }\n");
+    tw_bind_slot(prelude, numbered(prelude, "streams", id), TW_SLOT_I32,
+                 tw_term_argument(prelude->arena, window->streams));
+    tw_print(&prelude->boxes, "    box.streams = args->streams%d;\n    }\n", id);
 }
 
 static bool steps_by(tw_term offset, int axis, int64_t elements) {
@@ -115,16 +119,23 @@ int tw_window_bytes(const tw_window_spec *window) {
     return (int)(window->box.is_store ? bytes : tw_round_up(bytes, TILE_ALIGNMENT));
 }
 
+int tw_box_lines(const tw_window_spec *window) {
+    int lines = window->box.is_transposed ? window->columns : window->rows, sharers = (int)tw_max(window->sharers, 1);
+    int length = window->box.is_transposed ? window->rows : window->columns;
+    return length * window->geometry->planned.element_bytes % (sharers * window->box.slab_bytes) ? lines / sharers
+                                                                                                 : lines;
+}
+
 void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec *window) {
     tw_access access = window->geometry->access;
     tw_box_shape box = window->box;
     access.view = window->view;
     int id = add_view(prelude, access.view), sharers = window->sharers ? window->sharers : 1, vector = 1;
-    box.lines = (box.is_transposed ? window->columns : window->rows) / sharers;
+    box.lines = tw_box_lines(window);
     const tw_map_plan *map =
         window->by_engine ? tw_map_plan_of(prelude->arena, window->geometry, &box, access.view) : NULL;
     bool trims = window->trims && map && map->rows;
-    if (map) emit_box(prelude, name, id, map, trims, trims && !box.is_transposed);
+    if (map) emit_box(prelude, name, id, map, window, trims);
     if (!map) vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
     if (map && box.is_store) emit_bounds(prelude, name, id, access.view);
     tw_term offset = map ? NULL : emit_place(prelude, name, id, &access);
@@ -137,8 +148,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
              (int)tw_dtype_size(access.dtype), box.slab_bytes, box.is_transposed, mover, vector,
              map ? map->layout.rank : 0, sharers, window->offset, window->buffers);
     bool is_plain = !window->patches.box_lines;
-    tw_print(&prelude->descriptors, "{%d, %d, %d}, %d};\n", is_plain ? 8 : window->patches.group_lines,
-             is_plain ? 64 : window->patches.block_lines, window->patches.box_lines, trims);
+    tw_print(&prelude->descriptors, "{%d, %d, %d}, %d, %d};\n", is_plain ? 8 : window->patches.group_lines,
+             is_plain ? 64 : window->patches.block_lines, window->patches.box_lines, trims, window->held);
 }
 
 /* ---- Pipelines ---- */
@@ -148,9 +159,9 @@ void tw_bind_ring(tw_prelude *prelude, const char *name, const tw_ring_spec *rin
     int stages = tw_reserve_shared(prelude, ring->stages * ring->stage_bytes, TILE_ALIGNMENT);
     int barriers =
         tw_is_amd(prelude->program->target) ? 0 : tw_reserve_shared(prelude, 8 * (2 * ring->stages + crews), 8);
-    tw_print(&prelude->descriptors, "TW_CONSTANT tw_ring_shape %s = {%d, %d, %d, %d, %d, %d, %d, %d};\n", name,
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_ring_shape %s = {%d, %d, %d, %d, %d, %d, %d, %d, %d};\n", name,
              ring->stages, ring->stage_bytes, stages, barriers, ring->load_threads, ring->math_waves, crews,
-             ring->is_shared);
+             ring->is_shared, ring->lead);
 }
 
 static void print_digits(tw_text *text, const char *number, const tw_digit *digits, bool of_row) {
@@ -204,7 +215,8 @@ void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spe
     print_atom_input(&prelude->descriptors, &atom->operands[TW_ATOM_B], product->use.b_is_transposed,
                      product->column_atoms);
     /* A whole stage of multiply-adds would overflow the instruction cache. */
-    tw_print(&prelude->descriptors, "%d}; /* %s */\n", atom->is_plain_c ? 2 * atom->k : 0, atom->name);
+    tw_print(&prelude->descriptors, "%d}; /* %s */\n", atom->is_plain_c ? (atom->k == 1 ? 8 : 2 * atom->k) : 0,
+             atom->name);
     emit_cells(&prelude->cells, id, atom);
     tw_print(&prelude->atoms, "    if (product == %d) {\n        ", id);
     (prelude->program->target->is_simulated ? tw_sim_emit_atom : atom->emit)(&prelude->atoms, atom, product->use);

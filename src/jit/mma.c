@@ -131,6 +131,37 @@ static void make_fma(tw_dtype dtype, int wave_size, tw_atom *atom) {
     snprintf(atom->instruction, sizeof atom->instruction, "fma.%s", tw_dtype_name(dtype));
 }
 
+/* Up and down the columns of sums, so that each multiply-add shares a factor with the one before. */
+static void emit_outer_product(tw_text *text, const tw_atom *atom, tw_atom_use use) {
+    (void)use;
+    int rows = elements_of(atom, TW_ATOM_A);
+    for (int i = 0; i < elements_of(atom, TW_ATOM_D); i++) {
+        int column = i / rows, row = column % 2 ? rows - 1 - i % rows : i % rows;
+        tw_print(text, "%sd[%d] += ", i ? "\n        " : "", column * rows + row);
+        print_real(text, atom, TW_ATOM_A, row);
+        tw_print(text, " * ");
+        print_real(text, atom, TW_ATOM_B, column);
+        tw_print(text, ";");
+    }
+}
+
+/* A lane reads eight rows and four columns at one depth. Vectors along the depth, as above, put both factors of every
+ * product in one bank of registers, and a third of the multiply-adds then take a second clock. The sums run down the
+ * columns, so that no vector store ties them to banks either. */
+const tw_atom tw_outer_product_atom = {
+    .name = "fma_64x16x1_f32",
+    .instruction = "fma.f32",
+    .m = 64,
+    .n = 16,
+    .k = 1,
+    .waves = 1,
+    .is_plain_c = true,
+    .operands = {{TW_F32, TW_IN_REGISTERS, {{2, 0, 0}, {8, 4, 0}, {2, 0, 0}}, {{4, 1, 0}, {2, 32, 0}}},
+                 {TW_F32, TW_IN_REGISTERS, {{2, 4, 0}, {8, 0, 0}, {2, 8, 0}}, {{4, 1, 0}}},
+                 {TW_F32, TW_IN_REGISTERS, {{2, 0, 4}, {8, 4, 0}, {2, 0, 8}}, {{4, 1, 0}, {2, 32, 0}, {4, 0, 1}}}},
+    .emit = emit_outer_product,
+};
+
 /* ---- The rows ---- */
 
 typedef enum feature { MMA = 1, FP8 = 2, F64_8_ROWS = 4, F64_16_ROWS = 8 } feature;
@@ -165,7 +196,8 @@ static const struct row {
 };
 
 bool tw_wave_atom_at(int index, tw_atom *atom) {
-    if (index < 0 || index >= TW_COUNT(rows)) return false;
+    if (index == TW_COUNT(rows)) *atom = tw_outer_product_atom;
+    if (index < 0 || index >= TW_COUNT(rows)) return index == TW_COUNT(rows);
     const struct row *row = &rows[index];
     if (row->needs) make_mma(row->a, row->b, row->size, atom);
     if (!row->needs) make_fma(row->a, row->size, atom);

@@ -2,6 +2,7 @@
 #include "jit/prelude.h"
 
 #include "core/integer.h"
+#include "core/system.h"
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
@@ -26,6 +27,7 @@ void tw_prelude_open(tw_prelude *prelude, tw_program *program, const tw_kernel_s
     if (!kernel->cluster) prelude->kernel.cluster = 1;
     if (!kernel->blocks_per_sm) prelude->kernel.blocks_per_sm = 1;
     if (!kernel->sum) prelude->kernel.sum = TW_F32;
+    if (tw_environment("TILEWAVE_RACECHECK")) tw_bind_constant(prelude, "TW_RACECHECK", 1);
 }
 
 int tw_reserve_shared(tw_prelude *prelude, int bytes, int alignment) {

@@ -67,13 +67,14 @@ int tw_access_vector(const tw_access *access, int axis);
 
 typedef struct tw_window_spec {
     const tw_geometry *geometry;
-    const tw_view *view; /* (batch, row, column), derived from the geometry's */
-    int rows, columns;   /* of the tile; for a store, of one piece */
-    tw_box_shape box;    /* also gives the tile's orientation and swizzle. `lines` may be left zero */
-    bool by_engine;      /* the box must not be refused */
-    bool trims;          /* rows past the view's last may be left unloaded, rather than zeroed */
-    int sharers;         /* default 1 */
-    int offset, buffers; /* as in tw_window */
+    const tw_view *view;       /* (batch, row, column), derived from the geometry's */
+    int rows, columns;         /* of the tile; for a store, of one piece */
+    tw_box_shape box;          /* also gives the tile's orientation and swizzle. `lines` may be left zero */
+    bool by_engine;            /* the box must not be refused */
+    bool trims;                /* rows past the view's last may be left unloaded, rather than zeroed */
+    int sharers;               /* default 1 */
+    int offset, buffers, held; /* as in tw_window */
+    bool streams;              /* as in tw_box; an argument, so it may depend on sizes */
     struct {
         int group_lines, block_lines, box_lines;
     } patches; /* as in tw_patches; zero for a plain tile */
@@ -81,6 +82,10 @@ typedef struct tw_window_spec {
 
 /* In shared memory, rounded up so that another tile may follow. */
 int tw_window_bytes(const tw_window_spec *window);
+
+/* Of one box: what tw_share_of gives in the kernel. */
+int tw_box_lines(const tw_window_spec *window);
+
 void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec *window);
 
 /* The widest swizzle that divides a line. */
@@ -93,6 +98,7 @@ typedef struct tw_ring_spec {
     int load_threads, math_waves;
     int crews; /* default 1 */
     bool is_shared;
+    int lead;
 } tw_ring_spec;
 
 /* Reserves the stages, then their barriers, which take less than TW_BARRIER_BYTES. Bind it after other tiles. */

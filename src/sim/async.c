@@ -107,11 +107,10 @@ static void complete_arrival(tw_async *operation) {
     tw_barrier_signal(operation->barrier, &operation->actor, 1, 0);
 }
 
-void tw_sim_track_copies(uint32_t address) {
+void tw_sim_arrive_after_copies(uint32_t address) {
     tw_thread *self = TW_CALLER();
     tw_barrier *barrier = tw_barrier_find(self, self->block, address);
     tw_async *arrival = tw_async_start(self, &self->copies, sizeof *arrival, TW_BARRIER_USE, complete_arrival);
     arrival->barrier = barrier;
     barrier->deferred_arrivals++;
-    barrier->missing_arrivals++;
 }

@@ -52,17 +52,23 @@ static void check_matrix_instruction(const tw_atom *atom) {
 
 /* Each sum is one lane's, and that lane holds its whole row of A and of B. */
 static void check_multiply_adds(const tw_atom *atom) {
-    int owners[16][16] = {{0}}, lanes = tw_digits_extent(atom->operands[TW_ATOM_D].thread);
-    for (int i = 0; i < 4 * lanes; i++) {
-        cell sum = cell_of(atom, TW_ATOM_D, i / 4, i % 4);
+    int owners[64][16] = {{0}}, lanes = tw_digits_extent(atom->operands[TW_ATOM_D].thread);
+    int rows = tw_digits_extent(atom->operands[TW_ATOM_A].element) / atom->k;
+    int columns = tw_digits_extent(atom->operands[TW_ATOM_B].element) / atom->k, sums = rows * columns;
+    bool runs_down = atom->emit == tw_outer_product_atom.emit;
+    for (int i = 0; i < sums * lanes; i++) {
+        int lane = i / sums, element = i % sums;
+        int row = runs_down ? element % rows : element / columns,
+            column = runs_down ? element / rows : element % columns;
+        cell sum = cell_of(atom, TW_ATOM_D, lane, element);
         CHECK(sum.row < atom->m && sum.column < atom->n && ++owners[sum.row][sum.column] == 1);
         for (int k = 0; k < atom->k; k++) {
-            cell a = cell_of(atom, TW_ATOM_A, i / 4, i % 4 / 2 * atom->k + k);
-            cell b = cell_of(atom, TW_ATOM_B, i / 4, i % 2 * atom->k + k);
+            cell a = cell_of(atom, TW_ATOM_A, lane, row * atom->k + k);
+            cell b = cell_of(atom, TW_ATOM_B, lane, column * atom->k + k);
             CHECK_THAT(a.row == sum.row && b.row == sum.column && a.column == k && b.column == k, "%s", atom->name);
         }
     }
-    CHECK(4 * lanes == atom->m * atom->n);
+    CHECK(sums * lanes == atom->m * atom->n);
 }
 
 static void check_atom(const tw_atom *atom) {

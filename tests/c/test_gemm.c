@@ -206,12 +206,25 @@ static void test_prologue_in_the_load_waves(tw_device *device) {
     tw_plan_destroy(plan);
 }
 
+/* The sweeps' problems are too small to be staged this way. M is a range, and the staged a's inner axis. */
+static void test_f32_is_staged_along_m_and_n(tw_device *device) {
+    trial test = {.gemm = plain(TW_F32, 521, 515, 37), .m = {333, true}, .integers = true};
+    test.gemm.min_m = (tw_size){300, true};
+    tw_device_info info = {.struct_size = sizeof info};
+    if (!CHECK_OK(tw_device_get_info(device, &info)) || strcmp(info.arch, "sm90") != 0) return;
+    tw_plan *plan = NULL;
+    tw_plan_options options = {.struct_size = sizeof options, .instance = "256x128_outer_engine_4to8+staged"};
+    if (CHECK_OK(trial_plan(device, &test, &options, &plan))) trial_run_plan(device, &test, plan);
+    tw_plan_destroy(plan);
+}
+
 static void test_on(tw_device *device) {
     test_beta_of_zero_reads_nothing(device);
     test_empty_depth_gives_the_epilogue(device);
     test_many_operands(device);
     test_groups_with_their_own_bias(device);
     test_prologue_in_the_load_waves(device);
+    test_f32_is_staged_along_m_and_n(device);
 }
 
 int main(int count, char **words) {

@@ -15,7 +15,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { PROBLEMS = 8, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
+enum { PROBLEMS = 9, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
 
 typedef struct problem {
     const char *name;
@@ -79,6 +79,8 @@ int main(int count, char **words) {
     grouped.w = tw_tensor_channels_last(TW_F16, 4, (int64_t[]){128, 4, 3, 3});
     tw_gemm_problem bytes = example_gemm(TW_I8, 4096, 4096, 4096);
     bytes.out.dtype = TW_I32;
+    tw_gemm_problem turned = example_gemm(TW_F32, 1024, 1024, 1024);
+    turned.a.strides[0] = turned.b.strides[1] = 1, turned.a.strides[1] = turned.b.strides[0] = 1024;
     const problem problems[PROBLEMS] = {
         {"a bf16 GEMM", .gemm = example_gemm(TW_BF16, 4096, 4096, 4096)},
         {"a flat f16 GEMM", .gemm = example_gemm(TW_F16, 16, 4096, 4096)},
@@ -87,12 +89,19 @@ int main(int count, char **words) {
         {"a convolution of 32 groups", .conv = grouped},
         {"an int8 GEMM", .gemm = bytes},
         {"an f32 GEMM", .gemm = example_gemm(TW_F32, 1024, 1024, 1024)},
+        {"an f32 GEMM, contiguous along m and n", .gemm = turned},
         {"an f64 GEMM", .gemm = example_gemm(TW_F64, 1024, 1024, 1024)},
     };
+    problem fused = {"a GEMM with a bias and a residual", .gemm = problems[0].gemm};
+    const tw_operand operands[] = {{"bias", tw_tensor_packed(TW_BF16, 1, (int64_t[]){4096})},
+                                   {"residual", fused.gemm.out}};
+    fused.gemm.epilogue = "relu(acc + bias + residual)";
+    fused.gemm.operands = operands, fused.gemm.operand_count = TW_COUNT(operands);
     /* A problem lists only the instances that are meant for its kind, so none of this table may go unseen. */
     for (int i = 0; device->target.family == TW_SM90 && i < tw_wgmma_instances.count; i++)
         jobs[job_count++].instance = tw_wgmma_instances.instances[i].name;
     for (int i = 0; i < PROBLEMS; i++) add_jobs(&problems[i], tw_environment("TILEWAVE_TEST_FULL"));
+    if (device->target.family == TW_SM90) jobs[job_count++] = (job){"128x256_2x1", &fused}; /* beside held results */
     tw_run_in_parallel(job_count, compile_job, jobs);
     tw_arena_free(&arena);
     if (lacks_compiler) return check_skip("NVRTC is not installed");

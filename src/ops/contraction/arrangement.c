@@ -5,9 +5,8 @@
 
 #include <string.h>
 
-enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4, MOST_PIECE_COLUMNS = 64 };
+enum { MOST_PIECE_COLUMNS = 64 };
 enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
-enum { SYSTEM_SHARED_BYTES = 1024 };                      /* that each block costs besides its own */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
 /* ---- Operands ---- */
@@ -51,16 +50,17 @@ static tw_access transposed(const tw_contraction *contraction, tw_access access)
     return access;
 }
 
-static int epilogue_bytes(tw_arena *arena, const tw_contraction *contraction) {
-    int bytes = 0;
+static void measure_epilogue(tw_arena *arena, tw_operands *operands) {
+    const tw_contraction *contraction = &operands->contraction;
+    operands->epilogue_tensors = operands->epilogue_bytes = 0;
     for (int i = 0; i < contraction->operand_count; i++) {
         if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
         tw_geometry tensor;
         tw_geometry_of(arena, &contraction->operands[i], contraction->batch_axes, contraction->row_axes, &tensor);
+        operands->epilogue_tensors++;
         if (tensor.planned.strides[tensor.inner_axis[TW_ROW]] && tensor.planned.strides[tensor.inner_axis[TW_COLUMN]])
-            bytes += tensor.planned.element_bytes;
+            operands->epilogue_bytes += tensor.planned.element_bytes;
     }
-    return bytes;
 }
 
 void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands) {
@@ -80,7 +80,14 @@ void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swa
         operands->a.along = TW_COLUMN, operands->a.vector = 1;
     read_matrix(arena, &ours->b, ours->batch_axes, ours->column_axes, &operands->b);
     read_matrix(arena, &ours->out, ours->batch_axes, ours->row_axes, &operands->out);
-    operands->epilogue_bytes = epilogue_bytes(arena, ours);
+    measure_epilogue(arena, operands);
+}
+
+double tw_distinct_bytes(const tw_matrix *matrix, const int64_t *variables) {
+    double bytes = matrix->geometry.planned.element_bytes / matrix->reuse;
+    for (tw_mode mode = TW_BATCH; mode <= TW_COLUMN; mode++)
+        bytes *= (double)tw_mode_size(&matrix->geometry, mode, variables);
+    return bytes;
 }
 
 /* ---- Fitting ---- */
@@ -125,17 +132,18 @@ tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix
     if (transpose && instance->loader == TW_ENGINE) row_slab = slab_between_seams(&matrix->geometry, row_slab, bytes);
     int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(depth_bytes);
     int depth = depth_bytes / bytes;
-    return (tw_window_spec){
+    tw_window_spec window = {
         .geometry = &matrix->geometry,
         .rows = rows,
         .columns = depth,
         .box = {.is_transposed = transpose,
                 .slab_bytes = transpose ? row_slab : depth_slab,
-                .lines = (transpose ? depth : rows) / sharers,
                 .rounds_to_tf32 = it->atom.is_async && bytes == 4},
         .trims = !it->operands->contraction.segments.view, /* whose tiles start at any row */
         .sharers = sharers,
     };
+    window.box.lines = tw_box_lines(&window);
+    return window;
 }
 
 /* The engine needs a convolution's channels in whole slabs. The slabs go outside the taps, so that the taps of one
@@ -224,44 +232,6 @@ static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
     return NULL;
 }
 
-static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target) {
-    it->ring.stages = TW_LOCKSTEP_STAGES;
-    it->out.buffers = !it->instance->stores_directly;
-    int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_window_bytes(&it->out);
-    return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
-}
-
-/* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
-static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
-    tw_ring_spec *filters = &it->patching.filters;
-    int rings = filters->stages ? 2 : 1;
-    int blocks = or_one(it->instance->blocks_per_sm) + it->instance->leaves_room;
-    int share = (target->shared_bytes + SYSTEM_SHARED_BYTES) / blocks - SYSTEM_SHARED_BYTES;
-    int room = share - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes, stage = it->ring.stage_bytes;
-    int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);
-    int pieces = it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
-    int most_buffers = it->out.by_engine ? (int)tw_min(pieces, MOST_BUFFERS) : 1;
-    bool streams_filter = it->instance->loader == TW_PATCH && !it->instance->filter_stays;
-    int stages = (int)tw_min((room - buffer) / stage, streams_filter ? 2 : ENOUGH_STAGES);
-    if (stages < 2) return "two stages do not fit in shared memory";
-    int buffers = (int)tw_min((room - stages * stage) / buffer, tw_min(most_buffers, 2));
-    it->ring.stages = streams_filter ? stages : (int)tw_min((room - buffers * buffer) / stage, MOST_STAGES);
-    if (streams_filter) {
-        int more = (int)tw_min((room - buffers * buffer - stages * stage) / filters->stage_bytes,
-                               MOST_STAGES - filters->stages);
-        filters->stages += more;
-        room -= more * filters->stage_bytes;
-    }
-    it->out.buffers = (int)tw_min((room - it->ring.stages * stage) / buffer, most_buffers);
-    return NULL;
-}
-
-static bool reads_tensors(const tw_contraction *contraction) {
-    for (int i = 0; i < contraction->operand_count; i++)
-        if (contraction->operands[i].view && tw_expression_uses(contraction->epilogue, i)) return true;
-    return false;
-}
-
 static const char *refuse_features(const tw_instance *instance, const tw_operands *operands) {
     const tw_contraction *contraction = &operands->contraction;
     if (contraction->prologue && (instance->loader != TW_GATHER || instance->is_swapped))
@@ -296,13 +266,15 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
         .batch_is_inner = operands->a.geometry.slide_count > 0 || operands->b.geometry.slide_count > 0,
     };
     arrange_product(it);
-    if (it->sums * (1 + it->product.promotes) > MOST_SUMS) return "its sums do not fit the registers";
-    if (it->sums > MOST_SUMS_BESIDE_TENSORS && reads_tensors(&operands->contraction))
+    if (tw_sum_registers(it) > MOST_SUMS) return "its sums do not fit the registers";
+    if (it->sums > MOST_SUMS_BESIDE_TENSORS && operands->epilogue_tensors)
         return "its sums leave no registers for the epilogue's tensors";
     refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
+    if (!refusal && instance->is_outer_product && !(it->a.box.is_transposed && it->b.box.is_transposed))
+        refusal = "its inputs must be contiguous along m and n";
     it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
     if (!refusal) refusal = arrange_output(it, target);
-    if (!refusal) refusal = (tw_is_amd(target) ? spend_in_lockstep : spend_shared_memory)(it, target);
+    if (!refusal) refusal = tw_spend(it, target);
     if (refusal) return refusal;
     bool is_too_large = tw_arrangement_tiles(it, NULL) > most_tiles ||
                         it->steps > most_steps / (instance->streams ? 2 * it->schedule.clusters : 1);

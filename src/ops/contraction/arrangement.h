@@ -21,8 +21,12 @@ typedef struct tw_matrix {
 typedef struct tw_operands {
     tw_contraction contraction;
     tw_matrix a, b, out;
+    int epilogue_tensors;
     int epilogue_bytes; /* read for each output, from tensors that are not broadcast */
 } tw_operands;
+
+/* At these sizes; NULL for the largest. */
+double tw_distinct_bytes(const tw_matrix *matrix, const int64_t *variables);
 
 /* With `swap`, of the transposed contraction: out^T = b * a^T. */
 void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands);
@@ -44,8 +48,9 @@ typedef struct tw_arrangement {
     tw_ring_spec ring;
     tw_schedule_spec schedule;
     int load_waves, math_waves;
-    int sums;      /* of a thread, in registers */
-    int64_t steps; /* of a tile */
+    int sums;                           /* of a thread, in registers */
+    int load_registers, math_registers; /* of a thread; none for the first unless they move between the roles */
+    int64_t steps;                      /* of a tile */
     tw_patching patching;
 } tw_arrangement;
 
@@ -56,6 +61,15 @@ const char *tw_arrange(tw_arena *arena, const tw_instance_table *table, const tw
 /* The same, for an arrangement that has its atom already. */
 const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, const tw_instance *instance,
                             const tw_operands *operands, const tw_target *target, tw_arrangement *it);
+
+/* Sums that are promoted take as many registers again. */
+static inline int tw_sum_registers(const tw_arrangement *it) { return it->sums * (1 + it->product.promotes); }
+
+/* The last step of fitting: sets the stages, the output's buffers and the registers. Returns why not, or NULL. */
+const char *tw_spend(tw_arrangement *it, const tw_target *target);
+
+/* Sets which windows stream. Only lowering needs that. */
+void tw_spend_cache(tw_arrangement *it, const tw_target *target);
 
 /* The clusters' tiles at these sizes; NULL for the largest. */
 int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables);

@@ -9,29 +9,37 @@
 
 #include <math.h>
 
-static const double launch_seconds = 2.36e-6, overlapped_seconds = 0.8e-6, memory_share = 0.87;
+static const double launch_seconds = 1.67e-6, overlapped_seconds = 3.11e-7;
+static const double memory_share = 0.962, room_share = 0.939; /* of that, with half the stages */
+static const double ramp_bytes = 115;                         /* of the first stage, which nothing overlaps */
 
 /* A step. The engine's lines cost nothing when they are whole and tiled. */
-static const double multiply_share = 0.78, shared_bytes = 163, cache_bytes = 85, latency = 1000, cluster_step = 4;
-static const double shown_cache = 0.36, shown_on_chip = 0.23;
-static const double box = 37, im2col_line = 1, short_line = 1.2, outside_line = 0.94, cut_line = 0.38;
-static const double gather_step = 143, wide_access = 0.24, narrow_access = 0.5, promoted_sum = 2, late_patch = 200;
+static const double multiply_share = 0.663, shared_bytes = 185, cache_bytes = 100, latency = 669;
+static const double cluster_step = 6.71, cluster_latency = 1.46;
+static const double shown_cache = 0.475, shown_on_chip = 0.655;
+static const double box = 23.1, im2col_line = 0.759, short_line = 0.44, outside_line = 0.956, cut_line = 0.158;
+static const double gather_step = 143, wide_access = 0.24, narrow_access = 0.5, promoted_sum = 2, late_patch = 165;
 
 /* Times the traffic, where lines straddle those of the cache. */
-static const double skewed_read = 1.73, skewed_write = 1.26;
+static const double skewed_read = 2.11, skewed_write = 1.27;
 
 /* Memory takes writes best in runs of this many bytes, and this much slower in the shortest. */
-static const double long_write_bytes = 512, short_write = 0.15;
+static const double long_write_bytes = 512, short_write = 0.0574;
 
-/* A tile. In ping-pong, the share of a store that shows, and that of the last one besides. */
-static const double engine_store_bytes = 34, lane_store_bytes = 16, store_line = 0.5, filter_bytes = 53;
+/* A tile. */
+static const double engine_store_bytes = 75.9, lane_store_bytes = 16, store_line = 1.71, filter_bytes = 58.4;
 static const double gather_side = 600; /* to locate the rows along one side of an image */
 static const double operand_bytes = 24;
-static const double turn = 58, shown_store = 0.45, last_store = 0.72;
-static const double split = 2860, partial_write_bytes = 11.4, partial_read_bytes = 222, streamed_step = 1.5;
+
+/* The share of a store that shows: in ping-pong, and of the last one besides; if it is held; if one team leads. */
+static const double turn = 32, shown_store = 0.387, last_store = 0.495;
+static const double shown_held_store = 0.735, shown_lead_store = 0.8;
+
+/* A kernel that can split, and one part of a tile. */
+static const double split_entry = 335, split = 4840, partial_read_bytes = 43.4, streamed_step = 1.3;
 
 /* A cluster's blocks wait for each other whenever the operand that they do not share misses the cache. */
-static const double unshared_bytes = 55000;
+static const double unshared_bytes = 36600;
 
 enum { CACHE_LINE = 128, MOST_PARTS = 64 };
 
@@ -90,7 +98,7 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
     } else {
         add_load(&step, &it->a, a, tile_bytes(&it->a, variables), a->inside);
         step.engine += box * 2 * instance->depth_bytes / CACHE_LINE;
-        step.busiest = latency / (it->ring.stages - 1);
+        step.busiest = latency * (it->ring.is_shared ? cluster_latency : 1) / (it->ring.stages - 1);
     }
     if (!instance->filter_stays) add_load(&step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside);
     if (it->product.promotes) step.extra += taps * it->sums * promoted_sum;
@@ -105,7 +113,7 @@ typedef struct launch {
     const tw_arrangement *it;
     const tw_target *target;
     demand step;
-    double sum_bytes, store; /* of a tile */
+    double sum_bytes, store, shown_store; /* of a tile; what shows of its store before another */
 } launch;
 
 static double step_clocks(const launch *run, double clusters) {
@@ -119,7 +127,7 @@ static double step_clocks(const launch *run, double clusters) {
 static double tile_clocks(const launch *run, double clusters) {
     double loop = (double)run->it->steps * step_clocks(run, clusters);
     if (run->it->atom.is_async && !run->it->a.by_engine) loop += gather_side * run->it->a.geometry->slide_count;
-    if (run->it->ring.crews == 1) return loop + run->store;
+    if (run->it->ring.crews == 1) return loop + run->shown_store;
     return fmax(loop + turn + shown_store * run->store, (loop + run->store) / 2);
 }
 
@@ -127,8 +135,7 @@ static double tile_clocks(const launch *run, double clusters) {
 static double split_clocks(const launch *run, int64_t tiles, int64_t parts) {
     double rounds = (double)tw_ceil_div(tiles * parts, run->it->schedule.clusters);
     double loop = (double)tw_ceil_div(run->it->steps, parts) * step_clocks(run, (double)(tiles * parts) / rounds);
-    return rounds * (loop + split + run->sum_bytes / partial_write_bytes) +
-           (double)parts * run->sum_bytes / partial_read_bytes + run->store;
+    return rounds * (loop + split) + (double)parts * run->sum_bytes / partial_read_bytes + run->store;
 }
 
 /* Every cluster ends two parts. They are at different depths, so the cache serves fewer of their reads. */
@@ -137,9 +144,8 @@ static double stream_clocks(const launch *run, int64_t tiles) {
     double clocks = (double)whole_rounds * tile_clocks(run, (double)clusters) + 1;
     if (!last) return clocks;
     double steps = (double)tw_ceil_div(last * run->it->steps, clusters), parts = (double)run->it->steps / steps + 1;
-    return clocks + steps * step_clocks(run, (double)clusters) * streamed_step +
-           2 * (split + run->sum_bytes / partial_write_bytes) + parts * run->sum_bytes / partial_read_bytes +
-           run->store;
+    return clocks + steps * step_clocks(run, (double)clusters) * streamed_step + 2 * split +
+           parts * run->sum_bytes / partial_read_bytes + run->store;
 }
 
 /* Tries the parts that fill two rounds, one, and fractions of one. Returns the best clocks, or `clocks`. */
@@ -157,18 +163,11 @@ static double choose_parts(const launch *run, int64_t tiles, double clocks, tw_s
     return clocks;
 }
 
-static double distinct_bytes(const tw_matrix *matrix, const int64_t *variables) {
-    double bytes = matrix->geometry.planned.element_bytes / matrix->reuse;
-    for (tw_mode mode = TW_BATCH; mode <= TW_COLUMN; mode++)
-        bytes *= (double)tw_mode_size(&matrix->geometry, mode, variables);
-    return bytes;
-}
-
 /* The output's bytes, weighted by how well memory takes a cluster's part of a line. */
 static double written_bytes(const tw_arrangement *it, const tw_target *target, const int64_t *variables) {
     const tw_matrix *out = &it->operands->out;
     const tw_schedule_spec *schedule = &it->schedule;
-    double bytes = distinct_bytes(out, variables), weight = out->pitch % CACHE_LINE ? skewed_write : 1;
+    double bytes = tw_distinct_bytes(out, variables), weight = out->pitch % CACHE_LINE ? skewed_write : 1;
     if (bytes < (double)target->cache_bytes) return bytes * weight;
     int64_t line = tw_mode_size(&out->geometry, out->along, variables);
     int span =
@@ -191,20 +190,26 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
         bytes / (out->by_engine ? engine_store_bytes : lane_store_bytes) + bytes / out->box.slab_bytes * store_line +
         area * (tw_expression_cost(operands->contraction.epilogue) / 128.0 + operands->epilogue_bytes / operand_bytes);
 
+    double held = (double)out->held * out->rows * out->columns * it->math_waves / area;
+    run.shown_store = run.store * (1 - held * (1 - shown_held_store));
+
     double rounds = (double)tw_ceil_div(tiles, it->schedule.clusters);
-    double clocks = rounds * tile_clocks(&run, (double)tiles / rounds) + it->instance->splits;
+    double clocks = rounds * tile_clocks(&run, (double)tiles / rounds) + it->instance->splits * split_entry;
     if (it->ring.crews > 1) clocks += last_store * run.store;
+    if (it->ring.crews == 1) clocks += run.store * (it->ring.lead ? shown_lead_store : 1) - run.shown_store;
     if (it->instance->streams) clocks = stream_clocks(&run, tiles);
     if (it->instance->splits && !it->instance->streams) clocks = choose_parts(&run, tiles, clocks, &it->schedule);
+    if (it->atom.is_async) clocks += it->ring.stage_bytes / ramp_bytes;
     if (it->instance->filter_stays) clocks += it->patching.filters.stage_bytes / filter_bytes;
 
-    double a_bytes = distinct_bytes(&operands->a, variables), b_bytes = distinct_bytes(&operands->b, variables);
+    double a_bytes = tw_distinct_bytes(&operands->a, variables), b_bytes = tw_distinct_bytes(&operands->b, variables);
     double written = written_bytes(it, target, variables);
     double read =
         a_bytes + b_bytes +
-        distinct_bytes(&operands->out, variables) / out->geometry->planned.element_bytes * operands->epilogue_bytes;
+        tw_distinct_bytes(&operands->out, variables) / out->geometry->planned.element_bytes * operands->epilogue_bytes;
     if (it->ring.is_shared) clocks += (it->a.sharers > 1 ? b_bytes : a_bytes) / unshared_bytes;
-    double memory = (read + written) / (memory_share * target->memory_bytes_per_second);
+    double memory = (read + written) /
+                    ((it->instance->leaves_room ? room_share : 1) * memory_share * target->memory_bytes_per_second);
     return launch_seconds - it->instance->leaves_room * overlapped_seconds +
            cbrt(cube(clocks / target->clock_hz) + cube(memory));
 }

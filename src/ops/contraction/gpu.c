@@ -142,6 +142,7 @@ static tw_status lower_instance(forms *all, const tw_choice *choice, tw_program 
             : "it is not offered for these operands";
     if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", choice->name, refusal);
     arrangement.schedule.parts = (int)(choice->variant / KINDS);
+    tw_spend_cache(&arrangement, program->target);
     return tw_lower_arrangement(&arrangement, program);
 }
 

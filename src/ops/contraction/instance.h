@@ -27,6 +27,7 @@ typedef struct tw_instance {
     bool leaves_room;              /* takes half the shared memory, so that the next kernel can start beside it */
     bool filter_stays;             /* with patches: a block loads its filter once */
     int group_width;               /* narrow groups are merged into block-diagonal atoms this wide */
+    bool is_outer_product;         /* multiply-adds, from tiles whose lines run along m and n */
     tw_form form;                  /* of AMD's 32x32 atom */
     bool stores_directly;          /* from registers, with no shuffle through shared memory */
 } tw_instance;

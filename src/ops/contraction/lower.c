@@ -3,8 +3,6 @@
 
 #include "core/integer.h"
 
-enum { SM_REGISTERS = 65536, REGISTER_GRAIN = 8, MOST_REGISTERS = 240 };
-
 /* Pads an axis of a mode to whole blocks, and splits it into (block, within). */
 static void cut_in_blocks(tw_arena *arena, tw_geometry *modes, tw_mode mode, int axis, int size) {
     const tw_view *view = modes->access.view;
@@ -93,19 +91,6 @@ static void bind_patching(tw_prelude *prelude, const tw_arrangement *it) {
     tw_bind_constant(prelude, "TAP_RIGHT", patching->tap_right);
 }
 
-/* A launch gives every thread the same share of the registers. Where that is short, the load waves give up theirs. */
-static void bind_registers(tw_prelude *prelude, const tw_arrangement *it) {
-    int waves = it->load_waves + it->math_waves,
-        each = SM_REGISTERS / prelude->kernel.threads / REGISTER_GRAIN * REGISTER_GRAIN;
-    int sums = it->sums * (1 + it->product.promotes);
-    if (prelude->program->target->family != TW_SM90 || each >= MOST_REGISTERS || (!it->a.by_engine && 2 * sums < each))
-        return;
-    int load = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
-    int math = (each * waves - load * it->load_waves) / it->math_waves / REGISTER_GRAIN * REGISTER_GRAIN;
-    tw_bind_constant(prelude, "TW_LOAD_REGISTERS", load);
-    tw_bind_constant(prelude, "TW_MATH_REGISTERS", tw_min(math, MOST_REGISTERS));
-}
-
 tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_arena *arena = program->arena;
@@ -136,7 +121,10 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     tw_bind_ring(&prelude, has_patches ? "PATCHES" : "RING", &it->ring);
     tw_bind_product(&prelude, "PRODUCT", &it->product);
     bind_expressions(&prelude, it);
-    bind_registers(&prelude, it);
+    if (it->load_registers) {
+        tw_bind_constant(&prelude, "TW_LOAD_REGISTERS", it->load_registers);
+        tw_bind_constant(&prelude, "TW_MATH_REGISTERS", it->math_registers);
+    }
     if (has_patches) {
         bind_patching(&prelude, it);
     } else {

@@ -2,7 +2,12 @@
  * and shared memory, so their times add. The constants are fitted to an H100. */
 #include "ops/contraction/arrangement.h"
 
-enum { SCALAR_PRODUCTS_PER_CLOCK = 110, GATHERED_BYTES_PER_CLOCK = 88, ENGINE_BYTES_PER_CLOCK = 350 };
+enum {
+    SCALAR_PRODUCTS_PER_CLOCK = 110,
+    OUTER_PRODUCTS_PER_CLOCK = 126,
+    GATHERED_BYTES_PER_CLOCK = 88,
+    ENGINE_BYTES_PER_CLOCK = 350
+};
 enum { HANDOVER_CLOCKS = 200, WIDEST_ACCESS = 16 };
 static const double share_of_peak = 0.8, uniform_slowdown = 1.15, two_stage_slowdown = 1.05;
 
@@ -22,6 +27,7 @@ double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target) {
     double blocks = instance->blocks_per_sm ? instance->blocks_per_sm : 1, bytes = element_bytes(&it->a);
     double rate = it->atom.is_plain_c || bytes == 8 ? SCALAR_PRODUCTS_PER_CLOCK
                                                     : share_of_peak * target->matrix_flops_per_clock / bytes;
+    if (instance->is_outer_product) rate = OUTER_PRODUCTS_PER_CLOCK;
     double multiply = (double)instance->rows * instance->columns * it->a.columns / rate;
     double load = load_clocks(&it->a, &it->operands->a) + load_clocks(&it->b, &it->operands->b);
     return (blocks * (multiply + load) + HANDOVER_CLOCKS) * (it->load_waves ? 1 : uniform_slowdown) *

@@ -18,6 +18,7 @@ static const tw_instance specialized[] = {
     {"128x16_4to4", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER},
     {"64x64_4to2", HALF, 64, 64, 128, 2, 1, .loader = TW_GATHER, .blocks_per_sm = 2},
     {"256x128_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_ENGINE},
+    {"256x128_outer_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_ENGINE, .is_outer_product = true},
     {"128x128_d256_engine_4to8", DOUBLE, 128, 128, 256, 4, 2, .loader = TW_ENGINE},
 };
 
@@ -37,6 +38,8 @@ static bool find_atom(const tw_instance *instance, const tw_contraction *contrac
     if (!serves_target(instance, contraction, target) ||
         !tw_wave_atom(target, contraction->a.dtype, contraction->b.dtype, contraction->precision, atom))
         return false;
+    if (instance->is_outer_product && !atom->is_plain_c) return false;
+    if (instance->is_outer_product) *atom = tw_outer_product_atom;
     if (!instance->inputs) return true; /* a user's product, whose tile is not ours to choose */
     int two_stages = 2 * (instance->rows + instance->columns) * instance->depth_bytes;
     if (two_stages + STORE_BYTES > target->shared_bytes) return false;

@@ -6,12 +6,14 @@ enum { BYTE = 1, HALF = 2, ANY = 1 | 2 | 4 };
 static const tw_instance instances[] = {
     /* name, inputs, rows, columns, depth in bytes, row teams, column teams */
     {"128x256_2x1", ANY, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
+    {"128x256_1x2", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"128x256_split", ANY, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
     {"256x128_1x2", ANY, 256, 128, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"256x160", HALF, 256, 160, 128, 2, 1, .loader = TW_ENGINE},
     {"192x192", HALF, 192, 192, 128, 3, 1, .loader = TW_ENGINE},
     {"192x128_1x2", ANY, 192, 128, 128, 3, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"128x160", HALF, 128, 160, 128, 2, 1, .loader = TW_ENGINE},
+    {"128x128_2x1", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2},
     {"128x128_1x2", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .column_blocks = 2},
     {"128x128_split", ANY, 128, 128, 128, 2, 1, .loader = TW_ENGINE, .splits = true},
     {"128x256_2x1_stream", HALF, 128, 256, 128, 2, 1, .loader = TW_ENGINE, .row_blocks = 2, .splits = true,
@@ -22,19 +24,21 @@ static const tw_instance instances[] = {
     /* Short depths and heavy epilogues. */
     {"128x192_pingpong", ANY, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2},
     {"128x192_pingpong_2x1", ANY, 128, 192, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
-    {"128x160_pingpong_2x1", HALF, 128, 160, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
     {"128x128_pingpong_2x1", ANY, 128, 128, 128, 1, 1, .loader = TW_ENGINE, .crews = 2, .row_blocks = 2},
 
     /* Small problems, with four math waves. */
     {"64x192", HALF, 64, 192, 128, 1, 1, .loader = TW_ENGINE},
     {"64x128", HALF, 64, 128, 128, 1, 1, .loader = TW_ENGINE},
     {"64x96_d256", HALF, 64, 96, 256, 1, 1, .loader = TW_ENGINE},
+    {"64x96_d256_2x1", HALF, 64, 96, 256, 1, 1, .loader = TW_ENGINE, .row_blocks = 2},
+    {"64x64_d256_2x1", HALF, 64, 64, 256, 1, 1, .loader = TW_ENGINE, .row_blocks = 2},
     {"64x64_d256", ANY, 64, 64, 256, 1, 1, .loader = TW_ENGINE},
     {"64x32_d256", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE},
 
     /* Few rows, or an output that is contiguous along them. */
     {"64x16_d256_swap_split", ANY, 64, 16, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true,
      .leaves_room = true},
+    {"64x16_d512_swap_split", ANY, 64, 16, 512, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},
     {"64x32_d256_swap_split", HALF, 64, 32, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true,
      .leaves_room = true},
     {"64x64_d256_swap_split", HALF, 64, 64, 256, 1, 1, .loader = TW_ENGINE, .is_swapped = true, .splits = true},

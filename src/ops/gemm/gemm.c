@@ -66,15 +66,26 @@ static void contract(tw_problem problem, tw_recipe *recipe) {
     if (problem.group_offsets.dtype) tw_limit_to_groups(&problem, recipe->parts);
 }
 
+/* f32 multiply-adds are fastest on inputs that are contiguous along m and n, and slow enough to repay a copy. */
+static bool wants_outer_products(const tw_problem *problem) {
+    enum { LEAST_SIDE = 512 };
+    const tw_tensor *out = &problem->sides[TW_SIDE_OUT].tensor;
+    return problem->sides[TW_SIDE_A].tensor.dtype == TW_F32 && problem->precision != TW_PRECISION_TF32 &&
+           !tw_problem_has_prologue(problem) && !problem->group_offsets.dtype &&
+           out->extents[out->rank - 2] >= LEAST_SIDE && out->extents[out->rank - 1] >= LEAST_SIDE;
+}
+
 void tw_gemm_recipes(tw_problem problem, tw_recipes *recipes) {
+    bool is_outer = wants_outer_products(&problem);
     recipes->is_staged_on_cpu = tw_problem_has_prologue(&problem);
     if (!problem.sides[TW_SIDE_B].expression) contract(problem, &recipes->direct);
     for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
         int last = problem.sides[side].tensor.rank - 1;
         int depth = side == TW_SIDE_A ? last : last - 1, other = side == TW_SIDE_A ? last - 1 : last;
         if (side == TW_SIDE_A && problem.group_offsets.dtype) other = -1; /* a group starts at any row */
-        if (tw_side_is_awkward(&problem.sides[side], depth, other))
-            tw_recipe_stage(&recipes->staged, &problem, side, &(tw_staged_layout){.inner_axis = depth});
+        int inner = is_outer ? other : depth;
+        if (tw_side_is_awkward(&problem.sides[side], inner, other))
+            tw_recipe_stage(&recipes->staged, &problem, side, &(tw_staged_layout){.inner_axis = inner});
     }
     if (recipes->staged.copy_count) contract(problem, &recipes->staged);
 }

@@ -27,13 +27,13 @@ TW_DEVICE void multiply(const tw_args *args, int atom, tw_shared base) {
 TW_DEVICE void move_box(const tw_args *args, int rank, tw_shared base, tw_shared barrier) {
     const int *option = args->option;
     if (option[0] == STORE) {
-        tw_box_store(base + option[2], &args->maps[0], rank, option + 4);
+        tw_box_store(base + option[2], &args->maps[0], rank, option + 4, true);
         tw_box_stores_commit();
         tw_box_stores_wait(0);
         return;
     }
     tw_barrier_expect(barrier, option[3]);
-    if (option[0] == LOAD) tw_box_load(base + option[2], &args->maps[0], barrier, rank, option + 4, 0);
+    if (option[0] == LOAD) tw_box_load(base + option[2], &args->maps[0], barrier, rank, option + 4, 0, true);
     if (option[0] == LOAD_IM2COL)
         tw_box_load_im2col(base + option[2], &args->maps[0], barrier, rank, option + 4, option + 9, 0);
     tw_barrier_arrive(barrier);

@@ -7,7 +7,7 @@ TW_DEVICE void load(const tw_args *args, tw_shared base) {
         tw_barrier_wait(base + EMPTY + 8 * slot, planted("loader's wrong phase") ? phase : phase ^ 1);
         tw_barrier_expect(base + FULL + 8 * slot, planted("too many bytes") ? TILE + 16 : TILE);
         const tw_shared stage = base + (planted("stage overrun") ? slot + STAGES : slot) * TILE;
-        tw_box_load(stage, &args->maps[0], base + FULL + 8 * slot, 2, at, 0);
+        tw_box_load(stage, &args->maps[0], base + FULL + 8 * slot, 2, at, 0, false);
         tw_barrier_arrive(base + FULL + 8 * slot);
     }
 }
@@ -43,7 +43,7 @@ TW_DEVICE void store(const tw_args *args, tw_shared staging, const float *sums) 
     if (!planted("missing fence")) tw_fence_engines();
     if (!planted("missing sync")) tw_group_sync(1, 128);
     if (tw_thread() != 128) return;
-    tw_box_store(staging, &args->maps[1], 2, at);
+    tw_box_store(staging, &args->maps[1], 2, at, false);
     tw_box_stores_commit();
     if (!planted("missing store wait")) tw_box_stores_wait(0);
 }

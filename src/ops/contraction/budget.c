@@ -1,0 +1,95 @@
+/* Sharing out what a block has to spend: shared memory, registers, and the last-level cache. */
+#include "ops/contraction/arrangement.h"
+
+#include "core/integer.h"
+
+enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
+enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
+enum { SM_REGISTERS = 65536, REGISTER_GRAIN = 8, MOST_REGISTERS = 240 };
+enum { LOOP_REGISTERS = 24 };    /* that the math waves' loop needs besides its sums */
+enum { TENSOR_REGISTERS = 32 };  /* and an epilogue that reads more than a bias */
+enum { LEAD_DEPTH_BYTES = 384 }; /* that a team multiplies in about the time of its store */
+
+static int pieces_of(const tw_arrangement *it) {
+    return it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
+}
+
+static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target) {
+    it->ring.stages = TW_LOCKSTEP_STAGES;
+    it->out.buffers = !it->instance->stores_directly;
+    int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_window_bytes(&it->out);
+    return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
+}
+
+/* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
+static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
+    tw_ring_spec *filters = &it->patching.filters;
+    int rings = filters->stages ? 2 : 1;
+    int blocks = (int)tw_max(it->instance->blocks_per_sm, 1) + it->instance->leaves_room;
+    int share = (target->shared_bytes + SYSTEM_SHARED_BYTES) / blocks - SYSTEM_SHARED_BYTES;
+    int room = share - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes, stage = it->ring.stage_bytes;
+    int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);
+    int most_buffers = it->out.by_engine ? (int)tw_min(pieces_of(it), MOST_BUFFERS) : 1;
+    bool streams_filter = it->instance->loader == TW_PATCH && !it->instance->filter_stays;
+    int stages = (int)tw_min((room - buffer) / stage, streams_filter ? 2 : ENOUGH_STAGES);
+    if (stages < 2) return "two stages do not fit in shared memory";
+    int buffers = (int)tw_min((room - stages * stage) / buffer, tw_min(most_buffers, 2));
+    it->ring.stages = streams_filter ? stages : (int)tw_min((room - buffers * buffer) / stage, MOST_STAGES);
+    if (streams_filter) {
+        int more = (int)tw_min((room - buffers * buffer - stages * stage) / filters->stage_bytes,
+                               MOST_STAGES - filters->stages);
+        filters->stages += more;
+        room -= more * filters->stage_bytes;
+    }
+    it->out.buffers = (int)tw_min((room - it->ring.stages * stage) / buffer, most_buffers);
+    return NULL;
+}
+
+/* A launch gives every thread the same share. Where that is short, the load waves give up theirs. */
+static void spend_registers(tw_arrangement *it, const tw_target *target) {
+    int waves = it->load_waves + it->math_waves;
+    int each = SM_REGISTERS / (waves * target->wave_size) / REGISTER_GRAIN * REGISTER_GRAIN;
+    it->math_registers = (int)tw_min(each, MOST_REGISTERS);
+    if (target->family != TW_SM90 || each >= MOST_REGISTERS || (!it->a.by_engine && 2 * tw_sum_registers(it) < each))
+        return;
+    it->load_registers = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
+    int math = (each * waves - it->load_registers * it->load_waves) / it->math_waves;
+    it->math_registers = (int)tw_min(math / REGISTER_GRAIN * REGISTER_GRAIN, MOST_REGISTERS);
+}
+
+/* With no second crew to multiply meanwhile, spare registers hold a tile's results until the next is under way, and in
+ * the last tile one team leads. A kernel that leaves room for another has no registers to spare. */
+static void hide_stores(tw_arrangement *it, const tw_target *target) {
+    const tw_instance *instance = it->instance;
+    if (!it->atom.is_async || it->ring.crews > 1 || instance->loader == TW_PATCH || instance->leaves_room) return;
+    int spare = it->math_registers - tw_sum_registers(it) - LOOP_REGISTERS;
+    if (it->operands->epilogue_bytes || it->operands->epilogue_tensors > 1) spare -= TENSOR_REGISTERS;
+    int piece_registers = it->out.rows * it->out.columns / target->wave_size *
+                          (int)tw_max(it->out.geometry->planned.element_bytes, 2 + 2 * it->out.box.is_transposed) / 4;
+    if (it->out.by_engine) it->out.held = (int)tw_min(pieces_of(it), tw_max(spare, 0) / piece_registers);
+    if (it->math_waves > it->atom.waves)
+        it->ring.lead = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);
+}
+
+const char *tw_spend(tw_arrangement *it, const tw_target *target) {
+    if (tw_is_amd(target)) return spend_in_lockstep(it, target);
+    const char *refusal = spend_shared_memory(it, target);
+    if (refusal) return refusal;
+    spend_registers(it, target);
+    hide_stores(it, target);
+    return NULL;
+}
+
+/* What cannot stay in the cache should not push out what can: an output far larger than the cache, or a large input
+ * that is read once beside a small rest, as a layer's weights are in decoding. */
+void tw_spend_cache(tw_arrangement *it, const tw_target *target) {
+    const tw_operands *operands = it->operands;
+    const int64_t *sizes = operands->out.geometry.planned.sizes;
+    double half = (double)target->cache_bytes / 2, a = tw_distinct_bytes(&operands->a, NULL);
+    double b = tw_distinct_bytes(&operands->b, NULL), out = tw_distinct_bytes(&operands->out, NULL);
+    bool reads_a_once = operands->a.reuse == 1 && sizes[TW_COLUMN] <= it->schedule.columns * it->schedule.column_blocks;
+    bool reads_b_once = operands->b.reuse == 1 && sizes[TW_ROW] <= it->schedule.rows * it->schedule.row_blocks;
+    it->a.streams = reads_a_once && a > half && b + out < half;
+    it->b.streams = reads_b_once && b > half && a + out < half;
+    it->out.streams = out > 3 * half;
+}
