@@ -6,7 +6,7 @@
 #include "plan/plan.h"
 #include "support/check.h"
 #include "support/draw.h"
-#include "support/guarded.h"
+#include "support/stress.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,8 +24,7 @@ static const char usage[] =
     "  --operator WORD   only gemm, grouped, conv, transposed, gradient, padded (not with zeros) or prologue\n"
     "  --match TEXT      only instances whose name contains it\n"
     "  --work N          millions of products in one problem, at most (default 2, or 24 with --instances)\n"
-    "  --repeats N       further runs of each problem, which must give the same bits (default 1)\n"
-    "  --guard BYTES     of poison round each buffer; 0 under a memory checker (default 1024)\n"
+    "  --repeats N       further runs of each problem, which must give the same bits (default: support/stress.h)\n"
     "  --case S:Z        run only size Z of structure S, on the instance that --instance names\n"
     "  --verbose 1       print each problem before it runs\n";
 
@@ -33,9 +32,8 @@ enum { SEARCHED_STRUCTURES = 4000, MOST_INSTANCES = 1024, NAME_BYTES = 96 };
 
 static struct {
     const char *device, *shard, *dtypes, *only, *match, *only_case, *instance;
-    int seed, count, instances, sizes, work, repeats, guard, verbose;
-} settings = {
-    .device = "cpu", .shard = "0/1", .match = "", .seed = 1, .count = 300, .sizes = 4, .repeats = 1, .guard = 1024};
+    int seed, count, instances, sizes, work, repeats, verbose;
+} settings = {.device = "cpu", .shard = "0/1", .match = "", .seed = 1, .count = 300, .sizes = 4, .repeats = -1};
 
 static tw_device *device;
 static int shard, shard_count, jobs, problems;
@@ -51,8 +49,7 @@ static bool read_settings(int count, char **words) {
         {"--instance", &settings.instance, NULL}, {"--seed", NULL, &settings.seed},
         {"--count", NULL, &settings.count},       {"--instances", NULL, &settings.instances},
         {"--sizes", NULL, &settings.sizes},       {"--work", NULL, &settings.work},
-        {"--repeats", NULL, &settings.repeats},   {"--guard", NULL, &settings.guard},
-        {"--verbose", NULL, &settings.verbose},
+        {"--repeats", NULL, &settings.repeats},   {"--verbose", NULL, &settings.verbose},
     };
     for (int i = 1; i < count; i += 2) {
         int flag = 0;
@@ -65,7 +62,6 @@ static bool read_settings(int count, char **words) {
     }
     if (tw_environment("TILEWAVE_TEST_FULL")) settings.instances *= 6;
     if (!settings.work) settings.work = settings.instances ? 24 : 2;
-    guard_bytes = (size_t)settings.guard;
     return true;
 }
 
@@ -79,7 +75,7 @@ static bool read_pair(const char *text, char separator, int *first, int *second)
 
 static drawn_trial draw(int structure, int size) {
     drawn_trial drawn = draw_trial((uint64_t)settings.seed, structure, size, settings.work * 1e6);
-    drawn.test.repeats = settings.repeats;
+    drawn.test.repeats = settings.repeats < 0 ? stress_repeats : settings.repeats;
     return drawn;
 }
 
@@ -147,8 +143,8 @@ static bool run_case(int structure, int size, const char *instance) {
     if (settings.verbose) print_case(structure, size, instance, &drawn);
     tw_plan_options options = {.struct_size = sizeof options, .max_sms = drawn.max_sms, .instance = instance};
     tw_plan *plan = NULL;
-    bool passes =
-        CHECK_OK(trial_plan(device, &drawn.test, &options, &plan)) && trial_run_plan(device, &drawn.test, plan);
+    bool passes = CHECK_OK(trial_plan(device, &drawn.test, &options, &plan)) &&
+                  (only_compiles(device) || trial_run_plan(device, &drawn.test, plan));
     if (!passes) print_case(structure, size, instance, &drawn);
     if (!passes && plan) fprintf(stderr, "  on %s, with max_sms %d\n", tw_plan_instance(plan), drawn.max_sms);
     tw_plan_destroy(plan);
@@ -230,6 +226,7 @@ int main(int count, char **words) {
     tw_status opened = tw_device_open(settings.device, &device);
     if (opened == TW_NO_DEVICE) return check_skip(tw_last_error());
     if (!CHECK_OK(opened)) return check_finish();
+    stress_begin(device);
 
     if (settings.only_case)
         run_case(structure, size, settings.instance);

@@ -207,3 +207,25 @@ bool ssd_trial_check(ssd_trial *test) {
     }
     return is_right;
 }
+
+bool ssd_trial_repeat(ssd_trial *test, int repeats) {
+    const guarded_tensor *outputs[] = {&test->tensors[TW_SSD_OUT],
+                                       &test->tensors[holder_of(test, TW_SSD_FINAL_STATES)]};
+    char *first[TW_COUNT(outputs)] = {0};
+    int count = outputs[1]->host ? 2 : 1;
+    bool is_same = true;
+    for (int i = 0; i < count && is_same; i++) is_same = (first[i] = guarded_download(outputs[i])) != NULL;
+    for (int repeat = 1; repeat <= repeats && is_same; repeat++) {
+        for (int i = 0; i < count && is_same; i++) is_same = guarded_upload(outputs[i]);
+        is_same = is_same && ssd_trial_run(test, 0, test->length);
+        for (int i = 0; i < count && is_same; i++) {
+            char *again = guarded_download(outputs[i]);
+            is_same = again &&
+                      CHECK_THAT(memcmp(first[i], again, outputs[i]->bytes) == 0, "%s on %s: repeat %d gave other bits",
+                                 test->name, tw_plan_instance(test->plan), repeat);
+            free(again);
+        }
+    }
+    for (int i = 0; i < count; i++) free(first[i]);
+    return is_same;
+}

@@ -60,4 +60,7 @@ bool ssd_trial_run(ssd_trial *test, int64_t first, int64_t count);
  * the reference is NaN, a result may be anything. */
 bool ssd_trial_check(ssd_trial *test);
 
+/* After a run of the whole length: runs it again that many times, which must give the same bits. */
+bool ssd_trial_repeat(ssd_trial *test, int repeats);
+
 #endif

@@ -4,6 +4,8 @@
 #include "ops/permute/permute.h"
 #include "ops/reduce/reduce.h"
 #include "support/check.h"
+#include "support/stress.h"
+#include "support/turns.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -77,17 +79,21 @@ static bool run_plan(tw_device *device, const unary *test, const tw_plan *plan) 
                   guarded_create(device, &workspace, &buffers[2]);
     if (passes) test->fill(test, &buffers[0]);
     for (int i = 0; i < 3; i++) passes = passes && guarded_upload(&buffers[i]);
-    char *first = passes ? run_once(test, plan, buffers) : NULL, *second = first ? run_once(test, plan, buffers) : NULL;
-    char *scratch = second ? guarded_download(&buffers[2]) : NULL;
-    passes = scratch && compare(test, &buffers[0], first + buffers[1].origin) &&
-             guarded_is_intact(&buffers[1], "out", first, &test->out) &&
-             guarded_is_intact(&buffers[2], "workspace", scratch, &workspace) &&
-             CHECK_THAT(memcmp(first, second, buffers[1].bytes) == 0, "a second run gave other bits");
+    bool is_done = passes && only_compiles(device); /* only now, so that the same random numbers are drawn */
+    char *first = passes && !is_done ? run_once(test, plan, buffers) : NULL;
+    passes = first && compare(test, &buffers[0], first + buffers[1].origin) &&
+             guarded_is_intact(&buffers[1], "out", first, &test->out);
+    for (int repeat = 1; repeat <= stress_repeats && passes; repeat++) {
+        char *again = guarded_upload(&buffers[1]) ? run_once(test, plan, buffers) : NULL;
+        passes = again && CHECK_THAT(memcmp(first, again, buffers[1].bytes) == 0, "repeat %d gave other bits", repeat);
+        free(again);
+    }
+    char *scratch = passes ? guarded_download(&buffers[2]) : NULL;
+    passes = scratch && guarded_is_intact(&buffers[2], "workspace", scratch, &workspace);
     free(first);
-    free(second);
     free(scratch);
     for (int i = 0; i < 3; i++) guarded_destroy(&buffers[i]);
-    return passes;
+    return passes || is_done;
 }
 
 bool unary_run(tw_device *device, const unary *test, const char *instance) {
@@ -107,18 +113,10 @@ bool unary_run(tw_device *device, const unary *test, const char *instance) {
     return passes;
 }
 
-/* The name of instance number `turn` of the operator, or NULL if that refuses the problem. It compiles nothing. */
-static const char *instance_in_turn(const tw_device *device, const unary *test, int turn) {
+static const char *instance_for(const tw_device *device, const unary *test, int turn) {
     PROBLEMS(test);
-    tw_arena arena = {0};
-    tw_task task = {.arena = &arena};
-    tw_target target = device->target;
-    if (test->max_sms) target.sms = test->max_sms;
-    tw_choice choices[TW_MAX_CHOICES], *choice = NULL;
-    if (CHECK_OK(test->is_reduce ? tw_reduce_task(&reduce, &task) : tw_permute_task(&permute, &task)))
-        choice = &choices[turn % task.op->assess(&task, &target, NULL, choices)];
-    tw_arena_free(&arena);
-    return choice && !choice->refusal ? choice->name : NULL;
+    return test->is_reduce ? instance_in_turn(device, tw_reduce_task, &reduce, test->max_sms, turn)
+                           : instance_in_turn(device, tw_permute_task, &permute, test->max_sms, turn);
 }
 
 /* A simulator that only these tests open, and give waves of 64 lanes. */
@@ -130,16 +128,19 @@ static void sweep_device(const char *name, int count, int seed, unary_draw draw,
     if (status == TW_NO_DEVICE) printf("skipped %s: %s\n", name, tw_last_error());
     if (status == TW_NO_DEVICE || !CHECK_OK(status)) return;
     if (strcmp(name, wide_waves) == 0) device->target.wave_size = 64;
+    stress_begin(device);
     if (fixed) fixed(device);
     random_seed((uint64_t)seed);
-    for (int turn = 0, refusals = 0; turn < count && CHECK(refusals < 1000);) {
+    int turn = 0;
+    for (int refusals = 0; turn < count && CHECK(refusals < 1000);) {
         unary test = draw(random_between(0, 15) ? 40000 : device->target.is_simulated ? 100000 : 600000);
-        const char *instance = device->compiler ? instance_in_turn(device, &test, turn + seed) : NULL;
+        const char *instance = device->compiler ? instance_for(device, &test, turn + seed) : NULL;
         refusals = device->compiler && !instance ? refusals + 1 : 0;
         if (refusals) continue;
         if (!unary_run(device, &test, instance)) fprintf(stderr, "  problem %d of seed %d\n", turn, seed);
         turn++;
     }
+    printf("%d problems on %s\n", turn, name);
 }
 
 void unary_sweep(int argument_count, char **arguments, unary_draw draw, void (*fixed)(tw_device *device)) {

@@ -1,0 +1,11 @@
+/* Giving an operator's instances problems in turn. */
+#ifndef TESTS_TURNS_H
+#define TESTS_TURNS_H
+
+#include "plan/plan.h"
+
+/* The name of instance number `turn`, counting round, or NULL if that refuses the problem. It compiles nothing. */
+const char *instance_in_turn(const tw_device *device, tw_task_builder build, const void *problem, int max_sms,
+                             int turn);
+
+#endif
