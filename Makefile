@@ -28,7 +28,7 @@ SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PAC
 UNSANITIZED = _code$$|^resources_|^test_amd_runs|^sweep_sim:sm|^sweep_transposed
 VENV_FIRST = PATH="$(abspath $(VENV))/bin:$$PATH" VIRTUAL_ENV="$(abspath $(VENV))"
 
-.PHONY: all run test test-full test-programs sanitize fuzz lint venv clean
+.PHONY: all run test test-full test-programs test-command-line test-python sanitize fuzz lint venv clean
 
 all:
 	@$(call configure,$(BUILD))
@@ -53,7 +53,12 @@ test-programs:
 
 test: test-programs venv
 	$(call ctest,$(BUILD))
+	@$(MAKE) --jobs=$(JOBS) --output-sync test-command-line test-python
+
+test-command-line:
 	$(call test_program,$(BUILD))
+
+test-python:
 	$(VENV_FIRST) pytest -o pythonpath="$(BUILD)/python bench"
 
 test-full: export TILEWAVE_TEST_FULL = 1
