@@ -38,6 +38,20 @@ TW_DEVICE void write_real(const tw_args *args, tw_view view, tw_index i, tw_inde
     tw_write_global(to.at, tw_pack(view.dtype, &value, 1), view.bytes, to.valid);
 }
 
+/* exp(x) = kept + change. Near one, a single float would hold few of the decay's digits, and its error would add up
+ * over the thousands of tokens that such a state remembers. */
+typedef struct {
+    float kept, change;
+} decay;
+
+TW_DEVICE decay decay_of(float x) {
+    float series = 1;
+    TW_UNROLL
+    for (int n = 5; n > 1; n--) series = tw_fma(series, x * (1.0f / (float)n), 1.0f);
+    const decay slow = {1, series * x}, fast = {tw_exp2(x * LOG2_E), 0};
+    return tw_abs(x) < 0.125f ? slow : fast;
+}
+
 TW_DEVICE void run_rows(const tw_args *args, tw_index sequence, int head, int first_channel) {
     token_range tokens = tokens_of(args, sequence);
     tw_index read_slot = read_slot_of(args, sequence), write_slot = write_slot_of(args, sequence);
@@ -62,13 +76,14 @@ TW_DEVICE void run_rows(const tw_args *args, tw_index sequence, int head, int fi
             x[r] = read_real(args, X, tokens.row, token, head, first_channel + r * ROW_STRIDE);
             z[r] = read_real(args, Z, tokens.row, token, head, first_channel + r * ROW_STRIDE);
         }
-        float step = step_of(args, dt + bias), decay = tw_exp2(step * a * LOG2_E);
+        const float step = step_of(args, dt + bias);
+        const decay by = decay_of(step * a);
         TW_UNROLL
         for (int r = 0; r < ROWS; r++) {
             float y = 0;
             TW_UNROLL
             for (int n = 0; n < COLUMNS; n++) {
-                state[r][n] = tw_fma(step * x[r], b[n], decay * state[r][n]);
+                state[r][n] = tw_fma(by.kept, state[r][n], tw_fma(by.change, state[r][n], step * x[r] * b[n]));
                 y = tw_fma(state[r][n], c[n], y);
             }
             y = tw_lanes_sum(y, ROW_LANES);

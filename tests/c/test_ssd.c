@@ -106,6 +106,17 @@ static void test_large_decay(const subject *s) {
     ssd_trial_destroy(&test);
 }
 
+/* Thousands of equal steps that barely decay: an error in their factor would add up. */
+static void test_slow_decay(const subject *s) {
+    ssd_trial test;
+    ssd_trial_create("slow decay", s->device,
+                     &(ssd_case){TW_F32, 1, 3000, 2, 2, 1, 8, .features = SSD_RAW_DT | SSD_FINAL}, &test);
+    for (int head = 0; head < 2; head++) ssd_trial_set(&test, TW_SSD_A, head, -0.02 - 0.003 * head);
+    for (int64_t at = 0; at < 6000; at++) ssd_trial_set(&test, TW_SSD_DT, at, 0.03);
+    run_whole(&test, s->instance, FEW_SMS);
+    ssd_trial_destroy(&test);
+}
+
 /* One plan, by default, serves a prompt in pieces and then decodes. The reference sees the whole. */
 static void test_pieces(tw_device *device) {
     ssd_trial test;
@@ -167,6 +178,7 @@ static void test_subject(const subject *s) {
     test_large_decay(s);
     test_smaller_sizes(s);
     if (s->takes_anything) test_any_problem(s);
+    if (s->takes_anything) test_slow_decay(s);
     if (s->split_instance) test_split(s);
 }
 

@@ -1,4 +1,5 @@
-/* The body of chunk.h, compiled for each level. Decays are multiplied up token by token, so nothing cancels. */
+/* The body of chunk.h, compiled for each level. Decays within a chunk are multiplied up token by token, so nothing
+ * cancels. The incoming state's comes from a sum of exponents, as a product's error would add up over the chunks. */
 #include "core/integer.h"
 #include "cpu/matrix.h"
 #include "ops/ssd/chunk.h"
@@ -17,10 +18,16 @@ static void scale(float *values, int64_t count, float factor) {
 /* Fills `mixing`, and scales each row of y by the decay up to its token. Leaves in `weights` each token's share of
  * the outgoing state, and returns the incoming state's. */
 static float apply_decays(const tw_ssd_chunk *chunk, float *weights) {
-    float decays[TW_SSD_CHUNK], positions[TW_SSD_CHUNK], inherited = 1;
-    for (int j = 0; j < TW_SSD_CHUNK; j++) positions[j] = (float)j;
+    float decays[TW_SSD_CHUNK], positions[TW_SSD_CHUNK], inherited[TW_SSD_CHUNK], exponent = 0;
+    for (int j = 0; j < TW_SSD_CHUNK; j++) {
+        if (j < chunk->tokens) exponent += chunk->exponents[j];
+        positions[j] = (float)j;
+        inherited[j] = exponent;
+    }
     for (int j = 0; j < TW_SSD_CHUNK; j += TW_LANES) {
         tw_store(decays + j, tw_exp(tw_load(chunk->exponents + j)));
+        tw_f32s share = tw_exp(tw_load(inherited + j));
+        tw_store(inherited + j, tw_select(share < NEGLIGIBLE, tw_splat(0), share));
         tw_store(weights + j, tw_splat(0));
     }
     for (int64_t i = 0; i < chunk->tokens; i++) {
@@ -32,10 +39,9 @@ static float apply_decays(const tw_ssd_chunk *chunk, float *weights) {
             tw_store(weights + j, weight);
             tw_store(chunk->mixing + i * TW_SSD_CHUNK + j, tw_select(position <= (float)i, mixed, tw_splat(0)));
         }
-        inherited = inherited * decays[i] < NEGLIGIBLE ? 0 : inherited * decays[i];
-        scale(chunk->y + i * chunk->width, chunk->width, inherited);
+        scale(chunk->y + i * chunk->width, chunk->width, inherited[i]);
     }
-    return inherited;
+    return inherited[TW_SSD_CHUNK - 1];
 }
 
 static void run_chunk(const tw_ssd_chunk *chunk) {
