@@ -15,9 +15,9 @@ const tw_operation_info tw_operations[TW_OPERATION_COUNT] = {
     [TW_OP_RELU] = {"relu", TW_ATOM, 1, "tw_relu", 1},
     [TW_OP_LEAKY_RELU] = {"leaky_relu", TW_ATOM, 2, "tw_leaky_relu", 2},
     [TW_OP_GELU] = {"gelu", TW_ATOM, 1, "tw_gelu", 9},
-    [TW_OP_GELU_TANH] = {"gelu_tanh", TW_ATOM, 1, "tw_gelu_tanh", 8},
-    [TW_OP_SILU] = {"silu", TW_ATOM, 1, "tw_silu", 5},
-    [TW_OP_SIGMOID] = {"sigmoid", TW_ATOM, 1, "tw_sigmoid", 4},
+    [TW_OP_GELU_TANH] = {"gelu_tanh", TW_ATOM, 1, "tw_gelu_tanh", 12},
+    [TW_OP_SILU] = {"silu", TW_ATOM, 1, "tw_silu", 11},
+    [TW_OP_SIGMOID] = {"sigmoid", TW_ATOM, 1, "tw_sigmoid", 11},
     [TW_OP_TANH] = {"tanh", TW_ATOM, 1, "tw_tanh", 13},
     [TW_OP_SCALED] = {"*", TW_PRODUCT, 2, "tw_scaled", 2},
 };

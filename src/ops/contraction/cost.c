@@ -36,7 +36,7 @@ static const double turn = 32, shown_store = 0.387, last_store = 0.495;
 static const double shown_held_store = 0.735, shown_lead_store = 0.8;
 
 /* A kernel that can split, and one part of a tile. */
-static const double split_entry = 335, split = 4840, partial_read_bytes = 43.4, streamed_step = 1.3;
+static const double split_entry = 335, split = 5000, partial_read_bytes = 43.4, streamed_step = 1.3;
 
 /* A cluster's blocks wait for each other whenever the operand that they do not share misses the cache. */
 static const double unshared_bytes = 36600;
@@ -128,7 +128,7 @@ static double tile_clocks(const launch *run, double clusters) {
     double loop = (double)run->it->steps * step_clocks(run, clusters);
     if (run->it->atom.is_async && !run->it->a.by_engine) loop += gather_side * run->it->a.geometry->slide_count;
     if (run->it->ring.crews == 1) return loop + run->shown_store;
-    return fmax(loop + turn + shown_store * run->store, (loop + run->store) / 2);
+    return fmax(loop + run->shown_store, (loop + run->store) / 2);
 }
 
 /* Of the last round's tiles, cut in parts. */
@@ -186,12 +186,13 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
            bytes = area * out->geometry->planned.element_bytes;
     launch run = {it, target, .sum_bytes = area * (double)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype)};
     if (it->atom.is_async) run.step = demand_of(it, target, variables);
-    run.store =
-        bytes / (out->by_engine ? engine_store_bytes : lane_store_bytes) + bytes / out->box.slab_bytes * store_line +
-        area * (tw_expression_cost(operands->contraction.epilogue) / 128.0 + operands->epilogue_bytes / operand_bytes);
-
+    double moving =
+        bytes / (out->by_engine ? engine_store_bytes : lane_store_bytes) + bytes / out->box.slab_bytes * store_line;
     double held = (double)out->held * out->rows * out->columns * it->math_waves / area;
-    run.shown_store = run.store * (1 - held * (1 - shown_held_store));
+    double reading = area * operands->epilogue_bytes / operand_bytes;
+    run.store = moving + reading + area * tw_expression_cost(operands->contraction.epilogue) / 128.0;
+    run.shown_store = it->ring.crews > 1 ? turn + shown_store * (moving + reading)
+                                         : run.store - moving * held * (1 - shown_held_store);
 
     double rounds = (double)tw_ceil_div(tiles, it->schedule.clusters);
     double clocks = rounds * tile_clocks(&run, (double)tiles / rounds) + it->instance->splits * split_entry;
