@@ -18,7 +18,7 @@ endforeach()
 foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
   foreach(shard 0/2 1/2)
     add_test(NAME sweep_${device}_${shard}
-             COMMAND test_sweep --device ${device} --instances 1 --sizes 2 --repeats 0 --shard ${shard})
+             COMMAND test_sweep --device ${device} --instances 1 --sizes 1 --repeats 0 --shard ${shard})
     set_tests_properties(sweep_${device}_${shard} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()

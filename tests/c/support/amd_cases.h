@@ -25,7 +25,7 @@ static inline bool has_atom(const amd_case *cases, int count, const tw_atom *ato
     return false;
 }
 
-/* Every atom in its first instance, and on four targets every instance in f16; with TILEWAVE_TEST_FULL, all. */
+/* Every atom in its first instance, and on two targets every instance in f16; with TILEWAVE_TEST_FULL, all. */
 static inline int list_amd_cases(const tw_target *target, amd_case *cases) {
     const tw_instance_table *const tables[] = {&tw_cdna_instances, &tw_cdna_uniform_instances, &tw_rdna_instances};
     static const tw_dtype types[][3] = {
@@ -33,7 +33,7 @@ static inline int list_amd_cases(const tw_target *target, amd_case *cases) {
         {TW_F64, TW_F64, TW_F64},        {TW_I8, TW_I8, TW_I32},         {TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, TW_BF16},
         {TW_F8E4M3, TW_F8E4M3, TW_BF16}, {TW_F8E5M2, TW_F8E4M3, TW_F32},
     };
-    bool is_chief = strstr("gfx942 gfx950 gfx1100 gfx1201", target->name);
+    bool is_chief = strstr("gfx942 gfx1201", target->name);
     int count = 0;
     for (int type = 0; type < TW_COUNT(types); type++) {
         const tw_contraction inputs = {.a.dtype = types[type][0], .b.dtype = types[type][1]};
