@@ -28,7 +28,8 @@ SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PAC
 UNSANITIZED = _code$$|^resources_|^test_amd_runs|^sweep_sim:sm|^sweep_transposed
 VENV_FIRST = PATH="$(abspath $(VENV))/bin:$$PATH" VIRTUAL_ENV="$(abspath $(VENV))"
 
-.PHONY: all run test test-full test-programs test-command-line test-python sanitize fuzz lint venv clean
+.PHONY: all run test test-full test-programs test-command-line test-python fuzz lint venv clean
+.PHONY: sanitize sanitize-c sanitize-command-line sanitize-threads
 
 all:
 	@$(call configure,$(BUILD))
@@ -53,7 +54,7 @@ test-programs:
 
 test: test-programs venv
 	$(call ctest,$(BUILD))
-	@$(MAKE) --jobs=$(JOBS) --output-sync test-command-line test-python
+	@$(MAKE) --jobs=2 --output-sync test-command-line test-python
 
 test-command-line:
 	$(call test_program,$(BUILD))
@@ -67,8 +68,15 @@ test-full: test
 sanitize: venv
 	@$(call configure,$(BUILD)-sanitize,$(SANITIZED) -DCMAKE_C_FLAGS="$(SANITIZERS)")
 	@cmake --build $(BUILD)-sanitize --parallel $(JOBS)
+	@$(MAKE) --jobs=3 --output-sync sanitize-c sanitize-command-line sanitize-threads
+
+sanitize-c:
 	$(call ctest,$(BUILD)-sanitize) --exclude-regex '$(UNSANITIZED)'
+
+sanitize-command-line:
 	$(call test_program,$(BUILD)-sanitize)
+
+sanitize-threads:
 	@$(call configure,$(BUILD)-threads,$(SANITIZED) -DCMAKE_C_FLAGS="-O0 -g1 -fsanitize=thread")
 	@cmake --build $(BUILD)-threads --parallel $(JOBS) --target test_mock_threads
 	$(BUILD)-threads/tests/c/test_mock_threads
