@@ -33,7 +33,7 @@ TW_DEVICE void multiply(const tw_args *args, tw_ring *ring) {
         if (lag) tw_ring_release(ring);
 
         tw_results results;
-        TW_SWEEP(PRODUCT, i) results.value[i] = args->alpha * acc.sum[i];
+        TW_SWEEP(PRODUCT, i) results.value[i] = acc.sum[i] *= args->alpha; /* in place: a copy would spill */
         tw_store(args, OUT, PRODUCT, &acc, &results, tw_scheduled_tile(args, item));
     }
     tw_store_finish(OUT);
