@@ -37,7 +37,11 @@ static const shape shapes[] = {
     {"many depthwise groups", {260, 300}, {2, 3}, {2, 3}, {2, 3}, {1, 1}, {1, 1}},
 };
 
-static const char *const forms[] = {"outer", "lanes", "dot", "row", "plane"};
+/* Each form must run more often than once in this many rounds. */
+static const struct {
+    const char *name;
+    int rounds;
+} forms[] = {{"outer", 1}, {"lanes", 1}, {"dot", 2}, {"row", 8}, {"plane", 8}};
 
 /* Has blocks of rows, columns and depth at once, and work for several threads. */
 static const shape large = {"large", {1, 1}, {512, 520}, {1, 1}, {1, 1}, {780, 790}, {512, 520}};
@@ -251,7 +255,7 @@ static void test_trial(const shape *s, uint64_t seed, int *form_counts) {
         CHECK_OK(tw_cpu_choose_level(tw_cpu_level_name(level)));
         memcpy(t.memory[OUT], before, bytes);
         const char *name = run_job(&t, (int)random_between(1, 5));
-        for (int i = 0; i < TW_COUNT(forms); i++) form_counts[i] += strstr(name, forms[i]) != NULL;
+        for (int i = 0; i < TW_COUNT(forms); i++) form_counts[i] += strstr(name, forms[i].name) != NULL;
         int64_t i = 0;
         while (i < t.elements[OUT] && tw_dtype_load(dtype, t.memory[OUT], i) == tw_dtype_load(dtype, expected, i)) i++;
         CHECK_THAT(i == t.elements[OUT], "%s, seed %lu, %s, %s: element %ld is wrong", s->name, (unsigned long)seed,
@@ -278,6 +282,6 @@ int main(void) {
         if (round % 20 == 0) test_trial(&large, (uint64_t)round, form_counts);
     }
     for (int i = 0; i < TW_COUNT(forms); i++)
-        CHECK_THAT(form_counts[i] > rounds / 8, "%s ran only %d times", forms[i], form_counts[i]);
+        CHECK_THAT(form_counts[i] > rounds / forms[i].rounds, "%s ran only %d times", forms[i].name, form_counts[i]);
     return check_finish();
 }
