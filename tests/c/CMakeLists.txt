@@ -16,9 +16,13 @@ endforeach()
 
 # Every instance of each tier runs on the simulator, and on the GPU if there is one. Shards keep the cores busy.
 foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
+  set(sizes 2)
+  if(device MATCHES "^sim")
+    set(sizes 1) # it is slow; make test-full adds the second
+  endif()
   foreach(shard 0/2 1/2)
     add_test(NAME sweep_${device}_${shard}
-             COMMAND test_sweep --device ${device} --instances 1 --sizes 1 --repeats 0 --shard ${shard})
+             COMMAND test_sweep --device ${device} --instances 1 --sizes ${sizes} --repeats 0 --shard ${shard})
     set_tests_properties(sweep_${device}_${shard} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()

@@ -18,7 +18,7 @@ static const char usage[] =
     "  --count N         random structures to run, each on a random instance; a compile each (default 300)\n"
     "  --instances N     instead, run every instance on N structures that it serves, starting with ragged sizes\n"
     "                    (six times as many with TILEWAVE_TEST_FULL)\n"
-    "  --sizes N         to run of each structure (default 4)\n"
+    "  --sizes N         to run of each structure (default 4; with TILEWAVE_TEST_FULL, 1 means 2)\n"
     "  --shard I/N       run only every Nth structure, from the Ith (0 to N-1)\n"
     "  --dtypes A,B      only these input types\n"
     "  --operator WORD   only gemm, grouped, conv, transposed, gradient, padded (not with zeros) or prologue\n"
@@ -60,7 +60,10 @@ static bool read_settings(int count, char **words) {
         if (flags[flag].number) *flags[flag].number = (int)strtol(words[i + 1], &end, 10);
         if (end && *end) return false;
     }
-    if (tw_environment("TILEWAVE_TEST_FULL")) settings.instances *= 6;
+    if (tw_environment("TILEWAVE_TEST_FULL")) {
+        settings.instances *= 6;
+        if (settings.sizes == 1) settings.sizes = 2;
+    }
     if (!settings.work) settings.work = settings.instances ? 24 : 2;
     return true;
 }
