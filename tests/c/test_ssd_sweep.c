@@ -14,20 +14,18 @@
 enum { SIZES = 5, MOST_SEQUENCES = 7, MOST_REFUSALS = 2000 };
 enum { MOST_WORK = 24 << 20 }; /* of one problem: tokens times the elements of all heads' states */
 
-#define ONE_OF(...) ((const int64_t[]){__VA_ARGS__})[random_between(0, TW_COUNT(((const int64_t[]){__VA_ARGS__})) - 1)]
-
 static ssd_case draw_structure(void) {
-    ssd_case shape = {.dtype = (tw_dtype)ONE_OF(TW_BF16, TW_BF16, TW_F16, TW_F32), .groups = random_between(1, 2)};
+    ssd_case shape = {.dtype = ONE_OF(tw_dtype, TW_BF16, TW_BF16, TW_F16, TW_F32), .groups = random_between(1, 2)};
     shape.heads = shape.groups * random_between(1, 3);
-    shape.head_dim = ONE_OF(16, 32, 64, 64, 80, 128, 8 * random_between(1, 16), random_between(1, 130));
-    shape.state = ONE_OF(16, 32, 64, 128, 256, 8 * random_between(1, 32), random_between(1, 256));
-    shape.features = (unsigned)ONE_OF(0, SSD_D, SSD_D_PER_CHANNEL);
-    shape.features |= (unsigned)ONE_OF(0, SSD_GATE);
-    shape.features |= (unsigned)ONE_OF(0, 0, SSD_DT_LIMIT);
-    shape.features |= (unsigned)ONE_OF(0, 0, SSD_SLICES, SSD_SLICES, SSD_WILD);
-    shape.features |= (unsigned)ONE_OF(0, 0, SSD_NARROW_STATES);
+    shape.head_dim = ONE_OF(int64_t, 16, 32, 64, 64, 80, 128, 8 * random_between(1, 16), random_between(1, 130));
+    shape.state = ONE_OF(int64_t, 16, 32, 64, 128, 256, 8 * random_between(1, 32), random_between(1, 256));
+    shape.features = ONE_OF(unsigned, 0, SSD_D, SSD_D_PER_CHANNEL);
+    shape.features |= ONE_OF(unsigned, 0, SSD_GATE);
+    shape.features |= ONE_OF(unsigned, 0, 0, SSD_DT_LIMIT);
+    shape.features |= ONE_OF(unsigned, 0, 0, SSD_SLICES, SSD_SLICES, SSD_WILD);
+    shape.features |= ONE_OF(unsigned, 0, 0, SSD_NARROW_STATES);
     shape.features |=
-        (unsigned)ONE_OF(0, SSD_INITIAL, SSD_FINAL, SSD_INITIAL | SSD_FINAL, SSD_IN_PLACE, SSD_IN_PLACE | SSD_SLOTS);
+        ONE_OF(unsigned, 0, SSD_INITIAL, SSD_FINAL, SSD_INITIAL | SSD_FINAL, SSD_IN_PLACE, SSD_IN_PLACE | SSD_SLOTS);
     shape.sequences = random_between(0, 2) == 0;
     return shape;
 }
@@ -36,13 +34,14 @@ static ssd_case draw_structure(void) {
 static void draw_size(ssd_case *shape, bool is_long) {
     int64_t most = MOST_WORK / (shape->heads * shape->head_dim * shape->state);
     shape->batch = shape->sequences || is_long ? 1 : random_between(1, 3);
-    shape->length =
-        is_long ? random_between(1500, 3500) : ONE_OF(1, 64, 128, random_between(2, 400), random_between(2, 400));
+    shape->length = is_long ? random_between(1500, 3500)
+                            : ONE_OF(int64_t, 1, 64, 128, random_between(2, 400), random_between(2, 400));
     if (shape->length > most / shape->batch) shape->length = most / shape->batch;
     if (!shape->sequences) return;
     shape->sequences = (int)random_between(1, MOST_SEQUENCES);
     for (int64_t i = 0, at = 0; i <= shape->sequences; i++) {
-        at += ONE_OF(0, 1, random_between(0, 2 * shape->length / shape->sequences), shape->length / shape->sequences) /
+        at += ONE_OF(int64_t, 0, 1, random_between(0, 2 * shape->length / shape->sequences),
+                     shape->length / shape->sequences) /
               (i ? 1 : 8);
         shape->offsets[i] = at < shape->length ? at : shape->length;
     }
@@ -72,7 +71,7 @@ static void sweep(const char *device_name, int count, int seed) {
     int done = 0;
     for (int turn = seed, refusals = 0; done < count && CHECK(refusals < MOST_REFUSALS);) {
         ssd_case shape = draw_structure();
-        int max_sms = (int)ONE_OF(0, 1, 3, 4, 7), size = 0;
+        int max_sms = ONE_OF(int, 0, 1, 3, 4, 7), size = 0;
         for (; size < SIZES && done < count; size++, done++) {
             char name[64];
             snprintf(name, sizeof name, "problem %d of seed %d", done, seed);

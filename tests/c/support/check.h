@@ -2,6 +2,8 @@
 #ifndef TESTS_CHECK_H
 #define TESTS_CHECK_H
 
+#include "core/status.h"
+
 #include <tilewave.h>
 
 bool check_that(bool holds, const char *file, int line, const char *format, ...) __attribute__((format(printf, 4, 5)));
@@ -21,5 +23,8 @@ int check_skip(const char *reason);
 void random_seed(uint64_t seed);
 uint64_t random_bits(void);
 int64_t random_between(int64_t low, int64_t high); /* both included */
+
+#define PICK(array) ((array)[random_between(0, TW_COUNT(array) - 1)])
+#define ONE_OF(type, ...) PICK(((const type[]){__VA_ARGS__}))
 
 #endif

@@ -7,9 +7,6 @@
 
 #include <string.h>
 
-#define PICK(array) ((array)[random_between(0, TW_COUNT(array) - 1)])
-#define ONE_OF(type, ...) PICK(((const type[]){__VA_ARGS__}))
-
 static bool one_in(int count) { return random_between(1, count) == 1; }
 
 typedef struct range {
