@@ -196,11 +196,13 @@ static const struct row {
 };
 
 bool tw_wave_atom_at(int index, tw_atom *atom) {
-    if (index == TW_COUNT(rows)) *atom = tw_outer_product_atom;
-    if (index < 0 || index >= TW_COUNT(rows)) return index == TW_COUNT(rows);
-    const struct row *row = &rows[index];
-    if (row->needs) make_mma(row->a, row->b, row->size, atom);
-    if (!row->needs) make_fma(row->a, row->size, atom);
+    if (index < 0 || index > TW_COUNT(rows)) return false;
+    if (index == TW_COUNT(rows)) /* it comes last, and has no row because no type selects it */
+        *atom = tw_outer_product_atom;
+    else if (rows[index].needs)
+        make_mma(rows[index].a, rows[index].b, rows[index].size, atom);
+    else
+        make_fma(rows[index].a, rows[index].size, atom);
     return true;
 }
 
