@@ -65,6 +65,11 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
 /* Sums that are promoted take as many registers again. */
 static inline int tw_sum_registers(const tw_arrangement *it) { return it->sums * (1 + it->product.promotes); }
 
+enum { TW_MOST_REGISTERS = 240 };
+
+/* A math thread's, when each load thread keeps `load_registers`, or its even share if that is 0. */
+int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers);
+
 /* The last step of fitting: sets the stages, the output's buffers and the registers. Returns why not, or NULL. */
 const char *tw_spend(tw_arrangement *it, const tw_target *target);
 

@@ -5,7 +5,7 @@
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
 enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
-enum { SM_REGISTERS = 65536, REGISTER_GRAIN = 8, MOST_REGISTERS = 240 };
+enum { SM_REGISTERS = 65536, REGISTER_GRAIN = 8 };
 enum { LOOP_REGISTERS = 24 };    /* that the math waves' loop needs besides its sums */
 enum { TENSOR_REGISTERS = 32 };  /* and an epilogue that reads more than a bias */
 enum { LEAD_DEPTH_BYTES = 384 }; /* that a team multiplies in about the time of its store */
@@ -45,16 +45,18 @@ static const char *spend_shared_memory(tw_arrangement *it, const tw_target *targ
     return NULL;
 }
 
+int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers) {
+    int each = SM_REGISTERS / ((math_waves + load_waves) * target->wave_size) / REGISTER_GRAIN * REGISTER_GRAIN;
+    int math = load_registers ? (each * (math_waves + load_waves) - load_registers * load_waves) / math_waves : each;
+    return (int)tw_min(math / REGISTER_GRAIN * REGISTER_GRAIN, TW_MOST_REGISTERS);
+}
+
 /* A launch gives every thread the same share. Where that is short, the load waves give up theirs. */
 static void spend_registers(tw_arrangement *it, const tw_target *target) {
-    int waves = it->load_waves + it->math_waves;
-    int each = SM_REGISTERS / (waves * target->wave_size) / REGISTER_GRAIN * REGISTER_GRAIN;
-    it->math_registers = (int)tw_min(each, MOST_REGISTERS);
-    if (target->family != TW_SM90 || each >= MOST_REGISTERS || (!it->a.by_engine && 2 * tw_sum_registers(it) < each))
-        return;
-    it->load_registers = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
-    int math = (each * waves - it->load_registers * it->load_waves) / it->math_waves;
-    it->math_registers = (int)tw_min(math / REGISTER_GRAIN * REGISTER_GRAIN, MOST_REGISTERS);
+    int each = tw_math_registers(target, it->math_waves, it->load_waves, 0);
+    if (target->family == TW_SM90 && each < TW_MOST_REGISTERS && (it->a.by_engine || 2 * tw_sum_registers(it) >= each))
+        it->load_registers = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
+    it->math_registers = tw_math_registers(target, it->math_waves, it->load_waves, it->load_registers);
 }
 
 /* With no second crew to multiply meanwhile, spare registers hold a tile's results until the next is under way, and in
@@ -64,8 +66,9 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
     if (!it->atom.is_async || it->ring.crews > 1 || instance->loader == TW_PATCH || instance->leaves_room) return;
     int spare = it->math_registers - tw_sum_registers(it) - LOOP_REGISTERS;
     if (it->operands->epilogue_bytes || it->operands->epilogue_tensors > 1) spare -= TENSOR_REGISTERS;
-    int piece_registers = it->out.rows * it->out.columns / target->wave_size *
-                          (int)tw_max(it->out.geometry->planned.element_bytes, 2 + 2 * it->out.box.is_transposed) / 4;
+    /* A held run takes whole registers, and may be only two values long, or one if it is transposed. */
+    int value_bytes = (int)tw_max(it->out.geometry->planned.element_bytes, it->out.box.is_transposed ? 4 : 2);
+    int piece_registers = it->out.rows * it->out.columns / target->wave_size * value_bytes / 4;
     if (it->out.by_engine) it->out.held = (int)tw_min(pieces_of(it), tw_max(spare, 0) / piece_registers);
     if (it->math_waves > it->atom.waves)
         it->ring.lead = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);

@@ -195,13 +195,12 @@ static tw_term bind_schedule(tw_prelude *prelude, const tw_arrangement *it) {
 }
 
 /* When a single thread does all the loading, the load waves' registers go to the math waves. */
-static void bind_registers(tw_prelude *prelude, const tw_ring_spec *ring, int load_waves) {
-    enum { SM_REGISTERS = 65536, GRAIN = 8, LOAD = 40, MOST = 240, WAVES_TOGETHER = 4 };
-    int each = SM_REGISTERS / prelude->kernel.threads / GRAIN * GRAIN;
-    if (ring->load_threads > 1 || each >= MOST || ring->math_waves % WAVES_TOGETHER) return;
-    int math = each + (each - LOAD) * load_waves / ring->math_waves / GRAIN * GRAIN;
+static void bind_registers(tw_prelude *prelude, const tw_target *target, const tw_ring_spec *ring, int load_waves) {
+    enum { LOAD = 40, WAVES_TOGETHER = 4 };
+    if (ring->load_threads > 1 || ring->math_waves % WAVES_TOGETHER) return;
+    if (tw_math_registers(target, ring->math_waves, load_waves, 0) == TW_MOST_REGISTERS) return;
     tw_bind_constant(prelude, "TW_LOAD_REGISTERS", LOAD);
-    tw_bind_constant(prelude, "TW_MATH_REGISTERS", tw_min(math, MOST));
+    tw_bind_constant(prelude, "TW_MATH_REGISTERS", tw_math_registers(target, ring->math_waves, load_waves, LOAD));
 }
 
 tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_kernel_spec kernel, tw_prelude *prelude,
@@ -230,7 +229,7 @@ tw_status tw_custom_bind_products(const tw_task *task, tw_program *program, tw_k
     for (int i = 0; i < count; i++) bind_product(&bind, &custom->products[i], &fits[i].arrangement);
     if (bind.reduction_bytes)
         tw_bind_constant(prelude, "TW_REDUCTION_SHARED", tw_reserve_shared(prelude, bind.reduction_bytes, 16));
-    bind_registers(prelude, &bind.ring, first->load_waves);
+    bind_registers(prelude, program->target, &bind.ring, first->load_waves);
     while (scheduled < count && custom->products[scheduled].out == TW_NO_TENSOR) scheduled++;
     if (scheduled < count) *blocks = bind_schedule(prelude, &fits[scheduled].arrangement);
     return bind_ring(&bind, custom->problem.stages);
