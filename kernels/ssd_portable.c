@@ -56,7 +56,7 @@ TW_DEVICE void load_chunk(const tw_args *args, work w, int token, int tokens, co
     if (!SUMMARIZES) tw_gather(args, C, group_corner(args, w, token), tile_of(C).at, TW_THREADS);
     if (tw_wave() == 0) write_tables(args, w, token, tokens);
     if (!SUMMARIZES) write_sums(UPDATE, state, state_tile());
-#if TW_HAS_STAGE_BARRIERS
+#if TW_HAS_CP_ASYNC
     tw_copies_wait();
 #endif
     tw_block_sync();

@@ -176,7 +176,6 @@ TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
 TW_DEVICE void tw_fence_device(void) {}
 
 #if TW_IN_LOCKSTEP
-
 TW_DEVICE void tw_stage_sync(void) { tw_block_sync(); }
 TW_DEVICE void tw_schedule_reads_first(void) {}
 
@@ -185,52 +184,67 @@ TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
         tw_sim->trap(__builtin_return_address(0), "a barrier's counter was not cleared");
     tw_sim->named_barrier(1, waves * TW_WAVE_SIZE, true);
 }
+#endif
 
+#if TW_HAS_BUFFER_LOADS
 /* As on the hardware, the offset has 32 bits, and what lies past the buffer's end reads as zero. */
 TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes, bool valid) {
     const tw_u32 offset = valid ? (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer : TW_BUFFER_BYTES;
     return tw_read_global((const char *)((tw_u64)buffer + offset), bytes, offset < TW_BUFFER_BYTES);
 }
+#endif
 
-#else
-
+#if TW_HAS_NAMED_BARRIERS
 TW_DEVICE void tw_group_sync(int id, int threads) { tw_sim->named_barrier(id, threads, true); }
 TW_DEVICE void tw_group_arrive(int id, int threads) { tw_sim->named_barrier(id, threads, false); }
+#endif
 
+#if TW_HAS_LDMATRIX
 TW_DEVICE tw_bytes tw_read_matrices(tw_shared row, bool transpose) {
     tw_bytes data;
     tw_sim->move_matrices(row, &data, 4, transpose, false);
     return data;
 }
+#endif
 
+#if TW_HAS_MBARRIER
 TW_DEVICE void tw_barrier_init(tw_shared barrier, int arrivals) { tw_sim->barrier_init(barrier, arrivals); }
 TW_DEVICE void tw_barrier_arrive(tw_shared barrier) { tw_sim->barrier_arrive(barrier, TW_SIM_OWN_BLOCK); }
 TW_DEVICE void tw_barrier_wait(tw_shared barrier, tw_u32 parity) { tw_sim->barrier_wait(barrier, parity); }
+#endif
 
+#if TW_HAS_CP_ASYNC
 TW_DEVICE void tw_copy_async(tw_shared to, const char *from, int bytes, bool valid) {
     tw_sim->copy(to, from, bytes, valid);
 }
 TW_DEVICE void tw_barrier_arrive_after_copies(tw_shared barrier) { tw_sim->arrive_after_copies(barrier); }
 TW_DEVICE void tw_copies_wait(void) { tw_sim->copies_wait(); }
-
 #endif
 
-#if TW_HAS_COPY_ENGINE
-
+#if TW_HAS_SETMAXNREG
 #define TW_SHRINK_REGISTERS(count) tw_sim->set_registers(count, false)
 #define TW_GROW_REGISTERS(count) tw_sim->set_registers(count, true)
+#endif
 
-TW_DEVICE bool tw_elect(void) { return tw_lane() == __builtin_ctzll(tw_sim->ballot(true)); }
+#if TW_HAS_ASYNC_PROXY
 TW_DEVICE void tw_fence_engines(void) { tw_sim->proxy_fence(); }
+#endif
 
+#if TW_HAS_STMATRIX
 TW_DEVICE void tw_write_matrices(tw_shared row, tw_bytes data, bool transpose) {
     tw_sim->move_matrices(row, &data, 4, transpose, true);
 }
+#endif
 
+#if TW_HAS_CLUSTERS
 TW_DEVICE void tw_cluster_sync(void) { tw_sim->cluster_sync(); }
 TW_DEVICE void tw_barrier_arrive_at(tw_shared barrier, int rank) { tw_sim->barrier_arrive(barrier, rank); }
 TW_DEVICE tw_shared tw_address_in(int rank, tw_shared at) { return at + rank * TW_SIM_RANK_STRIDE; }
 TW_DEVICE void tw_send_shared(tw_shared to, tw_bytes data, tw_shared barrier) { tw_sim->send(to, &data, barrier); }
+#endif
+
+#if TW_HAS_TMA
+TW_DEVICE bool tw_elect(void) { return tw_lane() == __builtin_ctzll(tw_sim->ballot(true)); }
 TW_DEVICE void tw_barrier_expect(tw_shared barrier, int bytes) { tw_sim->barrier_expect(barrier, bytes); }
 TW_DEVICE void tw_map_prefetch(const tw_map *map) { (void)map; }
 
@@ -254,13 +268,14 @@ TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const i
 
 TW_DEVICE void tw_box_stores_commit(void) { tw_sim->stores_commit(); }
 TW_DEVICE void tw_box_stores_wait(int pending) { tw_sim->stores_wait(pending < 3 ? pending : 3); }
+#endif
 
+#if TW_HAS_WGMMA
 TW_DEVICE void tw_mma_begin(void) { tw_sim->multiplies_begin(); }
 TW_DEVICE void tw_mma_commit(void) { tw_sim->multiplies_commit(); }
 TW_DEVICE void tw_mma_wait(int pending) { tw_sim->multiplies_wait(pending < 3 ? pending : 3); }
 
 #define tw_pin(value) ((void)(value))
-
 #endif
 
 #endif

@@ -15,7 +15,8 @@ TW_DEVICE bool tw_elect(void) {
     return elected;
 }
 
-/* The engines (copy and matrix) see ordinary writes to shared memory, and new barriers, only across this fence. */
+/* The engines (copy and matrix) see ordinary writes to shared memory, and new barriers, only across this fence. It must
+ * also lie between ordinary accesses and a TMA load that overwrites them. */
 TW_DEVICE void tw_fence_engines(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /* The inverse of tw_read_matrices. */

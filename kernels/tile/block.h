@@ -6,8 +6,10 @@
 
 /* Every thread calls it. It shows the block's barriers to all that will use them. */
 TW_DEVICE void tw_block_open(void) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_ASYNC_PROXY
     tw_fence_engines();
+#endif
+#if TW_HAS_CLUSTERS
     if (TW_CLUSTER > 1) tw_cluster_sync();
 #endif
 #ifdef TW_SYNC_COUNTER

@@ -9,7 +9,7 @@
 #include "tile/ring.h"
 #include "tile/sweep.h"
 
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_CLUSTERS
 /* One for each math wave. It tells an owner that the sums have landed, and the others that they may send theirs. */
 TW_DEVICE tw_shared tw_join_barrier(const tw_ring *ring, int wave) { return tw_ring_turn(ring, 1 + wave); }
 

@@ -13,7 +13,7 @@ enum { TW_CHUNK = 16 }; /* bytes of a line that one lane moves */
 enum { TW_MOST_HELD = TW_IN_LOCKSTEP ? 8 : 2 }; /* chunks in one lane's registers */
 
 TW_DEVICE tw_bytes tw_read_place(tw_place place, int bytes) {
-#if TW_IN_LOCKSTEP
+#if TW_HAS_BUFFER_LOADS
     if (place.is_buffered) return tw_read_buffer(place.buffer, place.at, bytes, place.valid);
 #endif
     return tw_read_global(place.at, bytes, place.valid);
@@ -31,7 +31,7 @@ TW_DEVICE tw_bytes tw_read_chunk(const tw_args *args, tw_window window, tw_point
     return chunk;
 }
 
-#if TW_HAS_STAGE_BARRIERS
+#if TW_HAS_CP_ASYNC
 TW_DEVICE void tw_copy_chunk(const tw_args *args, tw_window window, tw_point origin, int line, int byte, tw_shared to) {
     const int width = window.vector * window.layout.bytes;
     TW_UNROLL
@@ -65,7 +65,7 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_window window, tw_point origin,
             if (threads % (8 * line_chunks) == 0) /* the swizzle repeats, so a pass adds only a constant */
                 at = to + tw_swizzled(layout, thread / line_chunks, thread % line_chunks * TW_CHUNK) +
                      (first + i) * (threads / line_chunks) * layout.swizzle;
-#if TW_HAS_STAGE_BARRIERS
+#if TW_HAS_CP_ASYNC
             if (!is_held) tw_copy_chunk(args, window, origin, line, byte, at);
 #endif
             if (is_held) held[i] = tw_read_chunk(args, window, origin, line, byte), held_at[i] = at;
@@ -101,7 +101,7 @@ TW_DEVICE void tw_gather_through_prologue(const tw_args *args, tw_window window,
 }
 #endif
 
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
 /* Of the tile's rows, those to load. The engine takes five times as long to fill a line with zeros as to fetch one. */
 TW_DEVICE int tw_rows_to_load(const tw_args *args, tw_window window, tw_point origin) {
     if (!window.trims) return window.layout.rows;
@@ -171,7 +171,7 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_ring *ring, tw_window windo
     }
 #endif
     if (window.mover == TW_BY_LANES) tw_gather(args, window, origin, to, ring->shape.load_threads);
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
     if (window.mover == TW_BY_LANES || (ring->shape.load_threads > 1 && tw_thread() > 0)) return;
     if (window.patches.box_lines) tw_load_patches(args, window, origin, to, tw_ring_full(ring, ring->slot));
     if (!window.patches.box_lines) tw_load_slabs(args, window, origin, to, tw_ring_full(ring, ring->slot));
@@ -181,7 +181,7 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_ring *ring, tw_window windo
 /* Starts to bring this block's share of a tile into the cache, if the engine loads it in plain boxes. It may precede
  * tw_follow_predecessor. */
 TW_DEVICE void tw_prefetch(const tw_args *args, tw_window window, tw_point origin) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
     const tw_share share = tw_share_of(window);
     if (window.mover != TW_BY_BOX) return;
     TW_UNROLL
@@ -195,7 +195,7 @@ TW_DEVICE void tw_prefetch(const tw_args *args, tw_window window, tw_point origi
 
 /* Warms what the window's first use will need. It may precede tw_block_start. */
 TW_DEVICE void tw_prepare(const tw_args *args, tw_window window) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
     if (window.mover == TW_BY_LANES || tw_thread() != TW_WAVE_SIZE) return;
     const tw_map *map = tw_locate_box(args, window.view, tw_point_at(0, 0, 0)).map;
     tw_map_prefetch(map);

@@ -4,7 +4,7 @@
 
 #include "tile/multiply_registers.h"
 
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_WGMMA
 #include "tile/multiply_shared.h"
 #endif
 
@@ -20,21 +20,21 @@ TW_DEVICE int tw_steps_before_group(tw_product product, tw_point origin, int ste
 /* Without `accumulate`, the old sums are dropped. */
 TW_DEVICE void tw_multiply(tw_product product, tw_accumulator *acc, tw_tile a, tw_tile b, bool accumulate) {
     if (!product.is_async) tw_multiply_registers(product, acc, a, b, accumulate);
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_WGMMA
     if (product.is_async) tw_multiply_shared(product, acc, a, b, accumulate);
 #endif
 }
 
 /* Returns when all but the newest multiply have read their tiles. */
 TW_DEVICE void tw_multiply_settle(tw_product product) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_WGMMA
     if (tw_multiplies_in_flight(product)) tw_mma_wait(1);
 #endif
 }
 
 /* Returns when the sums can be read. */
 TW_DEVICE void tw_multiply_finish(tw_product product, tw_accumulator *acc) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_WGMMA
     if (tw_multiplies_in_flight(product)) tw_await_sums(product, acc->sum);
 #endif
 }

@@ -60,7 +60,7 @@ TW_DEVICE tw_shared tw_reader_at(tw_reader reader, int rows, int depth) {
 TW_DEVICE void tw_read_input(tw_reader reader, int atom, int depth, tw_u32 *words) {
     const tw_atom_input input = reader.input;
     const int bytes = reader.tile.layout.bytes, rows = atom * reader.atom_rows;
-#if TW_HAS_MATRIX_READS
+#if TW_HAS_LDMATRIX
     if (input.by_matrices) {
         tw_bytes data = tw_read_matrices(tw_reader_at(reader, rows, depth), reader.tile.layout.is_transposed);
         TW_UNROLL

@@ -33,6 +33,7 @@ TW_DEVICE tw_ring tw_relay_open(tw_ring_shape shape, tw_relay_shape relay) {
 TW_DEVICE tw_shared tw_relay_take(const tw_ring *ring, tw_relay_shape relay, int leg) {
     int before = (leg + relay.legs - 1) % relay.legs;
     tw_barrier_wait(tw_relay_barrier(ring, before, ring->slot), ring->phase ^ (leg == 0));
+    if (leg == 0) tw_fence_engines(); /* between the other legs' reads and writes, and the TMA loads that follow */
     return tw_ring_stage(ring);
 }
 

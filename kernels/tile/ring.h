@@ -27,24 +27,24 @@ TW_DEVICE void tw_ring_advance(tw_ring *ring) {
 
 /* ---- Roles. Where registers can move, the load waves hand theirs to the math waves. ---- */
 
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
 /* The one thread that drives the copy engine. Whole waves call it. */
 TW_DEVICE bool tw_is_elected(void) { return tw_wave() == 0 && tw_elect(); }
 #endif
 
 /* False for the threads that have nothing to load. */
 TW_DEVICE bool tw_become_loader(const tw_ring *ring) {
-#if TW_HAS_COPY_ENGINE
-#ifdef TW_LOAD_REGISTERS
+#if TW_HAS_SETMAXNREG && defined(TW_LOAD_REGISTERS)
     TW_SHRINK_REGISTERS(TW_LOAD_REGISTERS);
 #endif
+#if TW_HAS_TMA
     if (ring->shape.load_threads == 1) return tw_is_elected();
 #endif
     return TW_IN_LOCKSTEP || tw_thread() < ring->shape.load_threads;
 }
 
 TW_DEVICE void tw_become_multiplier(void) {
-#ifdef TW_MATH_REGISTERS
+#if TW_HAS_SETMAXNREG && defined(TW_MATH_REGISTERS)
     TW_GROW_REGISTERS(TW_MATH_REGISTERS);
 #endif
 }
@@ -61,13 +61,13 @@ TW_DEVICE bool tw_ring_has_leader(const tw_ring *ring, bool is_last, int steps) 
 }
 
 TW_DEVICE void tw_ring_await_leader(const tw_ring *ring) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_NAMED_BARRIERS
     if (ring->shape.lead) tw_group_sync(TW_LEAD_BARRIER, ring->shape.math_waves * TW_WAVE_SIZE);
 #endif
 }
 
 TW_DEVICE void tw_ring_end_lead(const tw_ring *ring) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_NAMED_BARRIERS
     if (ring->shape.lead) tw_group_arrive(TW_LEAD_BARRIER, ring->shape.math_waves * TW_WAVE_SIZE);
 #endif
 }
@@ -89,7 +89,7 @@ TW_DEVICE void tw_wave_arrive(tw_shared barrier) {
     if (tw_lane() < TW_WAVE_ARRIVALS) tw_barrier_arrive(barrier);
 }
 
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_CLUSTERS
 enum { TW_MOST_CLUSTER_BLOCKS = 8 };
 
 /* At that barrier in each of the cluster's `blocks`. */
@@ -154,7 +154,7 @@ TW_DEVICE void tw_ring_close(tw_ring *ring) {
 TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
     tw_shared stage = tw_ring_stage(ring);
     tw_barrier_wait(tw_ring_full(ring, ring->slot), ring->phase);
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_ASYNC_PROXY
     if (ring->shape.load_threads > 1) tw_fence_engines();
 #endif
     tw_ring_advance(ring);
@@ -164,11 +164,15 @@ TW_DEVICE tw_shared tw_ring_wait(tw_ring *ring) {
 /* May precede the statement that reads a stage. It pays only in lockstep. */
 #define TW_FOR_STAGE(shape, stage)
 
-/* Gives back the oldest stage that this wave holds. */
+/* Gives back the oldest stage that this wave holds. A barrier alone does not order threads' reads before the TMA load
+ * that overwrites the stage, since TMA writes through another proxy. wgmma reads through the same one as TMA. */
 TW_DEVICE void tw_ring_release(tw_ring *ring) {
     tw_shared empty = tw_ring_empty(ring, ring->held);
     if (++ring->held == (tw_u32)ring->shape.stages) ring->held = 0;
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
+    if (ring->shape.fences_reads) tw_fence_engines();
+#endif
+#if TW_HAS_CLUSTERS
     if (ring->shape.is_shared) tw_wave_arrive_in_cluster(empty, TW_CLUSTER);
 #endif
     if (!ring->shape.is_shared) tw_wave_arrive(empty);

@@ -23,7 +23,7 @@ TW_DEVICE int tw_piece_run(tw_product product, tw_layout layout) {
 TW_DEVICE void tw_write_piece(tw_product product, tw_tile piece, const tw_bytes *runs) {
     const tw_layout layout = piece.layout;
     const int run = tw_piece_run(product, layout);
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_STMATRIX
     if (tw_writes_matrices(product, layout)) {
         int lane = tw_lane(), row = lane & 8, column = lane >> 4 << 3;
         *(layout.is_transposed ? &column : &row) += lane & 7;
@@ -62,7 +62,7 @@ TW_DEVICE void tw_scatter(const tw_args *args, tw_window window, tw_point origin
 
 /* Returns when the buffer of the tile's piece number `piece` is free. */
 TW_DEVICE void tw_claim_buffer(tw_window window, int piece) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
     if (window.mover == TW_BY_BOX && (piece == 0 || piece >= window.buffers) && tw_lane() == 0)
         tw_box_stores_wait(piece == 0 ? 0 : window.buffers - 1);
 #endif
@@ -70,7 +70,7 @@ TW_DEVICE void tw_claim_buffer(tw_window window, int piece) {
 }
 
 TW_DEVICE void tw_send_piece(const tw_args *args, tw_window window, tw_point origin, tw_shared from) {
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_TMA
     if (window.mover == TW_BY_BOX) {
         tw_fence_engines();
         tw_wave_sync();

@@ -15,7 +15,7 @@
 enum { TW_PRODUCT_BARRIER = 15 };
 
 TW_DEVICE void tw_product_sync(tw_product product) {
-#if TW_HAS_STAGE_BARRIERS
+#if TW_HAS_NAMED_BARRIERS
     tw_group_sync(TW_PRODUCT_BARRIER, tw_product_waves(product) * TW_WAVE_SIZE);
 #elif defined(TW_SYNC_COUNTER)
     tw_counted_sync(tw_shared_base() + TW_SYNC_COUNTER, tw_product_waves(product));
@@ -40,7 +40,7 @@ TW_DEVICE void tw_write_tile(tw_product product, const tw_accumulator *acc, cons
         tw_write_shared(tw_element_at(tile, cell.row, cell.column), tw_pack(dtype, values->value + i, run),
                         run * tile.layout.bytes);
     }
-#if TW_HAS_COPY_ENGINE
+#if TW_HAS_ASYNC_PROXY
     tw_fence_engines();
 #endif
     tw_product_sync(product);

@@ -91,6 +91,7 @@ typedef struct {
     bool is_shared;       /* the cluster's blocks write each other's stages */
     int lead;             /* steps that one team may get ahead of the others; fewer than the stages */
     bool always_leads;    /* in every tile, not only the last */
+    bool fences_reads;    /* threads read what TMA loads, so a release needs a proxy fence */
 } tw_ring_shape;
 
 /* How a lane fills one atom's operand, if that is in registers, from a tile. */

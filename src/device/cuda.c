@@ -167,7 +167,7 @@ static tw_status launch_kernel(const tw_device *device, const tw_dispatch *dispa
     unsigned count = 0;
     if (launch->cluster > 1)
         attributes[count++] = (tw_cuda_attribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {launch->cluster, 1, 1}};
-    if (launch->overlaps_predecessor && device->target.family == TW_SM90)
+    if (launch->overlaps_predecessor && tw_has(&device->target, TW_HAS_DEPENDENT_LAUNCH))
         attributes[count++] = (tw_cuda_attribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     tw_cuda_launch configuration = {.grid = {(unsigned)dispatch->blocks, 1, 1},
                                     .block = {launch->threads, 1, 1},

@@ -139,7 +139,8 @@ void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec 
     if (!map) vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
     if (map && box.is_store) emit_bounds(prelude, name, id, access.view);
     tw_term offset = map ? NULL : emit_place(prelude, name, id, &access);
-    if (!box.is_store && tw_is_amd(prelude->program->target)) emit_buffer(prelude, id, &access, offset);
+    if (!box.is_store && tw_has(prelude->program->target, TW_HAS_BUFFER_LOADS))
+        emit_buffer(prelude, id, &access, offset);
 
     const char *mover = !map ? "TW_BY_LANES" : map->layout.is_im2col ? "TW_BY_IM2COL" : "TW_BY_BOX";
     tw_print(&prelude->descriptors, "TW_CONSTANT tw_window %s = {", name);
@@ -159,10 +160,10 @@ void tw_bind_ring(tw_prelude *prelude, const char *name, const tw_ring_spec *rin
     int crews = ring->crews ? ring->crews : 1;
     int stages = tw_reserve_shared(prelude, ring->stages * ring->stage_bytes, TILE_ALIGNMENT);
     int count = 2 * ring->stages + crews + ring->is_joined * ring->math_waves;
-    int barriers = tw_is_amd(prelude->program->target) ? 0 : tw_reserve_shared(prelude, 8 * count, 8);
-    tw_print(&prelude->descriptors, "TW_CONSTANT tw_ring_shape %s = {%d, %d, %d, %d, %d, %d, %d, %d, %d, %d};\n", name,
-             ring->stages, ring->stage_bytes, stages, barriers, ring->load_threads, ring->math_waves, crews,
-             ring->is_shared, ring->lead, ring->always_leads);
+    int barriers = tw_in_lockstep(prelude->program->target) ? 0 : tw_reserve_shared(prelude, 8 * count, 8);
+    tw_print(&prelude->descriptors, "TW_CONSTANT tw_ring_shape %s = {%d, %d, %d, %d, %d, %d, %d, %d, %d, %d, %d};\n",
+             name, ring->stages, ring->stage_bytes, stages, barriers, ring->load_threads, ring->math_waves, crews,
+             ring->is_shared, ring->lead, ring->always_leads, ring->fences_reads);
 }
 
 static void print_digits(tw_text *text, const char *number, const tw_digit *digits, bool of_row) {

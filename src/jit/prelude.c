@@ -102,13 +102,10 @@ void tw_bind_record(tw_prelude *prelude, const char *type, const char *name, con
 static void append(tw_text *text, const tw_text *part) { tw_text_append(text, tw_text_string(part), part->length); }
 
 static void print_settings(tw_text *text, const tw_prelude *prelude) {
-    static const char *const families[] = {
-        [TW_SM90] = "TW_SM90", [TW_SM80] = "TW_SM80", [TW_CDNA] = "TW_CDNA", [TW_RDNA] = "TW_RDNA"};
     const tw_target *target = prelude->program->target;
     const tw_kernel_spec *kernel = &prelude->kernel;
     bool is_f64 = kernel->sum == TW_F64;
-    tw_print(text, "#define TW_FAMILY %s\n#define TW_SIMULATED %d\n#define TW_WAVE_SIZE %d\n", families[target->family],
-             target->is_simulated, target->wave_size);
+    tw_print_target(text, target);
     tw_print(text, "#define TW_THREADS %d\n#define TW_BLOCKS_PER_SM %d\n#define TW_CLUSTER %d\n", kernel->threads,
              kernel->blocks_per_sm, kernel->cluster);
     tw_print(text, "#define TW_MOST_SUMS %d\n#define TW_EPILOGUE_TENSORS %d\n", prelude->most_sums,

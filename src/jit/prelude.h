@@ -102,7 +102,8 @@ typedef struct tw_ring_spec {
     bool is_shared;
     int lead;
     bool always_leads;
-    bool is_joined; /* it has the barriers of kernels/tile/join.h too */
+    bool fences_reads; /* threads read what TMA loads */
+    bool is_joined;    /* it has the barriers of kernels/tile/join.h too */
 } tw_ring_spec;
 
 /* Reserves the stages, then their barriers, which take less than TW_BARRIER_BYTES. Bind it after other tiles. */

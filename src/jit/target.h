@@ -3,13 +3,34 @@
 #define TW_JIT_TARGET_H
 
 #include "core/status.h"
+#include "core/text.h"
 
 typedef enum tw_family { TW_SM90, TW_SM80, TW_CDNA, TW_RDNA } tw_family;
+
+/* What a target can do. A kernel sees each as a macro of the same name, which is 0 or 1. */
+#define TW_CAPABILITIES(X) \
+    X(TW_HAS_MBARRIER)         /* barriers in shared memory, which some waves arrive at and others wait on */ \
+    X(TW_HAS_NAMED_BARRIERS)   /* hardware barriers for a part of a block */ \
+    X(TW_HAS_CP_ASYNC)         /* a thread's asynchronous copies from global to shared memory */ \
+    X(TW_HAS_LDMATRIX)         /* a wave reads 8x8 matrices from shared memory, transposed if need be */ \
+    X(TW_HAS_STMATRIX)         /* and writes them */ \
+    X(TW_HAS_TMA)              /* an engine that copies boxes of tensors */ \
+    X(TW_HAS_CLUSTERS)         /* blocks that run together and reach each other's shared memory */ \
+    X(TW_HAS_WGMMA)            /* asynchronous matrix instructions of four waves */ \
+    X(TW_HAS_SETMAXNREG)       /* waves hand registers to each other */ \
+    X(TW_HAS_DEPENDENT_LAUNCH) /* a kernel may start while the one before it ends */ \
+    X(TW_HAS_BUFFER_LOADS)     /* loads with a range check, which give zeros without a branch */
+
+#define TW_CAPABILITY_BIT(name) name##_BIT,
+#define TW_CAPABILITY_FLAG(name) name = 1 << name##_BIT,
+enum { TW_CAPABILITIES(TW_CAPABILITY_BIT) };
+enum { TW_CAPABILITIES(TW_CAPABILITY_FLAG) };
 
 typedef struct tw_target {
     const char *name;      /* "sm90" */
     const char *processor; /* as the compiler knows it: "sm_90a" */
     tw_family family;      /* which header of kernels/arch/ serves it */
+    unsigned capabilities;
     int wave_size;
     int shared_bytes; /* that one block may use */
     bool is_simulated;
@@ -22,8 +43,16 @@ typedef struct tw_target {
     int64_t cache_bytes;
 } tw_target;
 
-/* AMD's blocks have one barrier, so a ring there has two stages and no barriers: kernels/tile/ring_lockstep.h. */
+/* Whether it has all of these capabilities. */
+static inline bool tw_has(const tw_target *target, unsigned wanted) {
+    return (target->capabilities & wanted) == wanted;
+}
+
+/* Without mbarriers, a ring has two stages and the block's one barrier: kernels/tile/ring_lockstep.h. */
 enum { TW_LOCKSTEP_STAGES = 2 };
+static inline bool tw_in_lockstep(const tw_target *target) { return !tw_has(target, TW_HAS_MBARRIER); }
+
+/* For choosing a compiler or a driver. All else asks for a capability. */
 static inline bool tw_is_amd(const tw_target *target) { return target->family == TW_CDNA || target->family == TW_RDNA; }
 
 enum { TW_MOST_CLUSTER_BLOCKS = 8 };
@@ -32,5 +61,8 @@ enum { TW_MOST_CLUSTER_BLOCKS = 8 };
 int tw_resident_clusters(int sms, int blocks);
 
 tw_status tw_target_find(const char *name, tw_target *target);
+
+/* Defines the macros that kernels/arch/arch.h needs of a target. */
+void tw_print_target(tw_text *text, const tw_target *target);
 
 #endif

@@ -15,6 +15,7 @@ void *tw_async_start(tw_thread *thread, tw_queue *queue, size_t bytes, tw_access
     operation->snapshot = tw_snapshot_take(thread);
     operation->actor = tw_actor_now(thread, kind);
     operation->actor.clock = operation->snapshot->clock;
+    operation->actor.fenced = operation->snapshot->clock + thread->machine->clock_length;
     thread->clock[thread->id]++;
     return operation;
 }

@@ -30,7 +30,8 @@ typedef uint32_t tw_site;
  * that thread's that is known to be past. */
 typedef int32_t tw_time;
 
-/* A copy of a thread's clock, shared by the asynchronous operations that it started while the clock stood still. */
+/* A copy of a thread's clock, shared by the asynchronous operations that it started while the clock stood still. A copy
+ * of the machine's `fenced` follows it, so that a fence after an operation's start does not count for it. */
 typedef struct tw_snapshot {
     int references;
     tw_time clock[];
@@ -50,7 +51,7 @@ typedef enum tw_access_kind {
 /* Who touches shared memory, and what they knew to be past when they started. */
 typedef struct tw_actor {
     tw_thread *thread;
-    const tw_time *clock;
+    const tw_time *clock, *fenced;
     tw_time started; /* stands in for the thread's own entry of `clock` */
     tw_site site;
     tw_access_kind kind;
@@ -144,7 +145,6 @@ struct tw_block {
     int live;
     unsigned char *shared;
     struct tw_history *histories; /* one a chunk */
-    tw_time *fenced;              /* the writes that a proxy fence has covered */
     tw_barrier *barriers;
     tw_meeting named[TW_SIM_NAMED_BARRIERS];
     int free_registers;
@@ -170,6 +170,7 @@ struct tw_machine {
     tw_meeting cluster_barrier;
     tw_thread *pollers;
     tw_time *scratch_clock;
+    tw_time *fenced;              /* each thread's accesses that a proxy fence has covered */
     tw_time *predecessor_awaited; /* when each thread did, or 0 */
     struct tw_matrix_unit *matrix_units;
 };
@@ -227,7 +228,7 @@ tw_snapshot *tw_snapshot_take(tw_thread *thread);
 void tw_snapshot_drop(tw_snapshot *snapshot);
 
 static inline tw_actor tw_actor_now(tw_thread *thread, tw_access_kind kind) {
-    return (tw_actor){thread, thread->clock, thread->clock[thread->id], thread->site, kind};
+    return (tw_actor){thread, thread->clock, thread->machine->fenced, thread->clock[thread->id], thread->site, kind};
 }
 
 struct tw_history *tw_histories_create(tw_machine *machine);

@@ -49,10 +49,11 @@ void tw_clock_merge(const tw_machine *machine, tw_time *into, const tw_time *fro
 tw_snapshot *tw_snapshot_take(tw_thread *thread) {
     if (!thread->snapshot) {
         size_t bytes = (size_t)thread->machine->clock_length * sizeof(tw_time);
-        thread->snapshot = malloc(sizeof(tw_snapshot) + bytes);
+        thread->snapshot = malloc(sizeof(tw_snapshot) + 2 * bytes);
         if (!thread->snapshot) tw_machine_stop(thread->machine, tw_fail(TW_OUT_OF_MEMORY, "no memory to simulate in"));
         thread->snapshot->references = 1;
         memcpy(thread->snapshot->clock, thread->clock, bytes);
+        memcpy(thread->snapshot->clock + thread->machine->clock_length, thread->machine->fenced, bytes);
     }
     thread->snapshot->references++;
     return thread->snapshot;
@@ -90,7 +91,8 @@ void tw_publish_to_threads(tw_thread *author, tw_thread *threads, int count) {
 
 void tw_sim_proxy_fence(void) {
     tw_thread *self = TW_CALLER();
-    tw_release(self, self->block->fenced);
+    tw_release(self, self->machine->fenced);
+    outdate_snapshot(self);
 }
 
 /* ---- Histories ---- */
@@ -113,10 +115,15 @@ static _Noreturn void report(const tw_block *block, uint32_t offset, const tw_ac
 
 static bool is_write(int kind) { return kind >= TW_WRITE; }
 
-/* The copy engine and the matrix unit see a thread's plain writes only after a proxy fence. */
-static bool lacks_fence(const tw_block *block, const past_access *past, const tw_actor *actor) {
-    return (actor->kind == TW_ENGINE_READ || actor->kind == TW_MATRIX_READ) && past->kind == TW_WRITE &&
-           past->time > block->fenced[past->thread];
+static bool is_async_proxy(int kind) {
+    return kind == TW_ENGINE_READ || kind == TW_MATRIX_READ || kind == TW_ENGINE_WRITE;
+}
+
+/* TMA and wgmma reach shared memory through another proxy than threads do. Barriers alone do not order their accesses
+ * after a thread's plain read or write: a proxy fence must lie between. */
+static bool crosses_proxies(const past_access *past, const tw_actor *actor) {
+    return is_async_proxy(actor->kind) && (past->kind == TW_READ || past->kind == TW_WRITE) &&
+           past->time > actor->fenced[past->thread];
 }
 
 void tw_record_access(tw_block *block, uint32_t offset, uint32_t bytes, const tw_actor *actor) {
@@ -128,12 +135,12 @@ void tw_record_access(tw_block *block, uint32_t offset, uint32_t bytes, const tw
     for (past_access *past = accesses; past < accesses + REMEMBERED; past++) {
         if (past->bytes & now.bytes) {
             bool is_ordered = past->time <= (past->thread == id ? actor->started : actor->clock[past->thread]);
-            if (!is_ordered && (is_write(now.kind) || is_write(past->kind)))
-                report(block, offset, actor, past, "race", "is not ordered with");
-            if (lacks_fence(block, past, actor))
+            bool conflicts = is_write(now.kind) || is_write(past->kind), lacks_fence = crosses_proxies(past, actor);
+            if (conflicts && !is_ordered) report(block, offset, actor, past, "race", "is not ordered with");
+            if (conflicts && lacks_fence)
                 report(block, offset, actor, past, "missing fence", "has no proxy fence after");
             /* Whatever would race with a superseded access races with this one too. */
-            if (is_write(now.kind) || (!is_write(past->kind) && (is_ordered || past->thread == id)))
+            if (is_write(now.kind) || (!conflicts && !lacks_fence && (is_ordered || past->thread == id)))
                 past->bytes &= (uint16_t)~now.bytes;
         }
         if (past->bytes && past->thread == id && past->time == now.time && past->site == now.site &&

@@ -150,6 +150,7 @@ static tw_status start_cluster(tw_machine *machine, int64_t cluster) {
     machine->waves = TW_NEW(arena, tw_wave, machine->wave_count);
     machine->threads = TW_NEW(arena, tw_thread, machine->thread_count);
     machine->scratch_clock = TW_NEW(arena, tw_time, machine->clock_length);
+    machine->fenced = TW_NEW(arena, tw_time, machine->clock_length);
     machine->predecessor_awaited = TW_NEW(arena, tw_time, machine->clock_length);
     machine->cluster_barrier = (tw_meeting){.name = "the cluster's barrier"};
     machine->live = machine->thread_count;
@@ -166,7 +167,6 @@ static tw_status start_cluster(tw_machine *machine, int64_t cluster) {
             .live = machine->block_threads,
             .shared = tw_arena_allocate(arena, (size_t)machine->shared_bytes + 1),
             .histories = tw_histories_create(machine),
-            .fenced = TW_NEW(arena, tw_time, machine->clock_length),
             .register_pool = {.name = "registers that no wave has given up"},
         };
         for (int first = 0; first < machine->block_threads; first += machine->wave_size)
@@ -205,7 +205,7 @@ static tw_status run_cluster(tw_machine *machine, int64_t cluster) {
 /* ---- A launch ---- */
 
 static tw_status check_launch(const tw_target *target, const tw_launch *launch) {
-    int most_blocks = target->family == TW_SM90 ? TW_MOST_CLUSTER_BLOCKS : 1;
+    int most_blocks = tw_has(target, TW_HAS_CLUSTERS) ? TW_MOST_CLUSTER_BLOCKS : 1;
     if (launch->threads < 1 || launch->threads > MOST_THREADS)
         return tw_fail(TW_DEVICE_ERROR, "%s has %d threads a block; %s allows 1 to %d", launch->name, launch->threads,
                        target->name, MOST_THREADS);

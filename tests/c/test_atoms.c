@@ -92,7 +92,8 @@ static void check_assembles(const char *arch) {
     if (!CHECK_OK(tw_target_find(arch, &target))) return;
     tw_arena arena = {0};
     tw_text source = {.arena = &arena};
-    tw_print(&source, "#define TW_FAMILY %d\n#include \"arch/arch.h\"\n", (int)target.family);
+    tw_print_target(&source, &target);
+    tw_print(&source, "#include \"arch/arch.h\"\n");
     tw_print(&source, "__global__ void atoms(void *sums, const tw_u32 *a, const tw_u32 *b) {\n");
     tw_atom row, atom;
     for (int i = 0; tw_wave_atom_at(i, &row); i++) {

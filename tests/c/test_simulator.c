@@ -57,6 +57,7 @@ static void test_pipeline(void) {
     static const fault faults[] = {
         {"missing wait", "race: this TMA load's write", "tw_mma(0"},
         {"early release", "is not ordered with the multiply's read", "tw_box_load("},
+        {"unfenced read", "has no proxy fence after the read", "tw_read_shared("},
         {"multiplier's wrong phase", "race: this TMA load's write", "tw_mma(0"},
         {"loader's wrong phase", "deadlock\n  threads 0 to 0 of block 0 wait", "tw_barrier_wait(base + EMPTY"},
         {"too many bytes", "lacks 0 of 1 arrivals and 16 bytes", "tw_barrier_wait(base + FULL"},

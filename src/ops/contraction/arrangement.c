@@ -173,7 +173,7 @@ static int64_t walked_depth(const tw_arrangement *it) {
 /* Sets `by_engine`, or returns why not. */
 static const char *try_engine(const tw_arrangement *it, const tw_target *target, tw_window_spec *window) {
     bool is_im2col = false;
-    if (target->family != TW_SM90) return "the target has none";
+    if (!tw_has(target, TW_HAS_TMA)) return "the target has none";
     const char *reason = tw_map_refusal(window->geometry, &window->box, &is_im2col);
     if (!reason && is_im2col && window->geometry->first_axis[TW_ROW] && walked_depth(it) % it->b.columns)
         reason = "its last step would reach into the next group";
@@ -204,6 +204,7 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
     it->ring.stage_bytes = it->b.offset + tw_window_bytes(&it->b);
     int loading_waves = it->load_waves ? it->load_waves : it->math_waves;
     it->ring.load_threads = it->a.by_engine && it->b.by_engine ? 1 : loading_waves * target->wave_size;
+    it->ring.fences_reads = !it->atom.is_async && (it->a.by_engine || it->b.by_engine);
     it->ring.is_shared = it->a.sharers > 1 || it->b.sharers > 1;
     return NULL;
 }
@@ -228,7 +229,7 @@ static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
                 .is_store = true,
                 .patch = it->instance->loader == TW_PATCH ? it->patching.piece_box : NULL},
     };
-    it->out.by_engine = target->family == TW_SM90 && !(transpose && it->out.box.patch) &&
+    it->out.by_engine = tw_has(target, TW_HAS_TMA) && !(transpose && it->out.box.patch) &&
                         line_bytes == it->out.box.slab_bytes &&
                         !tw_map_refusal(&out->geometry, &it->out.box, &is_im2col);
     return NULL;

@@ -55,7 +55,8 @@ int tw_math_registers(const tw_target *target, int math_waves, int load_waves, i
 /* A launch gives every thread the same share. Where that is short, the load waves give up theirs. */
 static void spend_registers(tw_arrangement *it, const tw_target *target) {
     int each = tw_math_registers(target, it->math_waves, it->load_waves, 0);
-    if (target->family == TW_SM90 && each < TW_MOST_REGISTERS && (it->a.by_engine || 2 * tw_sum_registers(it) >= each))
+    if (tw_has(target, TW_HAS_SETMAXNREG) && each < TW_MOST_REGISTERS &&
+        (it->a.by_engine || 2 * tw_sum_registers(it) >= each))
         it->load_registers = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
     it->math_registers = tw_math_registers(target, it->math_waves, it->load_waves, it->load_registers);
 }
@@ -87,7 +88,7 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
 }
 
 const char *tw_spend(tw_arrangement *it, const tw_target *target) {
-    if (tw_is_amd(target)) return spend_in_lockstep(it, target);
+    if (tw_in_lockstep(target)) return spend_in_lockstep(it, target);
     const char *refusal = spend_shared_memory(it, target);
     if (refusal) return refusal;
     spend_registers(it, target);

@@ -104,7 +104,7 @@ static const tw_instance instances[] = {
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                       tw_atom *atom) {
     tw_dtype a = contraction->a.dtype, b = contraction->b.dtype;
-    if (target->family != TW_SM90 || (a == TW_F32 && contraction->precision != TW_PRECISION_TF32)) return false;
+    if (!tw_has(target, TW_HAS_WGMMA) || (a == TW_F32 && contraction->precision != TW_PRECISION_TF32)) return false;
     int n = instance->group_width ? instance->group_width : instance->columns / instance->column_teams;
     return tw_wgmma_atom(a, b, n, TW_IN_SHARED, atom);
 }

@@ -72,9 +72,10 @@ static bool choose_teams(const tw_instance_table *table, const tw_contraction *c
 static const char *arrange(tw_arena *arena, const tw_instance_table *table, const tw_target *target,
                            fitted_product *fit) {
     tw_arrangement *it = &fit->arrangement;
-    fit->instance.stores_directly = tw_is_amd(target); /* which leaves its small shared memory to the user's tiles */
+    fit->instance.stores_directly =
+        tw_in_lockstep(target); /* which leaves its small shared memory to the user's tiles */
     fit->instance.loader = TW_ENGINE;
-    if (target->family == TW_SM90 && !tw_arrange(arena, table, &fit->instance, &fit->operands, target, it) &&
+    if (tw_has(target, TW_HAS_TMA) && !tw_arrange(arena, table, &fit->instance, &fit->operands, target, it) &&
         !it->a.box.column_block)
         return NULL;
     fit->instance.loader = TW_GATHER;
@@ -137,6 +138,7 @@ static void bind_window(binder *bind, const tw_arrangement *it, int tensor, tw_w
     } else {
         window->offset = bind->ring.stage_bytes;
         bind->ring.stage_bytes += tw_window_bytes(window);
+        if (window->by_engine) bind->ring.fences_reads = true; /* a user's threads may read any tile */
         if (!window->by_engine) bind->ring.load_threads = it->product.first_wave * prelude->program->target->wave_size;
     }
     window->view = window->geometry->access.view;
@@ -173,7 +175,7 @@ static void bind_product(binder *bind, const tw_custom_product *product, tw_arra
 
 static tw_status bind_ring(binder *bind, int stages) {
     tw_prelude *prelude = bind->prelude;
-    if (tw_is_amd(prelude->program->target)) {
+    if (tw_in_lockstep(prelude->program->target)) {
         if (stages != 1) stages = TW_LOCKSTEP_STAGES;
         tw_bind_constant(prelude, "TW_SYNC_COUNTER", tw_reserve_shared(prelude, 4, 4));
     }

@@ -29,7 +29,7 @@ static registers registers_for(int teams, int state_size) {
 static int teams_of(const tw_ssd_instance *instance) { return instance->heads * instance->channels / TEAM_ROWS; }
 
 static bool is_offered(const tw_ssd *ssd, const tw_target *target) {
-    return target->family == TW_SM90 && ssd->dtype != TW_F32;
+    return tw_has(target, TW_HAS_WGMMA | TW_HAS_TMA | TW_HAS_STMATRIX | TW_HAS_SETMAXNREG) && ssd->dtype != TW_F32;
 }
 
 static int columns_of(const tw_ssd_fit *fit, tw_ssd_buffer buffer) {

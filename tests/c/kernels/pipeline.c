@@ -21,12 +21,14 @@ TW_DEVICE void multiply(const tw_args *args, tw_shared base, float *sums) {
         const int slot = step % STAGES, phase = step / STAGES % 2;
         if (!planted("missing wait") || step != 3)
             tw_barrier_wait(base + FULL + 8 * slot, planted("multiplier's wrong phase") && step == 4 ? 1 : phase);
+        if (tw_lane() == 0) tw_read_shared(base + slot * TILE + 16 * (tw_thread() / 32), 16); /* threads read it too */
         if (!planted("missing begin")) tw_mma_begin();
         for (int k = 0; k < 4; k++) {
             const tw_u32 descriptor[2] = {(base + slot * TILE + 32 * k) >> 4 | 1 << 16, 1024 >> 4 | 1 << 30};
             tw_mma(0, sums, descriptor, descriptor, step || k);
         }
         tw_mma_commit();
+        if (!planted("unfenced read")) tw_fence_engines();
         if (planted("early release")) release(base + EMPTY + 8 * slot);
         if (!planted("missing last multiply wait") || step < STEPS - 1) tw_mma_wait(0);
         if (!planted("early release")) release(base + EMPTY + 8 * slot);

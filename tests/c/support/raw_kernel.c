@@ -21,8 +21,7 @@ bool raw_kernel_load(raw_kernel *kernel) {
     kernel->text = tw_file_read(&kernel->arena, tw_text_string(&path), &size);
     if (!CHECK_THAT(kernel->text, "%s", tw_last_error())) return false;
 
-    tw_print(&source, "#define TW_FAMILY %d\n#define TW_SIMULATED %d\n#define TW_WAVE_SIZE %d\n", (int)target->family,
-             target->is_simulated, target->wave_size);
+    tw_print_target(&source, target);
     tw_print(&source, "#define TW_THREADS %d\n#define TW_BLOCKS_PER_SM 1\n#define TW_CLUSTER %d\n%s", launch->threads,
              launch->cluster, declarations);
     for (int i = 0; i < TW_COUNT(kernel->atoms) && kernel->atoms[i].name; i++) {
