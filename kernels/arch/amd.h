@@ -47,6 +47,7 @@ TW_DEVICE tw_u32 tw_shuffle(tw_u32 value, int lane) {
     return __builtin_amdgcn_ds_bpermute(4 * lane, value);
 }
 TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) { return tw_shuffle(value, tw_lane() ^ mask); }
+TW_DEVICE bool tw_wave_any(bool holds) { return __builtin_amdgcn_uicmp(holds, 0, 33 /* not equal */) != 0; }
 
 #define TW_FENCED(barrier, ...) \
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, __VA_ARGS__); \

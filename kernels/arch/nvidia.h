@@ -25,6 +25,7 @@ TW_DEVICE int tw_lane(void) { return threadIdx.x % 32; }
 
 TW_DEVICE tw_u32 tw_shuffle(tw_u32 value, int lane) { return __shfl_sync(~0u, value, lane); }
 TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+TW_DEVICE bool tw_wave_any(bool holds) { return __any_sync(~0u, holds); }
 
 /* The whole wave calls it. The shuffle tells the compiler that the result is the same in every lane. */
 TW_DEVICE int tw_wave(void) { return __shfl_sync(~0u, threadIdx.x / 32, 0); }

@@ -42,6 +42,7 @@ TW_DEVICE int tw_lane(void) { return tw_thread() % TW_WAVE_SIZE; }
 
 TW_DEVICE tw_u32 tw_shuffle(tw_u32 value, int lane) { return (tw_u32)tw_sim->shuffle(value, lane); }
 TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) { return tw_shuffle(value, tw_lane() ^ mask); }
+TW_DEVICE bool tw_wave_any(bool holds) { return tw_sim->ballot(holds) != 0; }
 TW_DEVICE int tw_wave(void) { return (int)tw_shuffle(tw_thread() / TW_WAVE_SIZE, 0); }
 
 TW_DEVICE void tw_wave_sync(void) { tw_sim->wave_sync(); }
@@ -268,6 +269,7 @@ TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const i
 
 TW_DEVICE void tw_box_stores_commit(void) { tw_sim->stores_commit(); }
 TW_DEVICE void tw_box_stores_wait(int pending) { tw_sim->stores_wait(pending < 3 ? pending : 3); }
+TW_DEVICE void tw_box_stores_finish(void) { tw_sim->stores_wait(0); }
 #endif
 
 #if TW_HAS_WGMMA

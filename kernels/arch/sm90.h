@@ -152,6 +152,9 @@ TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const i
 TW_DEVICE void tw_box_stores_commit(void) { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 TW_DEVICE void tw_box_stores_wait(int pending) { TW_WAIT_GROUP("cp.async.bulk.wait_group.read", pending); }
 
+/* Returns when all of them have reached global memory, so that a later store to the same place wins. */
+TW_DEVICE void tw_box_stores_finish(void) { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 /* ---- wgmma: begin, issue the prelude's tw_mma any number of times, commit, wait. Four waves do each together. ---- */
 
 TW_DEVICE void tw_mma_begin(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
