@@ -157,7 +157,7 @@ tw_status compile_kernel(cli_words given, int *exit_status) {
            values[TARGET].text, info.threads, info.registers, info.shared_bytes, info.spill_bytes, info.stack_bytes,
            info.is_serialized ? ", matrix instructions serialised" : "");
     bool is_slow = info.spill_bytes > 0 || info.stack_bytes > 0 || info.is_serialized;
-    if (is_slow || strstr(info.compiler_log, "warning")) fprintf(stderr, "%s\n", info.compiler_log);
+    if (is_slow || strstr(info.compiler_log, "warning")) fprintf(stderr, "%s\n", printable(info.compiler_log, "\n\t"));
     if (is_slow && values[IS_STRICT].integer) *exit_status = EXIT_WRONG;
     tw_plan_destroy(plan);
     return TW_OK;

@@ -146,7 +146,7 @@ int main(int argc, char **argv) {
     if (status == TW_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = fail("the results could not be written: %s", strerror(errno));
     if (status != TW_OK) {
-        fprintf(stderr, "tilewave: %s\n", failure_message(status));
+        print_note("%s", failure_message(status));
         exit_status = exit_status_of(status);
     }
     release_kept();

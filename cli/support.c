@@ -20,7 +20,9 @@ void set_failure(const char *format, ...) {
     memcpy(failure, message, sizeof failure);
 }
 
-const char *failure_message(tw_status status) { return status == BAD_INPUT ? failure : tw_last_error(); }
+const char *failure_message(tw_status status) {
+    return status == BAD_INPUT || status == NO_COUNTERPART ? failure : tw_last_error();
+}
 
 int exit_status_of(tw_status status) {
     if (status == TW_OK) return EXIT_RIGHT;
@@ -47,14 +49,20 @@ void *keep(size_t count, size_t size) {
     return block->contents;
 }
 
+static char *keep_formatted(const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, again) + 1;
+    va_end(again);
+    char *text = keep(size, 1);
+    vsnprintf(text, size, format, arguments);
+    return text;
+}
+
 char *keep_text(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-    va_end(arguments);
-    char *text = keep(size, 1);
-    va_start(arguments, format);
-    vsnprintf(text, size, format, arguments);
+    char *text = keep_formatted(format, arguments);
     va_end(arguments);
     return text;
 }
@@ -90,6 +98,33 @@ char *trim(char *text) {
     size_t length = strlen(text);
     while (length && isspace((unsigned char)text[length - 1])) text[--length] = 0;
     return text;
+}
+
+int control_length(const char *text) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    if (bytes[0] < ' ' || bytes[0] == 0x7f) return 1;
+    return bytes[0] == 0xc2 && bytes[1] >= 0x80 && bytes[1] < 0xa0 ? 2 : 0;
+}
+
+const char *printable(const char *text, const char *allowed) {
+    char *safe = keep(4 * strlen(text) + 1, 1), *end = safe;
+    for (; *text; text++) {
+        int length = strchr(allowed, *text) ? 0 : control_length(text);
+        if (length)
+            end += sprintf(end, "\\x%02x", (unsigned char)*(text += length - 1));
+        else
+            *end++ = *text;
+    }
+    return safe;
+}
+
+void print_note(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *note = keep_formatted(format, arguments);
+    va_end(arguments);
+    fflush(stdout);
+    fprintf(stderr, "tilewave: %s\n", printable(note, "\n\t"));
 }
 
 int64_t saturating_product(int64_t a, int64_t b) {

@@ -9,9 +9,10 @@
 
 enum { EXIT_RIGHT = 0, EXIT_WRONG = 1, EXIT_BAD_INPUT = 2 };
 
-/* ---- Failures: the library's statuses, and one more for the program's own ---- */
+/* ---- Failures: the library's statuses, and two more for the program's own ---- */
 
 #define BAD_INPUT ((tw_status)255)
+#define NO_COUNTERPART ((tw_status)254)
 
 /* The arguments may include the message that this one replaces. */
 void set_failure(const char *format, ...) PRINTF(1);
@@ -46,6 +47,15 @@ bool is_spelling_of(const char *word, const char *spellings);
 
 /* Cuts white space off both ends, in place. */
 char *trim(char *text);
+
+/* With "\x1b" and the like for the control characters that are not in `allowed`, which a terminal would obey. */
+const char *printable(const char *text, const char *allowed);
+
+/* The bytes of the control character that `text` starts with, or 0. Its code is the last of them. */
+int control_length(const char *text);
+
+/* A printable line on standard error, after the program's name. */
+void print_note(const char *format, ...) PRINTF(1);
 
 /* ---- Numbers and threads ---- */
 

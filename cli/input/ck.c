@@ -2,7 +2,6 @@
 #include "input/input.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { MAX_ARGUMENTS = 12 + 6 * TW_MAX_SPATIAL_RANK };
@@ -12,8 +11,9 @@ static tw_status add_dtype(cli_words *ours, int64_t code, bool is_convolution) {
     static const char *const dtypes[] = {"f32", "f16", "bf16", "i8", "f8e4m3"};
     bool is_tf32 = is_convolution && code == 8;
     if (!is_tf32 && (code < 0 || code >= COUNT(dtypes)))
-        return fail("data type %" PRId64 " is not one of 0 (f32), 1 (f16), 2 (bf16), 3 (int8), 4 (fp8)%s", code,
-                    is_convolution ? ", 8 (tf32)" : "");
+        return set_failure("data type %" PRId64 " is not one of 0 (f32), 1 (f16), 2 (bf16), 3 (int8), 4 (fp8)%s", code,
+                           is_convolution ? ", 8 (tf32)" : ""),
+               NO_COUNTERPART;
     add_word(ours, keep_text("--dtype=%s", is_tf32 ? "tf32" : dtypes[code]));
     if (code == 3 || code == 4) add_word(ours, keep_text("--out-dtype=%s", dtypes[code]));
     return TW_OK;
@@ -50,7 +50,7 @@ static tw_status translate_conv(const int64_t *arguments, int count, cli_words *
     const int64_t *sizes = arguments + rank_at + 1; /* G N K C */
     int64_t k = saturating_product(sizes[0], sizes[2]), c = saturating_product(sizes[0], sizes[3]);
     if (layout == 0 && sizes[0] > 1)
-        fprintf(stderr, "tilewave: groups cannot be stored outermost (GNHWC), so this problem is laid out as NHWGC\n");
+        print_note("groups cannot be stored outermost (GNHWC), so this problem is laid out as NHWGC");
     add_word(ours, "conv");
     add_flag(ours, "groups", &sizes[0], 1);
     add_flag(ours, "n", &sizes[1], 1);
@@ -62,11 +62,26 @@ static tw_status translate_conv(const int64_t *arguments, int count, cli_words *
     return add_dtype(ours, arguments[0], true);
 }
 
+bool is_ck_operation(const char *name) { return strcmp(name, "gemm") == 0 || strcmp(name, "grouped_conv_fwd") == 0; }
+
+/* ckProfiler's own --instance is a number, where ours is a name. */
+static cli_words without_instance_flags(cli_words given) {
+    cli_words kept = {0};
+    for (int at = 0; at < given.count; at++) {
+        const char *word = given.items[at], *next = at + 1 < given.count ? given.items[at + 1] : "";
+        if (strcmp(word, "--instance") == 0 && *next && !next[strspn(next, "-0123456789")])
+            at++;
+        else if (strcmp(word, "--list-instances") != 0)
+            add_word(&kept, word);
+    }
+    return kept;
+}
+
 tw_status translate_ck(cli_words given, cli_words *ours) {
     static const cli_field integer_field = {.kind = INTEGER, .least = -INT64_MAX};
     const char *name = given.count ? given.items[0] : "";
-    bool is_gemm = strcmp(name, "gemm") == 0;
-    if (!is_gemm && strcmp(name, "grouped_conv_fwd") != 0) return fail("'%s' is not gemm or grouped_conv_fwd", name);
+    if (!is_ck_operation(name)) return fail("'%s' is not gemm or grouped_conv_fwd", name);
+    given = without_instance_flags(given);
     int64_t arguments[MAX_ARGUMENTS] = {0};
     int at = 1;
     for (; at < given.count && strncmp(given.items[at], "--", 2) != 0; at++) {
@@ -75,7 +90,7 @@ tw_status translate_ck(cli_words given, cli_words *ours) {
             return fail("argument %d: %s", at + 1, failure_message(BAD_INPUT));
         if (at <= MAX_ARGUMENTS) arguments[at - 1] = parsed.integer;
     }
-    TRY((is_gemm ? translate_gemm : translate_conv)(arguments, at - 1, ours));
+    TRY((strcmp(name, "gemm") == 0 ? translate_gemm : translate_conv)(arguments, at - 1, ours));
     while (at < given.count) add_word(ours, given.items[at++]);
     return TW_OK;
 }

@@ -1,9 +1,8 @@
 #include "input/field.h"
 
+#include "input/number.h"
+
 #include <ctype.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 int find_field(const cli_field *fields, const char *name) {
@@ -46,64 +45,6 @@ const char *flag_of(const char *name) {
     return flag;
 }
 
-/* Spreadsheets write 4096 as "4096.0", "4,096", "4.096" or "4 096". As the value is whole, only "4.000" is unclear. */
-static tw_status parse_integer(const char *text, int64_t least, int64_t *integer) {
-    static const char digits[] = "0123456789";
-    const char *first = text + (*text == '-' || *text == '+');
-    size_t leading = strspn(first, digits);
-    const char *end = first + leading;
-    char mark = *end;
-    if (mark && strchr(",. '_", mark) && leading <= 3 && *first != '0')
-        while (*end == mark && strspn(end + 1, digits) == 3) end += 4;
-    if ((mark == ',' || mark == '.') && strcmp(first + leading + 1, "000") == 0 && !*end)
-        return fail("'%s' could mean %.*s or %.*s000; write plain digits", text, (int)leading, first, (int)leading,
-                    first);
-    bool has_zero_fraction = (*end == '.' || *end == ',') && end[1] && !end[1 + strspn(end + 1, "0")];
-    if (!leading || (*end && !has_zero_fraction)) return fail("'%s' is not a whole number in plain digits", text);
-
-    int64_t magnitude = 0;
-    for (const char *at = first; at < end; at++)
-        if (*at != mark && __builtin_add_overflow(saturating_product(magnitude, 10), *at - '0', &magnitude))
-            magnitude = INT64_MAX;
-    if (magnitude == INT64_MAX) return fail("%s does not fit in 64 bits", text);
-    *integer = *text == '-' ? -magnitude : magnitude;
-    return *integer < least ? fail("%s is too small; the least is %" PRId64, text, least) : TW_OK;
-}
-
-static tw_status parse_integers(const cli_field *field, const char *text, cli_value *value) {
-    char *rest = keep_text("%s", text), *dots = field->may_be_range ? strstr(rest, "..") : NULL;
-    value->text = "";
-    if (dots) {
-        *dots = 0;
-        TRY(parse_integer(trim(rest), field->least, &value->range_start.value));
-        value->range_start.is_set = true;
-        value->text = keep_text("%" PRId64 "..", value->range_start.value);
-        rest = dots + 2;
-    }
-    for (char *times; field->kind == LIST && (times = strstr(rest, "×"));) times[0] = 'x', times[1] = ' ';
-    while (rest) {
-        if (value->count == TW_MAX_RANK) return fail("'%s' has more than %d entries", text, TW_MAX_RANK);
-        int64_t *entry = &value->list[value->count];
-        tw_status status = parse_integer(trim(strsep(&rest, field->kind == LIST ? "xX*" : "")), field->least, entry);
-        if (status != TW_OK && field->kind == LIST)
-            return fail("%s (in '%s'; a list reads like 3x3)", failure_message(status), text);
-        TRY(status);
-        value->text = keep_text("%s%s%" PRId64, value->text, value->count++ ? "x" : "", *entry);
-    }
-    value->integer = value->list[0];
-    if (value->range_start.is_set && value->range_start.value > value->integer)
-        return fail("the range '%s' ends before it starts", text);
-    return TW_OK;
-}
-
-static tw_status parse_number(const cli_field *field, const char *text, cli_value *value) {
-    char *end;
-    value->number = strtod(text, &end);
-    if (end == text || *end || !isfinite(value->number)) return fail("'%s' is not a number", text);
-    if (value->number < (double)field->least) return fail("%s is too small; the least is %" PRId64, text, field->least);
-    return TW_OK;
-}
-
 static tw_status parse_dtype(const char *text, cli_value *value) {
     static const struct {
         const char *spellings;
@@ -142,19 +83,23 @@ static tw_status parse_choice(const char *const *choices, const char *text, cli_
     return fail("'%s' is not one of%s", text, known);
 }
 
-tw_status parse_value(const cli_field *field, const char *text, cli_value *value) {
+tw_status parse_notated(const cli_field *field, const char *text, cli_notation notation, cli_value *value) {
     static const char *const off_and_on[] = {"false|no|n|off|0", "true|yes|y|on|1", NULL};
     *value = (cli_value){.text = text};
     switch (field->kind) {
     case INTEGER:
-    case LIST: return parse_integers(field, text, value);
-    case NUMBER: return parse_number(field, text, value);
+    case LIST: return parse_integers(field, text, notation, value);
+    case NUMBER: return parse_real(field, text, value);
     case DTYPE: return parse_dtype(text, value);
     case CHOICE: return parse_choice(field->choices, text, value);
     case SWITCH: return parse_choice(off_and_on, text, value);
     case TEXT: break;
     }
     return TW_OK;
+}
+
+tw_status parse_value(const cli_field *field, const char *text, cli_value *value) {
+    return parse_notated(field, text, TYPED, value);
 }
 
 const cli_field *complete_values(const cli_field *fields, cli_value *values) {

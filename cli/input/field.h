@@ -6,7 +6,7 @@
 
 typedef enum cli_field_kind {
     INTEGER, /* 4096 */
-    LIST,    /* 8x28x28 */
+    LIST,    /* 8x28x28, 8,28,28 or (8, 28, 28) */
     NUMBER,  /* 0.5 */
     DTYPE,   /* f16 */
     CHOICE,  /* one of `choices` */
@@ -46,6 +46,10 @@ const char *flag_of(const char *name);
 
 /* A failure's message quotes the text and states the rule; the caller says where the text came from. */
 tw_status parse_value(const cli_field *field, const char *text, cli_value *value);
+
+/* A spreadsheet may group a number's digits. Unless commas part its cells, it may also have a decimal comma. */
+typedef enum cli_notation { TYPED, CELL, DECIMAL_COMMA_CELL } cli_notation;
+tw_status parse_notated(const cli_field *field, const char *text, cli_notation notation, cli_value *value);
 
 /* Gives each unset value its fallback. Returns the first required field that is unset, or NULL. */
 const cli_field *complete_values(const cli_field *fields, cli_value *values);

@@ -58,7 +58,7 @@ tw_status parse_rows(const char *bytes, size_t size, cli_rows *list) {
     char *text;
     TRY(decode(bytes, size, &text));
     int count_before = list->count;
-    TRY(parse_command_lines(text, list));
+    if (!is_table(text)) TRY(parse_command_lines(text, list));
     return list->count > count_before ? TW_OK : parse_table(text, list);
 }
 

@@ -54,6 +54,7 @@ tw_status parse_flags(cli_words given, cli_value *options, cli_row *problem, cli
 typedef struct cli_rows {
     cli_row *items;
     int count;
+    bool has_refusals; /* a log has further problems, which were reported and left out */
 } cli_rows;
 
 /* Gives the row its fallbacks, and adds it. A missing field is named as a flag, or as a column. */
@@ -63,7 +64,10 @@ tw_status add_row(cli_rows *list, cli_row problem, bool is_from_table);
 tw_status read_rows(const char *path, cli_rows *list);
 tw_status parse_rows(const char *bytes, size_t size, cli_rows *list);
 
-/* For both, `text` is UTF-8 and its lines end in '\n'. Lines that hold no command are passed over. */
+static inline bool is_comment(const char *text) { return text[0] == '#' || (text[0] == '/' && text[1] == '/'); }
+
+/* For these, `text` is UTF-8 and its lines end in '\n'. Lines that hold no command are passed over. */
+bool is_table(const char *text);
 tw_status parse_table(const char *text, cli_rows *list);
 tw_status parse_command_lines(const char *text, cli_rows *list);
 
@@ -77,8 +81,11 @@ tw_status parse_command(cli_words given, cli_value *options, cli_rows *list);
 enum { MAX_TRANSLATIONS = 3 };
 
 /* Each takes the words after the other program's name, and fills the first few of MAX_TRANSLATIONS empty lists with our
- * commands: an operation, then flags. */
+ * commands: an operation, then flags. NO_COUNTERPART is for a sound line that Tilewave cannot express. */
 tw_status translate_ck(cli_words given, cli_words *ours);
 tw_status translate_miopen(cli_words given, cli_words *ours);
+
+bool is_ck_operation(const char *name);
+bool is_miopen_operation(const char *name);
 
 #endif

@@ -46,6 +46,7 @@ static const driver_flag driver_flags[] = {
     {'r', "pad_val", "0"},
     {'Z', "tensor_vect", "0"},
     {'L', "vector_length", "1"},
+    {'M', "math_type", "1"},
     {'i', "iter"},
     {'V', "verify"},
     {'C', "verification_cache"},
@@ -86,7 +87,7 @@ static tw_status read_line(cli_words given, driver_line line, cli_words *others)
     }
     for (const driver_flag *flag = driver_flags; flag < driver_flags + COUNT(driver_flags); flag++)
         if (strchr("URTrZL", flag->letter) && strcmp(line[(int)flag->letter], flag->fallback) != 0)
-            return fail("--%s %s has no counterpart here", flag->name, line[(int)flag->letter]);
+            return set_failure("--%s %s has no counterpart here", flag->name, line[(int)flag->letter]), NO_COUNTERPART;
     return TW_OK;
 }
 
@@ -159,26 +160,32 @@ static tw_status add_direction(const driver_line line, int direction, cli_words 
     return add_geometry(line, is_transposed, direction, ours);
 }
 
+static const char *const commands[] = {"conv|convfp32", "convfp16", "convbfp16", "convint8",
+                                       "convfp8",       "convbfp8", NULL};
+static const cli_field command_field = {.kind = CHOICE, .choices = commands};
+
+bool is_miopen_operation(const char *name) { return parse_value(&command_field, name, &(cli_value){0}) == TW_OK; }
+
 tw_status translate_miopen(cli_words given, cli_words *ours) {
-    static const char *const commands[] = {"conv", "convfp16", "convbfp16", "convint8", "convfp8", "convbfp8", NULL};
     static const char *const dtypes[] = {"f32", "f16", "bf16", "i8", "f8e4m3", "f8e5m2"};
     static const char *const direction_names[] = {"fwd", "bwd", "wrw"};
-    static const cli_field command_field = {.kind = CHOICE, .choices = commands};
     cli_value command;
     driver_line line = {0};
     cli_words others = {0};
-    int64_t directions, has_bias;
+    int64_t directions, has_bias, is_pedantic;
     TRY(parse_value(&command_field, given.count ? given.items[0] : "", &command));
     TRY(read_line(given, line, &others));
     TRY(read_integers(line, "F", 0, &directions));
     TRY(read_integers(line, "b", 0, &has_bias));
+    TRY(read_integers(line, "M", 0, &is_pedantic));
+    const char *dtype = command.integer == 0 && !is_pedantic ? "tf32" : dtypes[command.integer];
     if (directions > 7)
         return fail("-F: %s is not a sum of 1 (forward), 2 (data gradient) and 4 (filter gradient)", line['F']);
 
     for (int direction = FORWARD; direction <= FILTER_GRADIENT; direction++) {
         if (directions != 0 && !(directions >> direction & 1)) continue;
         add_word(ours, "conv");
-        add_word(ours, keep_text("--dtype=%s", dtypes[command.integer]));
+        add_word(ours, keep_text("--dtype=%s", dtype));
         if (directions != 1 << direction) add_word(ours, keep_text("--name=%s", direction_names[direction]));
         TRY(add_direction(line, direction, ours));
         if (has_bias && direction == FORWARD) add_word(ours, "--epilogue=acc + bias");

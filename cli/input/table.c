@@ -1,7 +1,7 @@
 /* Tables as people save them. The header is the first line that names every column which some operation needs. */
 #include "input/input.h"
 
-#include <stdio.h>
+#include <ctype.h>
 #include <string.h>
 
 enum { MAX_TITLE_LINES = 100 };
@@ -40,6 +40,16 @@ static tw_status scan_cell(scanner *text, const char **cell) {
     return TW_OK;
 }
 
+static void skip_line(scanner *text) {
+    text->at += strcspn(text->at, "\n");
+    text->at += *text->at == '\n';
+    text->line++;
+}
+
+static bool is_at_comment(const scanner *text) {
+    return is_comment(text->at + strspn(text->at, text->delimiter == '\t' ? " " : " \t"));
+}
+
 static tw_status scan_record(scanner *text, record *found) {
     found->line = text->line;
     found->count = 0;
@@ -67,6 +77,8 @@ typedef struct match {
     record header;
     scanner rest;
     int known;
+    bool is_commented;
+    bool has_required; /* at least one */
     const char *missing;
 } match;
 
@@ -78,30 +90,49 @@ static void match_line(scanner text, match *best) {
     match tried = {.rest = text};
     if (scan_record(&tried.rest, &tried.header) != TW_OK) return;
     for (int i = 0; operations[i]; i++) {
-        tried.operation = operations[i], tried.known = 0, tried.missing = NULL;
+        tried.operation = operations[i], tried.known = 0, tried.has_required = false, tried.missing = NULL;
         for (const cli_field *field = operations[i]->fields; field->name; field++) {
             bool is_there = find_column(&tried.header, field->name) >= 0;
             tried.known += is_there;
+            tried.has_required |= is_there && field->is_required;
             if (!is_there && field->is_required && !tried.missing) tried.missing = field->name;
         }
         if (is_better(&tried, best)) *best = tried;
     }
 }
 
+/* A comment is the header, as NumPy writes one, only if no other line is. */
 static tw_status find_header(const char *text, match *best) {
     *best = (match){.known = 1, .missing = ""};
-    for (int line = 1; *text && line <= MAX_TITLE_LINES; line++) {
-        for (const char *delimiter = ",;\t|"; *delimiter; delimiter++)
-            match_line((scanner){text, line, *delimiter}, best);
-        if (!best->missing) return TW_OK;
-        text += strcspn(text, "\n");
-        text += *text == '\n';
+    for (int takes_comments = 0; takes_comments <= 1; takes_comments++) {
+        for (scanner line = {text, 1}; *line.at && line.line <= MAX_TITLE_LINES; skip_line(&line)) {
+            if (is_at_comment(&line) != takes_comments) continue;
+            const char *start = line.at + (takes_comments ? strspn(line.at, " #/") : 0);
+            for (const char *delimiter = ",;\t|"; *delimiter; delimiter++)
+                match_line((scanner){start, line.line, *delimiter}, best);
+            best->is_commented = takes_comments;
+            if (!best->missing) return TW_OK;
+        }
     }
     if (!best->operation)
         return fail("no header found: a table needs a line of column names such as m,n,k, parted by commas, "
                     "semicolons or tabs");
     return fail("line %d looks like the header of a %s table, but has no column '%s'", best->header.line,
                 best->operation->name, best->missing);
+}
+
+/* A header that lacks a column still makes a table, if rows follow it to the end. So does one in a comment. */
+bool is_table(const char *text) {
+    match table;
+    if (find_header(text, &table) == TW_OK && !table.is_commented) return true;
+    if (!table.has_required) return false;
+    for (record cells; *table.rest.at;) {
+        if (is_at_comment(&table.rest))
+            skip_line(&table.rest);
+        else if (scan_record(&table.rest, &cells) != TW_OK || cells.count == 1)
+            return false;
+    }
+    return true;
 }
 
 /* A column that may be a misspelt field would change the problem without a word, so it is refused. */
@@ -115,7 +146,7 @@ static tw_status check_header(const record *header, const cli_field *fields) {
         if (nearest && find_column(header, nearest) < 0)
             return fail("line %d, column %d: '%s' is not a field; did you mean '%s'?", header->line, column + 1, name,
                         nearest);
-        if (*name && !is_spelling_of(name, "op")) fprintf(stderr, "tilewave: ignoring the column '%s'\n", name);
+        if (*name && !is_spelling_of(name, "op")) print_note("ignoring the column '%s'", name);
     }
     return TW_OK;
 }
@@ -126,12 +157,41 @@ static bool repeats_header(const record *cells, const record *header) {
     return cells->count == header->count;
 }
 
+/* A spreadsheet may have quoted a comment, or moved it right. Markdown has fences, and a rule below the header. */
 static bool is_problem(const record *cells, const record *header) {
-    const char *first = cells->cells[0];
-    if (cells->count == 0 || (cells->count == 1 && (*first == '#' || *first == '`'))) return false;
+    if (cells->count == 0) return false;
+    int column = 0;
+    while (!*cells->cells[column]) column++;
+    const char *first = cells->cells[column], *last = cells->cells[cells->count - 1];
+    if (first == last && (is_comment(first) || *first == '`')) return false;
+    if (strstr(first, "--") && !first[strspn(first, "-:")] && !last[strspn(last, "-:")]) return false;
     if (!is_spelling_of(first, "total|totals|grand total")) return !repeats_header(cells, header);
-    fprintf(stderr, "tilewave: ignoring the totals on line %d\n", cells->line);
+    print_note("ignoring the totals on line %d", cells->line);
     return false;
+}
+
+/* A '#' ends a row, but for one in text. */
+static void cut_comment(record *cells, const match *table) {
+    const cli_field *fields = table->operation->fields;
+    for (int column = 0; column < cells->count; column++) {
+        const char *cell = cells->cells[column], *mark = *cell == '#' ? cell : strstr(cell, " #");
+        int index = column < table->header.count ? find_field(fields, table->header.cells[column]) : -1;
+        if (!mark || (mark == cell && isupper((unsigned char)cell[1]))) continue; /* as in a spreadsheet's #REF! */
+        if (column < table->header.count && (index < 0 || fields[index].kind == TEXT)) continue;
+        cells->cells[column] = trim(keep_text("%.*s", (int)(mark - cell), cell));
+        cells->count = column + 1;
+    }
+    while (cells->count && !*cells->cells[cells->count - 1]) cells->count--;
+}
+
+/* A row may be commented out, or have a name such as #1. */
+static void skip_comment(match *table) {
+    scanner probe = table->rest;
+    record cells;
+    if (scan_record(&probe, &cells) == TW_OK && cells.count > 2 &&
+        isdigit((unsigned char)*cells.cells[cells.count - 1]))
+        print_note("ignoring line %d, which is commented out; quote a name that starts with #", cells.line);
+    skip_line(&table->rest);
 }
 
 static tw_status parse_record(const record *cells, const match *table, cli_rows *list) {
@@ -144,10 +204,11 @@ static tw_status parse_record(const record *cells, const match *table, cli_rows 
     int op = find_column(header, "op");
     const cli_operation *named = op >= 0 && op < cells->count ? find_operation(cells->cells[op]) : NULL;
     cli_row problem = new_row(named ? named : table->operation);
+    cli_notation notation = table->rest.delimiter == ',' ? CELL : DECIMAL_COMMA_CELL;
     for (int column = 0; column < cells->count; column++) {
         int index = find_field(problem.operation->fields, header->cells[column]);
         if (index < 0 || !*cells->cells[column]) continue;
-        if (parse_value(&problem.operation->fields[index], cells->cells[column], &problem.values[index]))
+        if (parse_notated(&problem.operation->fields[index], cells->cells[column], notation, &problem.values[index]))
             return fail("line %d, column %d (%s): %s", cells->line, column + 1, header->cells[column],
                         failure_message(BAD_INPUT));
     }
@@ -162,7 +223,12 @@ tw_status parse_table(const char *text, cli_rows *list) {
     TRY(check_header(&table.header, table.operation->fields));
     int count_before = list->count;
     for (record cells; *table.rest.at;) {
+        if (is_at_comment(&table.rest)) {
+            skip_comment(&table);
+            continue;
+        }
         TRY(scan_record(&table.rest, &cells));
+        cut_comment(&cells, &table);
         if (is_problem(&cells, &table.header)) TRY(parse_record(&cells, &table, list));
     }
     return list->count > count_before ? TW_OK : fail("no rows follow the header on line %d", table.header.line);

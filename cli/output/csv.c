@@ -7,7 +7,7 @@
 static void print_cell(const char *text, char end) {
     if (text) {
         printf("\"%s", *text && strchr("=+-@\t\r", *text) ? "'" : "");
-        for (; *text; text++) printf("%s%c", *text == '"' ? "\"" : "", *text);
+        for (text = printable(text, "\n\t"); *text; text++) printf("%s%c", *text == '"' ? "\"" : "", *text);
         putchar('"');
     }
     putchar(end);

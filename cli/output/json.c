@@ -9,11 +9,12 @@ static void print_string(const char *text) {
         return;
     }
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+    for (const char *at = text; *at; at++) {
+        int length = control_length(at);
         if (*at == '"' || *at == '\\')
             printf("\\%c", *at);
-        else if (*at < ' ')
-            printf("\\u%04x", *at);
+        else if (length)
+            printf("\\u%04x", (unsigned char)*(at += length - 1));
         else
             putchar(*at);
     }

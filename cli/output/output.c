@@ -43,5 +43,5 @@ void show_progress(const char *doing, int done, int total) {
     const int width = COUNT(bar) - 1;
     hide_progress();
     if (isatty(STDERR_FILENO))
-        fprintf(stderr, "[%-*.*s] %d/%d %.32s", width, width * done / total, bar, done, total, doing);
+        fprintf(stderr, "[%-*.*s] %d/%d %.32s", width, width * done / total, bar, done, total, printable(doing, ""));
 }

@@ -52,6 +52,7 @@ void add_to_report(cli_report *report, const cli_setup *setup, const cli_job *jo
 }
 
 static const char *escaped(const char *text) {
+    text = printable(text, "\n\t");
     char *safe = keep(6 * strlen(text) + 1, 1), *end = safe;
     for (; *text; text++) end += strchr("<>&\"'", *text) ? sprintf(end, "&#%d;", *text) : sprintf(end, "%c", *text);
     return safe;

@@ -40,20 +40,17 @@ static void print_trial(const cli_setup *setup, const cli_job *job, const cli_tr
     for (int line = 0; line == 0 || (is_compiling && line < kernels); line++) {
         tw_kernel_info kernel = {.struct_size = sizeof kernel};
         if (line < kernels) tw_plan_kernel(trial->plan, line, &kernel);
-        printf("%-*s", setup->name_width, name_of(&job->work.row));
+        printf("%-*s", setup->name_width, printable(name_of(&job->work.row), ""));
         if (is_compiling)
             print_resources(&kernel);
         else
             print_measurement(setup, &job->work, trial);
-        printf("  %-8s  %s", verdict_names[trial->verdict], trial->instance ? trial->instance : "-");
+        printf("  %-8s  %s", verdict_names[trial->verdict], trial->instance ? printable(trial->instance, "") : "-");
         if (is_compiling && kernels > 1) printf(": %s", kernel.name);
         printf("%s%s\n", trial->is_default && job->count > 1 ? " (default)" : "",
                trial->is_recorded ? " (recorded)" : "");
     }
-    if (trial->message) {
-        fflush(stdout);
-        fprintf(stderr, "tilewave: %s: %s\n", name_of(&job->work.row), trial->message);
-    }
+    if (trial->message) print_note("%s: %s", name_of(&job->work.row), trial->message);
 }
 
 void print_job(const cli_setup *setup, const cli_job *job) {
@@ -61,7 +58,7 @@ void print_job(const cli_setup *setup, const cli_job *job) {
         print_trial(setup, job, trial);
         if (!trial->plan) continue;
         if (setup->options[EXPLAIN].integer && (trial->is_default || job->count == 1))
-            printf("\n%s\n", explanation_of(trial->plan));
+            printf("\n%s\n", printable(explanation_of(trial->plan), "\n\t"));
         for (int i = 0; setup->options[EMIT].integer && i < tw_plan_kernel_count(trial->plan); i++) {
             tw_kernel_info kernel = {.struct_size = sizeof kernel};
             tw_plan_kernel(trial->plan, i, &kernel);

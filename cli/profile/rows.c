@@ -83,6 +83,7 @@ tw_status profile_rows(const cli_value *options, cli_rows list, bool is_tuning, 
     TRY(open_setup(options, list, &setup));
     if (is_tuning && !setup.is_timed) return fail("tune needs times: a real device, no --arch, and --time-ms above 0");
     if (options[REPORT].text) TRY(start_report(options[REPORT].text, &report));
+    if (list.has_refusals) *exit_status = EXIT_BAD_INPUT;
     if (options[CSV].integer)
         print_heading_csv();
     else if (!options[JSON].integer)
@@ -110,6 +111,6 @@ tw_status profile_rows(const cli_value *options, cli_rows list, bool is_tuning, 
         }
     }
     free(jobs);
-    if (!device_works) fprintf(stderr, "tilewave: nothing more can run after a device fault\n");
+    if (!device_works) print_note("nothing more can run after a device fault");
     return report.path ? write_report(&report, &setup) : TW_OK;
 }

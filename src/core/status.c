@@ -1,7 +1,7 @@
 #include "core/status.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include "core/system.h"
+
 #include <string.h>
 
 enum { LARGEST_STRUCT = 1 << 16 };
@@ -33,7 +33,7 @@ void tw_set_error(const char *format, ...) {
     char composed[TW_MESSAGE_CAPACITY]; /* apart from `message`, which may be among the arguments */
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(composed, sizeof composed, format, arguments);
+    tw_format(composed, sizeof composed, format, arguments);
     va_end(arguments);
     memcpy(message, composed, strlen(composed) + 1);
 }

@@ -9,6 +9,7 @@
 #include <ftw.h>
 #include <glob.h>
 #include <limits.h>
+#include <locale.h>
 #include <sched.h>
 #include <spawn.h>
 #include <stdatomic.h>
@@ -102,6 +103,14 @@ void tw_host_model(char *name, size_t capacity) {
 const char *tw_environment(const char *name) {
     const char *value = secure_getenv(name);
     return value && *value ? value : NULL;
+}
+
+int tw_format(char *buffer, size_t capacity, const char *format, va_list arguments) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), programs = uselocale(plain);
+    int length = vsnprintf(buffer, capacity, format, arguments);
+    uselocale(programs);
+    if (plain) freelocale(plain);
+    return length;
 }
 
 /* ---- Files ---- */

@@ -5,6 +5,7 @@
 #include "core/arena.h"
 
 #include <pthread.h>
+#include <stdarg.h>
 
 /* ---- Threads and time ---- */
 
@@ -33,6 +34,9 @@ void tw_host_model(char *name, size_t capacity);
 
 /* NULL if the variable is unset or empty, or the process runs with raised privileges. */
 const char *tw_environment(const char *name);
+
+/* vsnprintf in the C locale, whichever the program has set: logs, tuning records and kernels all need a point. */
+int tw_format(char *buffer, size_t capacity, const char *format, va_list arguments);
 
 /* ---- Shared libraries. Opening gives NULL, and sets the thread's message, if it fails. ---- */
 

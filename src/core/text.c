@@ -1,7 +1,7 @@
 #include "core/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include "core/system.h"
+
 #include <string.h>
 
 static bool grow(tw_text *text, size_t length) {
@@ -58,10 +58,10 @@ static inline const char *put_until(tw_text *text, const char *string, char stop
 static void append_formatted(tw_text *text, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = tw_format(NULL, 0, format, again);
     va_end(again);
     if (length < 0 || !reserve(text, (size_t)length)) return;
-    text->length += (size_t)vsnprintf(text->bytes + text->length, (size_t)length + 1, format, arguments);
+    text->length += (size_t)tw_format(text->bytes + text->length, (size_t)length + 1, format, arguments);
 }
 
 void tw_print(tw_text *text, const char *format, ...) {

@@ -49,6 +49,22 @@ def test_small_problems_are_verified_whole(tilewave, line, elements):
     assert result["error"] < 4e-3
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        *[(typed, "5x6") for typed in ("5,6", "5, 6", "5 6", "5;6", "(5, 6)", "[5,6]", "torch.Size([5, 6])", "5 X 6")],
+        ("(224,224)", "224x224"),
+        ("224, 224", "224x224"),
+        ("1,0", "1x0"),
+        ("(7,)", "7"),
+        ("4,096", "4096"),
+        ("1,128x2", "1128x2"),
+    ],
+)
+def test_lists_as_people_type_them(tilewave, typed, meant):
+    assert tilewave.verify(f"reduce --op sum --shape '{typed}'")[0]["shape"] == meant
+
+
 def test_a_large_output_is_sampled(tilewave):
     (result,) = tilewave.verify("gemm --m 3000 --n 3000 --k 2 --dtype bf16")
     assert 4000 < result["samples"] <= 8192
@@ -109,7 +125,13 @@ def test_the_report_is_one_page_with_a_point_for_each_row(tilewave):
         ("gemm --m 4000000000 --n 4000000000 --k 1", "out is too large"),
         ("gemm --m 4000000 --n 4000000 --k 1", "the problem needs 3.2e+04 GB"),
         (f"{CONV} --size 5x5 --filter 3x3x3", "filter 3x3x3 has 3 axes, but size 5x5 has 2"),
-        (f"{CONV} --size 5,5 --filter 3", "a list reads like 3x3"),
+        (f"{CONV} --size 5-5 --filter 3", "a list reads like 3x3"),
+        (f"{CONV} --size 224,224 --filter 3", "'224,224' could mean 224x224 or 224224"),
+        (f"{CONV} --size '112 112' --filter 3", "'112 112' could mean 112x112 or 112112"),
+        ("gemm --m 128,256 --n 1 --k 1", "'128,256' is not one whole number"),
+        ("gemm --m 1,0 --n 1 --k 1", "'1,0' is not one whole number"),
+        (f"{SSD} --length 100 --sequences 4,096", "a comma has cut in two"),
+        (f"{GEMM} --peak-gbps 3,350", "could part thousands or decimals"),
         (f"{SSD} --length 5 --sequences 2x3", "have 6 tokens, but length is 5"),
         ("reduce --op sum --shape 2x3 --axes 2", "shape 2x3 has no axis 2"),
         ("permute --shape 2x3 --axes 0", "has 1 entries"),

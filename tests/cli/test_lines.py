@@ -33,6 +33,11 @@ CK_FIELDS |= {"dilation": "1x2", "pad": "1x0", "pad_high": "2x0"}
             {"dtype": "bf16", "size": "5x6x7", "filter": "2x3x3", "pad": "1x0x0", "stride": "2x1x1"}
             | {"dilation": "3x1x1", "layout": "nhwc", "w_layout": "nchw", "out_layout": "nhwc"},
         ),
+        ("ck gemm 1 1 1 1 0 1 5 6 7 -1 -1 -1 --instance 3", {"m": 5}),
+        ("ck ckProfiler.exe gemm --instance 0 1 1 1 1 0 1 5 6 7 -1 -1 -1 --list-instances", {"m": 5}),
+        ("miopen conv -n 1 -F 1 -M 0", {"dtype": "tf32"}),
+        ("miopen conv -n 1 -F 1 -M 1", {"dtype": "f32"}),
+        ("miopen convfp16 -n 1 -F 1 -M 0", {"dtype": "f16"}),
         ("miopen convint8 -n 1 -g 0 -F 1", {"dtype": "i8", "groups": 1}),
         ("miopen conv -n 1 -H 8 -W 9 -y 5 -x 5 -u 2 -v 2 -z same -b 1 -F 1", {"pad": "1x2", "epilogue": "acc + bias"}),
     ],
@@ -103,3 +108,33 @@ tilewave gemm --m 2 --n 3 --k 4 --epilogue 'max(acc, 0)' --device cuda:0
 
 def test_a_bad_command_names_its_line(tilewave):
     assert "line 2: gemm needs --k" in tilewave.refuses("run -", "start\ntilewave gemm --m 1 --n 2\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        r"C:\ROCm\bin\MIOpenDriver.exe {}",
+        r'"C:\Program Files\ROCm\MIOpenDriver.exe" {}',
+        '"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {}"',
+        "'MIOpenDriver {}',",
+        "run `MIOpenDriver {}` again",
+        r'{{"log":"./bin/MIOpenDriver {}\n","stream":"stderr"}}',
+        "\033[32m[rank #0]\033[0m MIOpenDriver {}\033[0m",
+        "     12 ./bin/MIOpenDriver {},,,",
+        "MIOpenDriver bnorm -n 1 -M 1 && MIOpenDriver {}; echo done",
+        "MIOpenDriver {}\nMIOpenDriver poolfp16 -M 0 --input 1x3x8x8,192x64x8x1\nckProfiler softmax 1 1",
+        "# m,n,k\nsee tilewave gemm --help\n| name | shape |\nMIOpenDriver {}",
+    ],
+)
+def test_logged_lines_read_alike(tilewave, line):
+    (result,) = tilewave.verify("run -", line.format("conv -n 1 -F 1 -k 5"))
+    assert (result["n"], result["k"]) == (1, 5)
+
+
+def test_what_a_log_leaves_out_is_named(tilewave):
+    log = "MIOpenDriver bnorm -n 1\nMIOpenDriver bnorm -n 2\nMIOpenDriver conv -Z 1\nMIOpenDriver conv -n 1 -F 1\n"
+    outcome = tilewave("run - --device cpu --time-ms 0 --json", log)
+    assert (outcome.status, [row["name"] for row in outcome.results]) == (2, ["line 4"])
+    assert outcome.err.count("ignoring the lines of MIOpenDriver bnorm") == 1
+    assert "line 3: MIOpenDriver: --tensor_vect 1 has no counterpart" in outcome.err
+    assert "none of its commands can run" in tilewave.refuses("run -", "MIOpenDriver bnorm -n 1\n")

@@ -30,11 +30,22 @@ SAVED = {
     "other spellings": PLAIN.replace("f16", "half").replace("f32", "FP32"),
     "thousands": PLAIN.replace("1024", '"1,024"'),
     "thousands with a point": PLAIN.replace(",", ";").replace("1024", "1.024"),
+    "exponent": PLAIN.replace("1024", "1.0240E+03"),
     "zero fraction": PLAIN.replace("1024", "1024.0"),
     "repeated header": PLAIN.replace("second", "name,dtype,layout,m,n,k\nsecond"),
     "totals": PLAIN + "Total,,,1026,7,11\n",
     "fenced": f"```csv\n{PLAIN}```\n",
     "comment": PLAIN.replace("second", "# the small one\nsecond"),
+    "comment with commas": PLAIN.replace("second", '# small, "or so, then large\nsecond'),
+    "quoted comment": PLAIN.replace("second", '"# small, then large",,,,,\nsecond'),
+    "rows commented out": PLAIN + "#third,f16,nt,1,1,1\n  // fourth,f16,nt,1,1,1\n",
+    "comment after a row": PLAIN.replace("5\n", "5  # slow, and odd\n"),
+    "header commented out": "# name,layout,dtype,k,n,m\n" + PLAIN,
+    "header in a comment": "# " + PLAIN,
+    "command in a note": PLAIN.replace("k\n", "k,notes\n").replace("5\n", "5,as tilewave gemm --m 4 --n 4 --k 4\n"),
+    "command in the title": "From MIOpenDriver convfp16 -n 1 -F 1\n" + PLAIN,
+    "markdown": "|"
+    + PLAIN.replace(",", " | ").replace("\n", "|\n|").replace("k|\n", "k|\n|:--|---|---|--:|--:|--:|\n"),
     "notes": PLAIN.replace("k\n", "k,notes\n").replace("5\n", '5,"slow, and\n""odd"""\n'),
 }
 
@@ -58,6 +69,11 @@ def test_saved_forms_read_alike(tilewave, form):
         ("m,n,k\n4.10E+03,2,3\n", "'4.10E+03' is not a whole number"),
         ("m,n,k\n-1,2,3\n", "-1 is too small"),
         ("m,n,k\n99999999999999999999,2,3\n", "does not fit in 64 bits"),
+        ("m,n,k,notes\n4,096,2,3\n", "'096' looks like the end of a number"),
+        ("m,n,kk,notes\n1,2,3,as tilewave gemm --m 4 --n 4 --k 4\n", "no column 'k'"),
+        ("m,n,k,batch\n1,2,3,#REF!\n", "'#REF!' is not a whole number"),
+        ('op,shape\nsum,"16,384"\n', "could mean 16x384 or 16384"),
+        ("c;k;size;filter;pad\n1;1;4x4;3;1,0\n", "could mean 1x0 or 1"),
         ("m,n,k\n4,096,2,3\n", "line 2, column 4: '3' has no header"),
         ("m,n,k,M\n1,2,3,4\n", "line 1, column 4: 'M' is there twice"),
         ("m,n,k,dtyp\n1,2,3,f32\n", "did you mean 'dtype'"),
@@ -117,3 +133,18 @@ def test_names_stay_text(tilewave):
     printed = tilewave("run - --device cpu --time-ms 0 --csv", table.getvalue()).out
     assert '\n"007",' in printed
     assert [row["name"] for row in csv.DictReader(io.StringIO(printed))] == [name.replace("=", "'=") for name in names]
+
+
+def test_a_name_may_hold_a_number_sign(tilewave):
+    results = tilewave.verify("run -", 'name,m,n,k\n"#1",1,1,1\nlayer #2,1,1,1\n')
+    assert [row["name"] for row in results] == ["#1", "layer #2"]
+
+
+@pytest.mark.parametrize("form", ["", "--csv", "--json", "--only 'x\033'"])
+def test_control_characters_do_not_reach_the_terminal(tilewave, form):
+    table = "name,m,n,k,epilogue,\033]0;title\a\na\033[2J\x9b\b\x7f,1,1,1,\nb,1,1,1,\033[2J\n"
+    outcome = tilewave(f"run - --device cpu --time-ms 0 {form}", table)
+    assert all(line.isprintable() for line in (outcome.out + outcome.err).split("\n"))
+    assert "\\x1b]0;title\\x07" in outcome.err
+    if form == "--json":
+        assert outcome.results[0]["name"] == "a\033[2J\x9b\b\x7f"
