@@ -6,7 +6,7 @@ from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._gemm import gemm
 from ._memory import permute, reduce
 from ._native import Plan, UnsupportedError
-from ._plans import plan, plan_options, precompile
+from ._plans import plan, plan_async, plan_options, precompile
 from ._ssd import ssd, ssd_step
 
 __version__ = _native.version
@@ -25,6 +25,7 @@ __all__ = [
     "gemm",
     "permute",
     "plan",
+    "plan_async",
     "plan_options",
     "precompile",
     "reduce",

@@ -26,6 +26,7 @@ class Request:
     framework: Framework
     home: str  # the device that the arrays are on
     new_arrays: dict[str, Layout] = dataclasses.field(default_factory=dict)
+    zeroed: set[str] = dataclasses.field(default_factory=set)  # the new arrays that must start as zeros
 
     def __getitem__(self, name: str) -> Layout:
         if name not in self.arrays:
@@ -39,13 +40,16 @@ class Request:
         default_dtype: str,
         dtype: object = None,
         order: Sequence[int] | None = None,
+        is_partly_written: bool = False,
     ) -> Layout:
-        """The caller's array for this output, or else a new one with its axes in `order`."""
+        """The caller's array for this output, or else a new one: axes in `order`, and zeros where no kernel writes."""
         given = self.arrays.get(name)
         wanted_dtype = None if dtype is None else parse_dtype(dtype)
         if given is None:
             order = order if self.framework.has_strides else None
             self.new_arrays[name] = Layout.packed(wanted_dtype or default_dtype, shape, order)
+            if is_partly_written:
+                self.zeroed.add(name)
             return self.new_arrays[name]
         if given.shape != tuple(shape):
             raise ValueError(f"{name} has shape {given.shape}, but the result has {tuple(shape)}")
@@ -74,7 +78,7 @@ class Operator:
             options = _freeze(options)
         key = (self, call.signature, tuple(operands) if operands else (), device, settings.get(), options)
         if intercept := interceptor.get():
-            return intercept(key, arrays)
+            key = intercept(key)
         return call.run(*prepare(*key))
 
 
@@ -114,8 +118,8 @@ class _Argument(NamedTuple):
 _DEFAULT_SETTINGS = Settings()
 settings = contextvars.ContextVar("tilewave.settings", default=_DEFAULT_SETTINGS)
 
-# While set, it stands in for each run: it takes the arguments of `prepare` and the arrays, and returns the outputs.
-Interceptor: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, ...]]
+# While set, it sees each call before it is planned: it takes the arguments of `prepare`, and returns those to run with.
+Interceptor: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 interceptor = contextvars.ContextVar[Interceptor | None]("tilewave.interceptor", default=None)
 
 
@@ -188,19 +192,15 @@ def prepare(
     device = _choose_device(device, request.home)
     plan = _native.make_plan(operator.name, device, problem, plan_settings._asdict(), operator.names)
     workspace = Layout.packed("i8", [plan.workspace_size + WORKSPACE_ALIGNMENT - 1]) if plan.workspace_size else None
-    new_arrays = [*map(request.new_arrays.get, operator.names), workspace]
+    new_arrays = [
+        *((request.new_arrays.get(name), name in request.zeroed) for name in operator.names),
+        (workspace, False),
+    ]
     return _Prepared(
         plan,
-        tuple(request.framework.allocator(layout, request.home) if layout else None for layout in new_arrays),
+        tuple(
+            request.framework.allocator(layout, request.home, zeroed) if layout else None
+            for layout, zeroed in new_arrays
+        ),
         None if request.home == "cpu" else request.framework.stream_finder(request.home),
     )
-
-
-def unwritten_outputs(key: tuple[Any, ...], arrays: tuple[Any, ...]) -> tuple[Any, ...]:
-    """What the call would return, without a plan or a run."""
-    operator, signature, operand_names, _, _, options = key
-    request, _ = _describe(operator, signature, operand_names, options)
-    outputs = dict(zip(operator.names, arrays, strict=True))
-    for name, layout in request.new_arrays.items():
-        outputs[name] = request.framework.allocator(layout, request.home)(arrays[0])
-    return tuple(outputs[name] for name in operator.outputs)

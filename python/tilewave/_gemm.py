@@ -55,7 +55,7 @@ def _describe(request: Request, out_dtype: object, *expressions: Any) -> dict[st
     if is_grouped and (a.rank, b.rank) != (2, 3):
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but with group_offsets they are (M, K) and (G, K, N)")
     shape = (a.shape[0], b.shape[2]) if is_grouped else _product_shape(a, b)
-    out = request.output("out", shape, product_dtype(a.dtype), out_dtype)
+    out = request.output("out", shape, product_dtype(a.dtype), out_dtype, is_partly_written=is_grouped)
     return _promote_vectors(request.arrays | {"out": out} | product_fields(request, ("a", "b"), *expressions))
 
 
@@ -83,7 +83,7 @@ def gemm(
     otherwise. `device="sim:ARCH"` runs host arrays on the simulator.
 
     With `group_offsets`, rows `group_offsets[g]` to `group_offsets[g + 1] - 1` of `a` are multiplied by `b[g]`. Rows of
-    no group are not written.
+    no group are zeros in a new result, and are left as they are in `out`.
     """
     result: Array = _GEMM((a, b, group_offsets, out), operands, device, (out_dtype, prologue, epilogue, precision))[0]
     return result

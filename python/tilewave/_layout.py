@@ -19,11 +19,17 @@ COMMON_NAMES = {
     "i64": "int64",
 }
 DTYPES_BY_CODE = {_native.dtype_code(name): name for name in COMMON_NAMES}
+_IN_NUMPY = {"i8": "int64", "f16": "float128"}  # NumPy's codes count bytes, and ours bits
 
 
 def parse_dtype(dtype: object) -> str:
     """Tilewave's name for a framework's dtype, scalar type or dtype name."""
     text = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if text in _IN_NUMPY:
+        raise ValueError(
+            f"dtype {text!r} is {_IN_NUMPY[text]} in NumPy, but {COMMON_NAMES[text]} in Tilewave's C API: "
+            f"write the full name, such as {COMMON_NAMES[text]!r}"
+        )
     for name, common_name in COMMON_NAMES.items():
         if text in (name, common_name):
             return name

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from ._dispatch import Array, Operator, Request, enumerator
 
 # In the order of tw_reduce_op.
-ReduceOp: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "amax", "norm1", "norm2", "argmin", "argmax"]
+ReduceOp: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "absmax", "norm1", "norm2", "argmin", "argmax"]
 
 
 def _distinct_axes(axes: Any, rank: int) -> list[int]:
@@ -33,6 +33,8 @@ def _reduced_dtype(op: ReduceOp, dtype: str) -> str:
 
 
 def _describe_reduce(request: Request, op: ReduceOp, axes: Any, keepdims: bool) -> dict[str, Any]:
+    if str(op) == "amax":
+        raise ValueError("op 'amax' is ambiguous: write 'max' for NumPy's amax, or 'absmax' for the greatest magnitude")
     x = request["x"]
     reduced = _distinct_axes(range(x.rank) if axes is None else axes, x.rank)
     shape = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape) if keepdims or axis not in reduced]
@@ -64,7 +66,7 @@ def reduce(
     out: Array | None = None,
     device: str | None = None,
 ) -> Array:
-    """Reduces `x` over `axes`, by default all. "amax" is the greatest magnitude.
+    """Reduces `x` over `axes`, by default all. "absmax" is the greatest magnitude.
 
     Floats keep their dtype, and integers widen as in NumPy; `out` may have any other. "argmin" and "argmax" give a
     position in row-major order of the reduced axes.

@@ -1,14 +1,16 @@
 """Control over planning: its options, and making plans before they are needed."""
 
-import concurrent.futures
 import contextlib
 import contextvars
+import functools
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
-from ._dispatch import Settings, interceptor, prepare, settings, unwritten_outputs
+from ._dispatch import Settings, interceptor, prepare, settings
 from ._native import Plan
+from ._state import preserved
 
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
@@ -38,39 +40,72 @@ def plan_options(
         yield
 
 
-class _Planned(Exception):
-    """Carries a plan out of an operator before it runs."""
+class _Described(Exception):
+    """Carries the arguments of `prepare` out of an operator before it runs."""
 
 
-def plan(operator: Callable[Parameters, Any], /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Plan:
-    """Plans and compiles `operator(*args, **kwargs)` without running it. The call then finds its plan in the cache."""
-
-    def stop(key: tuple[Any, ...], arrays: tuple[Any, ...]) -> NoReturn:
-        raise _Planned(prepare(*key).plan)
+def _key_of(operator: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, ...]:
+    def stop(key: tuple[Any, ...]) -> NoReturn:
+        raise _Described(*key)
 
     try:
         with _set(interceptor, stop):
             operator(*args, **kwargs)
-    except _Planned as planned:
-        found: Plan = planned.args[0]
-        return found
+    except _Described as described:
+        return described.args
     raise TypeError(f"{operator!r} called none of Tilewave's operators")
 
 
+def plan(operator: Callable[Parameters, Any], /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Plan:
+    """Plans and compiles `operator(*args, **kwargs)` without running it. The call then finds its plan in the cache."""
+    return prepare(*_key_of(operator, args, kwargs)).plan
+
+
+@functools.cache
+def _workers(process: int) -> tuple[ThreadPoolExecutor, set[Future[Plan]]]:
+    """A pool and its unfinished jobs. Threads do not survive a fork, so each process has its own."""
+    return ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tilewave-plan"), set()
+
+
+def _submit(key: tuple[Any, ...]) -> Future[Plan]:
+    pool, unfinished = _workers(os.getpid())
+    job = pool.submit(lambda: prepare(*key).plan)
+    unfinished.add(job)
+    job.add_done_callback(unfinished.discard)
+    return job
+
+
+def plan_async(
+    operator: Callable[Parameters, Any], /, *args: Parameters.args, **kwargs: Parameters.kwargs
+) -> Future[Plan]:
+    """As `plan`, on a pool with a thread for each core. It returns at once, and keeps none of the arrays."""
+    return _submit(_key_of(operator, args, kwargs))
+
+
+def finish_planning() -> None:
+    """Waits for every plan that `plan_async` has started."""
+    wait(_workers(os.getpid())[1].copy())
+
+
 def precompile(function: Callable[Parameters, Any], /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
-    """Compiles, on all cores, every kernel that `function(*args, **kwargs)` needs: a whole model's, for example.
+    """Compiles every kernel that `function(*args, **kwargs)` needs: a whole model's, for example.
 
-    The function is called once, but its operators leave their results unwritten. So it must keep nothing that it
-    computes, nor index or branch by it.
+    The function is called once, and sees true results. Then the arrays, modules and optimizers that it or its arguments
+    refer to are put back as they were.
     """
-    jobs: dict[tuple[Any, ...], concurrent.futures.Future[Any]] = {}
+    jobs: dict[tuple[Any, ...], Future[Plan]] = {}
 
-    def defer(key: tuple[Any, ...], arrays: tuple[Any, ...]) -> tuple[Any, ...]:
+    def stand_in(key: tuple[Any, ...]) -> tuple[Any, ...]:
+        """An offline target cannot run, so the CPU computes its results while its kernels compile."""
+        operator, signature, operand_names, device, _, options = key
+        if not str(device).startswith("offline:"):
+            return key
         if key not in jobs:
-            jobs[key] = pool.submit(prepare, *key)
-        return unwritten_outputs(key, arrays)
+            jobs[key] = _submit(key)
+        return operator, signature, operand_names, None, Settings(), options
 
-    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool, _set(interceptor, defer):
+    with preserved(function, args, kwargs), _set(interceptor, stand_in):
         function(*args, **kwargs)
+    finish_planning()
     for job in jobs.values():
         job.result()

@@ -36,7 +36,22 @@ class WithNamespace(Bare):
         def empty(shape, dtype, device):
             return WithNamespace(np.empty(shape, dtype, device=device))
 
-        return types.SimpleNamespace(__name__="toy", float32=np.float32, int8=np.int8, empty=empty)
+        def zeros(shape, dtype, device):
+            return WithNamespace(np.zeros(shape, dtype, device=device))
+
+        return types.SimpleNamespace(__name__="toy", float32=np.float32, int8=np.int8, empty=empty, zeros=zeros)
+
+
+class Mutable(Legacy):
+    def __setitem__(self, index, value):
+        self.array[index] = value
+
+
+class Immutable(Bare):
+    """As JAX's arrays, which DLPack shows as writable."""
+
+    def __setitem__(self, index, value):
+        raise TypeError("immutable")
 
 
 class TensorWithoutExchange(torch.Tensor):
@@ -77,6 +92,21 @@ def test_an_array_api_producer_gets_its_own_kind_back():
         tilewave.gemm(WithNamespace(A), B, out_dtype="bf16")
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, Bare, WithNamespace])
+def test_a_new_grouped_result_holds_no_old_memory(wrap):
+    for _ in range(3):
+        np.full((3, 5), 7, np.float32)
+        result = tilewave.gemm(wrap(A), B[None], group_offsets=np.array([1, 2]))
+        np.testing.assert_array_equal(getattr(result, "array", result), A @ B * [[0], [1], [0]])
+
+
+@pytest.mark.parametrize("wrap", [Bare, Mutable, np.ma.masked_invalid])
+def test_mutable_arrays_take_results(wrap):
+    out, total = wrap(np.zeros((3, 5), np.float32)), Mutable(np.zeros((), np.float32))
+    tilewave.reduce(tilewave.gemm(A, B, out=out), "sum", out=total)
+    assert total.array == (A @ B).sum()
+
+
 def test_torch_without_the_exchange_api(hardware):
     a, b = (torch.from_numpy(array).to(hardware.home, torch.float16) for array in (A, B))
     result = tilewave.gemm(a.as_subclass(TensorWithoutExchange), b.as_subclass(TensorWithoutExchange))
@@ -94,6 +124,17 @@ def test_gradients_are_never_dropped_in_silence():
         tilewave.gemm(a, b)
     with torch.no_grad():
         assert tilewave.gemm(a, b).eq(2).all()
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="a has a forward-mode tangent"):
+        tilewave.gemm(torch.autograd.forward_ad.make_dual(b, b), b)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_dlpack_cannot_carry_is_refused():
+    x = torch.ones(2, 2)
+    with pytest.raises(TypeError, match="x is a MaskedTensor"):
+        tilewave.reduce(torch.masked.masked_tensor(x, x.tril().bool()), "sum")
+    with pytest.raises(ValueError, match="a is being traced"):
+        torch.jit._trace.trace(lambda x: tilewave.gemm(x, x), x)
 
 
 def test_autograd_notices_an_overwritten_tensor():
@@ -125,6 +166,11 @@ READ_ONLY = np.broadcast_to(np.zeros((3, 5), np.float32), (3, 5))
         ({"b": B.astype(np.float64)}, ValueError, "f64"),
         ({"out": READ_ONLY}, ValueError, "out is read-only"),
         ({"out": Bare(READ_ONLY)}, ValueError, "out is read-only"),
+        ({"out": Immutable(A @ B)}, ValueError, "out is read-only"),
+        ({"out": Legacy(A @ B)}, ValueError, "out is read-only"),
+        ({"a": np.ma.masked_equal(A, 3)}, ValueError, r"a has masked elements.*a\.filled"),
+        ({"out": np.ma.masked_all((3, 5), np.float32)}, ValueError, "out has masked elements"),
+        ({"epilogue": "acc + c", "operands": {"c": np.ma.masked}}, ValueError, "c has masked elements"),
         ({"out": torch._neg_view(torch.ones(3, 5))}, ValueError, "out is a lazily negated view"),
     ],
 )

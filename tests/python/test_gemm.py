@@ -66,6 +66,18 @@ def test_each_group_of_rows_takes_its_own_matrix(target):
     assert_exact(result, torch.cat([every[0, :7], every[2, 7:]]))
 
 
+def test_rows_of_no_group_are_zeros_unless_out_is_given(target):
+    a, b, offsets = target.integers(50, 32), target.integers(2, 32, 24), torch.tensor([3, 7, 20], device=target.home)
+    expected = torch.zeros(50, 24, dtype=torch.float64)
+    expected[3:7], expected[7:20] = wide(a[3:7]) @ wide(b[0]), wide(a[7:20]) @ wide(b[1])
+    for _ in range(3):
+        torch.ones(50, 24, dtype=a.dtype, device=target.home)  # leaves its contents to the next allocation
+        assert_exact(tilewave.gemm(a, b, group_offsets=offsets, device=target.device), expected)
+    expected[:3] = expected[20:] = 9
+    out = a.new_full((50, 24), 9)
+    assert_exact(tilewave.gemm(a, b, group_offsets=offsets, out=out, device=target.device), expected)
+
+
 def test_accumulates_into_its_output(target):
     a, b, c = target.integers(40, 24), target.integers(24, 56), target.integers(40, 56)
     expected = wide(a) @ wide(b) + wide(c)
@@ -97,7 +109,9 @@ def test_narrow_types_widen(dtype, widened):
         ((2, 3), (3, 5), {"group_offsets": torch.arange(2)}, ValueError, "with group_offsets"),
         ((), (3, 5), {}, ValueError, "a has no axes"),
         ((2, 3), (3, 5), {"out": torch.ones(2, 4)}, ValueError, r"out has shape \(2, 4\).*\(2, 5\)"),
-        ((2, 3), (3, 5), {"out": torch.ones(2, 5), "out_dtype": "f16"}, ValueError, "out_dtype is f16"),
+        ((2, 3), (3, 5), {"out": torch.ones(2, 5), "out_dtype": "float16"}, ValueError, "out_dtype is f16"),
+        ((2, 3), (3, 5), {"out_dtype": "i8"}, ValueError, "int64 in NumPy.*'int8'"),
+        ((2, 3), (3, 5), {"out_dtype": "f16"}, ValueError, "float128 in NumPy.*'float16'"),
         ((2, 3), (3, 5), {"out": torch.ones(5).expand(2, 5)}, ValueError, "out"),
         ((2, 3), (3, 5), {"out_dtype": torch.bool}, TypeError, "torch.bool"),
         ((2, 3), (3, 5), {"precision": "fast"}, ValueError, "precision is 'fast'"),

@@ -14,7 +14,7 @@ REDUCTIONS = {
     "prod": np.prod,
     "min": np.min,
     "max": np.max,
-    "amax": lambda x, axis: np.abs(x).max(axis),
+    "absmax": lambda x, axis: np.abs(x).max(axis),
     "norm1": lambda x, axis: np.abs(x).sum(axis),
     "norm2": lambda x, axis: np.sqrt((x * x).sum(axis)),
     "argmin": np.argmin,
@@ -28,7 +28,7 @@ def test_each_reduction_is_numpys(op, dtype):
     x = np.array([[3, -7, 2, 2], [-1, 5, 5, -1]], dtype)
     result, expected = tilewave.reduce(x, op, -1), REDUCTIONS[op](x, -1)
     np.testing.assert_allclose(result, expected, rtol=2**-23)
-    assert result.dtype == (np.int64 if (op, dtype) == ("amax", np.int32) else expected.dtype)
+    assert result.dtype == (np.int64 if (op, dtype) == ("absmax", np.int32) else expected.dtype)
 
 
 def test_sums_over_any_axes(target):
@@ -57,6 +57,7 @@ def test_permutes_and_casts(target):
     ("operator", "arguments", "error", "message"),
     [
         (tilewave.reduce, ("median",), ValueError, "op is 'median'"),
+        (tilewave.reduce, ("amax",), ValueError, "'max' for NumPy's amax, or 'absmax'"),
         (tilewave.reduce, ("sum", 2), ValueError, "x has 2 axes"),
         (tilewave.reduce, ("sum", (1, -1)), ValueError, "twice"),
         (tilewave.reduce, ("sum", "rows"), TypeError, "takes integers"),

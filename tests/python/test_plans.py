@@ -1,6 +1,8 @@
 import concurrent.futures
+import copy
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -33,6 +35,55 @@ def test_precompile_plans_a_whole_function_and_writes_nothing():
     assert _dispatch.prepare.cache_info().misses == misses
     with pytest.raises(ValueError, match="bias"):
         tilewave.precompile(tilewave.gemm, a, a.T, epilogue="bias")
+
+
+@pytest.mark.parametrize("device", [None, "offline:sm90"])
+def test_precompile_shows_only_true_results(device):
+    a, seen = torch.ones(64, 64, dtype=torch.float16), []
+    tilewave.precompile(lambda: seen.append(tilewave.reduce(a, "sum", 1, device=device)))
+    assert seen[0].tolist() == [64] * 64
+
+
+def test_precompile_puts_a_training_step_back():
+    model = torch.nn.Sequential(torch.nn.LazyConv1d(4, 3), torch.nn.BatchNorm1d(4), torch.nn.Dropout())
+    x, model.calls = torch.randn(2, 3, 9), 0
+    model.scale = torch.ones(2).to(torch.float8_e4m3fn).expand(3, 2)
+    tilewave.precompile(model, x)
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step():
+        model.calls += 1
+        model(x).square().sum().backward()
+        optimizer.step()
+
+    def state():
+        gradients = [parameter.grad for parameter in model.parameters()]
+        return model.state_dict(), optimizer.state_dict()["state"], gradients, model.calls, torch.get_rng_state()
+
+    assert model[1].num_batches_tracked == 0
+    for _ in range(2):  # without gradients and moments, then with them
+        before = copy.deepcopy(state())
+        tilewave.precompile(step)
+        torch.testing.assert_close(state(), before, rtol=0, atol=0)
+        step()
+
+
+def test_precompile_puts_a_cache_back_even_after_an_error():
+    cache = types.SimpleNamespace(layers=[], length=0)
+
+    def decode(cache):
+        cache.layers.append(torch.ones(2))
+        cache.length += 1
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        tilewave.precompile(decode, cache)
+    assert vars(cache) == {"layers": [], "length": 0}
+
+
+def test_a_plan_can_be_made_in_the_background():
+    a = np.ones((7, 7), np.float32)
+    assert tilewave.plan_async(tilewave.gemm, a, a).result() is tilewave.plan(tilewave.gemm, a, a)
 
 
 def test_the_cache_is_bounded():
