@@ -74,7 +74,7 @@ sanitize-c:
 	$(call ctest,$(BUILD)-sanitize) --exclude-regex '$(UNSANITIZED)'
 
 sanitize-command-line:
-	$(call test_program,$(BUILD)-sanitize)
+	$(call test_program,$(BUILD)-sanitize) --ignore tests/cli/test_amd_disassembly.py
 
 sanitize-threads:
 	@$(call configure,$(BUILD)-threads,$(SANITIZED) -DCMAKE_C_FLAGS="-O0 -g1 -fsanitize=thread")

@@ -54,13 +54,27 @@ TW_DEVICE bool tw_wave_any(bool holds) { return __builtin_amdgcn_uicmp(holds, 0,
     barrier(); \
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, __VA_ARGS__)
 
+/* s_barrier waits for no memory, and compilers do not always make it: LLVM 19's scheduler moves it above writes to LDS,
+ * and in some loops LLVM 22 drops the fence's wait. Neither can move or drop the wait in this assembly, and nothing is
+ * scheduled across the barrier. tests/cli/test_amd_disassembly.py checks the result. */
+TW_DEVICE void tw_settled_barrier(void) {
+    __builtin_amdgcn_sched_barrier(0);
+#ifdef __GFX12__
+    __asm__ volatile("s_wait_dscnt 0" ::: "memory");
+#else
+    __asm__ volatile("s_waitcnt lgkmcnt(0)" ::: "memory");
+#endif
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_sched_barrier(0);
+}
+
 TW_DEVICE void tw_wave_sync(void) { TW_FENCED(__builtin_amdgcn_wave_barrier, "wavefront"); }
-TW_DEVICE void tw_block_sync(void) { TW_FENCED(__builtin_amdgcn_s_barrier, "workgroup"); }
+TW_DEVICE void tw_block_sync(void) { TW_FENCED(tw_settled_barrier, "workgroup"); }
 
 /* The same barrier, but it orders only shared memory, so that no wave waits there for its global stores. */
 TW_DEVICE void tw_stage_sync(void) {
 #if __clang_major__ >= 20
-    TW_FENCED(__builtin_amdgcn_s_barrier, "workgroup", "local");
+    TW_FENCED(tw_settled_barrier, "workgroup", "local");
 #else
     tw_block_sync();
 #endif
@@ -172,9 +186,11 @@ TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes,
 /* A hint for the straight code before it: each global read goes out as soon as its address is known, ahead of the
  * arithmetic for later ones and of every write to shared memory, so that all are in flight together. */
 TW_DEVICE void tw_schedule_reads_first(void) {
+#if __clang_major__ >= 20 /* before that, the hint lets the scheduler reorder barriers */
     enum { GLOBAL_READS = 0x20, SHARED_WRITES = 0x200, ALL = 64 };
     __builtin_amdgcn_sched_group_barrier(GLOBAL_READS, ALL, 0);
     __builtin_amdgcn_sched_group_barrier(SHARED_WRITES, ALL, 0);
+#endif
 }
 
 TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) {

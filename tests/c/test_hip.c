@@ -1,5 +1,6 @@
 /* The hip device, against a stand-in for its runtime. `test_hip installed` opens ROCm's own libraries instead. */
 #define _POSIX_C_SOURCE 200809L
+#include "core/system.h"
 #include "device/device.h"
 #include "device/hip_runtime.h"
 #include "jit/amdgpu.h"
@@ -7,6 +8,7 @@
 #include "support/check.h"
 #include "support/examples.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +19,12 @@ _Static_assert(sizeof(tw_hip_properties) == 1472 && offsetof(tw_hip_properties, 
 /* Every function must be there, and a machine without a GPU must say so. hipRTC must be the one that compiles. */
 static int test_installed(void) {
     int release = 0;
+    const char *hiprtc = tw_environment("TILEWAVE_HIPRTC"), *name = hiprtc ? strrchr(hiprtc, '/') : NULL;
+    if (name) { /* the runtime lies beside it */
+        char path[4096];
+        snprintf(path, sizeof path, "%.*s/libamdhip64%s", (int)(name - hiprtc), hiprtc, strchr(name, '.'));
+        setenv("TILEWAVE_HIP_RUNTIME", path, false);
+    }
     if (!tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME", &release)) return check_skip(tw_last_error());
     tw_device *device = NULL;
     tw_status status = tw_device_open("hip", &device);
