@@ -9,4 +9,3 @@ set_target_properties(bench_custom_gemm PROPERTIES OUTPUT_NAME custom_gemm)
 add_library(cost_model MODULE cost_model/estimate.c)
 target_include_directories(cost_model PRIVATE ../src)
 target_link_libraries(cost_model PRIVATE tilewave_cli_parts)
-target_link_options(cost_model PRIVATE LINKER:-Bsymbolic) # the constants have short names, which others may export too

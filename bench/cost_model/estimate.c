@@ -1,12 +1,12 @@
 /* The cost model, as a library whose constants fit.py can change. */
-#define FITTED TW_API
-#include "ops/contraction/cost.c"
-
 #include "input/input.h"
 #include "ops/conv/conv.h"
 #include "ops/gemm/gemm.h"
 
+#include <math.h>
 #include <string.h>
+
+TW_API tw_costs fitted_costs; /* fit.py sets them before each estimate */
 
 static tw_status assess(const char *command, tw_task *task, tw_choice *choices, int *count) {
     cli_rows rows = {0};
@@ -20,6 +20,7 @@ static tw_status assess(const char *command, tw_task *task, tw_choice *choices, 
     TRY(describe_workload(rows.items, &work));
     TRY((operation == &gemm_operation ? tw_gemm_task : tw_conv_task)(work.problem, task));
     TRY(tw_target_find("sm90", &target));
+    target.costs = &fitted_costs;
     *count = task->op->assess(task, &target, (int64_t[]){task->variables[0].max, task->variables[1].max}, choices);
     return TW_OK;
 }

@@ -14,8 +14,8 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
-SOURCE = ROOT / "src" / "ops" / "contraction" / "cost.c"
-DECLARATION, CONSTANT = re.compile(r"^FITTED double .*;", re.MULTILINE), re.compile(r"(\w+) = ([\d.e+-]+)")
+SOURCE = ROOT / "src" / "jit" / "costs_h100.c"  # it gives every member, in order
+CONSTANT = re.compile(r"\.(\w+) = ([\d.e+-]+)")
 FIGURES = {"name", "instance", "is_default", "verdict", "message", "time_us", "estimate_us", "tflops", "gbps"}
 FIGURES |= {"roofline", "error", "samples", "device", "operator", "workspace_bytes"}  # the other keys are flags
 
@@ -34,13 +34,13 @@ class Model:
     def __init__(self) -> None:
         self.library = ctypes.CDLL(str(ROOT / "build" / "bench" / "libcost_model.so"))
         self.library.estimate.restype = ctypes.c_char_p
-        self.names = [name for line in DECLARATION.findall(SOURCE.read_text()) for name, _ in CONSTANT.findall(line)]
-        self.cells = [ctypes.c_double.in_dll(self.library, name) for name in self.names]
-        self.built = logarithms(cell.value for cell in self.cells)
+        found = CONSTANT.findall(SOURCE.read_text())
+        self.names = [name for name, _ in found]
+        self.cells = (ctypes.c_double * len(found)).in_dll(self.library, "fitted_costs")
+        self.built = logarithms(float(value) for _, value in found)
 
     def set(self, constants: torch.Tensor) -> None:
-        for cell, value in zip(self.cells, constants.exp().tolist(), strict=True):
-            cell.value = value
+        self.cells[:] = constants.exp().tolist()
 
     def estimate(self, constants: torch.Tensor, times: "Times") -> torch.Tensor:
         """(problem, instance); infinite where there is no time, or no estimate."""
@@ -52,12 +52,14 @@ class Model:
         return seconds.log().nan_to_num(nan=torch.inf)
 
     def write(self, constants: torch.Tensor) -> None:
-        values = {name: float(f"{value:.3g}") for name, value in zip(self.names, constants.exp().tolist(), strict=True)}
+        moved = zip(self.names, constants.exp().tolist(), (constants != self.built).tolist(), strict=True)
+        values = {name: float(f"{value:.3g}") for name, value, has_moved in moved if has_moved}
 
         def spell(constant: re.Match[str]) -> str:
-            return f"{constant[1]} = {values[constant[1]]:g}".replace("e-0", "e-")
+            name = constant[1]
+            return f".{name} = {values[name]:g}".replace("e-0", "e-") if name in values else constant[0]
 
-        SOURCE.write_text(DECLARATION.sub(lambda line: CONSTANT.sub(spell, line[0]), SOURCE.read_text()))
+        SOURCE.write_text(CONSTANT.sub(spell, SOURCE.read_text()))
 
 
 def read_times(path: Path) -> dict[str, dict[str, float]]:
@@ -130,7 +132,7 @@ def fit(model: Model, times: Times, rounds: int) -> torch.Tensor:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("times", nargs="+", type=Path, metavar="TIMES.json")
-    parser.add_argument("--rounds", type=int, default=0, help="of fitting, after which cost.c is rewritten")
+    parser.add_argument("--rounds", type=int, default=0, help="of fitting, after which costs_h100.c is rewritten")
     arguments = parser.parse_args()
     try:
         model, times = Model(), Times(arguments.times)

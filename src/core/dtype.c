@@ -6,18 +6,18 @@
 #include <tilewave/inspect.h>
 
 static const tw_dtype_info dtypes[TW_DTYPE_COUNT] = {
-    /* name, bytes, is_float, fraction bits, exponent bias, largest, infinity, NaN, saturates */
+    /* name, bits, is_float, fraction bits, exponent bias, largest, infinity, NaN, saturates */
     [TW_DTYPE_NONE] = {"none", 0, false, 0, 0, 0, 0, 0, false},
-    [TW_F16] = {"f16", 2, true, 10, 15, 65504, 0x7c00, 0x7e00, false},
-    [TW_BF16] = {"bf16", 2, true, 7, 127, 0x1.fep127, 0x7f80, 0x7fc0, false},
-    [TW_F32] = {"f32", 4, true, 23, 127, FLT_MAX, 0x7f800000, 0x7fc00000, false},
-    [TW_F64] = {"f64", 8, true, 52, 1023, DBL_MAX, 0x7ff0000000000000, 0x7ff8000000000000, false},
-    [TW_F8E4M3] = {"f8e4m3", 1, true, 3, 7, 448, 0, 0x7f, true},
-    [TW_F8E5M2] = {"f8e5m2", 1, true, 2, 15, 57344, 0x7c, 0x7f, true},
-    [TW_F8E4M3_FNUZ] = {"f8e4m3fnuz", 1, true, 3, 8, 240, 0, 0x80, true},
-    [TW_I8] = {"i8", 1, false, 0, 0, INT8_MAX, 0, 0, true},
-    [TW_I32] = {"i32", 4, false, 0, 0, INT32_MAX, 0, 0, true},
-    [TW_I64] = {"i64", 8, false, 0, 0, 0x1p63, 0, 0, true},
+    [TW_F16] = {"f16", 16, true, 10, 15, 65504, 0x7c00, 0x7e00, false},
+    [TW_BF16] = {"bf16", 16, true, 7, 127, 0x1.fep127, 0x7f80, 0x7fc0, false},
+    [TW_F32] = {"f32", 32, true, 23, 127, FLT_MAX, 0x7f800000, 0x7fc00000, false},
+    [TW_F64] = {"f64", 64, true, 52, 1023, DBL_MAX, 0x7ff0000000000000, 0x7ff8000000000000, false},
+    [TW_F8E4M3] = {"f8e4m3", 8, true, 3, 7, 448, 0, 0x7f, true},
+    [TW_F8E5M2] = {"f8e5m2", 8, true, 2, 15, 57344, 0x7c, 0x7f, true},
+    [TW_F8E4M3_FNUZ] = {"f8e4m3fnuz", 8, true, 3, 8, 240, 0, 0x80, true},
+    [TW_I8] = {"i8", 8, false, 0, 0, INT8_MAX, 0, 0, true},
+    [TW_I32] = {"i32", 32, false, 0, 0, INT32_MAX, 0, 0, true},
+    [TW_I64] = {"i64", 64, false, 0, 0, 0x1p63, 0, 0, true},
 };
 
 /* Each type's other spellings, in lower case and without underscores. */
@@ -36,7 +36,7 @@ static const char *const aliases[TW_DTYPE_COUNT][6] = {
 
 const tw_dtype_info *tw_dtype_get(tw_dtype dtype) { return &dtypes[tw_dtype_is_valid(dtype) ? dtype : TW_DTYPE_NONE]; }
 const char *tw_dtype_name(tw_dtype dtype) { return tw_dtype_get(dtype)->name; }
-size_t tw_dtype_size(tw_dtype dtype) { return (size_t)tw_dtype_get(dtype)->bytes; }
+size_t tw_dtype_size(tw_dtype dtype) { return (size_t)tw_dtype_bytes(dtype, 1); }
 
 tw_dtype tw_dtype_accumulator(tw_dtype input) {
     if (!tw_dtype_is_float(input)) return TW_I32;
@@ -77,7 +77,7 @@ typedef union {
 } f32_bits;
 
 static double power_of_two(int exponent) { return (f64_bits){.bits = (uint64_t)(exponent + 1023) << 52}.value; }
-static uint64_t sign_bit(const tw_dtype_info *type) { return (uint64_t)1 << (8 * type->bytes - 1); }
+static uint64_t sign_bit(const tw_dtype_info *type) { return (uint64_t)1 << (type->bits - 1); }
 
 /* The exponent of the type's binade that holds `magnitude`. Subnormals count as part of the lowest. */
 static int binade(const tw_dtype_info *type, double magnitude) {
@@ -142,14 +142,14 @@ static inline void copy_element(void *to, const void *from, int bytes) {
 }
 
 double tw_dtype_load(tw_dtype dtype, const void *array, int64_t index) {
-    int bytes = tw_dtype_get(dtype)->bytes;
+    int bytes = (int)tw_dtype_size(dtype);
     uint64_t bits = 0;
     copy_element(&bits, (const char *)array + index * bytes, bytes);
     return tw_dtype_decode(dtype, bits);
 }
 
 void tw_dtype_store(tw_dtype dtype, void *array, int64_t index, double value) {
-    int bytes = tw_dtype_get(dtype)->bytes;
+    int bytes = (int)tw_dtype_size(dtype);
     uint64_t bits = tw_dtype_encode(dtype, value);
     copy_element((char *)array + index * bytes, &bits, bytes);
 }

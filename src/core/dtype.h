@@ -8,7 +8,7 @@ enum { TW_DTYPE_COUNT = TW_I64 + 1 };
 
 typedef struct tw_dtype_info {
     const char *name;
-    int bytes;
+    int bits;
     bool is_float;
     int fraction_bits, exponent_bias;
     double largest;    /* finite value */
@@ -21,11 +21,18 @@ static inline bool tw_dtype_is_valid(tw_dtype dtype) {
     return (int)dtype > TW_DTYPE_NONE && (int)dtype < TW_DTYPE_COUNT;
 }
 
-/* Never NULL: an invalid type has the name "none" and no bytes. */
+/* Never NULL: an invalid type has the name "none" and no bits. */
 const tw_dtype_info *tw_dtype_get(tw_dtype dtype);
 
+static inline int tw_dtype_bits(tw_dtype dtype) { return tw_dtype_get(dtype)->bits; }
+
+/* The bytes that hold `count` elements, packed. It divides first, so that it overflows only if its result does. */
+static inline int64_t tw_dtype_bytes(tw_dtype dtype, int64_t count) {
+    return count / 8 * tw_dtype_bits(dtype) + (count % 8 * tw_dtype_bits(dtype) + 7) / 8;
+}
+
 static inline bool tw_dtype_is_float(tw_dtype dtype) { return tw_dtype_get(dtype)->is_float; }
-static inline bool tw_dtype_is_fp8(tw_dtype dtype) { return tw_dtype_is_float(dtype) && tw_dtype_size(dtype) == 1; }
+static inline bool tw_dtype_is_fp8(tw_dtype dtype) { return tw_dtype_is_float(dtype) && tw_dtype_bits(dtype) == 8; }
 
 /* The type in which products of `input` are summed: TW_F32, TW_F64 or TW_I32. */
 tw_dtype tw_dtype_accumulator(tw_dtype input);

@@ -3,7 +3,7 @@
 #define TW_CPU_OPERAND_H
 
 #include "epilogue/epilogue.h"
-#include "jit/access.h"
+#include "view/access.h"
 
 /* The operands of one problem number their axes alike, and each ignores those that it lacks. */
 enum { TW_CPU_MAX_AXES = TW_MAX_VIEW_RANK + 4 };

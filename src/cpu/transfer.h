@@ -4,7 +4,6 @@
 
 #include "cpu/lookahead.h"
 #include "cpu/operand.h"
-#include "jit/launch.h"
 
 /* Whether the box keeps out of the padding, and where its first element lies. Not for an irregular operand. */
 bool tw_operand_contains(const tw_cpu_operand *operand, const tw_box *box);

@@ -36,6 +36,8 @@ static tw_status choose_target(tw_device *device, int capability, const char *fo
         if (target->family != TW_SM80 && target->family != own.family)
             return tw_fail(TW_UNSUPPORTED, "%s cannot run code for %s", device->model, forced);
         target->clock_hz = own.clock_hz;
+        target->f32_products_per_clock = own.f32_products_per_clock;
+        target->f64_products_per_clock = own.f64_products_per_clock;
     }
     if (target->family == TW_SM80) {
         snprintf(device->processor, sizeof device->processor, "sm_%d", capability);

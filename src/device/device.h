@@ -3,29 +3,11 @@
 #define TW_DEVICE_DEVICE_H
 
 #include "jit/compiler.h"
-#include "jit/launch.h"
+#include "jit/dispatch.h"
 
 #include <tilewave/device.h>
 
 enum { TW_MEMORY_ALIGNMENT = 256 };
-
-/* Memory that a run was given: the bytes from a tensor's lowest element to its highest, or the workspace. */
-typedef struct tw_region {
-    const char *name;
-    uintptr_t begin, end;
-    bool is_writable;
-} tw_region;
-
-/* One launch of one run. */
-typedef struct tw_dispatch {
-    const tw_launch *launch;
-    void *code;     /* from `load` */
-    int64_t blocks; /* at least one, and a multiple of the cluster */
-    void *arguments;
-    void *stream;
-    const tw_region *regions; /* all that the kernel may touch; some are empty */
-    int region_count;
-} tw_dispatch;
 
 /* Any function but `open` may be NULL: the step is then skipped, or done in host memory, or timed by the host's clock.
  * Without `launch`, plans compile but cannot run. Those after `leave` are called between `enter` and `leave`,

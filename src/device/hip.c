@@ -60,16 +60,9 @@ static int count_gpus(void) {
 
 /* A code object runs on one processor only, but a card with no row may share the instructions of one that has. */
 static tw_status choose_target(tw_device *device, const char *architecture) {
-    static const struct {
-        const char *prefix, *row;
-    } kin[] = {{"gfx900", "gfx803"},  {"gfx906", "gfx803"},  {"gfx103", "gfx1030"},
-               {"gfx110", "gfx1100"}, {"gfx115", "gfx1151"}, {"gfx120", "gfx1201"}};
     /* Features follow, as in "gfx942:sramecc+:xnack-". Code that names none runs with any. */
     snprintf(device->processor, sizeof device->processor, "%.*s", (int)strcspn(architecture, ":"), architecture);
-    const char *row = device->processor;
-    for (int i = 0; i < TW_COUNT(kin); i++)
-        if (strncmp(device->processor, kin[i].prefix, strlen(kin[i].prefix)) == 0) row = kin[i].row;
-    if (tw_target_find(row, &device->target) != TW_OK || !tw_is_amd(&device->target))
+    if (!tw_target_for_amd(device->processor, &device->target))
         return tw_fail(TW_UNSUPPORTED, "%s is a %s, for which there are no kernels", device->model, device->processor);
     device->target.processor = device->processor;
     return TW_OK;

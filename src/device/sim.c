@@ -4,6 +4,7 @@
 
 #include "core/system.h"
 #include "core/text.h"
+#include "device/device.h"
 #include "jit/host.h"
 
 #include <dlfcn.h>

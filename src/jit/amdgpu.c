@@ -114,8 +114,8 @@ static tw_status open_hiprtc(const tw_target *target) {
     tw_lock_acquire(&lock);
     tw_status status = hiprtc.release ? TW_OK : bind_hiprtc();
     tw_lock_release(&lock);
-    if (status == TW_OK && hiprtc.release < 7 && strcmp(target->name, "gfx950") == 0)
-        return tw_fail(TW_NO_COMPILER, "hipRTC knows gfx950 only from ROCm 7");
+    if (status == TW_OK && hiprtc.release < target->oldest_rocm)
+        return tw_fail(TW_NO_COMPILER, "hipRTC knows %s only from ROCm %d", target->name, target->oldest_rocm);
     return status;
 }
 

@@ -43,3 +43,13 @@ tw_status tw_atom_find(const char *name, tw_atom *atom) {
         if (strcmp(atom->name, name) == 0) return TW_OK;
     return tw_fail(TW_INVALID_ARGUMENT, "no matrix atom is named '%s'; one that is: wgmma_64x256x16_bf16", name);
 }
+
+void tw_sim_emit_atom(tw_text *text, const tw_atom *atom, tw_atom_use use) {
+    if (atom->is_plain_c) {
+        atom->emit(text, atom, use);
+        return;
+    }
+    tw_print(text, "static const tw_sim_atom atom = {\"%s\", {%d, %d}};\n", atom->name, use.a_is_transposed,
+             use.b_is_transposed);
+    tw_print(text, "    tw_sim->multiply(&atom, d, a, b, accumulate);");
+}

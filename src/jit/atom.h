@@ -47,8 +47,8 @@ struct tw_atom {
     int m, n, k;
     int waves;
     bool is_async;
-    bool is_plain_c; /* multiply-adds within each lane, which the simulator runs as they are */
-    bool keeps_f32;  /* where others take f32 as tf32 */
+    bool is_plain_c;        /* multiply-adds within each lane, which the simulator runs as they are */
+    bool multiplies_in_f32; /* a matrix instruction that takes f32 whole, where others take it as tf32 */
     tw_distribution operands[3];
     tw_form form; /* of AMD's */
     int row;      /* of the table that `emit` reads, if any */
@@ -83,7 +83,7 @@ tw_status tw_atom_find(const char *name, tw_atom *atom);
 int tw_digits_extent(const tw_digit *digits); /* threads in the team, or elements in a thread */
 void tw_distribution_cell(const tw_distribution *distribution, int thread, int element, int *row, int *column);
 
-/* For the simulator, which supplies it: the statements of tw_mma in a simulated kernel. */
+/* In place of `emit`: the statements of tw_mma in a simulated kernel. */
 void tw_sim_emit_atom(tw_text *text, const tw_atom *atom, tw_atom_use use);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef TW_JIT_GEOMETRY_H
 #define TW_JIT_GEOMETRY_H
 
-#include "jit/access.h"
+#include "view/access.h"
 
 /* A view's axes come in three runs, which a kernel sees merged as (batch, row, column). */
 typedef enum tw_mode { TW_BATCH, TW_ROW, TW_COLUMN } tw_mode;

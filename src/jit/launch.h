@@ -4,25 +4,14 @@
 #define TW_JIT_LAUNCH_H
 
 #include "jit/target.h"
-#include "view/term.h"
+#include "view/access.h"
 
 enum {
-    TW_MAX_BUFFERS = TW_MAX_OPERANDS + 16,
     TW_MAX_LAUNCHES = 32,
     TW_MAX_ARGUMENT_BYTES = 4096,
     TW_MAP_RANK = 5,
     TW_MAP_BYTES = 128, /* also its alignment */
 };
-
-/* One run's arguments, in the form that all operators share. */
-typedef struct tw_call {
-    void *buffers[TW_MAX_BUFFERS];
-    double scalars[TW_MAX_OPERANDS];
-    int64_t variables[TW_MAX_VARIABLES];
-    void *workspace;
-    size_t workspace_size;
-    void *stream;
-} tw_call;
 
 /* A tensor map for the copy engine (TMA). Axes run from the innermost, which is contiguous. */
 typedef struct tw_map_layout {

@@ -9,27 +9,16 @@
 enum { LANE_BYTES = 16 }; /* the widest read of shared memory */
 
 enum {
-    GFX908 = 1,
-    GFX90A = 2,
-    GFX942 = 4,
-    GFX950 = 8,
-    RDNA3 = 16,
-    RDNA4 = 32,
+    GFX908 = TW_MFMA_CDNA1,
+    GFX90A = TW_MFMA_CDNA2,
+    GFX942 = TW_MFMA_CDNA3,
+    GFX950 = TW_MFMA_CDNA4,
+    RDNA3 = TW_WMMA_RDNA3,
+    RDNA4 = TW_WMMA_RDNA4,
     FROM_942 = GFX942 | GFX950,
     FROM_90A = GFX90A | FROM_942,
     CDNA = GFX908 | FROM_90A,
 };
-
-static unsigned generation_of(const tw_target *target) {
-    static const struct {
-        const char *name;
-        unsigned generation;
-    } targets[] = {{"gfx908", GFX908}, {"gfx90a", GFX90A}, {"gfx942", GFX942}, {"gfx950", GFX950},
-                   {"gfx1100", RDNA3}, {"gfx1151", RDNA3}, {"gfx1201", RDNA4}};
-    for (int i = 0; i < TW_COUNT(targets); i++)
-        if (strcmp(targets[i].name, target->name) == 0) return targets[i].generation;
-    return 0;
-}
 
 /* The first that fits is the best. */
 static const struct row {
@@ -39,42 +28,47 @@ static const struct row {
     const char *instruction, *suffix; /* together, clang's builtin */
     const char *word;                 /* the builtin takes an operand as one of these, or a vector of them */
     int words;
+    bool widens; /* the call converts each word to the f32 that the builtin takes */
 } rows[] = {
-    {GFX950, 32, 16, TW_F16, TW_F16, "mfma_f32_32x32x16_f16", "", "_Float16", 8},
-    {GFX950, 16, 32, TW_F16, TW_F16, "mfma_f32_16x16x32_f16", "", "_Float16", 8},
-    {GFX950, 32, 16, TW_BF16, TW_BF16, "mfma_f32_32x32x16_bf16", "", "__bf16", 8},
-    {GFX950, 16, 32, TW_BF16, TW_BF16, "mfma_f32_16x16x32_bf16", "", "__bf16", 8},
-    {CDNA, 32, 8, TW_F16, TW_F16, "mfma_f32_32x32x8f16", "", "_Float16", 4},
-    {CDNA, 16, 16, TW_F16, TW_F16, "mfma_f32_16x16x16f16", "", "_Float16", 4},
-    {FROM_90A, 32, 8, TW_BF16, TW_BF16, "mfma_f32_32x32x8bf16", "_1k", "short", 4},
-    {FROM_90A, 16, 16, TW_BF16, TW_BF16, "mfma_f32_16x16x16bf16", "_1k", "short", 4},
-    {CDNA, 32, 2, TW_F32, TW_F32, "mfma_f32_32x32x2f32", "", "float", 1},
-    {CDNA, 16, 4, TW_F32, TW_F32, "mfma_f32_16x16x4f32", "", "float", 1},
-    {FROM_90A, 16, 4, TW_F64, TW_F64, "mfma_f64_16x16x4f64", "", "double", 1},
-    {FROM_942, 32, 16, TW_I8, TW_I8, "mfma_i32_32x32x16_i8", "", "long", 1},
-    {FROM_942, 16, 32, TW_I8, TW_I8, "mfma_i32_16x16x32_i8", "", "long", 1},
-    {GFX908 | GFX90A, 32, 8, TW_I8, TW_I8, "mfma_i32_32x32x8i8", "", "int", 1},
-    {GFX908 | GFX90A, 16, 16, TW_I8, TW_I8, "mfma_i32_16x16x16i8", "", "int", 1},
-    {GFX942, 32, 16, TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, "mfma_f32_32x32x16_fp8_fp8", "", "long", 1},
-    {GFX942, 16, 32, TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, "mfma_f32_16x16x32_fp8_fp8", "", "long", 1},
-    {GFX950, 32, 16, TW_F8E4M3, TW_F8E4M3, "mfma_f32_32x32x16_fp8_fp8", "", "long", 1},
-    {GFX950, 32, 16, TW_F8E4M3, TW_F8E5M2, "mfma_f32_32x32x16_fp8_bf8", "", "long", 1},
-    {GFX950, 32, 16, TW_F8E5M2, TW_F8E4M3, "mfma_f32_32x32x16_bf8_fp8", "", "long", 1},
-    {GFX950, 32, 16, TW_F8E5M2, TW_F8E5M2, "mfma_f32_32x32x16_bf8_bf8", "", "long", 1},
-    {GFX950, 16, 32, TW_F8E4M3, TW_F8E4M3, "mfma_f32_16x16x32_fp8_fp8", "", "long", 1},
-    {GFX950, 16, 32, TW_F8E4M3, TW_F8E5M2, "mfma_f32_16x16x32_fp8_bf8", "", "long", 1},
-    {GFX950, 16, 32, TW_F8E5M2, TW_F8E4M3, "mfma_f32_16x16x32_bf8_fp8", "", "long", 1},
-    {GFX950, 16, 32, TW_F8E5M2, TW_F8E5M2, "mfma_f32_16x16x32_bf8_bf8", "", "long", 1},
-    {RDNA3, 16, 16, TW_F16, TW_F16, "wmma_f32_16x16x16_f16", "_w32", "_Float16", 16},
-    {RDNA3, 16, 16, TW_BF16, TW_BF16, "wmma_f32_16x16x16_bf16", "_w32", "short", 16},
-    {RDNA3, 16, 16, TW_I8, TW_I8, "wmma_i32_16x16x16_iu8", "_w32", "int", 4},
-    {RDNA4, 16, 16, TW_F16, TW_F16, "wmma_f32_16x16x16_f16", "_w32_gfx12", "_Float16", 8},
-    {RDNA4, 16, 16, TW_BF16, TW_BF16, "wmma_f32_16x16x16_bf16", "_w32_gfx12", "short", 8},
-    {RDNA4, 16, 16, TW_I8, TW_I8, "wmma_i32_16x16x16_iu8", "_w32_gfx12", "int", 2},
-    {RDNA4, 16, 16, TW_F8E4M3, TW_F8E4M3, "wmma_f32_16x16x16_fp8_fp8", "_w32_gfx12", "int", 2},
-    {RDNA4, 16, 16, TW_F8E4M3, TW_F8E5M2, "wmma_f32_16x16x16_fp8_bf8", "_w32_gfx12", "int", 2},
-    {RDNA4, 16, 16, TW_F8E5M2, TW_F8E4M3, "wmma_f32_16x16x16_bf8_fp8", "_w32_gfx12", "int", 2},
-    {RDNA4, 16, 16, TW_F8E5M2, TW_F8E5M2, "wmma_f32_16x16x16_bf8_bf8", "_w32_gfx12", "int", 2},
+    {GFX950, 32, 16, TW_F16, TW_F16, "mfma_f32_32x32x16_f16", "", "_Float16", .words = 8},
+    {GFX950, 16, 32, TW_F16, TW_F16, "mfma_f32_16x16x32_f16", "", "_Float16", .words = 8},
+    {GFX950, 32, 16, TW_BF16, TW_BF16, "mfma_f32_32x32x16_bf16", "", "__bf16", .words = 8},
+    {GFX950, 16, 32, TW_BF16, TW_BF16, "mfma_f32_16x16x32_bf16", "", "__bf16", .words = 8},
+    /* gfx90a's f16 instructions take subnormal inputs for zeros, and small gradients are subnormal. Its f32 ones take
+     * every f16 value exactly, at a quarter of the rate. */
+    {GFX90A, 32, 2, TW_F16, TW_F16, "mfma_f32_32x32x2f32", "", "_Float16", .words = 1, .widens = true},
+    {GFX90A, 16, 4, TW_F16, TW_F16, "mfma_f32_16x16x4f32", "", "_Float16", .words = 1, .widens = true},
+    {GFX908 | FROM_942, 32, 8, TW_F16, TW_F16, "mfma_f32_32x32x8f16", "", "_Float16", .words = 4},
+    {GFX908 | FROM_942, 16, 16, TW_F16, TW_F16, "mfma_f32_16x16x16f16", "", "_Float16", .words = 4},
+    {FROM_90A, 32, 8, TW_BF16, TW_BF16, "mfma_f32_32x32x8bf16", "_1k", "short", .words = 4},
+    {FROM_90A, 16, 16, TW_BF16, TW_BF16, "mfma_f32_16x16x16bf16", "_1k", "short", .words = 4},
+    {CDNA, 32, 2, TW_F32, TW_F32, "mfma_f32_32x32x2f32", "", "float", .words = 1},
+    {CDNA, 16, 4, TW_F32, TW_F32, "mfma_f32_16x16x4f32", "", "float", .words = 1},
+    {FROM_90A, 16, 4, TW_F64, TW_F64, "mfma_f64_16x16x4f64", "", "double", .words = 1},
+    {FROM_942, 32, 16, TW_I8, TW_I8, "mfma_i32_32x32x16_i8", "", "long", .words = 1},
+    {FROM_942, 16, 32, TW_I8, TW_I8, "mfma_i32_16x16x32_i8", "", "long", .words = 1},
+    {GFX908 | GFX90A, 32, 8, TW_I8, TW_I8, "mfma_i32_32x32x8i8", "", "int", .words = 1},
+    {GFX908 | GFX90A, 16, 16, TW_I8, TW_I8, "mfma_i32_16x16x16i8", "", "int", .words = 1},
+    {GFX942, 32, 16, TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, "mfma_f32_32x32x16_fp8_fp8", "", "long", .words = 1},
+    {GFX942, 16, 32, TW_F8E4M3_FNUZ, TW_F8E4M3_FNUZ, "mfma_f32_16x16x32_fp8_fp8", "", "long", .words = 1},
+    {GFX950, 32, 16, TW_F8E4M3, TW_F8E4M3, "mfma_f32_32x32x16_fp8_fp8", "", "long", .words = 1},
+    {GFX950, 32, 16, TW_F8E4M3, TW_F8E5M2, "mfma_f32_32x32x16_fp8_bf8", "", "long", .words = 1},
+    {GFX950, 32, 16, TW_F8E5M2, TW_F8E4M3, "mfma_f32_32x32x16_bf8_fp8", "", "long", .words = 1},
+    {GFX950, 32, 16, TW_F8E5M2, TW_F8E5M2, "mfma_f32_32x32x16_bf8_bf8", "", "long", .words = 1},
+    {GFX950, 16, 32, TW_F8E4M3, TW_F8E4M3, "mfma_f32_16x16x32_fp8_fp8", "", "long", .words = 1},
+    {GFX950, 16, 32, TW_F8E4M3, TW_F8E5M2, "mfma_f32_16x16x32_fp8_bf8", "", "long", .words = 1},
+    {GFX950, 16, 32, TW_F8E5M2, TW_F8E4M3, "mfma_f32_16x16x32_bf8_fp8", "", "long", .words = 1},
+    {GFX950, 16, 32, TW_F8E5M2, TW_F8E5M2, "mfma_f32_16x16x32_bf8_bf8", "", "long", .words = 1},
+    {RDNA3, 16, 16, TW_F16, TW_F16, "wmma_f32_16x16x16_f16", "_w32", "_Float16", .words = 16},
+    {RDNA3, 16, 16, TW_BF16, TW_BF16, "wmma_f32_16x16x16_bf16", "_w32", "short", .words = 16},
+    {RDNA3, 16, 16, TW_I8, TW_I8, "wmma_i32_16x16x16_iu8", "_w32", "int", .words = 4},
+    {RDNA4, 16, 16, TW_F16, TW_F16, "wmma_f32_16x16x16_f16", "_w32_gfx12", "_Float16", .words = 8},
+    {RDNA4, 16, 16, TW_BF16, TW_BF16, "wmma_f32_16x16x16_bf16", "_w32_gfx12", "short", .words = 8},
+    {RDNA4, 16, 16, TW_I8, TW_I8, "wmma_i32_16x16x16_iu8", "_w32_gfx12", "int", .words = 2},
+    {RDNA4, 16, 16, TW_F8E4M3, TW_F8E4M3, "wmma_f32_16x16x16_fp8_fp8", "_w32_gfx12", "int", .words = 2},
+    {RDNA4, 16, 16, TW_F8E4M3, TW_F8E5M2, "wmma_f32_16x16x16_fp8_bf8", "_w32_gfx12", "int", .words = 2},
+    {RDNA4, 16, 16, TW_F8E5M2, TW_F8E4M3, "wmma_f32_16x16x16_bf8_fp8", "_w32_gfx12", "int", .words = 2},
+    {RDNA4, 16, 16, TW_F8E5M2, TW_F8E5M2, "wmma_f32_16x16x16_bf8_bf8", "_w32_gfx12", "int", .words = 2},
 };
 
 static bool is_swapped(tw_form form) { return form == TW_FORM_SWAPPED || form == TW_FORM_PERMUTED; }
@@ -85,7 +79,10 @@ static int depth_groups(const struct row *row) {
 }
 
 /* Of one operand of one instruction. */
-static int lane_bytes(const struct row *row) { return row->k / depth_groups(row) * (int)tw_dtype_size(row->a); }
+static int lane_bytes(const struct row *row) { return (int)tw_dtype_bytes(row->a, row->k / depth_groups(row)); }
+
+/* An atom's operand fills whole registers. */
+static int least_issues(const struct row *row) { return lane_bytes(row) < 4 ? 4 / lane_bytes(row) : 1; }
 
 static int most_issues(const struct row *row) {
     return lane_bytes(row) < LANE_BYTES ? LANE_BYTES / lane_bytes(row) : 1;
@@ -142,7 +139,7 @@ static void name_atom(const struct row *row, int issues, tw_atom *atom) {
                                         [TW_FORM_PERMUTED] = "_permuted"};
     const char *unit = row->generations & CDNA ? "mfma" : row->generations == RDNA3 ? "wmma3" : "wmma4";
     tw_dtype a = atom->operands[TW_ATOM_A].dtype, b = atom->operands[TW_ATOM_B].dtype;
-    const char *times = issues == 4 ? "x4" : issues == 2 ? "x2" : "";
+    const char *times = issues == 8 ? "x8" : issues == 4 ? "x4" : issues == 2 ? "x2" : "";
     snprintf(atom->name, sizeof atom->name, "%s_%dx%dx%d%s_%s%s%s%s", unit, row->side, row->side, row->k, times,
              tw_dtype_name(a), a == b ? "" : "_", a == b ? "" : tw_dtype_name(b), forms[atom->form]);
     snprintf(atom->instruction, sizeof atom->instruction, "v_%s", row->instruction);
@@ -157,7 +154,7 @@ static void make_atom(const struct row *row, tw_form form, int issues, tw_atom *
                       .n = side,
                       .k = k,
                       .waves = 1,
-                      .keeps_f32 = true,
+                      .multiplies_in_f32 = row->a == TW_F32 || row->widens,
                       .operands = {input, input, sums_of(row)},
                       .form = form,
                       .row = (int)(row - rows),
@@ -175,6 +172,7 @@ static void make_atom(const struct row *row, tw_form form, int issues, tw_atom *
 /* ---- Finding them ---- */
 
 static bool has_form(const struct row *row, tw_form form) {
+    if (row->widens && form == TW_FORM_AGPR) return false; /* only the vector unit converts */
     return row->side == 32 || form == TW_FORM_STANDARD || form == TW_FORM_SWAPPED;
 }
 
@@ -183,7 +181,7 @@ bool tw_amd_atom_at(int index, tw_atom *atom) {
         for (tw_form form = TW_FORM_STANDARD; form <= TW_FORM_PERMUTED; form++) {
             for (int is_wide = 0; has_form(row, form) && is_wide <= (most_issues(row) > 1); is_wide++) {
                 if (index-- != 0) continue;
-                make_atom(row, form, is_wide ? most_issues(row) : 1, atom);
+                make_atom(row, form, is_wide ? most_issues(row) : least_issues(row), atom);
                 return true;
             }
         }
@@ -192,12 +190,12 @@ bool tw_amd_atom_at(int index, tw_atom *atom) {
 }
 
 bool tw_amd_atom(const tw_target *target, tw_dtype a, tw_dtype b, int side, tw_form form, int depth, tw_atom *atom) {
-    unsigned generation = generation_of(target);
     tw_dtype first = is_swapped(form) ? b : a, second = is_swapped(form) ? a : b;
     for (const struct row *row = rows; row < rows + TW_COUNT(rows); row++) {
-        if (!(row->generations & generation) || row->side != side || row->a != first || row->b != second) continue;
-        if (!has_form(row, form) || depth % row->k) continue;
-        make_atom(row, form, depth % (most_issues(row) * row->k) ? 1 : most_issues(row), atom);
+        if (!(row->generations & target->matrix_sets) || row->side != side || row->a != first || row->b != second)
+            continue;
+        if (!has_form(row, form) || depth % (least_issues(row) * row->k)) continue;
+        make_atom(row, form, depth % (most_issues(row) * row->k) ? least_issues(row) : most_issues(row), atom);
         return true;
     }
     return false;

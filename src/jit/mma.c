@@ -164,35 +164,32 @@ const tw_atom tw_outer_product_atom = {
 
 /* ---- The rows ---- */
 
-typedef enum feature { MMA = 1, FP8 = 2, F64_8_ROWS = 4, F64_16_ROWS = 8 } feature;
-
-/* The f64 instructions exist from sm80 on, but where they are no faster than multiply-adds they are left out. */
-static unsigned features_of(const tw_target *target) {
-    static const struct {
-        const char *name;
-        unsigned features;
-    } targets[] = {
-        {"sm80", MMA | F64_8_ROWS},         {"sm86", MMA},        {"sm89", MMA | FP8}, {"sm90", MMA | F64_16_ROWS},
-        {"sm100", MMA | FP8 | F64_16_ROWS}, {"sm120", MMA | FP8},
-    };
-    for (int i = 0; i < TW_COUNT(targets); i++)
-        if (strcmp(targets[i].name, target->name) == 0) return targets[i].features;
-    return 0;
-}
-
 /* The first that fits is the best. */
 static const struct row {
     tw_dtype a, b;
-    feature needs; /* none for multiply-adds */
-    int size;      /* mma.sync's m, or the wave size that multiply-adds are laid out for */
+    unsigned needs; /* none for multiply-adds */
+    int size;       /* mma.sync's m, or the wave size that multiply-adds are laid out for */
 } rows[] = {
-    {TW_F16, TW_F16, MMA, 16},       {TW_BF16, TW_BF16, MMA, 16},     {TW_F32, TW_F32, MMA, 16},
-    {TW_I8, TW_I8, MMA, 16},         {TW_F8E4M3, TW_F8E4M3, FP8, 16}, {TW_F8E4M3, TW_F8E5M2, FP8, 16},
-    {TW_F8E5M2, TW_F8E4M3, FP8, 16}, {TW_F8E5M2, TW_F8E5M2, FP8, 16}, {TW_F64, TW_F64, F64_16_ROWS, 16},
-    {TW_F64, TW_F64, F64_8_ROWS, 8}, {TW_F32, TW_F32, 0, 32},         {TW_F64, TW_F64, 0, 32},
-    {TW_F32, TW_F32, 0, 64},         {TW_F64, TW_F64, 0, 64},         {TW_F16, TW_F16, 0, 32},
-    {TW_BF16, TW_BF16, 0, 32},       {TW_I8, TW_I8, 0, 32},           {TW_F16, TW_F16, 0, 64},
-    {TW_BF16, TW_BF16, 0, 64},       {TW_I8, TW_I8, 0, 64},
+    {TW_F16, TW_F16, TW_MMA, 16},
+    {TW_BF16, TW_BF16, TW_MMA, 16},
+    {TW_F32, TW_F32, TW_MMA, 16},
+    {TW_I8, TW_I8, TW_MMA, 16},
+    {TW_F8E4M3, TW_F8E4M3, TW_MMA_FP8, 16},
+    {TW_F8E4M3, TW_F8E5M2, TW_MMA_FP8, 16},
+    {TW_F8E5M2, TW_F8E4M3, TW_MMA_FP8, 16},
+    {TW_F8E5M2, TW_F8E5M2, TW_MMA_FP8, 16},
+    {TW_F64, TW_F64, TW_MMA_F64_16_ROWS, 16},
+    {TW_F64, TW_F64, TW_MMA_F64_8_ROWS, 8},
+    {TW_F32, TW_F32, 0, 32},
+    {TW_F64, TW_F64, 0, 32},
+    {TW_F32, TW_F32, 0, 64},
+    {TW_F64, TW_F64, 0, 64},
+    {TW_F16, TW_F16, 0, 32},
+    {TW_BF16, TW_BF16, 0, 32},
+    {TW_I8, TW_I8, 0, 32},
+    {TW_F16, TW_F16, 0, 64},
+    {TW_BF16, TW_BF16, 0, 64},
+    {TW_I8, TW_I8, 0, 64},
 };
 
 bool tw_wave_atom_at(int index, tw_atom *atom) {
@@ -207,11 +204,11 @@ bool tw_wave_atom_at(int index, tw_atom *atom) {
 }
 
 bool tw_wave_atom(const tw_target *target, tw_dtype a, tw_dtype b, tw_precision precision, tw_atom *atom) {
-    if (tw_is_amd(target) && tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, 0, atom)) return true;
-    unsigned features = a == TW_F32 && precision != TW_PRECISION_TF32 ? 0 : features_of(target);
+    if (tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, 0, atom)) return true;
+    unsigned sets = a == TW_F32 && precision != TW_PRECISION_TF32 ? 0 : target->matrix_sets;
     for (int i = 0; i < TW_COUNT(rows); i++)
         if (rows[i].a == a && rows[i].b == b &&
-            (rows[i].needs ? (features & rows[i].needs) != 0 : rows[i].size == target->wave_size))
+            (rows[i].needs ? (sets & rows[i].needs) != 0 : rows[i].size == target->wave_size))
             return tw_wave_atom_at(i, atom);
     return false;
 }

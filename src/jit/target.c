@@ -14,28 +14,65 @@ enum {
     AMD = TW_HAS_BUFFER_LOADS,
 };
 
-/* The cost models' figures are those of an H100 SXM, A100, A10, L40S, B200 and RTX 5090. On the last two, they are
- * rough rates for mma.sync, which is all that the portable tier uses. */
+/* A row has what every chip of the architecture has, then the data sheet of the card that is named above it. On RDNA,
+ * an SM is a pair of compute units, as HIP counts them. */
+#define CHIP(header, can, matrix, wave, registers, shared) \
+    .family = (header), .capabilities = (can), .matrix_sets = (matrix), .wave_size = (wave), \
+    .lane_registers = (registers), .shared_bytes = (shared)
+#define CARD(count, gigahertz, terabytes_per_second, cache_mib, matrix_flops, f32_products, f64_products, constants) \
+    .sms = (count), .clock_hz = gigahertz##e9, .memory_bytes_per_second = terabytes_per_second##e12, \
+    .cache_bytes = (cache_mib)*MIB, .matrix_flops_per_clock = (matrix_flops), \
+    .f32_products_per_clock = (f32_products), .f64_products_per_clock = (f64_products), .costs = &(constants)
+
+/* clang-format off */
 static const tw_target targets[] = {
-    /* name, processor, family, capabilities, wave, shared, simulated, SMs, clock, memory, matrix, cache */
-    {"sm90", "sm_90a", TW_SM90, HOPPER, 32, 232448, false, 132, 1.75e9, 3.35e12, 4096, 50 * MIB},
-    {"sm80", "sm_80", TW_SM80, AMPERE, 32, 166912, false, 108, 1.41e9, 2.04e12, 2048, 40 * MIB},
-    {"sm86", "sm_86", TW_SM80, AMPERE, 32, 101376, false, 72, 1.70e9, 0.60e12, 1024, 6 * MIB},
-    {"sm89", "sm_89", TW_SM80, AMPERE, 32, 101376, false, 142, 2.52e9, 0.86e12, 1024, 96 * MIB},
-    {"sm100", "sm_100", TW_SM80, AMPERE, 32, 232448, false, 148, 1.85e9, 7.70e12, 2048, 126 * MIB},
-    {"sm120", "sm_120", TW_SM80, AMPERE, 32, 101376, false, 170, 2.41e9, 1.79e12, 512, 96 * MIB},
-    /* From the data sheets of an MI100, MI210, MI300X, MI355X, RX 580, RX 6800 XT, RX 7900 XTX, Radeon 8060S and
-     * RX 9070 XT. On RDNA, an SM is a pair of compute units, as HIP counts them. */
-    {"gfx908", "gfx908", TW_CDNA, AMD, 64, 65536, false, 120, 1.50e9, 1.23e12, 1024, 8 * MIB},
-    {"gfx90a", "gfx90a", TW_CDNA, AMD, 64, 65536, false, 104, 1.70e9, 1.64e12, 1024, 8 * MIB},
-    {"gfx942", "gfx942", TW_CDNA, AMD, 64, 65536, false, 304, 2.10e9, 5.30e12, 2048, 256 * MIB},
-    {"gfx950", "gfx950", TW_CDNA, AMD, 64, 163840, false, 256, 2.40e9, 8.00e12, 4096, 256 * MIB},
-    {"gfx803", "gfx803", TW_CDNA, AMD, 64, 65536, false, 36, 1.34e9, 0.26e12, 128, 2 * MIB},
-    {"gfx1030", "gfx1030", TW_RDNA, AMD, 32, 65536, false, 36, 2.25e9, 0.51e12, 256, 128 * MIB},
-    {"gfx1100", "gfx1100", TW_RDNA, AMD, 32, 65536, false, 48, 2.50e9, 0.96e12, 1024, 96 * MIB},
-    {"gfx1151", "gfx1151", TW_RDNA, AMD, 32, 65536, false, 20, 2.90e9, 0.26e12, 1024, 32 * MIB},
-    {"gfx1201", "gfx1201", TW_RDNA, AMD, 32, 65536, false, 32, 2.97e9, 0.64e12, 2048, 64 * MIB},
+    /* H100 SXM */
+    {"sm90", "sm_90a", CHIP(TW_SM90, HOPPER, TW_MMA | TW_MMA_F64_16_ROWS, 32, 512, 232448),
+     CARD(132, 1.75, 3.35, 50, 4096, 128, 128, tw_h100_costs)},
+    /* A100 */
+    {"sm80", "sm_80", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_F64_8_ROWS, 32, 512, 166912),
+     CARD(108, 1.41, 2.04, 40, 2048, 64, 64, tw_h100_costs)},
+    /* A10 */
+    {"sm86", "sm_86", CHIP(TW_SM80, AMPERE, TW_MMA, 32, 512, 101376),
+     CARD(72, 1.70, 0.60, 6, 1024, 128, 2, tw_h100_costs)},
+    /* L40S */
+    {"sm89", "sm_89", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_FP8, 32, 512, 101376),
+     CARD(142, 2.52, 0.86, 96, 1024, 128, 2, tw_h100_costs)},
+    /* B200, with a rough rate for mma.sync */
+    {"sm100", "sm_100", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_FP8 | TW_MMA_F64_16_ROWS, 32, 512, 232448),
+     CARD(148, 1.85, 7.70, 126, 2048, 128, 64, tw_h100_costs)},
+    /* RTX 5090, likewise */
+    {"sm120", "sm_120", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_FP8, 32, 512, 101376),
+     CARD(170, 2.41, 1.79, 96, 512, 128, 2, tw_h100_costs)},
+    /* MI100, which has as many registers again that hold only sums */
+    {"gfx908", "gfx908", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA1, 64, 256, 65536),
+     CARD(120, 1.50, 1.23, 8, 1024, 128, 32, tw_cdna_costs)},
+    /* MI210 */
+    {"gfx90a", "gfx90a", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA2, 64, 512, 65536),
+     CARD(104, 1.70, 1.64, 8, 1024, 128, 128, tw_cdna_costs), .flushes_subnormals = true},
+    /* MI300X */
+    {"gfx942", "gfx942", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA3, 64, 512, 65536),
+     CARD(304, 2.10, 5.30, 256, 2048, 128, 128, tw_cdna_costs)},
+    /* MI355X */
+    {"gfx950", "gfx950", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA4, 64, 512, 163840),
+     CARD(256, 2.40, 8.00, 256, 4096, 128, 64, tw_cdna4_costs), .oldest_rocm = 7},
+    /* RX 580 */
+    {"gfx803", "gfx803", CHIP(TW_CDNA, AMD, 0, 64, 256, 65536),
+     CARD(36, 1.34, 0.26, 2, 128, 64, 4, tw_cdna_costs), .kin = {"gfx900", "gfx906"}},
+    /* RX 6800 XT */
+    {"gfx1030", "gfx1030", CHIP(TW_RDNA, AMD, 0, 32, 1024, 65536),
+     CARD(36, 2.25, 0.51, 128, 256, 128, 8, tw_rdna_costs), .kin = {"gfx103"}},
+    /* RX 7900 XTX */
+    {"gfx1100", "gfx1100", CHIP(TW_RDNA, AMD, TW_WMMA_RDNA3, 32, 1536, 65536),
+     CARD(48, 2.50, 0.96, 96, 1024, 256, 4, tw_rdna_costs), .kin = {"gfx110"}},
+    /* Radeon 8060S */
+    {"gfx1151", "gfx1151", CHIP(TW_RDNA, AMD, TW_WMMA_RDNA3, 32, 1536, 65536),
+     CARD(20, 2.90, 0.26, 32, 1024, 256, 4, tw_rdna_costs), .kin = {"gfx115"}},
+    /* RX 9070 XT */
+    {"gfx1201", "gfx1201", CHIP(TW_RDNA, AMD, TW_WMMA_RDNA4, 32, 1536, 65536),
+     CARD(32, 2.97, 0.64, 64, 2048, 256, 4, tw_rdna_costs), .kin = {"gfx120"}},
 };
+/* clang-format on */
 
 /* A cluster lies within one section of the chip, and their sizes differ, so the larger ones leave some of it idle. */
 int tw_resident_clusters(int sms, int blocks) {
@@ -54,6 +91,21 @@ tw_status tw_target_find(const char *name, tw_target *target) {
     for (int i = 0; i < TW_COUNT(targets); i++)
         length += (size_t)snprintf(known + length, sizeof known - length, "%s%s", i ? ", " : "", targets[i].name);
     return tw_fail(TW_INVALID_ARGUMENT, "unknown architecture \"%s\"; the known ones are %s", name, known);
+}
+
+static bool serves(const tw_target *row, const char *processor) {
+    for (int i = 0; i < TW_MOST_KIN && row->kin[i]; i++)
+        if (strncmp(processor, row->kin[i], strlen(row->kin[i])) == 0) return true;
+    return strcmp(row->processor, processor) == 0;
+}
+
+bool tw_target_for_amd(const char *processor, tw_target *target) {
+    for (const tw_target *row = targets; row < targets + TW_COUNT(targets); row++) {
+        if (!tw_is_amd(row) || !serves(row, processor)) continue;
+        *target = *row;
+        return true;
+    }
+    return false;
 }
 
 void tw_print_target(tw_text *text, const tw_target *target) {

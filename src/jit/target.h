@@ -4,6 +4,7 @@
 
 #include "core/status.h"
 #include "core/text.h"
+#include "jit/costs.h"
 
 typedef enum tw_family { TW_SM90, TW_SM80, TW_CDNA, TW_RDNA } tw_family;
 
@@ -26,21 +27,44 @@ typedef enum tw_family { TW_SM90, TW_SM80, TW_CDNA, TW_RDNA } tw_family;
 enum { TW_CAPABILITIES(TW_CAPABILITY_BIT) };
 enum { TW_CAPABILITIES(TW_CAPABILITY_FLAG) };
 
+/* Sets of matrix instructions that one wave issues. Each row of jit/mma.c and jit/mfma.c names those that have it. */
+enum {
+    TW_MMA = 1 << 0,
+    TW_MMA_FP8 = 1 << 1,
+    TW_MMA_F64_8_ROWS = 1 << 2, /* The f64 ones are listed only where they are faster than multiply-adds. */
+    TW_MMA_F64_16_ROWS = 1 << 3,
+    TW_MFMA_CDNA1 = 1 << 4,
+    TW_MFMA_CDNA2 = 1 << 5,
+    TW_MFMA_CDNA3 = 1 << 6,
+    TW_MFMA_CDNA4 = 1 << 7,
+    TW_WMMA_RDNA3 = 1 << 8,
+    TW_WMMA_RDNA4 = 1 << 9,
+};
+
+enum { TW_MOST_KIN = 2 };
+
 typedef struct tw_target {
-    const char *name;      /* "sm90" */
-    const char *processor; /* as the compiler knows it: "sm_90a" */
-    tw_family family;      /* which header of kernels/arch/ serves it */
+    const char *name;             /* "sm90" */
+    const char *processor;        /* as the compiler knows it: "sm_90a" */
+    const char *kin[TW_MOST_KIN]; /* how the names start of AMD processors that have no row, and take this one */
+    int oldest_rocm;              /* the first release whose hipRTC knows the processor; 0 for any */
+    tw_family family;             /* which header of kernels/arch/ serves it */
     unsigned capabilities;
+    unsigned matrix_sets;
+    bool flushes_subnormals; /* its 16-bit matrix instructions take subnormal inputs for zeros */
     int wave_size;
-    int shared_bytes; /* that one block may use */
+    int lane_registers; /* that the waves of one SIMD share, in each lane */
+    int shared_bytes;   /* that one block may use */
     bool is_simulated;
 
     /* A typical card's figures, for the cost models. A device overwrites those that it can query. */
     int sms;
     double clock_hz;
     double memory_bytes_per_second;
-    double matrix_flops_per_clock; /* one SM, dense 16-bit */
     int64_t cache_bytes;
+    double matrix_flops_per_clock;                         /* one SM, dense 16-bit */
+    double f32_products_per_clock, f64_products_per_clock; /* one SM's multiply-adds, on its fastest exact unit */
+    const tw_costs *costs;
 } tw_target;
 
 /* Whether it has all of these capabilities. */
@@ -61,6 +85,9 @@ enum { TW_MOST_CLUSTER_BLOCKS = 8 };
 int tw_resident_clusters(int sms, int blocks);
 
 tw_status tw_target_find(const char *name, tw_target *target);
+
+/* The row that serves one of AMD's processors: its own, or that of its kin. False if none does. */
+bool tw_target_for_amd(const char *processor, tw_target *target);
 
 /* Defines the macros that kernels/arch/arch.h needs of a target. */
 void tw_print_target(tw_text *text, const tw_target *target);

@@ -2,8 +2,8 @@
 #ifndef TW_OPS_AXES_H
 #define TW_OPS_AXES_H
 
-#include "jit/access.h"
 #include "ops/operator.h"
+#include "view/access.h"
 
 enum { TW_INPUT, TW_OUTPUT }; /* also the numbers of their buffers */
 

@@ -4,6 +4,7 @@
 #include "jit/atom.h"
 #include "sim/machine.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { MOST_TEAM = 4 * 32, MOST_ASYNC_WORDS = 4, RUN = 8 /* every atom's n is a multiple of it */ };
@@ -13,9 +14,10 @@ typedef struct tw_matrix_unit {
     struct tw_matrix_unit *next;
     const tw_sim_atom *use;
     tw_atom atom;
-    int elements[3];   /* of each operand, in a thread */
-    int *cells[3];     /* [thread][element]: where it lies in `values` */
-    double *values[3]; /* A is [k][m], B is [k][n], D is [m][n] */
+    double least_input; /* smaller magnitudes count as zero */
+    int elements[3];    /* of each operand, in a thread */
+    int *cells[3];      /* [thread][element]: where it lies in `values` */
+    double *values[3];  /* A is [k][m], B is [k][n], D is [m][n] */
 } matrix_unit;
 
 typedef struct request {
@@ -24,16 +26,6 @@ typedef struct request {
     const uint32_t *inputs[2];
     bool accumulates;
 } request;
-
-void tw_sim_emit_atom(tw_text *text, const tw_atom *atom, tw_atom_use use) {
-    if (atom->is_plain_c) {
-        atom->emit(text, atom, use);
-        return;
-    }
-    tw_print(text, "static const tw_sim_atom atom = {\"%s\", {%d, %d}};\n", atom->name, use.a_is_transposed,
-             use.b_is_transposed);
-    tw_print(text, "    tw_sim->multiply(&atom, d, a, b, accumulate);");
-}
 
 static int rows_of(const tw_atom *atom, int operand) { return operand == TW_ATOM_B ? atom->n : atom->m; }
 
@@ -62,6 +54,9 @@ static matrix_unit *unit_for(const tw_thread *thread, const tw_sim_atom *use) {
     if (!unit) tw_machine_stop(machine, machine->arena.status);
     TW_INSIST(tw_atom_find(use->name, &unit->atom) == TW_OK, thread, "%s", tw_last_error());
     for (int operand = TW_ATOM_A; operand <= TW_ATOM_D; operand++) lay_out(machine, unit, operand);
+    const tw_dtype_info *input = tw_dtype_get(unit->atom.operands[TW_ATOM_A].dtype);
+    if (machine->job->target->flushes_subnormals && input->bits == 16 && !unit->atom.multiplies_in_f32)
+        unit->least_input = ldexp(1, 1 - input->exponent_bias);
     unit->use = use;
     unit->next = machine->matrix_units;
     return machine->matrix_units = unit;
@@ -93,10 +88,11 @@ static double input_value(tw_dtype dtype, const void *array, int index) {
 static void gather_registers(matrix_unit *unit, int operand, int thread, const void *registers) {
     const int *cells = unit->cells[operand] + (ptrdiff_t)thread * unit->elements[operand];
     tw_dtype dtype = unit->atom.operands[operand].dtype;
-    bool is_whole = dtype == TW_F32 && unit->atom.keeps_f32;
-    for (int i = 0; i < unit->elements[operand]; i++)
-        unit->values[operand][cells[i]] =
-            is_whole ? tw_dtype_load(dtype, registers, i) : input_value(dtype, registers, i);
+    bool is_whole = dtype == TW_F32 && unit->atom.multiplies_in_f32;
+    for (int i = 0; i < unit->elements[operand]; i++) {
+        double value = is_whole ? tw_dtype_load(dtype, registers, i) : input_value(dtype, registers, i);
+        unit->values[operand][cells[i]] = fabs(value) < unit->least_input ? 0 : value;
+    }
 }
 
 TW_UNCHECKED static void multiply_values(matrix_unit *unit) {

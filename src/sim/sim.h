@@ -2,7 +2,8 @@
 #ifndef TW_SIM_SIM_H
 #define TW_SIM_SIM_H
 
-#include "device/device.h"
+#include "jit/compiler.h"
+#include "jit/dispatch.h"
 
 struct tw_sim_calls;
 

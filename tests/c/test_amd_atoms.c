@@ -63,6 +63,7 @@ static void check_choices(void) {
         {"gfx908", TW_F16, "mfma_16x16x16x2_f16_swapped"},
         {"gfx908", TW_BF16, "fma_16x16x4_bf16"},
         {"gfx908", TW_F64, "fma_16x16x2_f64"},
+        {"gfx90a", TW_F16, "mfma_16x16x4x8_f16_swapped"},
         {"gfx90a", TW_F64, "mfma_16x16x4x2_f64_swapped"},
         {"gfx90a", TW_F8E4M3_FNUZ, "none"},
         {"gfx942", TW_F32, "mfma_16x16x4x4_f32_swapped"},

@@ -154,7 +154,8 @@ static void check_loops(const amd_case *it, const tw_target *target, listing cod
            arithmetic, count_of(loop, is_global_load), moves);
     EXPECT(matrix > 0 && count_of(loop, is_barrier) > 0);
     if (!has_load_waves) return;
-    EXPECT(count_of(loop, is_global_load) == 0 && 4 * (arithmetic + moves) <= matrix);
+    int conversions = it->atom.multiplies_in_f32 ? matrix : 0;
+    EXPECT(count_of(loop, is_global_load) == 0 && 4 * (arithmetic - conversions + moves) <= matrix);
     if (!instance->splits) check_reads(it, code); /* which also reads partial sums */
 }
 

@@ -73,6 +73,36 @@ static void run_far_rows(tw_device *device, int64_t pitch, bool is_buffered) {
     munmap(a, bytes);
 }
 
+/* Every element of one operand is subnormal in f16, as small gradients are. Returns the sum of 64 products. */
+static double sum_of_subnormals(tw_device *device, const char *instance, bool is_in_a) {
+    enum { SIDE = 64 };
+    static _Alignas(16) uint16_t small[SIDE * SIDE], large[SIDE * SIDE];
+    static _Alignas(16) float out[SIDE * SIDE];
+    for (int i = 0; i < SIDE * SIDE; i++)
+        tw_dtype_store(TW_F16, small, i, 1023 * 0x1p-24), tw_dtype_store(TW_F16, large, i, 3);
+    tw_gemm_problem problem = example_gemm(TW_F16, SIDE, SIDE, SIDE);
+    problem.out.dtype = TW_F32;
+    tw_plan_options options = {.struct_size = sizeof options, .instance = instance};
+    tw_gemm_args args = {sizeof args, .a = is_in_a ? small : large, .b = is_in_a ? large : small, .out = out};
+    tw_plan *plan = NULL;
+    out[SIDE + 1] = -1;
+    if (CHECK_OK(tw_gemm_plan(device, &problem, &options, &plan))) CHECK_OK(tw_gemm_run(plan, &args, NULL));
+    tw_plan_destroy(plan);
+    return out[SIDE + 1];
+}
+
+static void test_subnormals(void) {
+    tw_device *device = NULL;
+    if (!CHECK_OK(tw_device_open("sim:gfx90a", &device))) return;
+    for (int i = 0; i < 4; i++)
+        CHECK(sum_of_subnormals(device, i < 2 ? "128x32_4to2" : "128x64_4to2", i % 2) == 64 * 3 * 1023 * 0x1p-24);
+
+    static tw_device planted; /* given the f16 instructions, the same card loses them all */
+    planted = *device;
+    planted.target.matrix_sets = TW_MFMA_CDNA3;
+    CHECK(sum_of_subnormals(&planted, "128x32_4to2", true) == 0);
+}
+
 /* To the simulator, targets with the same atom and instance are alike. */
 static bool is_new(const amd_case *it) {
     static amd_case seen[TW_COUNT(amd_targets) * MOST_AMD_CASES];
@@ -121,6 +151,7 @@ int main(int count, char **words) {
         ocp.out.dtype = TW_F32;
         CHECK_FAILS(tw_gemm_plan(device, &ocp, NULL, &plan), TW_UNSUPPORTED, "types");
     }
+    test_subnormals();
     if (tw_device_open("hip", &device) == TW_OK)
         run_cases(device);
     else

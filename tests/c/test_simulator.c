@@ -1,6 +1,7 @@
 /* The simulator can fail: each fault that is planted in a right kernel is caught, at its line, under every seed. */
 #define _POSIX_C_SOURCE 200809L
 #include "core/dtype.h"
+#include "device/device.h"
 #include "sim/sim.h"
 #include "support/check.h"
 #include "support/examples.h"

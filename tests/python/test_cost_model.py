@@ -1,6 +1,7 @@
 """The scripts that draw problems for the cost model, and fit it."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -44,13 +45,18 @@ def test_fitting_moves_the_estimates_to_the_times(model, tmp_path):
 
 def test_only_a_changed_constant_is_rewritten(model, tmp_path, monkeypatch):
     source = fit.SOURCE.read_text()
-    monkeypatch.setattr(fit, "SOURCE", tmp_path / "cost.c")
+    monkeypatch.setattr(fit, "SOURCE", tmp_path / "costs_h100.c")
     fit.SOURCE.write_text(source)
     constants = model.built.clone()
     constants[model.names.index("launch_seconds")] = torch.tensor(2.5e-6).log()
     model.write(constants)
     changed = set(fit.SOURCE.read_text().split()) - set(source.split())
     assert changed == {"2.5e-6,"}
+
+
+def test_the_constants_are_listed_in_the_order_of_their_struct(model):
+    members = re.findall(r"^    double ([^;]*);", (fit.ROOT / "src/jit/costs.h").read_text(), re.MULTILINE)
+    assert model.names == re.findall(r"\w+", " ".join(members))
 
 
 def test_another_operator_is_refused(model, tmp_path):

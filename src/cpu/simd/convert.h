@@ -51,7 +51,7 @@ TW_INLINE tw_f32s power_of_two(int exponent) { return (tw_f32s)splat_bits((uint6
 /* ---- Floats with a shorter exponent than f32's, from their row of the dtype table ---- */
 
 TW_INLINE tw_f32s decode(tw_u32s bits, tw_dtype_info type) {
-    int sign_bit = 8 * type.bytes - 1;
+    int sign_bit = type.bits - 1;
     tw_u32s magnitude = bits & ((1U << sign_bit) - 1);
     tw_f32s normal = (tw_f32s)((magnitude << (23 - type.fraction_bits)) + ((uint32_t)(127 - type.exponent_bias) << 23));
     tw_f32s subnormal = __builtin_convertvector((tw_i32s)magnitude, tw_f32s) *
@@ -68,7 +68,7 @@ TW_INLINE tw_u32s round_off(tw_u32s bits, int dropped) {
 }
 
 TW_INLINE tw_u32s encode(tw_f32s value, tw_dtype_info type) {
-    int sign_bit = 8 * type.bytes - 1;
+    int sign_bit = type.bits - 1;
     tw_f32s limit = type.saturates ? tw_splat((float)type.largest) : power_of_two(type.exponent_bias + 1);
     tw_f32s magnitude = tw_select(tw_abs(value) < limit, tw_abs(value), limit);
     tw_u32s normal =
@@ -148,16 +148,16 @@ TW_INLINE void narrow(void *to, tw_f32s value, tw_dtype dtype, tw_dtype_info typ
 TW_INLINE void convert_vectors(int64_t rows, int64_t columns, tw_matrix to, tw_matrix from, tw_dtype to_dtype,
                                tw_dtype from_dtype) {
     const tw_dtype_info to_type = *tw_dtype_get(to_dtype), from_type = *tw_dtype_get(from_dtype);
+    const int64_t to_bytes = to_type.bits / 8, from_bytes = from_type.bits / 8;
     for (int64_t i = 0; i < rows; i++) {
-        char *target = (char *)to.data + i * to.row_stride * to_type.bytes;
-        const char *source = (const char *)from.data + i * from.row_stride * from_type.bytes;
+        char *target = (char *)to.data + i * to.row_stride * to_bytes;
+        const char *source = (const char *)from.data + i * from.row_stride * from_bytes;
         for (int64_t next = 0; next < columns; next += TW_LANES) {
             int64_t j = tw_min(next, columns - TW_LANES); /* the last vector overlaps the one before it */
             if (to_dtype == TW_I32 && from_dtype == TW_I8)
                 tw_store(target + 4 * j, (tw_f32s)load_i8(source + j));
             else
-                narrow(target + j * to_type.bytes, widen(source + j * from_type.bytes, from_dtype, from_type), to_dtype,
-                       to_type);
+                narrow(target + j * to_bytes, widen(source + j * from_bytes, from_dtype, from_type), to_dtype, to_type);
         }
     }
 }

@@ -4,8 +4,6 @@
 
 #include "core/dtype.h"
 
-#include <string.h>
-
 enum { HALF = 2, NARROW = 1 | 2 | 4, DOUBLE = 8, ANY = NARROW | DOUBLE };
 
 /* A row with a form takes that form of the 32x32 atom. The others take the 16x16 one, or else multiply-adds. */
@@ -41,10 +39,11 @@ static const tw_instance rdna[] = {
     {"128x32_8to4", NARROW, 128, 32, 128, 4, 1, .loader = TW_GATHER},
 };
 
-/* In a block of eight waves, a lane of these two has 128 registers, and on gfx908 as many again that hold only sums. */
+/* A block of eight waves puts two on each SIMD. With 128 registers a lane, the largest tile does not fit, and neither
+ * do f64's wider tiles unless the sums have accumulator registers of their own. */
 static bool would_spill(const tw_instance *instance, tw_dtype input, const tw_target *target) {
-    return (strcmp(target->name, "gfx908") == 0 && instance->rows > 128) ||
-           (strcmp(target->name, "gfx803") == 0 && instance->rows > 64 && input == TW_F64);
+    if (target->lane_registers / 2 > 128) return false;
+    return instance->rows > (input == TW_F64 && !target->matrix_sets ? 64 : 128);
 }
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
@@ -59,12 +58,12 @@ static bool find_atom(const tw_instance *instance, const tw_contraction *contrac
 
 static bool find_cdna_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                            tw_atom *atom) {
-    return target->family == TW_CDNA && find_atom(instance, contraction, target, atom);
+    return tw_in_lockstep(target) && target->wave_size == 64 && find_atom(instance, contraction, target, atom);
 }
 
 static bool find_rdna_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                            tw_atom *atom) {
-    return target->family == TW_RDNA && find_atom(instance, contraction, target, atom);
+    return tw_in_lockstep(target) && target->wave_size == 32 && find_atom(instance, contraction, target, atom);
 }
 
 const tw_instance_table tw_cdna_instances = {cdna, TW_COUNT(cdna), 4, find_cdna_atom};

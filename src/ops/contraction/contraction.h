@@ -9,8 +9,8 @@
 #define TW_OPS_CONTRACTION_H
 
 #include "epilogue/epilogue.h"
-#include "jit/access.h"
 #include "ops/operator.h"
+#include "view/access.h"
 
 typedef struct tw_contraction {
     int batch_axes;                        /* may be zero */

@@ -152,7 +152,9 @@ static double seconds_of(const shape *it, const instance *own, const tw_target *
         rounds * (instructions * waves + 25 * reads + 600) + (double)taps_of(it) * own->channels * 16 * waves;
     double bytes = channels * (pixels * x->planned.element_bytes +
                                (double)tw_mode_size(out, TW_ROW, variables) * out->planned.element_bytes);
-    return 2e-6 + cbrt(pow(clocks / target->clock_hz, 3) + pow(bytes / (0.9 * target->memory_bytes_per_second), 3));
+    const double entry_seconds = 1.2e-6; /* a thread reads its filter, then its first inputs */
+    return target->costs->launch_seconds + entry_seconds +
+           cbrt(pow(clocks / target->clock_hz, 3) + pow(bytes / (0.9 * target->memory_bytes_per_second), 3));
 }
 
 int tw_depthwise_assess(const tw_operands *operands, const tw_target *target, const int64_t *variables,

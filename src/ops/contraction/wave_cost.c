@@ -1,35 +1,53 @@
-/* What a step costs where the waves multiply from registers. Multiplies and copies compete for the same issue slots
- * and shared memory, so their times add. The constants are fitted to an H100. */
+/* What a step costs where the waves multiply from registers. */
 #include "ops/contraction/arrangement.h"
 
-enum {
-    SCALAR_PRODUCTS_PER_CLOCK = 110,
-    OUTER_PRODUCTS_PER_CLOCK = 126,
-    GATHERED_BYTES_PER_CLOCK = 88,
-    ENGINE_BYTES_PER_CLOCK = 350
-};
-enum { HANDOVER_CLOCKS = 200, WIDEST_ACCESS = 16 };
-static const double share_of_peak = 0.8, uniform_slowdown = 1.15, two_stage_slowdown = 1.05;
+#include <math.h>
+
+enum { WIDEST_ACCESS = 16 };
 
 static double element_bytes(const tw_window_spec *window) {
     return (double)tw_dtype_size(window->geometry->access.dtype);
 }
 
 /* A narrow access costs the load waves as much as a whole one. */
-static double load_clocks(const tw_window_spec *window, const tw_matrix *matrix) {
+static double load_clocks(const tw_window_spec *window, const tw_matrix *matrix, const tw_costs *costs) {
     double elements = (double)window->rows * window->columns;
-    if (window->by_engine) return elements * element_bytes(window) / ENGINE_BYTES_PER_CLOCK;
-    return elements / matrix->vector * WIDEST_ACCESS / GATHERED_BYTES_PER_CLOCK;
+    if (window->by_engine) return elements * element_bytes(window) / costs->tma_rate;
+    return elements / matrix->vector * WIDEST_ACCESS / costs->gather_rate;
+}
+
+/* Multiply-adds of one multiprocessor in a clock. */
+static double product_rate(const tw_arrangement *it, const tw_target *target) {
+    const tw_costs *costs = target->costs;
+    double bytes = element_bytes(&it->a);
+    if (it->instance->is_outer_product) return costs->outer_peak_share * target->f32_products_per_clock;
+    if (bytes == 8) return costs->scalar_peak_share * target->f64_products_per_clock;
+    if (it->atom.is_plain_c || it->atom.multiplies_in_f32)
+        return costs->scalar_peak_share * target->f32_products_per_clock;
+    return costs->matrix_peak_share * target->matrix_flops_per_clock / bytes;
+}
+
+/* A stage is written once. Each team reads its rows of A and its columns of B. */
+static double shared_clocks(const tw_arrangement *it, const tw_costs *costs) {
+    const tw_instance *instance = it->instance;
+    double lines = instance->rows * (1 + instance->column_teams) + instance->columns * (1 + instance->row_teams);
+    return lines * instance->depth_bytes / costs->shared_rate;
 }
 
 double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target) {
     const tw_instance *instance = it->instance;
-    double blocks = instance->blocks_per_sm ? instance->blocks_per_sm : 1, bytes = element_bytes(&it->a);
-    double rate = it->atom.is_plain_c || bytes == 8 ? SCALAR_PRODUCTS_PER_CLOCK
-                                                    : share_of_peak * target->matrix_flops_per_clock / bytes;
-    if (instance->is_outer_product) rate = OUTER_PRODUCTS_PER_CLOCK;
-    double multiply = (double)instance->rows * instance->columns * it->a.columns / rate;
-    double load = load_clocks(&it->a, &it->operands->a) + load_clocks(&it->b, &it->operands->b);
-    return (blocks * (multiply + load) + HANDOVER_CLOCKS) * (it->load_waves ? 1 : uniform_slowdown) *
-           (it->ring.stages < 3 ? two_stage_slowdown : 1);
+    const tw_costs *costs = target->costs;
+    double blocks = instance->blocks_per_sm ? instance->blocks_per_sm : 1;
+    double multiply = (double)instance->rows * instance->columns * it->a.columns / product_rate(it, target);
+    double load = load_clocks(&it->a, &it->operands->a, costs) + load_clocks(&it->b, &it->operands->b, costs);
+    double without_load_waves = it->load_waves ? 1 : costs->uniform_factor;
+
+    /* AMD issues matrix, LDS and memory instructions of different waves side by side, so the busiest unit decides. */
+    if (tw_in_lockstep(target)) {
+        double busiest = blocks * fmax(multiply, fmax(load, shared_clocks(it, costs)));
+        return (fmax(busiest, costs->stage_latency_clocks) + costs->handover_clocks) * without_load_waves;
+    }
+    /* On NVIDIA's GPUs, multiplies and copies compete for the same issue slots, so their times add. */
+    return (blocks * (multiply + load) + costs->handover_clocks) * without_load_waves *
+           (it->ring.stages < 3 ? costs->two_stage_factor : 1);
 }

@@ -26,11 +26,13 @@ static const tw_instance uniform[] = {
     {"256x128_uniform", HALF, 256, 128, 128, 4, 2, .loader = TW_GATHER},
 };
 
-/* On Hopper, wgmma has every type but these two. */
+/* wgmma has every type but these two. */
 static bool serves_target(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target) {
     tw_dtype a = contraction->a.dtype;
-    if (target->family == TW_SM90) return a == TW_F64 || (a == TW_F32 && contraction->precision != TW_PRECISION_TF32);
-    return target->family == TW_SM80 && instance->loader != TW_ENGINE;
+    if (tw_has(target, TW_HAS_WGMMA))
+        return a == TW_F64 || (a == TW_F32 && contraction->precision != TW_PRECISION_TF32);
+    return tw_has(target, TW_HAS_MBARRIER | TW_HAS_CP_ASYNC) &&
+           (instance->loader != TW_ENGINE || tw_has(target, TW_HAS_TMA));
 }
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,

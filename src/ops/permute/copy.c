@@ -142,7 +142,8 @@ static tw_status lower(tw_program *program, const instance *row, const survey *s
 
 /* ---- Costs: memory's time for the bytes, or the multiprocessors' for the accesses, whichever is longer ---- */
 
-static const double launch_seconds = 1.5e-6, share_of_peak = 0.92;
+static const double entry_seconds = 0.7e-6; /* until the first reads return */
+static const double share_of_peak = 0.92;
 static const double clocks_per_access = 3.2, clocks_per_line = 0.6; /* of a wave, with its index arithmetic */
 
 static double extent_at(const tw_pair *pair, int axis, const int64_t *variables) {
@@ -152,7 +153,7 @@ static double extent_at(const tw_pair *pair, int axis, const int64_t *variables)
 static double seconds_for(const tw_target *target, double bytes, double lane_clocks) {
     double memory = bytes / (share_of_peak * target->memory_bytes_per_second);
     double issue = lane_clocks / (32 * target->clock_hz * target->sms);
-    return launch_seconds + fmax(memory, issue) + 0.1 * fmin(memory, issue);
+    return target->costs->launch_seconds + entry_seconds + fmax(memory, issue) + 0.1 * fmin(memory, issue);
 }
 
 static double direct_seconds(const survey *s, const tw_target *target, const int64_t *variables) {

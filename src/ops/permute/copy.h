@@ -3,8 +3,8 @@
 #ifndef TW_OPS_PERMUTE_COPY_H
 #define TW_OPS_PERMUTE_COPY_H
 
-#include "jit/access.h"
 #include "ops/operator.h"
+#include "view/access.h"
 
 /* With the cheapest instance. The launch awaits its predecessor, and lets its successor start early. */
 tw_status tw_add_copy(tw_program *program, const tw_access *to, const tw_access *from);

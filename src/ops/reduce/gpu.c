@@ -164,8 +164,8 @@ static tw_status add_launch(tw_program *program, const instance *row, const leve
 
 /* ---- Costs: memory's time for the bytes, or that of the round trips that each block waits for ---- */
 
-static const double launch_seconds = 0.8e-6, share_of_peak = 0.96;
-static const double latency_seconds = 0.45e-6, load_seconds = 0.02e-6, comparison_seconds = 0.02e-6;
+static const double share_of_peak = 0.96;
+static const double load_seconds = 0.02e-6, comparison_seconds = 0.02e-6;
 
 static double level_seconds(const instance *row, const level *l, int64_t splits, const tw_target *target) {
     cover c = cover_of(row, l);
@@ -182,11 +182,12 @@ static double level_seconds(const instance *row, const level *l, int64_t splits,
     double memory = bytes * waste / (share_of_peak * target->memory_bytes_per_second);
 
     double trip_seconds =
-        latency_seconds +
+        target->costs->latency_seconds +
         c.unroll * c.repeats * (load_seconds + (position_bytes(l->reduce) ? c.vector * comparison_seconds : 0));
     double trips = ceil(blocks / (c.blocks_per_sm * target->sms)) *
                    (ceil((double)c.steps / (double)splits) + 0.1 * log2(2.0 * row->down));
-    return launch_seconds + fmax(memory, trips * trip_seconds) + 0.1 * fmin(memory, trips * trip_seconds);
+    return target->costs->launch_seconds + fmax(memory, trips * trip_seconds) +
+           0.1 * fmin(memory, trips * trip_seconds);
 }
 
 static const instance *cheapest_whole(const level *l, const tw_target *target, double *seconds) {

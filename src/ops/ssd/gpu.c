@@ -86,7 +86,10 @@ static const char *fit_instance(const tw_task *task, const tw_target *target, co
 
 /* ---- Cost ---- */
 
-static const double launch_seconds = 3e-6, memory_efficiency = 0.85;
+static const double memory_efficiency = 0.85;
+
+/* A launch, and the trips to memory that find a block's work and its first state. */
+static double start_seconds(const tw_target *target) { return target->costs->launch_seconds + 2.2e-6; }
 
 static double memory_seconds(const tw_target *target, double bytes) {
     return bytes / (memory_efficiency * target->memory_bytes_per_second);
@@ -106,7 +109,7 @@ static double pass_seconds(const tw_ssd_fit *fit, int64_t items, double item_clo
     int64_t blocks = (int64_t)fit->target->sms * fit->blocks_per_sm, rounds = items / blocks, rest = items % blocks;
     double item_seconds = item_clocks / fit->target->clock_hz;
     double item_traffic = memory_seconds(fit->target, bytes / (double)tw_max(items, 1));
-    return launch_seconds + (double)rounds * overlapped(item_seconds, item_traffic * (double)blocks) +
+    return start_seconds(fit->target) + (double)rounds * overlapped(item_seconds, item_traffic * (double)blocks) +
            (rest ? overlapped(item_seconds, item_traffic * (double)rest) : 0);
 }
 
@@ -124,7 +127,8 @@ static double chunked_seconds(const tw_ssd_fit *fit, const int64_t *variables) {
     if (parts > 1)
         seconds += pass_seconds(fit, rows * (parts - 1) * fit->tiles, (chunks + 2) * fit->summary_clocks,
                                 (x_bytes + b_bytes) * (double)(parts - 1) / (double)parts);
-    if (ssd->is_packed) seconds += 2 * launch_seconds + memory_seconds(fit->target, state_bytes(ssd, variables[0] - 1));
+    if (ssd->is_packed)
+        seconds += 2 * start_seconds(fit->target) + memory_seconds(fit->target, state_bytes(ssd, variables[0] - 1));
     return seconds;
 }
 
@@ -136,7 +140,7 @@ static double recurrent_seconds(const tw_ssd *ssd, const tw_target *target, cons
     double tokens = (double)variables[TW_SSD_LENGTH] * (double)(ssd->is_packed ? 1 : sequences);
     double elements = tokens * (double)ssd->heads * (double)ssd->head_dim * (double)ssd->state;
     double clocks = fmax(chain * token_clocks, elements / elements_per_clock / target->sms);
-    return launch_seconds + fmax(clocks / target->clock_hz, memory_seconds(target, state_bytes(ssd, sequences)));
+    return start_seconds(target) + fmax(clocks / target->clock_hz, memory_seconds(target, state_bytes(ssd, sequences)));
 }
 
 int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {

@@ -44,7 +44,9 @@ static const char *fit_portable(tw_ssd_fit *fit) {
     fit->blocks_per_sm =
         (int)tw_min(MOST_BLOCKS_PER_SM, (target->shared_bytes + BLOCK_RESERVE) / (shared_bytes(fit) + BLOCK_RESERVE));
 
-    const double load_clocks = 2500, clocks_per_flop = atom.is_plain_c ? 1.0 / 180 : 4 / target->matrix_flops_per_clock;
+    const double load_clocks = 2500, clocks_per_flop = atom.is_plain_c || atom.multiplies_in_f32
+                                                           ? 1.0 / 180
+                                                           : 4 / target->matrix_flops_per_clock;
     double update_flops = 2.0 * fit->chunk * fit->instance->channels * fit->state_size;
     double mixing_flops = 2.0 * fit->chunk * fit->chunk * (fit->state_size + fit->instance->channels);
     fit->summary_clocks = load_clocks + fit->blocks_per_sm * clocks_per_flop * update_flops;

@@ -32,7 +32,7 @@ bool guarded_create(tw_device *device, const tw_tensor *tensor, guarded_tensor *
     if (!CHECK(guarded->host) || !CHECK_OK(tw_device_allocate(device, guarded->bytes, &memory))) return false;
     guarded->memory = memory;
     const tw_dtype_info *type = tw_dtype_get(tensor->dtype);
-    memset(guarded->host, !type->is_float ? 0x6b : type->bytes == 1 ? (int)type->nan : 0xff, guarded->bytes);
+    memset(guarded->host, !type->is_float ? 0x6b : type->bits == 8 ? (int)type->nan : 0xff, guarded->bytes);
     return true;
 }
 
