@@ -132,6 +132,7 @@ static void run_cases(tw_device *device) {
 
 int main(int count, char **words) {
     tw_device *device = NULL;
+    test_subnormals();
     for (int i = 1; i < count; i++)
         if (CHECK_OK(tw_device_open(words[i], &device))) run_cases(device);
     if (count > 1) return check_finish();
@@ -151,7 +152,6 @@ int main(int count, char **words) {
         ocp.out.dtype = TW_F32;
         CHECK_FAILS(tw_gemm_plan(device, &ocp, NULL, &plan), TW_UNSUPPORTED, "types");
     }
-    test_subnormals();
     if (tw_device_open("hip", &device) == TW_OK)
         run_cases(device);
     else

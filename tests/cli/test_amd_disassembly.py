@@ -1,4 +1,4 @@
-"""Every family of kernels, as hipRTC and clang compile it for AMD's GPUs: no path reaches a barrier with LDS unsettled."""
+"""Every family of kernels, as hipRTC and clang compile it for AMD's GPUs, along every path of its disassembly."""
 
 import os
 import shutil
