@@ -61,15 +61,17 @@ class Listing:
 
         return [list(after(at, instruction)) for at, instruction in enumerate(self.code)]
 
-    def walk(self, state, step):
-        """Every instruction's number, with each state that some path brings to it."""
+    def walk(self, state, step, skips_idle_code=True):
+        """Every instruction's number, with each state that some path brings to it. Idle code is that which no lane
+        is active in."""
         seen, pending = set(), [(0, state)]
         while pending:
             at, state = visit = pending.pop()
             if visit not in seen:
                 seen.add(visit)
                 state = step(self.code[at], state)
-                pending += [(successor, state) for successor in self.successors[at]]
+                falls_through = self.code[at].name == "s_cbranch_execz" and not skips_idle_code
+                pending += [(successor, state) for successor in ([at + 1] if falls_through else self.successors[at])]
         return seen
 
     def unsettled_barriers(self):
@@ -95,4 +97,5 @@ class Listing:
                 return False
             return has_written or instruction.matches(LDS_WRITE)
 
-        return any(has_written and self.code[at].name == "s_endpgm" for at, has_written in self.walk(False, step))
+        visits = self.walk(False, step, skips_idle_code=False)
+        return any(has_written and self.code[at].name == "s_endpgm" for at, has_written in visits)
