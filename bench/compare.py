@@ -4,11 +4,9 @@
 import argparse
 import concurrent.futures
 import contextlib
-import csv
 import dataclasses
 import json
 import os
-import statistics
 import sys
 from pathlib import Path
 
@@ -20,6 +18,7 @@ import tilewave
 from harness.case import Case
 from harness.forms import FORMS, in_forms
 from harness.measure import Result, measure
+from harness.report import Report, read_baseline, write_csv
 from harness.tables import read_cases
 from harness.timing import Clock, CpuClock, CudaClock
 
@@ -36,6 +35,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--instances", metavar="NAMES", help="also time these instances; wildcards as in --only")
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=["forward"], help="to run each row in")
     parser.add_argument("--quick", action="store_true", help="tune the peer only briefly: for development, not records")
+    parser.add_argument("--ours-only", action="store_true", help="run no peer; a speed then uses the baseline's peer")
+    parser.add_argument("--baseline", type=Path, metavar="CSV", help="an earlier --csv, to show the gain over")
+    parser.add_argument("--chained", action="store_true", help="on a GPU, run calls back to back, with none between")
     return parser.parse_args()
 
 
@@ -53,40 +55,11 @@ def compile_ahead(cases: list[Case], instances: str | None) -> None:
     torch.cuda.empty_cache()
 
 
-def print_row(result: Result) -> None:
-    if result.failure:
-        print(f"{result.name:22} FAILED: {result.failure}", flush=True)
-        return
-    print(
-        f"{result.name:22}{result.ours_us:10.1f}{result.peer_us:10.1f}{result.ratio:7.2f}x  "
-        f"{result.error:.1e} {result.peer_error:.1e} {'' if result.is_right else 'WRONG '}"
-        f"{result.instance} vs {result.peer}"
-    )
-    for instance, (microseconds, error) in sorted(result.others.items(), key=lambda item: item[1]):
-        print(f"{'':22}{microseconds:10.1f}{result.peer_us / microseconds:17.2f}x  {error:.1e} {'':7} {instance}")
-    sys.stdout.flush()
-
-
-def print_means(results: list[Result]) -> None:
-    for family in dict.fromkeys(result.family for result in results):
-        rows = [result for result in results if result.family == family]
-        ratios = [row.ratio for row in rows if row.is_right]
-        mean = f"geometric mean {statistics.geometric_mean(ratios):.3f}x, worst {min(ratios):.2f}x, " if ratios else ""
-        print(f"{family}: {mean}{len(ratios)} of {len(rows)} rows right")
-
-
-def write_csv(path: Path, results: list[Result]) -> None:
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["family", "name", "ours_us", "peer_us", "error"])
-        writer.writerows([r.family, r.name, f"{r.ours_us:.2f}", f"{r.peer_us:.2f}", f"{r.error:.3e}"] for r in results)
-
-
-def run_row(case: Case, clock: Clock, instances: str | None) -> Result:
+def run_row(case: Case, clock: Clock, arguments: argparse.Namespace) -> Result:
     try:
-        return measure(case, clock, instances)
+        return measure(case, clock, arguments.instances, with_peers=not arguments.ours_only)
     except Exception as error:  # one row's failure must not cost the others
-        return Result(case.family, case.name, failure=f"{type(error).__name__}: {error}".splitlines()[0])
+        return Result(case.table, case.family, case.name, failure=f"{type(error).__name__}: {error}".splitlines()[0])
 
 
 def main() -> int:
@@ -97,6 +70,7 @@ def main() -> int:
             raise ValueError(f"{device.name} has no peers: use cpu or cuda, and CUDA_VISIBLE_DEVICES to choose a GPU")
         cases = read_cases(arguments.tables, device.name, arguments.only, arguments.dtypes)
         cases = in_forms(cases, arguments.forms)
+        report = Report(read_baseline(arguments.baseline) if arguments.baseline else {})
     except (OSError, RuntimeError, ValueError) as error:
         print(f"compare.py: {error}", file=sys.stderr)
         return 2
@@ -105,23 +79,24 @@ def main() -> int:
     torch.backends.cudnn.benchmark_limit = 5 if arguments.quick else 0
     Case.is_quick = arguments.quick
     results = [Result(**fields) for fields in json.loads(os.environ.get(RESUME_VARIABLE, "[]"))]
-    clock = CpuClock() if device.uses_host_memory else CudaClock()
+    clock = CpuClock() if device.uses_host_memory else CudaClock(arguments.chained)
     if not results:
-        print(f"{device.name}: {device.model}" + (", peers not fully tuned" if arguments.quick else ""))
-        print(f"{'':22}{'ours µs':>10}{'peer µs':>10}{'speed':>8}  error   peer's  instance", flush=True)
+        notes = ", peers not fully tuned" * arguments.quick + ", calls back to back" * arguments.chained
+        print(f"{device.name}: {device.model}, {Path(tilewave.__file__).parent}{notes}")
+        report.print_header()
     if not device.uses_host_memory:
         compile_ahead(cases[len(results) :], arguments.instances)
 
     for case in cases[len(results) :]:
-        results.append(run_row(case, clock, arguments.instances))
-        print_row(results[-1])
+        results.append(run_row(case, clock, arguments))
+        report.print_row(results[-1])
         if arguments.csv:
             write_csv(arguments.csv, results)
         if results[-1].failure and len(results) < len(cases) and not clock.is_usable():
             # A fault poisons the CUDA context, so a fresh process takes the remaining rows.
             os.environ[RESUME_VARIABLE] = json.dumps([dataclasses.asdict(result) for result in results])
             os.execv(sys.executable, sys.orig_argv)
-    print_means(results)
+    report.print_means(results)
     return 0 if all(result.is_right for result in results) else 1
 
 

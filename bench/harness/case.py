@@ -3,6 +3,7 @@
 import abc
 import fnmatch
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
@@ -43,13 +44,14 @@ def matches(name: str, patterns: str) -> bool:
 
 
 class Case(abc.ABC):
-    family: ClassVar[str]
-    columns: ClassVar[frozenset[str]]  # a table whose header has these belongs to the family
+    suffix: ClassVar[str] = ""  # what this form of a row adds to the name of its table
+    columns: ClassVar[frozenset[str]]  # a table whose header has these is this operator's
     peer_computes_result: ClassVar[bool] = True
     is_quick: ClassVar[bool] = False
 
-    def __init__(self, row: dict[str, str], device: str) -> None:
-        self.row, self.name = row, row["name"]
+    def __init__(self, path: Path, row: dict[str, str], device: str) -> None:
+        self.path, self.row, self.name = path, row, row["name"]
+        self.family, self.table = path.stem + self.suffix, f"{path.with_suffix('')}{self.suffix}"
         self.our_device, self.device = device, device.partition(":")[0]  # ours may name a tier: "cuda:0:sm80"
         if row["dtype"] not in DTYPES:
             raise ValueError(f"dtype is {row['dtype']!r}, but must be one of {', '.join(DTYPES)}")

@@ -1,6 +1,7 @@
 """Convolution against autotuned cuDNN, or oneDNN, in whichever memory format is faster."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,11 +12,10 @@ from .case import Binder, Call, Case, Inputs
 
 
 class Conv(Case):
-    family = "conv"
     columns = frozenset({"name", "dtype", "n", "groups", "c", "k", "size", "filter", "stride", "pad", "dilation"})
 
-    def __init__(self, row: dict[str, str], device: str) -> None:
-        super().__init__(row, device)
+    def __init__(self, path: Path, row: dict[str, str], device: str) -> None:
+        super().__init__(path, row, device)
         self.n, self.groups, self.c, self.k = (int(row[column]) for column in ("n", "groups", "c", "k"))
         self.size, self.filter = self.integers("size"), self.integers("filter")
         self.stride, self.pad, self.dilation = self.integers("stride"), self.integers("pad"), self.integers("dilation")

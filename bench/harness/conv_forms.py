@@ -1,4 +1,4 @@
-"""The other forms of a convolution's row: PyTorch's default layout, and the two gradients."""
+"""The other forms of a convolution's row: PyTorch's default layouts, and the two gradients."""
 
 import functools
 from typing import Any
@@ -7,20 +7,37 @@ import torch
 
 import tilewave
 
-from .case import Binder, Inputs
+from .case import Binder, Call, Inputs
 from .conv import Conv
 
 
 class ChannelsFirst(Conv):
     """Both sides take and give contiguous (N, C, *size) tensors."""
 
-    family = "conv-channels-first"
+    suffix = "-channels-first"
 
     def make_inputs(self) -> Inputs:
         return tuple(tensor.contiguous() for tensor in super().make_inputs())
 
     def peers(self) -> dict[str, Binder]:
         return {"channels-first": functools.partial(self._torch, channels_last=False)}
+
+
+class StoredWeights(Conv):
+    """Channels-last x with a contiguous (K, C, *filter) w. The speed shown is what that layout of w costs us."""
+
+    suffix = "-stored-weights"
+    peer_computes_result = False
+
+    def make_inputs(self) -> Inputs:
+        x, w = super().make_inputs()
+        return x, w.contiguous()
+
+    def peers(self) -> dict[str, Binder]:
+        def bind(inputs: Inputs) -> Call:
+            return functools.partial(self.ours, (inputs[0], inputs[1].movedim(1, -1).contiguous().movedim(-1, 1)))
+
+        return {"ours, channels-last": bind}
 
 
 class _Gradient(Conv):
@@ -44,7 +61,7 @@ class _Gradient(Conv):
 
 
 class DataGradient(_Gradient):
-    family = "conv-data-gradient"
+    suffix = "-data-gradient"
     wanted = 0
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
@@ -53,7 +70,7 @@ class DataGradient(_Gradient):
 
 
 class FilterGradient(_Gradient):
-    family = "conv-filter-gradient"
+    suffix = "-filter-gradient"
     wanted = 1
 
     def ours(self, inputs: Inputs) -> torch.Tensor:

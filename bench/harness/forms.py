@@ -1,13 +1,14 @@
 """The forms in which a row of a table can be run. Each is a family of its own."""
 
 from .case import Case
-from .conv_forms import ChannelsFirst, DataGradient, FilterGradient
+from .conv_forms import ChannelsFirst, DataGradient, FilterGradient, StoredWeights
 from .fused import ConvResidual, GemmBiasGelu
 from .ssd import SsdEinsum
 
 FORMS: dict[str, tuple[type[Case], ...]] = {
     "forward": (),
     "channels-first": (ChannelsFirst,),
+    "stored-weights": (StoredWeights,),
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
     "fused": (GemmBiasGelu, ConvResidual),
@@ -21,5 +22,5 @@ def in_forms(cases: list[Case], forms: list[str]) -> list[Case]:
     for form in forms:
         chosen += cases if form == "forward" else []
         for family in FORMS[form]:
-            chosen += [family(case.row, case.our_device) for case in cases if issubclass(family, type(case))]
+            chosen += [family(case.path, case.row, case.our_device) for case in cases if issubclass(family, type(case))]
     return chosen

@@ -14,7 +14,7 @@ from .gemm import Gemm
 class GemmBiasGelu(Gemm):
     """cuBLASLt's GELU is the tanh form."""
 
-    family = "gemm-bias-gelu"
+    suffix = "-bias-gelu"
 
     def make_inputs(self) -> Inputs:
         return (*super().make_inputs(), self.random(self.n))
@@ -34,7 +34,7 @@ class GemmBiasGelu(Gemm):
 class ConvResidual(Conv):
     """The peer leaves the epilogue out, so the speed shown is what fusing costs."""
 
-    family = "conv-bias-residual-relu"
+    suffix = "-bias-residual-relu"
     peer_computes_result = False
 
     def make_inputs(self) -> Inputs:

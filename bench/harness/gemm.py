@@ -1,6 +1,7 @@
 """GEMM against cuBLAS and cuBLASLt, or against OpenBLAS, oneDNN and PyTorch's own BLAS."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -26,11 +27,10 @@ def _scaled_mm(inputs: Inputs) -> Call:
 
 
 class Gemm(Case):
-    family = "gemm"
     columns = frozenset({"name", "dtype", "layout", "batch", "m", "n", "k"})
 
-    def __init__(self, row: dict[str, str], device: str) -> None:
-        super().__init__(row, device)
+    def __init__(self, path: Path, row: dict[str, str], device: str) -> None:
+        super().__init__(path, row, device)
         self.batch, self.m, self.n, self.k = (int(row[column]) for column in ("batch", "m", "n", "k"))
         self.layout = row["layout"]
         if self.layout not in ("nn", "nt", "tn", "tt"):

@@ -18,6 +18,7 @@ MOST_FINALISTS = 3
 
 @dataclasses.dataclass
 class Result:
+    table: str
     family: str
     name: str
     ours_us: float = math.nan
@@ -29,10 +30,6 @@ class Result:
     peer: str = ""
     others: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)  # instance: (µs, error)
     failure: str = ""
-
-    @property
-    def ratio(self) -> float:
-        return self.peer_us / self.ours_us if self.ours_us else math.nan
 
 
 def relative_error(result: Any, reference: Outputs) -> float:
@@ -67,7 +64,7 @@ def _forced(case: Case, instance: str, inputs: Inputs) -> Outputs:
         return case.ours(inputs)
 
 
-def measure(case: Case, clock: Clock, instances: str | None) -> Result:
+def measure(case: Case, clock: Clock, instances: str | None, with_peers: bool) -> Result:
     sets = [case.make_inputs()]
     plan = case.plan(sets[0])
     sets += [case.make_inputs() for _ in range(clock.set_count(sum(tensor.nbytes for tensor in sets[0])) - 1)]
@@ -77,7 +74,7 @@ def measure(case: Case, clock: Clock, instances: str | None) -> Result:
         ours[instance] = [functools.partial(_forced, case, instance, inputs) for inputs in sets]
     entrants = [(rival, clock.estimate(rival)) for rival in ours.values()]
     _configure_torch(autotune=True, tf32=case.is_tf32)
-    peers = _finalists(case, clock, sets)
+    peers = _finalists(case, clock, sets) if with_peers else {}
     timings = clock.race(*zip(*entrants, *peers.values(), strict=True))
 
     _configure_torch(autotune=False, tf32=False)
@@ -85,6 +82,8 @@ def measure(case: Case, clock: Clock, instances: str | None) -> Result:
     scores = [(timing.seconds * 1e6, relative_error(timing.last_result, reference)) for timing in timings]
     others = dict(zip(ours, scores, strict=False))
     ours_us, error = others.pop(plan.instance)
-    (peer_us, peer_error), peer = min(zip(scores[len(ours) :], peers, strict=True))
-    is_right = error <= max(case.error_bound, 2 * peer_error * case.peer_computes_result)
-    return Result(case.family, case.name, ours_us, peer_us, error, peer_error, is_right, plan.instance, peer, others)
+    no_peer = (math.nan, math.nan), ""
+    (peer_us, peer_error), peer = min(zip(scores[len(ours) :], peers, strict=True), default=no_peer)
+    is_right = error <= case.error_bound or (case.peer_computes_result and error <= 2 * peer_error)
+    row = case.table, case.family, case.name
+    return Result(*row, ours_us, peer_us, error, peer_error, is_right, plan.instance, peer, others)

@@ -1,6 +1,7 @@
 """Sums and permutations against ATen."""
 
 import functools
+from pathlib import Path
 
 import torch
 
@@ -10,11 +11,10 @@ from .case import Binder, Case, Inputs
 
 
 class Memory(Case):
-    family = "memory"
     columns = frozenset({"name", "op", "dtype", "shape", "axes"})
 
-    def __init__(self, row: dict[str, str], device: str) -> None:
-        super().__init__(row, device)
+    def __init__(self, path: Path, row: dict[str, str], device: str) -> None:
+        super().__init__(path, row, device)
         self.shape, self.axes, self.is_sum = self.integers("shape"), self.integers("axes"), row["op"] == "sum"
         if row["op"] not in ("sum", "permute"):
             raise ValueError(f"op is {row['op']!r}, but only sum and permute have a peer here")

@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -59,11 +60,10 @@ def _einsum(inputs: Inputs, chunk: int) -> Call:
 
 
 class Ssd(Case):
-    family = "ssd"
     columns = frozenset({"name", "dtype", "batch", "length", "heads", "head_dim", "groups", "state"})
 
-    def __init__(self, row: dict[str, str], device: str) -> None:
-        super().__init__(row, device)
+    def __init__(self, path: Path, row: dict[str, str], device: str) -> None:
+        super().__init__(path, row, device)
         self.tokens = int(row["batch"]), int(row["length"])
         self.heads, self.head_dim, self.groups, self.state = (
             int(row[column]) for column in ("heads", "head_dim", "groups", "state")
@@ -99,7 +99,7 @@ class Ssd(Case):
 class SsdEinsum(Ssd):
     """Against the chunked algorithm as matrix products, which is the best that we could write in PyTorch."""
 
-    family = "ssd-einsum"
+    suffix = "-einsum"
 
     def peers(self) -> dict[str, Binder]:
         return self.at_chunks("einsum", _einsum, 64, 128)

@@ -13,13 +13,13 @@ FAMILIES: tuple[type[Case], ...] = (Gemm, Conv, Ssd, Memory)
 
 
 def _read_table(path: Path, device: str) -> list[Case]:
-    with path.open(newline="") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         reader = csv.DictReader(file, restval="")
         family = next((family for family in FAMILIES if family.columns <= set(reader.fieldnames or ())), None)
         if family is None:
             raise ValueError(f"{path}: the header is that of no operator")
         try:
-            return [family(row, device) for row in reader]
+            return [family(path, row, device) for row in reader]
         except ValueError as error:
             raise ValueError(f"{path}:{reader.line_num}: {error}") from None
 

@@ -1,6 +1,7 @@
 """Times rivals against each other: in turns, with the same number of calls in a turn, and the order alternating."""
 
 import abc
+import functools
 import itertools
 import math
 import statistics
@@ -118,13 +119,25 @@ class CpuClock(Clock):
 
 
 class CudaClock(Clock):
-    """A turn is one replay of a CUDA graph. Replays are queued back to back, so the GPU never waits for the host."""
+    """A turn is one replay of a CUDA graph. Replays are queued back to back, so the GPU never waits for the host.
 
-    turn_seconds, race_seconds = 0.002, 0.15
+    As in a model, a kernel of another library, the spacer, comes before each call. A graph of spacers alone takes its
+    turn in every round, and its time is taken off. Chained calls have no spacer, so each may overlap the next's launch.
+    """
 
-    def __init__(self) -> None:
+    turn_seconds, race_seconds = 0.002, 0.1
+    spacers_in_turn = 400
+    least_seconds = 1e-8  # what is left of a call that does nothing may be less than the noise
+
+    def __init__(self, is_chained: bool = False) -> None:
         super().__init__("cuda")
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+        self.spacer: list[Call] = []
+        self.spacer_turn: list[torch.cuda.CUDAGraph] = []
+        if not is_chained:
+            self.spacer = [functools.partial(torch.zeros(1024, device="cuda").add_, 1)]
+            self.spacer[0]()  # loads its kernel
+            self.spacer_turn = [self._capture(self.spacer, self.spacers_in_turn)[0]]
 
     @staticmethod
     def _capture(rival: Rival, passes: int) -> tuple[torch.cuda.CUDAGraph, Any]:
@@ -135,11 +148,10 @@ class CudaClock(Clock):
         finally:
             graph.capture_end()
 
-    def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
-        if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(None).total_memory // 2:
-            torch.cuda.empty_cache()  # the allocator cannot do this once it is capturing
-        graphs, results = zip(*(self._capture(rival, passes) for rival in rivals), strict=True)
-        order = list(_turn_order(len(rivals), rounds))
+    @staticmethod
+    def _replay(graphs: Sequence[torch.cuda.CUDAGraph], rounds: int) -> list[float]:
+        """Each graph's median time, in seconds."""
+        order = list(_turn_order(len(graphs), rounds))
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]
         for graph in graphs:
             graph.replay()  # the first replay uploads the graph
@@ -149,10 +161,22 @@ class CudaClock(Clock):
             mark.record()
         torch.cuda.synchronize()
 
-        times: list[list[float]] = [[] for _ in rivals]
+        times: list[list[float]] = [[] for _ in graphs]
         for index, (start, end) in zip(order, itertools.pairwise(marks), strict=True):
-            times[index].append(start.elapsed_time(end) / 1e3 / (passes * len(rivals[index])))
-        return [Timing(statistics.median(turns), result) for turns, result in zip(times, results, strict=True)]
+            times[index].append(start.elapsed_time(end) / 1e3)
+        return [statistics.median(turns) for turns in times]
+
+    def run(self, rivals: Sequence[Rival], passes: int, rounds: int) -> list[Timing]:
+        if torch.cuda.memory_reserved() > torch.cuda.get_device_properties(None).total_memory // 2:
+            torch.cuda.empty_cache()  # the allocator cannot do this once it is capturing
+        spaced = [[step for call in rival for step in (*self.spacer, call)] for rival in rivals]
+        graphs, results = zip(*(self._capture(rival, passes) for rival in spaced), strict=True)
+        turns = self._replay([*graphs, *self.spacer_turn], rounds)
+        spacer_seconds = turns.pop() / self.spacers_in_turn if self.spacer else 0.0
+        return [
+            Timing(max(turn / (passes * len(rival)) - spacer_seconds, self.least_seconds), result)
+            for turn, rival, result in zip(turns, rivals, results, strict=True)
+        ]
 
     def is_usable(self) -> bool:
         try:

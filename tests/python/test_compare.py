@@ -2,14 +2,16 @@
 
 import csv
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 import compare
+import tilewave
 from harness.forms import FORMS
 from harness.gemm import Gemm
-from harness.timing import CpuClock
+from harness.timing import CpuClock, CudaClock
 
 TABLES = {
     "gemm": "name,dtype,layout,batch,m,n,k\nsmall,f32,nt,1,33,65,17\nbatched,f64,tn,3,8,9,10\n",
@@ -68,6 +70,41 @@ def test_only_selects_rows_and_refuses_a_misspelt_name(run, capsys):
     assert run("gemm.csv", "--only", "smal") == (2, [])
     assert "no row is named smal" in capsys.readouterr().err
     assert [row["name"] for row in run("gemm.csv", "conv.csv", "--only", "sm*,line")[1]] == ["small", "line"]
+
+
+def test_ours_only_runs_no_peer_and_shows_the_gain_over_a_baseline(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Gemm, "peers", None)
+    (tmp_path / "before").write_text("family,name,ours_us,peer_us,error\ngemm,small,1e6,2e6,0\n")
+    status, rows = run("gemm.csv", "--ours-only", "--baseline", "before")
+    assert (status, [row["peer_us"] for row in rows]) == (0, ["nan", "nan"])
+    lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines()}
+    gain = 1e6 / float(rows[0]["ours_us"])
+    assert [float(lines["small"][i].rstrip("x")) for i in (3, 5)] == pytest.approx([2 * gain, gain], rel=0.02)
+    assert float(lines["gemm:"][lines["gemm:"].index("gain") + 1].rstrip("x,")) == pytest.approx(gain, rel=0.02)
+    assert run("gemm.csv", "--baseline", "gemm.csv")[0] == 2
+
+
+@pytest.mark.parametrize(("is_chained", "first_graph"), [(False, "sasasasa"), (True, "aaaa")])
+def test_a_spacer_comes_before_each_gpu_call_and_its_time_is_taken_off(monkeypatch, is_chained, first_graph):
+    cost, log, graphs = {"s": 1e-6, "a": 5e-6, "b": 7e-6}, [], []
+
+    class Graph:
+        capture_begin = log.clear
+
+        def capture_end(self):
+            self.kernels = "".join(log)
+            graphs.append(self.kernels)
+
+    cuda = mock.Mock(CUDAGraph=Graph, memory_reserved=lambda: 0)
+    cuda.get_device_properties().total_memory = 1
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: mock.Mock(add_=lambda _: log.append("s")))
+    monkeypatch.setattr(tilewave, "device", mock.Mock())
+    monkeypatch.setattr(CudaClock, "_replay", lambda _, turns, __: [sum(map(cost.get, g.kernels)) for g in turns])
+    rivals = [[lambda name=name: log.append(name) or name] * 2 for name in "ab"]
+    timings = CudaClock(is_chained).run(rivals, passes=2, rounds=2)
+    assert timings == [(pytest.approx(cost[name]), name) for name in "ab"]
+    assert graphs[-2] == first_graph
 
 
 def test_rivals_take_equal_turns_in_alternating_order(monkeypatch):
