@@ -8,6 +8,8 @@
  * Output y and tap t meet at X's y * STRIDE_Y + FIRST_Y + t * DILATION_Y, and likewise along x. */
 #include "tile/tile.h"
 
+enum { TAPS = PLANES * TAPS_Y * TAPS_X };
+
 typedef struct {
     float channel[CHANNELS];
 } channels;
@@ -64,6 +66,31 @@ TW_DEVICE void store_output(const tw_args *args, tw_index tile, int y, int x, tw
     }
 }
 
+TW_DEVICE bool is_finite(const channels *filter) {
+    float total = 0;
+    TW_UNROLL
+    for (int i = 0; i < TAPS * CHANNELS; i++) total = tw_fma(filter[i / CHANNELS].channel[i % CHANNELS], 0, total);
+    return total == 0;
+}
+
+/* The border of a transposed convolution's input is no part of the sum, and its zeros would turn an infinite tap into
+ * NaN. This slow path leaves them out. */
+TW_DEVICE void convolve_without_padding(const tw_args *args, tw_index tile, int y, int x, tw_index channel) {
+    channels sums = {{0}};
+    TW_NO_UNROLL
+    for (int i = 0; i < TAPS; i++) {
+        const int plane = i / (TAPS_Y * TAPS_X), down = i / TAPS_X % TAPS_Y, right = i % TAPS_X;
+        tw_index at[] = {tile, FIRST_PLANE + plane * PLANE_STEP, y * STRIDE_Y + FIRST_Y + down * DILATION_Y,
+                         x * STRIDE_X + FIRST_X + right * DILATION_X, channel};
+        if (!tw_locate(args, X, at).valid) continue;
+        const channels input = read_channels(args, X, at, 4, true);
+        const channels tap = read_at(args, W, plane, down, right, channel, true);
+        TW_UNROLL
+        for (int c = 0; c < CHANNELS; c++) sums.channel[c] += input.channel[c] * tap.channel[c];
+    }
+    store_output(args, tile, y, x, channel, sums);
+}
+
 TW_KERNEL(depthwise) {
     int inner = tw_block() * TW_THREADS + tw_thread();
     const int outer = tw_divide_out(&inner, args->neighbours);
@@ -73,10 +100,19 @@ TW_KERNEL(depthwise) {
     tw_admit_successor();
     if (walker >= args->walkers) return;
 
-    channels filter[PLANES * TAPS_Y * TAPS_X];
+    channels filter[TAPS];
     TW_UNROLL
-    for (int i = 0; i < PLANES * TAPS_Y * TAPS_X; i++)
+    for (int i = 0; i < TAPS; i++)
         filter[i] = read_at(args, W, i / (TAPS_Y * TAPS_X), i / TAPS_X % TAPS_Y, i % TAPS_X, channel, true);
+
+    if (SKIPS_PADDING && !is_finite(filter)) {
+        for (tw_index tile = walker; tile < args->tiles; tile += args->walkers) {
+            TW_NO_UNROLL
+            for (int i = 0; i < TILE_Y * TILE_X; i++)
+                convolve_without_padding(args, tile, i / TILE_X, i % TILE_X, channel);
+        }
+        return;
+    }
 
     TW_NO_UNROLL
     for (tw_index tile = walker; tile < args->tiles; tile += args->walkers) {

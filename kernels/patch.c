@@ -77,6 +77,7 @@ TW_DEVICE void multiply_patches(const tw_args *args, tw_ring *patches, tw_ring *
         tw_ring_release(patches);
         if (!FILTER_STAYS) tw_ring_release(filters);
         if (PATCHES.crews > 1) skip_tile(args, patches, filters);
+        tw_mend_gaps(args, PRODUCT, &acc, work.origin);
         tw_store_epilogue(args, OUT, PRODUCT, &acc, work.origin);
     }
     tw_store_finish(OUT);

@@ -32,6 +32,7 @@ TW_KERNEL(uniform) {
             tw_multiply(PRODUCT, &acc, tw_tile_in(A, stage), tw_tile_in(B, stage), step > work.first_step);
             tw_ring_release(&draining);
         }
+        tw_mend_gaps(args, PRODUCT, &acc, work.origin);
         tw_store_epilogue(args, OUT, PRODUCT, &acc, work.origin);
     }
     tw_store_finish(OUT);

@@ -95,7 +95,9 @@ TW_DEVICE void multiply_tiles(const tw_args *args, tw_ring *ring) {
         if (lag) tw_ring_release(ring);
         if (RING.crews > 1) tw_ring_skip(ring, args->schedule.steps);
 
-        if (add_parts(args, ring, &acc, work)) tw_post(args, OUT, PRODUCT, &acc, work.origin, &outbox);
+        if (!add_parts(args, ring, &acc, work)) continue;
+        tw_mend_gaps(args, PRODUCT, &acc, work.origin);
+        tw_post(args, OUT, PRODUCT, &acc, work.origin, &outbox);
     }
     tw_store_rest(args, OUT, PRODUCT, &acc, &outbox);
     tw_store_finish(OUT);

@@ -5,6 +5,7 @@
 #include "tile/combine.h"
 #include "tile/convert.h"
 #include "tile/epilogue.h"
+#include "tile/gaps.h"
 #include "tile/join.h"
 #include "tile/load.h"
 #include "tile/multiply.h"

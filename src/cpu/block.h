@@ -23,4 +23,9 @@ typedef struct tw_block {
 /* The worker's table of depth is kept from the block before, unless its `tabulated_strides` are NULL or others. */
 void tw_block_multiply(const tw_block *block);
 
+/* For a schedule that `has_gaps`: zero times an infinity or a NaN would spoil a sum, so a right operand that is not
+ * finite goes term by term. */
+bool tw_block_right_is_finite(const tw_block *block);
+void tw_block_multiply_exactly(const tw_block *block);
+
 #endif

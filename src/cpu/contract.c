@@ -226,6 +226,7 @@ static void contract_item(void *context, int64_t item, int worker_number) {
     for (int64_t depth_block = 0; depth_block < job->blocks[TW_MODE_DEPTH]; depth_block++) {
         select_block(job, TW_MODE_DEPTH, depth_block, &box);
         find_right(job, key, depth_block, &block);
+        const bool is_exact = tw_schedule_has_gaps(schedule) && !tw_block_right_is_finite(&block);
         block.accumulates = depth_block > 0;
         worker->tabulated_strides = NULL;
 
@@ -241,7 +242,7 @@ static void contract_item(void *context, int64_t item, int worker_number) {
                 if (has_next || select_successor(job, item, depth_block, &next))
                     foresee_left(job, &box, &next, block.lookahead = &ahead);
             }
-            tw_block_multiply(&block);
+            (is_exact ? tw_block_multiply_exactly : tw_block_multiply)(&block);
             if (!schedule->sums_in_place && depth_block == job->blocks[TW_MODE_DEPTH] - 1)
                 tw_cpu_finish(schedule, job->call, &box, block.sums.data, (char *)worker + schedule->scratch_at);
         }

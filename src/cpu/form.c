@@ -12,7 +12,7 @@ enum {
 static bool prefers_transposed(const tw_cpu_contraction *problem, const int64_t *extents) {
     const tw_axes *rows = &problem->modes[TW_MODE_ROW], *columns = &problem->modes[TW_MODE_COLUMN];
     const tw_axes *depth = &problem->modes[TW_MODE_DEPTH];
-    if (problem->is_b_packed || !tw_axes_are_flat(depth, extents)) return false;
+    if (problem->is_b_packed || problem->skips_padding || !tw_axes_are_flat(depth, extents)) return false;
     bool follows_output = !tw_is_contiguous_along(&problem->out, columns, extents) &&
                           tw_is_contiguous_along(&problem->out, rows, extents);
     if (!tw_axes_are_flat(rows, extents)) /* a pointwise convolution, channels first */

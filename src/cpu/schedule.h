@@ -15,7 +15,8 @@ typedef struct tw_cpu_contraction {
     tw_cpu_operand a, b, out;
     tw_dtype accumulator;
     tw_cpu_expression epilogue;
-    bool is_b_packed; /* b's buffer holds what tw_cpu_pack_weights wrote */
+    bool skips_padding; /* a's is no part of the sum, rather than zeros */
+    bool is_b_packed;   /* b's buffer holds what tw_cpu_pack_weights wrote */
 } tw_cpu_contraction;
 
 enum {
@@ -86,6 +87,11 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
 
 static inline bool tw_schedule_has_patch(const tw_schedule *schedule) {
     return !schedule->reads_left_in_place || (schedule->left->is_padded && schedule->clipping.count == 0);
+}
+
+/* Whether the microkernel reads zeros that are no part of the sum. */
+static inline bool tw_schedule_has_gaps(const tw_schedule *schedule) {
+    return schedule->problem->skips_padding && schedule->clipping.count == 0;
 }
 
 /* Of a block's sums in the workspace, which lie as (batch, row, column). */

@@ -23,6 +23,9 @@ typedef struct tw_contraction {
     int operand_count;
     tw_precision precision;
 
+    /* The padding of `a` is no part of the sum, rather than zeros. That matters where it meets an infinity or a NaN. */
+    bool skips_padding;
+
     /* If not NULL, each valid element of `a` is replaced by this expression of it, rounded to a's type. An instance
      * that cannot do that must refuse. */
     const tw_expression *prologue;

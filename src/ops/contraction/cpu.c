@@ -109,6 +109,7 @@ static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
                   &problem->b, &plan->prologues[1]);
     describe_side(task, plan, (side){&contraction->out, TW_MODE_DEPTH, contraction->epilogue, contraction->operands},
                   &problem->out, &problem->epilogue);
+    problem->skips_padding = contraction->skips_padding && problem->a.is_padded && problem->accumulator != TW_I32;
     return task->arena->status;
 }
 

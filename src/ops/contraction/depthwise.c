@@ -246,6 +246,7 @@ tw_status tw_depthwise_lower(const tw_operands *operands, const tw_choice *choic
                                       .overlaps_predecessor = true});
     tw_bind_constant(&prelude, "CHANNELS", own->channels);
     tw_bind_constant(&prelude, "IS_PLANAR", own->is_planar);
+    tw_bind_constant(&prelude, "SKIPS_PADDING", contraction->skips_padding);
     tw_bind_constant(&prelude, "PLANES", it.sides[DEPTH].taps);
     bind_side(&prelude, it.sides[HEIGHT], own->tile[HEIGHT],
               (const char *const[]){"TILE_Y", "TAPS_Y", "STRIDE_Y", "DILATION_Y", "FIRST_Y", "INPUTS_Y", "USED_Y"});

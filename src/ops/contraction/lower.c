@@ -80,6 +80,22 @@ static void bind_segments(tw_prelude *prelude, const tw_arrangement *it, tw_term
     extents[TW_BATCH] = tw_term_constant(arena, 1);
 }
 
+/* For tile/gaps.h. Integers are all finite. */
+static void bind_gaps(tw_prelude *prelude, const tw_arrangement *it, const tw_view *output) {
+    bool skips = it->operands->contraction.skips_padding, is_swapped = it->instance->is_swapped;
+    if (prelude->kernel.sum == TW_I32 || !(skips || it->product.is_grouped)) return;
+    tw_access a = it->a.geometry->access, b = it->b.geometry->access;
+    a.view = kernel_view(prelude->arena, &it->a, a.view);
+    b.view = kernel_view(prelude->arena, &it->b, b.view);
+    tw_bind_view(prelude, "WHOLE_A", &a);
+    tw_bind_view(prelude, "WHOLE_B", &b);
+    tw_bind_constant(prelude, "GAPS_IN_A", skips && !is_swapped);
+    tw_bind_constant(prelude, "GAPS_IN_B", it->product.is_grouped || is_swapped);
+    tw_bind_slot(prelude, "output_rows", TW_SLOT_I64, tw_extent(output, TW_ROW));
+    tw_bind_slot(prelude, "output_columns", TW_SLOT_I64, tw_extent(output, TW_COLUMN));
+    tw_bind_slot(prelude, "b_depth", TW_SLOT_I64, tw_extent(b.view, TW_COLUMN));
+}
+
 static void bind_patching(tw_prelude *prelude, const tw_arrangement *it) {
     const tw_patching *patching = &it->patching;
     tw_bind_ring(prelude, "FILTERS", &patching->filters);
@@ -122,6 +138,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     tw_bind_ring(&prelude, has_patches ? "PATCHES" : "RING", &it->ring);
     tw_bind_product(&prelude, "PRODUCT", &it->product);
     bind_expressions(&prelude, it);
+    bind_gaps(&prelude, it, output);
     if (it->load_registers) {
         tw_bind_constant(&prelude, "TW_LOAD_REGISTERS", it->load_registers);
         tw_bind_constant(&prelude, "TW_MATH_REGISTERS", it->math_registers);

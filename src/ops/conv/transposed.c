@@ -123,11 +123,19 @@ static const tw_view *view_side(const void *context, int side, const tw_view *vi
     return view;
 }
 
+static bool reads_past_input(const phase_class *class, const tw_conv_window *window) {
+    return class->taps > 0 && (class->first_q < (class->taps - 1) * class->input_spacing ||
+                               class->first_q + class->positions > window->positions);
+}
+
 static void add_part(const part *own, tw_recipe *recipe) {
     int count = own->conv->spatial_rank;
     tw_contraction modes = {
         .batch_axes = own->conv->groups > 1, .row_axes = 1 + count, .column_axes = 1, .depth_axes = count + 1};
-    for (int i = 0; i < count; i++) modes.column_axes += own->classes[i].phases > 1;
+    for (int i = 0; i < count; i++) {
+        modes.column_axes += own->classes[i].phases > 1;
+        modes.skips_padding |= reads_past_input(&own->classes[i], &own->conv->windows[i]);
+    }
     tw_recipe_add(recipe, &own->conv->problem, &(tw_viewer){view_side, own, {count + 1, count + 1, count + 1}}, modes);
 }
 
