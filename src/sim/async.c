@@ -94,7 +94,7 @@ void tw_sim_copy(uint32_t to, const void *from, uint32_t bytes, int is_valid) {
     TW_INSIST(bytes == 4 || bytes == 8 || bytes == 16, self, "a copy of %u bytes; it takes 4, 8 or 16", bytes);
     copy *started = tw_async_start(self, &self->copies, sizeof *started, TW_COPY_WRITE, complete_copy);
     *started = (copy){started->operation, to, bytes, is_valid ? from : NULL};
-    if (self->machine->job->banks) tw_banks_note_lane(self, to, bytes);
+    if (self->machine->job->banks) tw_banks_note_lane(self, to, bytes, true);
     if (!is_valid) return;
     tw_check_global(&started->operation.actor, from, bytes, false);
     TW_INSIST((uintptr_t)from % bytes == 0, self, "misaligned: a copy of %u bytes from %p", bytes, from);

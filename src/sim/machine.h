@@ -285,10 +285,11 @@ bool tw_async_advance(tw_machine *machine);
 
 /* ---- banks.c ---- */
 
-void tw_banks_note_lane(tw_thread *thread, uint32_t address, uint32_t bytes);
+void tw_banks_note_lane(tw_thread *thread, uint32_t address, uint32_t bytes, bool writes);
 
 /* One instruction whose lanes, in order, each touch `bytes` at their address. */
-void tw_banks_count(tw_machine *machine, tw_site site, const uint32_t *addresses, int lanes, uint32_t bytes);
+void tw_banks_count(tw_machine *machine, tw_site site, const uint32_t *addresses, int lanes, uint32_t bytes,
+                    bool writes);
 void tw_banks_count_logs(tw_machine *machine);
 
 #endif

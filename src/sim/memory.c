@@ -18,7 +18,7 @@ void *tw_shared_access(tw_block *block, uint32_t address, uint32_t bytes, const 
 void *tw_sim_shared(uint32_t address, uint32_t bytes, int writes) {
     tw_thread *self = TW_CALLER();
     tw_actor actor = tw_actor_now(self, writes ? TW_WRITE : TW_READ);
-    if (self->machine->job->banks) tw_banks_note_lane(self, address, bytes);
+    if (self->machine->job->banks) tw_banks_note_lane(self, address, bytes, writes);
     return tw_shared_access(self->block, address, bytes, &actor);
 }
 

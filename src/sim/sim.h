@@ -14,7 +14,7 @@ typedef struct tw_sim_kernel {
     tw_binary binary;
 } tw_sim_kernel;
 
-/* Shared-memory traffic of one instruction of the kernel. A pass serves one 4-byte word from each of 32 banks. */
+/* Shared-memory traffic of one instruction of the kernel. A pass serves one 4-byte word from each bank. */
 typedef struct tw_bank_count {
     struct tw_bank_count *next;
     uint32_t site;

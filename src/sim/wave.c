@@ -127,7 +127,7 @@ static void move_matrices(tw_thread *lanes, int count) {
     }
     tw_publish_to_threads(lanes, lanes, count);
     if (lanes->machine->job->banks)
-        tw_banks_count(lanes->machine, actor.site, addresses, 8 * move->count, TW_SIM_CHUNK);
+        tw_banks_count(lanes->machine, actor.site, addresses, 8 * move->count, TW_SIM_CHUNK, move->stores);
 }
 
 void tw_sim_move_matrices(uint32_t address, void *registers, int count, int transposes, int stores) {
