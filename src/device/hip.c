@@ -28,8 +28,7 @@ static tw_status check(const char *function, int result) {
 #define HIP(function, ...) check(#function, hip.function(__VA_ARGS__))
 
 static tw_status bind_runtime(void) {
-    int release = 0;
-    void *library = tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME", &release);
+    void *library = tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME");
     if (!library) return tw_fail(TW_NO_DEVICE, "no HIP runtime: %s", tw_last_error());
 #define BIND(name, result, parameters) \
     if (!tw_library_function(library, #name, (void *)&hip.name)) \

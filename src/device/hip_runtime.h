@@ -1,10 +1,10 @@
-/* The part of AMD's HIP runtime that Tilewave calls. Modules, functions, streams and events are opaque pointers. */
+/* The part of AMD's HIP runtime that Tilewave calls. tests/python/test_hip.py holds it against the real header. */
 #ifndef TW_DEVICE_HIP_RUNTIME_H
 #define TW_DEVICE_HIP_RUNTIME_H
 
 #include <stddef.h>
 
-enum { TW_HIP_OUT_OF_MEMORY = 2, TW_HIP_COPY_ANY_WAY = 4 };
+enum { TW_HIP_OUT_OF_MEMORY = 2, TW_HIP_COPY_ANY_WAY = 4, TW_HIP_CAPTURE_RELAXED = 2 };
 
 /* hipDeviceProp_tR0600, whose layout the function's name fixes. */
 typedef struct tw_hip_properties {
@@ -18,27 +18,35 @@ typedef struct tw_hip_properties {
     char unread_rest[56];
 } tw_hip_properties;
 
+#ifndef TW_VENDOR_TYPES
+typedef int hipError_t, hipMemcpyKind, hipStreamCaptureMode;
+typedef void *hipModule_t, *hipFunction_t, *hipStream_t, *hipEvent_t;
+typedef tw_hip_properties hipDeviceProp_tR0600;
+#endif
+
 /* name, result, parameters */
 #define TW_HIP_FUNCTIONS(X) \
-    X(hipGetErrorName, const char *, (int)) \
-    X(hipGetLastError, int, (void)) \
-    X(hipGetDeviceCount, int, (int *)) \
-    X(hipGetDevicePropertiesR0600, int, (tw_hip_properties *, int)) \
-    X(hipGetDevice, int, (int *)) \
-    X(hipSetDevice, int, (int)) \
-    X(hipDeviceSynchronize, int, (void)) \
-    X(hipModuleLoadData, int, (void **, const void *)) \
-    X(hipModuleGetFunction, int, (void **, void *, const char *)) \
-    X(hipModuleUnload, int, (void *)) \
-    X(hipModuleLaunchKernel, int, \
-      (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)) \
-    X(hipMalloc, int, (void **, size_t)) \
-    X(hipFree, int, (void *)) \
-    X(hipMemcpy, int, (void *, const void *, size_t, int)) \
-    X(hipStreamSynchronize, int, (void *)) \
-    X(hipEventCreate, int, (void **)) \
-    X(hipEventRecord, int, (void *, void *)) \
-    X(hipEventElapsedTime, int, (float *, void *, void *)) \
-    X(hipEventDestroy, int, (void *))
+    X(hipGetErrorName, const char *, (hipError_t)) \
+    X(hipGetLastError, hipError_t, (void)) \
+    X(hipGetDeviceCount, hipError_t, (int *)) \
+    X(hipGetDevicePropertiesR0600, hipError_t, (hipDeviceProp_tR0600 *, int)) \
+    X(hipGetDevice, hipError_t, (int *)) \
+    X(hipSetDevice, hipError_t, (int)) \
+    X(hipDeviceSynchronize, hipError_t, (void)) \
+    X(hipModuleLoadData, hipError_t, (hipModule_t *, const void *)) \
+    X(hipModuleGetFunction, hipError_t, (hipFunction_t *, hipModule_t, const char *)) \
+    X(hipModuleUnload, hipError_t, (hipModule_t)) \
+    X(hipModuleLaunchKernel, hipError_t, \
+      (hipFunction_t, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, hipStream_t, void **, \
+       void **)) \
+    X(hipMalloc, hipError_t, (void **, size_t)) \
+    X(hipFree, hipError_t, (void *)) \
+    X(hipMemcpy, hipError_t, (void *, const void *, size_t, hipMemcpyKind)) \
+    X(hipStreamSynchronize, hipError_t, (hipStream_t)) \
+    X(hipThreadExchangeStreamCaptureMode, hipError_t, (hipStreamCaptureMode *)) \
+    X(hipEventCreate, hipError_t, (hipEvent_t *)) \
+    X(hipEventRecord, hipError_t, (hipEvent_t, hipStream_t)) \
+    X(hipEventElapsedTime, hipError_t, (float *, hipEvent_t, hipEvent_t)) \
+    X(hipEventDestroy, hipError_t, (hipEvent_t))
 
 #endif

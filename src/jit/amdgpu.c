@@ -6,52 +6,54 @@
 #include "jit/embedded.h"
 #include "jit/host.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { OLDEST_ROCM = 6, NEWEST_ROCM = 7 };
-
 /* ---- ROCm's libraries ---- */
 
-static void *open_release(tw_arena *arena, const char *file) {
+#define WHEEL_FOLDERS "{torch,_rocm_sdk_core}/lib"
+#define SYSTEM_FOLDERS "{,core/,core-*/}lib" /* ROCm 7.9 and later have a folder for each release */
+
+/* A file without a number is taken only from PyTorch's wheels, which drop it. Elsewhere it may be of ROCm 5. */
+static void *open_installed(tw_arena *arena, const char *file, bool has_number) {
     const struct {
         const char *root, *folders;
     } places[] = {
-        {tw_own_folder(arena), "{..,../..}/torch/lib"},
-        {tw_environment("ROCM_PATH"), "lib"},
-        {tw_environment("CONDA_PREFIX"), "lib"},
-        {"", "opt/rocm*/lib"},
+        {tw_own_folder(arena), "{..,../..}/" WHEEL_FOLDERS},
+        {tw_environment("ROCM_PATH"), SYSTEM_FOLDERS},
+        {tw_environment("VIRTUAL_ENV"), "lib/python3*/site-packages/" WHEEL_FOLDERS},
+        {tw_environment("CONDA_PREFIX"), "{lib,lib/python3*/site-packages/" WHEEL_FOLDERS "}"},
+        {"", "opt/rocm*/" SYSTEM_FOLDERS},
     };
-    void *library = tw_library_open(file);
+    void *library = has_number ? tw_library_open(file) : NULL;
     for (int i = 0; !library && i < TW_COUNT(places); i++) {
         if (!places[i].root) continue;
         for (const char **folder = tw_files_matching(arena, places[i].root, places[i].folders); !library && *folder;
              folder++) {
             const char *path = tw_files_matching(arena, *folder, file)[0];
-            if (path) library = tw_library_open(path);
+            if (path && (has_number || strstr(path, "/torch/lib/"))) library = tw_library_open(path);
         }
     }
     return library;
 }
 
-void *tw_rocm_library(const char *name, const char *variable, int *release) {
+void *tw_rocm_library(const char *name, const char *variable) {
+    static const char *const versions[] = {".7", ".6", ""};
     const char *chosen = tw_environment(variable);
-    if (chosen) {
-        *release = strstr(chosen, ".so.7") ? NEWEST_ROCM : OLDEST_ROCM;
-        return tw_library_open(chosen);
-    }
+    if (chosen) return tw_library_open(chosen);
+
     /* A framework's own copy must be the one: its streams mean nothing to another. */
-    char files[NEWEST_ROCM + 1][32];
-    for (*release = NEWEST_ROCM; *release >= OLDEST_ROCM; --*release) {
-        snprintf(files[*release], sizeof *files, "lib%s.so.%d", name, *release);
-        if (tw_library_is_loaded(files[*release])) return tw_library_open(files[*release]);
+    char files[TW_COUNT(versions)][32];
+    for (int i = 0; i < TW_COUNT(versions); i++) {
+        snprintf(files[i], sizeof *files, "lib%s.so%s", name, versions[i]);
+        if (tw_library_is_loaded(files[i])) return tw_library_open(files[i]);
     }
     tw_arena arena = {0};
     void *library = NULL;
-    for (int tried = NEWEST_ROCM; !library && tried >= OLDEST_ROCM; tried--)
-        library = open_release(&arena, files[ *release = tried]);
+    for (int i = 0; !library && i < TW_COUNT(versions); i++) library = open_installed(&arena, files[i], *versions[i]);
     tw_arena_free(&arena);
-    if (!library) tw_set_error("lib%s.so of ROCm 6 or 7 was not found; %s can name it", name, variable);
+    if (!library) tw_set_error("lib%s.so of ROCm 6 or later was not found; %s can name it", name, variable);
     return library;
 }
 
@@ -78,6 +80,16 @@ static tw_resources resources_of(const tw_binary *binary) {
                           .stack_bytes = figure(binary, ".private_segment_fixed_size")};
 }
 
+/* The code object's comment says which clang built it, as in "AMD clang version 20.0.0git (...)". */
+static const char *name_compiler(tw_arena *arena, const char *through, const tw_binary *binary) {
+    static const char mark[] = "clang version ";
+    const char *at = memmem(binary->bytes, binary->size, mark, strlen(mark));
+    tw_text name = {.arena = arena};
+    tw_print(&name, "%s", through);
+    if (at) tw_print(&name, " (%.*s)", (int)strnlen(at, (size_t)((const char *)binary->bytes + binary->size - at)), at);
+    return tw_text_string(&name);
+}
+
 /* ---- hipRTC ---- */
 
 /* name, result, parameters */
@@ -93,29 +105,25 @@ static tw_resources resources_of(const tw_binary *binary) {
 
 static struct {
     HIPRTC_FUNCTIONS(TW_FUNCTION_POINTER)
-    int release; /* zero until the library is open */
+    bool is_open;
 } hiprtc;
 
 static tw_status bind_hiprtc(void) {
-    int release = 0;
-    void *library = tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC", &release);
+    void *library = tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC");
     if (!library) return tw_fail(TW_NO_COMPILER, "no hipRTC: %s", tw_last_error());
 #define BIND(name, result, parameters) \
     if (!tw_library_function(library, #name, (void *)&hiprtc.name)) \
         return tw_fail(TW_NO_COMPILER, "the hipRTC library has no " #name);
     HIPRTC_FUNCTIONS(BIND)
-    hiprtc.release = release;
+    hiprtc.is_open = true;
     return TW_OK;
 }
 
-/* ROCm 6.3 does not refuse gfx950, but crashes. */
-static tw_status open_hiprtc(const tw_target *target) {
+static tw_status open_hiprtc(void) {
     static tw_lock lock = TW_LOCK_INITIALIZER;
     tw_lock_acquire(&lock);
-    tw_status status = hiprtc.release ? TW_OK : bind_hiprtc();
+    tw_status status = hiprtc.is_open ? TW_OK : bind_hiprtc();
     tw_lock_release(&lock);
-    if (status == TW_OK && hiprtc.release < target->oldest_rocm)
-        return tw_fail(TW_NO_COMPILER, "hipRTC knows %s only from ROCm %d", target->name, target->oldest_rocm);
     return status;
 }
 
@@ -139,7 +147,7 @@ static tw_status compile_program(void *program, const tw_target *target, tw_aren
     TW_TRY(check(hiprtc.hiprtcGetCodeSize(program, &size)));
     char *code = tw_arena_allocate(arena, size);
     if (!code) return arena->status;
-    *binary = (tw_binary){.bytes = code, .size = size, .log = log, .compiler = "hipRTC"};
+    *binary = (tw_binary){.bytes = code, .size = size, .log = log};
     return check(hiprtc.hiprtcGetCode(program, code));
 }
 
@@ -151,6 +159,22 @@ static tw_status compile_with_hiprtc(const tw_target *target, const char *source
     tw_status status = compile_program(program, target, arena, binary);
     hiprtc.hiprtcDestroyProgram(&program);
     return status;
+}
+
+/* hipRTC crashes on a processor that is too new for it, and its file's name need not tell its release. So it is asked,
+ * by compiling a test of its version for a processor that every release knows. */
+static bool hiprtc_knows(const tw_target *target) {
+    static _Atomic int known_llvm, unknown_llvm = INT_MAX;
+    if (target->oldest_llvm > known_llvm && target->oldest_llvm < unknown_llvm) {
+        char question[64];
+        snprintf(question, sizeof question, "static_assert(__clang_major__ >= %d);", target->oldest_llvm);
+        tw_arena arena = {0};
+        tw_status status = compile_with_hiprtc(&(tw_target){.processor = "gfx90a"}, question, &arena, &(tw_binary){0});
+        tw_arena_free(&arena);
+        if (status == TW_OK) known_llvm = target->oldest_llvm;
+        if (status == TW_COMPILE_FAILED) unknown_llvm = target->oldest_llvm;
+    }
+    return target->oldest_llvm <= known_llvm;
 }
 
 /* ---- clang ---- */
@@ -169,16 +193,19 @@ static tw_status compile_with_clang(const tw_target *target, const char *source,
         status = tw_run_compiler(chosen ? chosen : usual[i], options, source, arena, binary);
     if (status != TW_NO_COMPILER) return status;
     if (chosen) return tw_fail(status, "no clang at TILEWAVE_AMD_CLANG: %s", tw_last_error());
-    return tw_fail(status,
-                   "no compiler for %s: install ROCm's hipRTC, or clang-22 and lld-22, or set TILEWAVE_HIPRTC or "
-                   "TILEWAVE_AMD_CLANG",
-                   target->name);
+    return tw_fail(
+        status,
+        "no compiler for %s: install a hipRTC that knows it, or clang-22 and lld-22, or set TILEWAVE_HIPRTC or "
+        "TILEWAVE_AMD_CLANG",
+        target->name);
 }
 
 static tw_status compile(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {
-    tw_status opened = tw_environment("TILEWAVE_AMD_CLANG") ? TW_UNSUPPORTED : open_hiprtc(target);
-    if (opened == TW_NO_COMPILER && !hiprtc.release && tw_environment("TILEWAVE_HIPRTC")) return opened;
-    TW_TRY((opened == TW_OK ? compile_with_hiprtc : compile_with_clang)(target, source, arena, binary));
+    tw_status opened = tw_environment("TILEWAVE_AMD_CLANG") ? TW_UNSUPPORTED : open_hiprtc();
+    if (opened == TW_NO_COMPILER && tw_environment("TILEWAVE_HIPRTC")) return opened;
+    bool uses_hiprtc = opened == TW_OK && hiprtc_knows(target);
+    TW_TRY((uses_hiprtc ? compile_with_hiprtc : compile_with_clang)(target, source, arena, binary));
+    binary->compiler = name_compiler(arena, uses_hiprtc ? "hipRTC" : "clang", binary);
     binary->resources = resources_of(binary);
     return TW_OK;
 }

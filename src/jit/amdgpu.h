@@ -8,6 +8,6 @@ extern const tw_compiler tw_amdgpu_compiler;
 
 /* One of ROCm's libraries, such as "hiprtc": the file that `variable` names, or else the newest release found. NULL,
  * with the thread's message set, if there is none. */
-void *tw_rocm_library(const char *name, const char *variable, int *release);
+void *tw_rocm_library(const char *name, const char *variable);
 
 #endif

@@ -191,15 +191,15 @@ static void check_case(tw_arena *arena, const amd_case *it, const tw_target *tar
     int intended = 0;
     for (int i = 0; i < code.count; i++) intended += is_instruction(code.lines[i], it->atom.instruction);
     EXPECT(intended > 0 && intended == count_of(code, is_matrix));
-    if (it->a != TW_F16 || !strcmp(binary.compiler, "hipRTC")) return; /* the rest holds one compiler to its choices */
+    if (it->a != TW_F16 || starts_with(binary.compiler, "hipRTC"))
+        return; /* the rest holds one compiler to its choices */
     check_forms(it, code);
     check_loops(it, target, code, !strcmp(launch->name, "wavelet"));
 }
 
 int main(int count, char **words) {
-    int release = 0;
     if (count > 1 && !strcmp(words[1], "hiprtc")) {
-        if (!tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC", &release)) return check_skip(tw_last_error());
+        if (!tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC")) return check_skip(tw_last_error());
         unsetenv("TILEWAVE_AMD_CLANG");
         count--, words++;
     } else {

@@ -12,20 +12,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Static_assert(sizeof(tw_hip_properties) == 1472 && offsetof(tw_hip_properties, multiprocessors) == 388 &&
-                   offsetof(tw_hip_properties, architecture) == 1160,
-               "as in hip_runtime_api.h");
-
 /* Every function must be there, and a machine without a GPU must say so. hipRTC must be the one that compiles. */
 static int test_installed(void) {
-    int release = 0;
     const char *hiprtc = tw_environment("TILEWAVE_HIPRTC"), *name = hiprtc ? strrchr(hiprtc, '/') : NULL;
     if (name) { /* the runtime lies beside it */
         char path[4096];
         snprintf(path, sizeof path, "%.*s/libamdhip64%s", (int)(name - hiprtc), hiprtc, strchr(name, '.'));
         setenv("TILEWAVE_HIP_RUNTIME", path, false);
     }
-    if (!tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME", &release)) return check_skip(tw_last_error());
+    if (!tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME")) return check_skip(tw_last_error());
     tw_device *device = NULL;
     tw_status status = tw_device_open("hip", &device);
     if (status != TW_OK) CHECK_FAILS(status, TW_NO_DEVICE, "finds no AMD GPU");
@@ -37,6 +32,11 @@ static int test_installed(void) {
     CHECK_OK(tw_target_find("gfx942", &target));
     CHECK_FAILS(tw_amdgpu_compiler.compile(&target, "#error planted\n", &arena, &binary), TW_COMPILE_FAILED, "hipRTC");
     CHECK(strstr(tw_last_error(), "planted"));
+
+    /* ROCm 6.3 would crash on gfx950, so that goes to clang unless the library says that it is newer. */
+    CHECK_OK(tw_target_find("gfx950", &target));
+    status = tw_amdgpu_compiler.compile(&target, "typedef int nothing;\n", &arena, &binary);
+    CHECK(status == TW_NO_COMPILER || (status == TW_OK && strstr(binary.compiler, "clang version 2")));
     tw_arena_free(&arena);
     return check_finish();
 }

@@ -37,6 +37,11 @@ int hipSetDevice(int device) { return mock_hip.current_device = device, 0; }
 int hipDeviceSynchronize(void) { return 0; }
 int hipStreamSynchronize(void *stream) { return (void)stream, 0; }
 
+int hipThreadExchangeStreamCaptureMode(int *mode) {
+    int before = mock_hip.capture_mode;
+    return mock_hip.capture_mode = *mode, *mode = before, 0;
+}
+
 int hipGetDevicePropertiesR0600(tw_hip_properties *properties, int device) {
     *properties = (tw_hip_properties){.name = "Mock Radeon", .memory_bytes = 1 << 30, .multiprocessors = 7};
     snprintf(properties->architecture, sizeof properties->architecture, "%s", gpus[device].architecture);
