@@ -1,4 +1,4 @@
-/* Mamba-2 SSD on Hopper, in one pass over the tokens. For each chunk, with the tables of ssd/work.h:
+/* Mamba-2 SSD on Hopper, in one pass over the tokens. For each chunk, with the tables of ssd/decay.h:
  *
  *     mixing[i][j] = (C B^T)[i][j] * STEPS[j] * 2^(EXPONENTS[i] - EXPONENTS[j]), for j <= i
  *     Y^T          = S C^T diag(INHERITED) + X^T mixing^T + d X^T
@@ -26,26 +26,32 @@ TW_DEVICE void copy_chunks(const tw_args *args, tw_ring *ring, work w) {
             TW_UNROLL
             for (int team = 0; team < TEAMS; team++) {
                 tw_point corner = head_corner(args, team_work(w, team), token);
-                tw_load(args, ring, team_window(X, team), corner);
-                if (HAS_Z && !SUMMARIZES) tw_load(args, ring, team_window(Z, team), corner);
+                tw_load(args, ring, team_window(X_TILE, team), corner);
+                if (HAS_Z && !SUMMARIZES) tw_load(args, ring, team_window(Z_TILE, team), corner);
             }
-            tw_load(args, ring, B, group_corner(args, w, token));
-            if (!SUMMARIZES) tw_load(args, ring, C, group_corner(args, w, token));
+            tw_load(args, ring, B_TILE, group_corner(args, w, token));
+            if (!SUMMARIZES) tw_load(args, ring, C_TILE, group_corner(args, w, token));
         }
         tw_relay_pass(ring, LOAD);
     }
 }
 
+TW_DEVICE void write_table(tw_shared stage, int head, int table, tw_bytes entries) {
+    tw_write_shared(tw_column_entry(table_in(stage, head, table), LANE_TOKENS * tw_lane()), entries, 4 * LANE_TOKENS);
+}
+
 /* Here STEPS holds EXPONENTS[j] - log2(step), so that one exponential gives an element's whole weight. */
 TW_DEVICE void write_tables(tw_shared stage, int head, float entries[TABLES][LANE_TOKENS]) {
     TW_UNROLL
-    for (int i = 0; i < LANE_TOKENS; i++) entries[STEPS][i] = entries[EXPONENTS][i] - tw_log2(entries[STEPS][i]);
+    for (int i = 0; i < LANE_TOKENS; i++) {
+        if (HAS_REMAINDERS) entries[EXPONENTS][i] += entries[REMAINDERS][i];
+        entries[STEPS][i] = entries[EXPONENTS][i] - tw_log2(entries[STEPS][i]);
+    }
     TW_UNROLL
-    for (int table = 0; table < TABLES; table++)
-        tw_write_shared(tw_column_entry(table_in(stage, head, table), LANE_TOKENS * tw_lane()),
-                        table == BEQUEATHED ? tw_pack_factors(DTYPE, entries[table])
-                                            : tw_pack(TW_F32, entries[table], LANE_TOKENS),
-                        4 * LANE_TOKENS);
+    for (int table = 0; table < BEQUEATHED + HAS_UNITS; table++)
+        write_table(stage, head, table, tw_pack(TW_F32, entries[table], LANE_TOKENS));
+    write_table(stage, head, FACTORS, tw_pack_factors(DTYPE, entries[BEQUEATHED]));
+    if (HAS_UNITS) write_table(stage, head, UNITS, tw_word(0));
 }
 
 /* dt comes through registers. Taking turns gives each wave two chunks' time to wait for it. */
@@ -62,7 +68,7 @@ TW_DEVICE void tabulate_chunks(const tw_args *args, tw_ring *ring, work w, int *
             continue;
         }
         TW_UNROLL
-        for (int head = 0; head < HEADS; head++) read_dt(args, w, token, w.head + head, dt[head]);
+        for (int head = 0; head < HEADS; head++) read_dt(args, w.row, token, w.head + head, dt[head]);
         float entries[HEADS][TABLES][LANE_TOKENS];
         TW_UNROLL
         for (int head = 0; head < HEADS; head++)
@@ -77,12 +83,12 @@ TW_DEVICE void tabulate_chunks(const tw_args *args, tw_ring *ring, work w, int *
 /* ---- Store ---- */
 
 /* The copy engine stops only at the tensor's end, so lanes store the last chunk of a packed sequence. */
-TW_DEVICE void store_tail(const tw_args *args, tw_tile y, tw_point corner, int tokens) {
+TW_DEVICE void store_tail(const tw_args *args, tw_tile y, work w, int token) {
     const int line_parts = tw_line_bytes(y.layout) / 16;
     TW_NO_UNROLL
-    for (int part = tw_lane(); part < tokens * line_parts; part += TW_WAVE_SIZE) {
+    for (int part = tw_lane(); part < (w.tokens.end - token) * line_parts; part += TW_WAVE_SIZE) {
         int line = part / line_parts, byte = part % line_parts * 16;
-        tw_place to = tw_locate_point(args, OUT_BY_LANES, tw_along(y.layout, corner, line, byte));
+        tw_place to = place_of(args, OUT, w.row, token + line, w.head, w.channel + byte / OUT.bytes);
         tw_write_global(to.at, tw_read_shared(y.at + tw_swizzled(y.layout, line, byte), 16), 16, to.valid);
     }
 }
@@ -93,28 +99,28 @@ TW_DEVICE void store_chunks(const tw_args *args, tw_ring *ring, work w) {
         tw_fence_engines();
         TW_UNROLL
         for (int team = 0; team < TEAMS; team++) {
-            tw_tile y = tw_tile_in(team_window(X, team), stage);
-            tw_point corner = head_corner(args, team_work(w, team), token);
+            tw_tile y = tw_tile_in(team_window(X_TILE, team), stage);
             if (HAS_CU_SEQLENS && w.tokens.end - token < CHUNK) {
-                store_tail(args, y, corner, w.tokens.end - token);
+                store_tail(args, y, team_work(w, team), token);
             } else if (tw_lane() == 0) {
-                tw_box box = tw_locate_box(args, OUT.view, corner);
-                tw_box_store(y.at, box.map, OUT.map_rank, box.at, box.streams);
+                tw_box box = tw_locate_box(args, OUT_TILE.view, head_corner(args, team_work(w, team), token));
+                tw_box_store(y.at, box.map, OUT_TILE.map_rank, box.at, box.streams);
             }
         }
         if (tw_lane() == 0) {
             tw_box_stores_commit();
             tw_box_stores_wait(0);
+            if (token + CHUNK >= w.tokens.end) tw_box_stores_finish(); /* before the piece may be done again */
         }
         tw_relay_pass(ring, STORE);
     }
 }
 
 TW_KERNEL(ssd) {
-    tw_prepare(args, X);
-    tw_prepare(args, B);
-    tw_prepare(args, C);
-    tw_prepare(args, OUT);
+    tw_prepare(args, X_TILE);
+    tw_prepare(args, B_TILE);
+    tw_prepare(args, C_TILE);
+    tw_prepare(args, OUT_TILE);
     tw_ring ring = tw_relay_open(RING, RELAY);
     tw_block_start();
     const int wave = tw_wave();

@@ -25,6 +25,12 @@ TW_DEVICE float read_real(const tw_args *args, tw_view view, tw_index i, tw_inde
     return tw_unpack(view.dtype, read_run(view, place_of(args, view, i, j, k, l), 1), 0);
 }
 
+TW_DEVICE void write_real(const tw_args *args, tw_view view, tw_index i, tw_index j, tw_index k, tw_index l,
+                          float value) {
+    tw_place to = place_of(args, view, i, j, k, l);
+    tw_write_global(to.at, tw_pack(view.dtype, &value, 1), view.bytes, to.valid);
+}
+
 /* An entry of an integer table, which may hold anything, cut to a range. */
 TW_DEVICE tw_index read_entry(const tw_args *args, tw_view table, tw_index at, tw_i64 low, tw_i64 high) {
     tw_bytes data = read_run(table, place_of(args, table, at, 0, 0, 0), 1);

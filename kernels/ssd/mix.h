@@ -32,21 +32,54 @@ TW_DEVICE float weight_of(const exponents *e, int i) {
     return tw_exp2(e->rows[tw_fragment_row(i)] - tw_of_column(e->columns[i / TW_FRAGMENT_VALUES], i));
 }
 
-/* How many of the first head's weights there are registers to find while C B^T is under way. */
-enum { EARLY_WEIGHTS = IS_CRAMPED ? 0 : CHUNK / 2 };
+/* Writes one head's mixing matrix with a unit for each row, and publishes those. */
+TW_DEVICE void mix_faint_head(tw_shared stage, int head) {
+    int thread = (tw_u32)tw_thread() % TEAM_THREADS;
+    tw_pin(&thread); /* or what follows from it is kept in registers for every chunk */
+    const tw_cell first = tw_atom_cell(OVERLAP.id, TW_ATOM_D, thread, 0);
+    tw_accumulator mixing;
+    mixing.corner.row = mixing.corner.column = 0;
+    exponents e;
+    read_exponents(stage, head, first, &e);
+    tw_multiply(OVERLAP, &mixing, tw_tile_in(C_TILE, stage), tw_tile_in(B_TILE, stage), false);
+    tw_multiply_finish(OVERLAP, &mixing);
+    TW_UNROLL
+    for (int i = 0; i < tw_sum_count(OVERLAP); i++) {
+        const int k = i / TW_FRAGMENT_VALUES;
+        const tw_cell step = tw_sum_offset(OVERLAP, i);
+        if (IS_CRAMPED && i % TW_FRAGMENT_VALUES == 0) e.columns[k] = tw_read_columns(table_in(stage, head, STEPS), k);
+        mixing.sum[i] = first.row - first.column >= step.column - step.row ? mixing.sum[i] * weight_of(&e, i) : 0;
+    }
+    float units[2];
+    count_in_units(OVERLAP, &mixing, units);
+    TW_UNROLL
+    for (int i = 0; i < 2 && first.column == 0; i++)
+        tw_write_shared(tw_column_entry(table_in(stage, head, UNITS), first.row + 8 * i),
+                        tw_word(tw_f32_bits(units[i])), 4);
+    TW_UNROLL
+    for (int k = 0; k < CHUNK_FRAGMENTS; k++)
+        tw_write_fragment(mixing_in(stage, head), thread / TW_WAVE_SIZE * TW_FRAGMENT, k * TW_FRAGMENT,
+                          tw_pack(DTYPE, mixing.sum + k * TW_FRAGMENT_VALUES, TW_FRAGMENT_VALUES));
+}
 
-TW_DEVICE void mix_chunk(tw_shared stage) {
+/* How many of the first head's weights there are registers to find while C B^T is under way. */
+enum { EARLY_WEIGHTS = IS_CRAMPED ? 0 : HAS_UNITS && TEAMS > 1 ? 16 : CHUNK / 2 };
+
+/* It leaves the faint heads to mix_faint_head. */
+TW_DEVICE void mix_chunk(tw_shared stage, bool *faint) {
     tw_accumulator overlaps;
     overlaps.wave = (tw_u32)tw_thread() / TW_WAVE_SIZE % TEAM_WAVES; /* tw_wave's shuffle would queue with the reads */
     overlaps.corner.row = overlaps.corner.column = 0;
     const tw_cell first = tw_sum_cell(OVERLAP, &overlaps, 0);
     exponents e[HEADS];
     read_exponents(stage, 0, first, &e[0]);
-    tw_multiply(OVERLAP, &overlaps, tw_tile_in(C, stage), tw_tile_in(B, stage), false);
+    tw_multiply(OVERLAP, &overlaps, tw_tile_in(C_TILE, stage), tw_tile_in(B_TILE, stage), false);
+    if (HAS_UNITS) find_faint_heads(stage, faint);
     float early[CHUNK / 2];
     TW_UNROLL
     for (int i = 0; i < EARLY_WEIGHTS; i++) early[i] = weight_of(&e[0], i), tw_pin(&early[i]);
     tw_multiply_finish(OVERLAP, &overlaps);
+    if (faint[0] && faint[HEADS - 1]) return;
 
     TW_UNROLL
     for (int part = 0; part < HEADS * CHUNK_FRAGMENTS; part++) {
@@ -62,7 +95,6 @@ TW_DEVICE void mix_chunk(tw_shared stage) {
         tw_write_fragment(mixing_in(stage, head), overlaps.wave * TW_FRAGMENT, k * TW_FRAGMENT,
                           lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k));
     }
-    tw_fence_engines();
 }
 
 TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
@@ -70,13 +102,21 @@ TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
         tw_shared stage = tw_relay_take(ring, RELAY, MIX);
         if (HAS_CU_SEQLENS && left < CHUNK) {
             int thread = tw_thread() - OVERLAP.first_wave * TW_WAVE_SIZE;
-            clear_tail(tw_tile_in(B, stage), left, thread, TEAM_THREADS);
-            for (int team = 0; team < TEAMS; team++)
-                clear_tail(tw_tile_in(team_window(X, team), stage), left, thread, TEAM_THREADS);
+            clear_tail(tw_tile_in(B_TILE, stage), left, thread, TEAM_THREADS);
+            if (HAS_UNITS) clear_tail(tw_tile_in(C_TILE, stage), left, thread, TEAM_THREADS); /* Y is watched too */
+            for (int team = 0; team < TEAMS; team++) {
+                clear_tail(tw_tile_in(team_window(X_TILE, team), stage), left, thread, TEAM_THREADS);
+                if (HAS_UNITS && HAS_Z)
+                    clear_tail(tw_tile_in(team_window(Z_TILE, team), stage), left, thread, TEAM_THREADS);
+            }
             tw_fence_engines();
             tw_group_sync(1, TEAM_THREADS);
         }
-        mix_chunk(stage);
+        bool faint[HEADS] = {false};
+        mix_chunk(stage, faint);
+        TW_NO_UNROLL
+        for (int head = !faint[0]; head < 1 + (HEADS > 1 && faint[HEADS - 1]); head++) mix_faint_head(stage, head);
+        tw_fence_engines();
         tw_relay_pass(ring, MIX);
     }
 }

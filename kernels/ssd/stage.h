@@ -35,8 +35,12 @@ TW_DEVICE tw_tile mixing_in(tw_shared stage, int head) {
     return tw_tile_at(layout, stage + MIXING_OFFSET + head * tw_layout_bytes(layout));
 }
 
+/* In place of the remainders, a stage has two more tables: BEQUEATHED for tw_scale_columns, and the unit of each row of
+ * the mixing matrix, which is zero unless the chunk is faint. */
+enum { FACTORS = REMAINDERS, UNITS, STAGE_TABLES };
+
 TW_DEVICE tw_shared table_in(tw_shared stage, int head, int table) {
-    return stage + TABLES_OFFSET + (head * TABLES + table) * TABLE_BYTES;
+    return stage + TABLES_OFFSET + (head * STAGE_TABLES + table) * TABLE_BYTES;
 }
 
 /* The matrix unit goes first at the shared memory, so a read that is issued during a product takes several times as
@@ -48,6 +52,50 @@ TW_DEVICE void read_table(tw_shared table, tw_bytes *entries) {
 
 TW_DEVICE float table_entry(tw_shared table, int token) {
     return tw_unpack(TW_F32, tw_read_shared(tw_column_entry(table, token), 4), 0);
+}
+
+/* ---- Faint chunks. In f16, small steps or inputs would make the operands subnormal. Such a chunk takes a slower way,
+ * which finds a unit for each row of each operand. One token that is loud enough makes the others' errors negligible,
+ * so a few samples decide: two elements of x, b and c, for every other token. ---- */
+
+TW_DEVICE float sample_of(tw_window window, tw_shared stage, int lane) {
+    tw_bytes pair = tw_read_shared(tw_element_at(tw_tile_in(window, stage), 2 * lane + 1, (tw_u32)lane * 10 % 64), 4);
+    return tw_maximum(tw_abs(tw_unpack(DTYPE, pair, 0)), tw_abs(tw_unpack(DTYPE, pair, 1)));
+}
+
+/* A token's share, times these, estimates a factor, a weighted x, an element of the state, and one of the mixing. */
+TW_DEVICE void find_faint_heads(tw_shared stage, bool *faint) {
+    int lane = tw_lane();
+    tw_pin(&lane); /* there are no registers to keep the addresses in */
+    const float b = sample_of(B_TILE, stage, lane), overlap = SUMMARIZES ? 1 : 4 * b * sample_of(C_TILE, stage, lane);
+    TW_UNROLL
+    for (int head = 0; head < HEADS; head++) {
+        const float x = sample_of(team_window(X_TILE, head), stage, lane);
+        const float share = table_entry(table_in(stage, head, BEQUEATHED), 2 * lane + 1);
+        faint[head] = !tw_wave_any(share * tw_minimum(tw_minimum(1, x), tw_minimum(x * b, overlap)) >= 0x1p-10f);
+    }
+}
+
+/* Of a row, from the largest value that each of its four lanes holds. */
+TW_DEVICE float row_unit(float largest) {
+    TW_UNROLL
+    for (int mask = 1; mask < 4; mask *= 2)
+        largest = tw_maximum(largest, tw_bits_f32(tw_shuffle_xor(tw_f32_bits(largest), mask)));
+    return unit_for(largest);
+}
+
+TW_DEVICE void scale_rows(tw_product product, tw_accumulator *acc, float first, float second) {
+    TW_UNROLL
+    for (int i = 0; i < tw_sum_count(product); i++) acc->sum[i] *= tw_fragment_row(i) ? second : first;
+}
+
+TW_DEVICE void count_in_units(tw_product product, tw_accumulator *acc, float *units) {
+    float largest[2] = {0, 0};
+    TW_UNROLL
+    for (int i = 0; i < tw_sum_count(product); i++)
+        largest[tw_fragment_row(i)] = tw_maximum(largest[tw_fragment_row(i)], tw_abs(acc->sum[i]));
+    units[0] = row_unit(largest[0]), units[1] = row_unit(largest[1]);
+    scale_rows(product, acc, tw_reciprocal(units[0]), tw_reciprocal(units[1]));
 }
 
 #endif

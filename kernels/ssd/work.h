@@ -6,6 +6,7 @@
 #define TW_SSD_WORK_H
 
 #include "ssd/piece.h"
+#include "ssd/recurrence.h"
 #include "tile/accumulator.h"
 
 typedef struct {
@@ -83,24 +84,22 @@ TW_DEVICE tw_place state_place(const tw_args *args, tw_view states, tw_index slo
     return place;
 }
 
-TW_DEVICE void read_initial_state(const tw_args *args, work w, tw_accumulator *state) {
-    const int run = tw_least(UPDATE.run, INITIAL_STATES.vector);
-    tw_index slot = read_slot_of(args, w.tokens.sequence);
+TW_DEVICE void read_state(const tw_args *args, tw_view states, tw_index slot, work w, tw_accumulator *state) {
+    const int run = tw_least(UPDATE.run, states.vector);
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(UPDATE); i += run) {
-        tw_bytes data = read_run(INITIAL_STATES, state_place(args, INITIAL_STATES, slot, w, state, i), run);
+        tw_bytes data = read_run(states, state_place(args, states, slot, w, state, i), run);
         TW_UNROLL
-        for (int j = 0; j < run; j++) state->sum[i + j] = tw_unpack(INITIAL_STATES.dtype, data, j);
+        for (int j = 0; j < run; j++) state->sum[i + j] = tw_unpack(states.dtype, data, j);
     }
 }
 
-TW_DEVICE void write_final_state(const tw_args *args, work w, const tw_accumulator *state) {
-    const int run = tw_least(UPDATE.run, FINAL_STATES.vector);
-    tw_index slot = write_slot_of(args, w.tokens.sequence);
+TW_DEVICE void write_state(const tw_args *args, tw_view states, tw_index slot, work w, const tw_accumulator *state) {
+    const int run = tw_least(UPDATE.run, states.vector);
     TW_UNROLL
     for (int i = 0; i < tw_sum_count(UPDATE); i += run) {
-        tw_place to = state_place(args, FINAL_STATES, slot, w, state, i);
-        tw_write_global(to.at, tw_pack(FINAL_STATES.dtype, state->sum + i, run), run * FINAL_STATES.bytes, to.valid);
+        tw_place to = state_place(args, states, slot, w, state, i);
+        tw_write_global(to.at, tw_pack(states.dtype, state->sum + i, run), run * states.bytes, to.valid);
     }
 }
 
@@ -130,64 +129,57 @@ TW_DEVICE void add_carry(const char *carry, tw_accumulator *state) {
     }
 }
 
+/* The first launch keeps a split sequence's initial state in SAVED_STATES, which lies over its last part's carry. */
+TW_DEVICE bool starts_from_copy(piece tokens) { return HAS_INITIAL_STATES && SPLITS && tokens.parts > 1; }
+TW_DEVICE int copy_slot(piece tokens) { return tokens.first_carry + tokens.parts - 1; }
+
 TW_DEVICE void open_state(const tw_args *args, work w, int thread, tw_accumulator *state) {
-    if (HAS_INITIAL_STATES && (SUMMARIZES ? is_last_part(w.tokens) : !SPLITS || w.tokens.parts == 1)) {
-        read_initial_state(args, w, state);
-        return;
-    }
-    tw_fill(UPDATE, state, 0);
-    if (SUMMARIZES || !SPLITS || w.tokens.parts == 1) return;
+    if (!HAS_INITIAL_STATES || (SUMMARIZES && !is_last_part(w.tokens)))
+        tw_fill(UPDATE, state, 0);
+    else if (!SUMMARIZES && starts_from_copy(w.tokens))
+        read_state(args, SAVED_STATES, copy_slot(w.tokens), w, state);
+    else
+        read_state(args, INITIAL_STATES, read_slot_of(args, w.tokens.sequence), w, state);
+    if (SUMMARIZES || !SPLITS) return;
     TW_NO_UNROLL
-    for (int part = HAS_INITIAL_STATES ? -1 : 0; part < w.tokens.part; part++)
-        add_carry(carry_of(args, w, part < 0 ? w.tokens.parts - 1 : part, thread), state);
+    for (int part = 0; part < w.tokens.part; part++) add_carry(carry_of(args, w, part, thread), state);
 }
 
 /* `decay` is the piece's total. */
 TW_DEVICE void close_state(const tw_args *args, work w, int thread, const tw_accumulator *state, float decay) {
-    if (SUMMARIZES) write_carry(carry_of(args, w, w.tokens.part, thread), state, decay);
-    if (!SUMMARIZES && HAS_FINAL_STATES && is_last_part(w.tokens)) write_final_state(args, w, state);
+    if (!is_last_part(w.tokens)) {
+        if (SUMMARIZES) write_carry(carry_of(args, w, w.tokens.part, thread), state, decay);
+    } else if (SUMMARIZES) {
+        if (HAS_INITIAL_STATES) write_state(args, SAVED_STATES, copy_slot(w.tokens), w, state);
+    } else if (HAS_FINAL_STATES) {
+        write_state(args, FINAL_STATES, write_slot_of(args, w.tokens.sequence), w, state);
+    }
 }
 
-/* ---- A chunk's decays ---- */
+/* ---- Values that are not finite ----
+ *
+ * A chunk's products multiply its later tokens by zero, which does not remove a NaN or an infinity. Every such value
+ * that could reach an earlier token also enters the state, and stays there. So a piece that ends with a state that is
+ * not finite is done again, token by token, in place of close_state. */
 
-/* With s the steps and e the running sum of s * a * log2(e), a chunk has four tables with a float for each token. */
-enum {
-    EXPONENTS,  /* e[j] */
-    STEPS,      /* s[j] */
-    INHERITED,  /* 2^e[j]: what is left of the incoming state at token j */
-    BEQUEATHED, /* s[j] * 2^(e[last] - e[j]): token j's share of the outgoing state */
-    TABLES,
-    TABLE_BYTES = 4 * CHUNK,
-    LANE_TOKENS = (CHUNK + TW_WAVE_SIZE - 1) / TW_WAVE_SIZE,
-};
-
-/* A wave reads one head's dt for the chunk at `token`, each lane for LANE_TOKENS neighbours. */
-TW_DEVICE void read_dt(const tw_args *args, work w, int token, int head, float *dt) {
+/* Zero if all the thread's sums are finite, and else NaN. */
+TW_DEVICE float poison_in(const tw_accumulator *state) {
+    float poison[4] = {0, 0, 0, 0};
     TW_UNROLL
-    for (int i = 0; i < LANE_TOKENS; i++)
-        dt[i] = read_real(args, DT, w.row, token + LANE_TOKENS * tw_lane() + i, head, 0);
+    for (int i = 0; i < tw_sum_count(UPDATE); i++) poison[i % 4] = tw_fma(state->sum[i], 0, poison[i % 4]);
+    return poison[0] + poison[1] + (poison[2] + poison[3]);
 }
 
-/* Gives the lane's entries of each table. Tokens from `tokens` on take no step. One token's exponent is cut where its
- * decay is zero anyway, so that it cannot swamp the later ones in the running sum. */
-TW_DEVICE void tabulate_decays(const tw_args *args, const float *dt, float bias, float a, int tokens,
-                               float entries[TABLES][LANE_TOKENS]) {
-    float *exponents = entries[EXPONENTS], *steps = entries[STEPS], own = 0;
-    TW_UNROLL
-    for (int i = 0; i < LANE_TOKENS; i++) {
-        tw_u32 mask = LANE_TOKENS * tw_lane() + i < tokens ? ~0u : 0; /* a branch would run the tokens one by one */
-        float step = step_of(args, dt[i] + bias);
-        steps[i] = tw_bits_f32(tw_f32_bits(step) & mask);
-        own += tw_bits_f32(tw_f32_bits(tw_maximum(step * a * LOG2_E, -128.0f)) & mask);
-        exponents[i] = own;
-    }
-    float through = tw_running_sum(own), last = tw_from_lane(through, TW_WAVE_SIZE - 1);
-    TW_UNROLL
-    for (int i = 0; i < LANE_TOKENS; i++) {
-        exponents[i] = through - (own - exponents[i]);
-        entries[INHERITED][i] = tw_exp2(exponents[i]);
-        entries[BEQUEATHED][i] = steps[i] * tw_exp2(last - exponents[i]);
-    }
+/* The wave redoes WAVE_ROWS rows. It starts with the sequence, as the carries may be spoilt too. */
+TW_DEVICE void redo_rows(const tw_args *args, work w, int first_row) {
+    token_range tokens = tokens_of(args, w.tokens.sequence);
+    tokens.end = w.tokens.end;
+    state_rows rows =
+        starts_from_copy(w.tokens)
+            ? read_rows(args, SAVED_STATES, copy_slot(w.tokens), w.head, w.channel + first_row)
+            : read_rows(args, INITIAL_STATES, read_slot_of(args, w.tokens.sequence), w.head, w.channel + first_row);
+    run_tokens(args, &rows, tokens, w.tokens.begin);
+    if (is_last_part(w.tokens)) write_rows(args, write_slot_of(args, w.tokens.sequence), &rows);
 }
 
 #endif

@@ -43,4 +43,10 @@ TW_DEVICE void tw_relay_pass(tw_ring *ring, int leg) {
     tw_ring_advance(ring);
 }
 
+/* Waits until a later leg has passed on the stage that this wave passed last. */
+TW_DEVICE void tw_relay_await(const tw_ring *ring, int leg) {
+    tw_u32 slot = (ring->slot ? ring->slot : ring->shape.stages) - 1;
+    tw_barrier_wait(tw_relay_barrier(ring, leg, slot), ring->phase ^ (ring->slot == 0));
+}
+
 #endif

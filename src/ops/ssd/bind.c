@@ -65,7 +65,9 @@ void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffe
         .by_engine = by_engine,
         .offset = offset,
     };
-    tw_bind_window(prelude, names[buffer].name, &window);
+    tw_text name = {.arena = prelude->arena};
+    tw_print(&name, "%s_TILE", names[buffer].name);
+    tw_bind_window(prelude, tw_text_string(&name), &window);
 }
 
 static void bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value) {
@@ -76,11 +78,10 @@ static int64_t pool_size(const tw_ssd *ssd, tw_ssd_buffer states) {
     return tw_ssd_has(ssd, states) ? tw_ssd_tensor(ssd, states)->extents[0] : 0;
 }
 
-void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, unsigned windows) {
+void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task) {
     const tw_ssd *ssd = task->detail;
     for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
         if (names[buffer].flag) tw_bind_constant(prelude, names[buffer].flag, tw_ssd_has(ssd, buffer));
-        if (windows >> buffer & 1) continue;
         tw_access access = access_of(task, buffer);
         tw_bind_view(prelude, names[buffer].name, &access);
     }

@@ -19,6 +19,8 @@ typedef struct tw_ssd_chunk {
     float *y;                                           /* tokens x width: the result */
     float *d;                                           /* width */
     float *state;                                       /* state_size x width: S transposed; updated */
+    float *rest;                                        /* the same shape: what rounding the state has lost */
+    float *has_rest;                                    /* one value: zero while `rest` is stale */
     float steps[TW_SSD_CHUNK], exponents[TW_SSD_CHUNK]; /* each token's step, and that times a */
 } tw_ssd_chunk;
 

@@ -4,7 +4,9 @@
 #include "cpu/matrix.h"
 #include "ops/ssd/chunk.h"
 
-/* Smaller weights become zero, before their products turn subnormal and slow. */
+#include <math.h>
+
+/* Smaller decays become zero, before their products turn subnormal and slow. */
 #define NEGLIGIBLE 0x1p-70F
 
 enum { BAND = 12 }; /* rows of the triangle that are multiplied at once */
@@ -16,7 +18,7 @@ static void scale(float *values, int64_t count, float factor) {
 }
 
 /* Fills `mixing`, and scales each row of y by the decay up to its token. Leaves in `weights` each token's share of
- * the outgoing state, and returns the incoming state's. */
+ * the outgoing state, and returns the chunk's exponent. */
 static float apply_decays(const tw_ssd_chunk *chunk, float *weights) {
     float decays[TW_SSD_CHUNK], positions[TW_SSD_CHUNK], inherited[TW_SSD_CHUNK], exponent = 0;
     for (int j = 0; j < TW_SSD_CHUNK; j++) {
@@ -33,15 +35,43 @@ static float apply_decays(const tw_ssd_chunk *chunk, float *weights) {
     for (int64_t i = 0; i < chunk->tokens; i++) {
         for (int j = 0; j < TW_SSD_CHUNK; j += TW_LANES) {
             tw_f32s position = tw_load(positions + j), weight = tw_load(weights + j) * decays[i];
-            weight = tw_select(tw_abs(weight) < NEGLIGIBLE, tw_splat(0), weight);
-            weight = tw_select(position == (float)i, tw_splat(chunk->steps[i]), weight);
-            tw_f32s mixed = weight * tw_load(chunk->overlaps + i * TW_SSD_CHUNK + j);
+            weight = tw_select(weight < NEGLIGIBLE, tw_splat(0), weight);
+            weight = tw_select(position == (float)i, tw_splat(1), weight);
+            tw_f32s mixed = weight * tw_load(chunk->steps + j) * tw_load(chunk->overlaps + i * TW_SSD_CHUNK + j);
             tw_store(weights + j, weight);
             tw_store(chunk->mixing + i * TW_SSD_CHUNK + j, tw_select(position <= (float)i, mixed, tw_splat(0)));
         }
         scale(chunk->y + i * chunk->width, chunk->width, inherited[i]);
     }
-    return inherited[TW_SSD_CHUNK - 1];
+    for (int64_t i = 0; i < chunk->tokens; i++) weights[i] *= chunk->steps[i];
+    return exponent;
+}
+
+static bool is_finite(const float *values, int64_t count) {
+    tw_i32s is_bad = {0};
+    for (int64_t i = 0; i < count; i += TW_LANES) is_bad |= tw_is_nan(tw_load(values + i) * 0);
+    for (int lane = 0; lane < TW_LANES; lane++)
+        if (is_bad[lane]) return false;
+    return true;
+}
+
+/* A state that fades slowly is a long sum, whose roundings would add up, as would those of a decay near one. So the
+ * chunk's terms are then summed apart, on top of what was lost the last time (Kahan). */
+static void update_state(const tw_ssd_chunk *chunk, float exponent) {
+    int64_t width = chunk->width, count = chunk->state_size * width;
+    float *state = chunk->state, *rest = chunk->rest;
+    bool is_slow = fabsf(exponent) < 0.5F;
+    float factor = is_slow ? expm1f(exponent) : expf(exponent);
+    if (!is_slow) scale(state, count, factor < NEGLIGIBLE ? 0 : factor);
+    tw_matrix_multiply(chunk->state_size, width, chunk->tokens, by_rows(chunk->b_transposed, TW_SSD_CHUNK),
+                       by_rows(chunk->x, width), by_rows(is_slow ? rest : state, width),
+                       !is_slow || *chunk->has_rest != 0);
+    *chunk->has_rest = is_slow;
+    for (int64_t i = 0; i < count && is_slow; i += TW_LANES) {
+        tw_f32s old = tw_load(state + i), gain = tw_fma(tw_splat(factor), old, tw_load(rest + i));
+        tw_store(state + i, old + gain);
+        tw_store(rest + i, gain - (old + gain - old));
+    }
 }
 
 static void run_chunk(const tw_ssd_chunk *chunk) {
@@ -50,9 +80,10 @@ static void run_chunk(const tw_ssd_chunk *chunk) {
 
     tw_matrix_multiply(tokens, width, chunk->state_size, by_rows(chunk->c, chunk->state_size), state,
                        by_rows(chunk->y, width), false);
-    float weights[TW_SSD_CHUNK], inherited = apply_decays(chunk, weights);
-    for (int64_t first = 0; first < tokens; first += BAND) {
-        int64_t end = tw_min(first + BAND, tokens);
+    float weights[TW_SSD_CHUNK], exponent = apply_decays(chunk, weights);
+    int64_t band = is_finite(chunk->x, tokens * width) ? BAND : 1; /* a weight of zero would not hide a later NaN */
+    for (int64_t first = 0; first < tokens; first += band) {
+        int64_t end = tw_min(first + band, tokens);
         tw_matrix_multiply(end - first, width, end, by_rows(chunk->mixing + first * TW_SSD_CHUNK, TW_SSD_CHUNK), x,
                            by_rows(chunk->y + first * width, width), true);
     }
@@ -65,8 +96,7 @@ static void run_chunk(const tw_ssd_chunk *chunk) {
         }
         scale(chunk->x + i * width, width, weights[i]);
     }
-    scale(chunk->state, chunk->state_size * width, inherited);
-    tw_matrix_multiply(chunk->state_size, width, tokens, by_rows(chunk->b_transposed, TW_SSD_CHUNK), x, state, true);
+    update_state(chunk, exponent);
 }
 
 const tw_ssd_kernels TW_AT_LEVEL(tw_ssd_kernels) = {run_chunk};

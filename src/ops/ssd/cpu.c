@@ -8,7 +8,7 @@
 
 enum {
     LINE_FLOATS = 16,         /* a cache line, and whole vectors at every level */
-    STATES_BYTES = 384 << 10, /* what one thread's states may take, to stay in its second-level cache */
+    STATES_BYTES = 768 << 10, /* what one thread's states may take, to stay in its second-level cache */
 };
 
 typedef struct job {
@@ -25,7 +25,7 @@ typedef struct run {
 
 typedef struct scratch {
     tw_ssd_chunk chunk;
-    float *states;
+    float *states; /* for each head, the state, its rest, and a row for has_rest */
 } scratch;
 
 /* Lays out a worker's memory, and returns how many floats it takes. */
@@ -46,7 +46,7 @@ static int64_t lay_out(const job *j, float *memory, scratch *s) {
         {&chunk->y, TW_SSD_CHUNK, j->width},
         {&chunk->z, tw_ssd_has(j->ssd, TW_SSD_Z) ? TW_SSD_CHUNK : 0, j->width},
         {&chunk->d, 1, j->width},
-        {&s->states, j->max_heads * state_size, j->width},
+        {&s->states, j->max_heads * (2 * state_size + 1), j->width},
     };
     for (int i = 0; i < TW_COUNT(parts); i++) {
         *parts[i].pointer = memory && parts[i].rows ? memory + used : NULL;
@@ -103,7 +103,7 @@ static void run_item(void *context, int64_t item, int worker) {
     int64_t part = item % r->parts, group = item / r->parts % ssd->groups, group_heads = ssd->heads / ssd->groups;
     int64_t first_head = group * group_heads + part * group_heads / r->parts;
     int64_t heads = group * group_heads + (part + 1) * group_heads / r->parts - first_head;
-    int64_t state_floats = ssd->state * j->width;
+    int64_t state_floats = (2 * ssd->state + 1) * j->width;
     tw_ssd_sequence sequence = tw_ssd_find_sequence(ssd, r->call, item / r->parts / ssd->groups);
 
     scratch s;
@@ -119,6 +119,8 @@ static void run_item(void *context, int64_t item, int worker) {
         load_group(r, &s, sequence.row, token, group);
         for (int64_t i = 0; i < heads; i++) {
             s.chunk.state = s.states + i * state_floats;
+            s.chunk.rest = s.chunk.state + ssd->state * j->width;
+            s.chunk.has_rest = s.chunk.rest + ssd->state * j->width;
             run_head(r, &s.chunk, sequence.row, token, first_head + i);
         }
     }
@@ -161,7 +163,7 @@ tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *c
     job *j = TW_NEW(task->arena, job, 1);
     if (!j) return task->arena->status;
     *j = (job){ssd, max_threads, .width = tw_round_up(tw_max(ssd->head_dim, 1), LINE_FLOATS)};
-    int64_t heads_that_fit = STATES_BYTES / (int64_t)sizeof(float) / j->width / ssd->state;
+    int64_t heads_that_fit = STATES_BYTES / (int64_t)sizeof(float) / j->width / ssd->state / 2;
     j->max_heads = tw_max(1, tw_min(heads_that_fit, ssd->heads / ssd->groups));
     j->worker_floats = lay_out(j, NULL, &(scratch){0});
     *cpu_job = (tw_cpu_job){"chunked", (size_t)(max_threads * j->worker_floats) * sizeof(float), j, .run = run_job};

@@ -86,7 +86,7 @@ static void bind_stages(tw_prelude *prelude, const tw_ssd_fit *fit, bool summari
     tw_bind_constant(prelude, "MIXING_OFFSET", bytes);
     bytes += summarizes ? 0 : heads * MIXING_BYTES;
     tw_bind_constant(prelude, "TABLES_OFFSET", bytes);
-    bytes += heads * TABLES_BYTES;
+    bytes += (int)tw_round_up((int64_t)heads * TABLES_BYTES, 1024);
 
     int stages = (int)tw_min(MOST_STAGES, (fit->target->shared_bytes - TW_BARRIER_BYTES) / bytes);
     tw_bind_ring(prelude, "RING", &(tw_ring_spec){.stages = stages, .stage_bytes = bytes, .load_threads = 1});
@@ -119,12 +119,7 @@ static void open_fused(const tw_ssd_fit *fit, bool summarizes, tw_program *progr
     tw_bind_constant(prelude, "LOAD_REGISTERS", budget.load);
     tw_bind_constant(prelude, "MIX_REGISTERS", budget.mix);
     tw_bind_constant(prelude, "SCAN_REGISTERS", budget.scan);
-    tw_ssd_bind_inputs(prelude, fit->task, TW_SSD_STREAMS);
     bind_stages(prelude, fit, summarizes);
-    tw_geometry out;
-    tw_ssd_geometry(fit->task, TW_SSD_OUT, &out);
-    out.access.view = tw_merge_modes(&out);
-    tw_bind_view(prelude, "OUT_BY_LANES", &out.access);
     bind_product(prelude, fit, "OVERLAP", CHUNK, TW_IN_SHARED, false);
     bind_product(prelude, fit, "OUTPUT", CHUNK, TW_IN_REGISTERS, false);
     bind_product(prelude, fit, "UPDATE", fit->state_size, TW_IN_REGISTERS, true);

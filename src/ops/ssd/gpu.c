@@ -60,9 +60,11 @@ static int64_t tile_floats(const tw_ssd_fit *fit) {
     return (int64_t)fit->instance->heads * fit->instance->channels * fit->state_size;
 }
 
-static int64_t carries_bytes(const tw_ssd_fit *fit) {
-    return fit->most_carries * fit->tiles * (4 * tile_floats(fit) + 16 * (int64_t)fit->state_threads);
+static int64_t carry_floats(const tw_ssd_fit *fit) {
+    return fit->tiles * (tile_floats(fit) + 4 * (int64_t)fit->state_threads);
 }
+
+static int64_t carries_bytes(const tw_ssd_fit *fit) { return fit->most_carries * carry_floats(fit) * 4; }
 
 static const char *fit_instance(const tw_task *task, const tw_target *target, const tw_ssd_instance *instance,
                                 tw_ssd_fit *fit) {
@@ -180,7 +182,7 @@ static tw_status lower_schedule(const tw_ssd_fit *fit, tw_program *program) {
     tw_prelude_open(&prelude, program,
                     &(tw_kernel_spec){"ssd_schedule", "ssd_schedule.c", .threads = fit->target->wave_size,
                                       .overlaps_predecessor = true});
-    tw_ssd_bind_inputs(&prelude, fit->task, TW_SSD_STREAMS);
+    tw_ssd_bind_inputs(&prelude, fit->task);
     bind_pieces(&prelude, fit);
     tw_bind_slot(&prelude, "most_pieces", TW_SLOT_I32, tw_term_argument(arena, fit->most_pieces));
     tw_bind_slot(&prelude, "most_recurrent", TW_SLOT_I32, tw_term_constant(arena, TW_SSD_MOST_RECURRENT));
@@ -198,12 +200,26 @@ static tw_term piece_count(const tw_ssd_fit *fit, bool summarizes) {
     return tw_term_mul(arena, count, tw_term_min(arena, needed, one));
 }
 
+/* The carries, as a pool of states. */
+static void bind_saved_states(tw_prelude *prelude, const tw_ssd_fit *fit) {
+    const tw_ssd *ssd = fit->ssd;
+    tw_tensor states =
+        tw_tensor_packed(TW_F32, 4, (int64_t[]){fit->most_carries, ssd->heads, ssd->head_dim, ssd->state});
+    states.strides[0] = carry_floats(fit);
+    const tw_term extents[TW_MAX_RANK] = {[3] = tw_term_constant(prelude->arena, ssd->state)};
+    tw_bind_view(prelude, "SAVED_STATES",
+                 &(tw_access){tw_tensor_view(prelude->arena, &states, extents), TW_F32, fit->carries, 16});
+}
+
 static tw_status lower_chunked(const tw_ssd_fit *fit, bool summarizes, tw_program *program) {
     tw_arena *arena = program->arena;
     tw_term pieces = piece_count(fit, summarizes), tiles = tw_term_argument(arena, fit->tiles);
     tw_prelude prelude;
     fit->instance->kernel->open(fit, summarizes, program, &prelude);
     bind_pieces(&prelude, fit);
+    tw_ssd_bind_inputs(&prelude, fit->task);
+    tw_ssd_bind_redo(&prelude, fit);
+    bind_saved_states(&prelude, fit);
     tw_bind_constant(&prelude, "DTYPE", fit->ssd->dtype);
     tw_bind_constant(&prelude, "HEADS", fit->instance->heads);
     tw_bind_constant(&prelude, "CHANNELS", fit->instance->channels);

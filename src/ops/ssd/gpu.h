@@ -7,7 +7,7 @@
 
 enum {
     TW_SSD_STREAMS = 1 << TW_SSD_X | 1 << TW_SSD_B | 1 << TW_SSD_C | 1 << TW_SSD_Z | 1 << TW_SSD_OUT,
-    TW_SSD_TABLES = 4,         /* of a chunk and head: kernels/ssd/work.h */
+    TW_SSD_TABLES = 6,         /* of a chunk and head: those of kernels/ssd/decay.h, and one of the kernel's own */
     TW_SSD_MOST_RECURRENT = 4, /* a packed sequence of no more tokens is cheaper token by token */
 };
 
@@ -49,13 +49,13 @@ extern const tw_ssd_kernel tw_ssd_fused, tw_ssd_portable;
 
 /* ---- bind.c ---- */
 
-/* Binds what kernels/ssd/inputs.h reads, and a view of every tensor but those with a bit in `windows`. */
-void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task, unsigned windows);
+/* Binds what kernels/ssd/inputs.h reads, and a view of every tensor. */
+void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task);
 
 /* x, b, c, z or out, as (batch and head or group, token, column). */
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry);
 
-/* A chunk's tile of one of those, at `offset` in shared memory. An absent z is x again. */
+/* A chunk's tile of one of those, at `offset` in shared memory, as X_TILE and so on. An absent z is x again. */
 tw_box_shape tw_ssd_box(const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns);
 void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns, int offset,
                         bool by_engine);
@@ -63,6 +63,9 @@ void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffe
 /* ---- recurrent.c ---- */
 
 const char *tw_ssd_recurrent_refusal(const tw_ssd *ssd, const tw_target *target);
+
+/* What kernels/ssd/recurrence.h reads, in a chunked kernel. */
+void tw_ssd_bind_redo(tw_prelude *prelude, const tw_ssd_fit *fit);
 
 /* It takes the sequences of at most `most_tokens`, and zeroes the tokens of none. */
 tw_status tw_ssd_lower_recurrent(const tw_task *task, int64_t most_tokens, tw_program *program);

@@ -76,7 +76,6 @@ static void open_portable(const tw_ssd_fit *fit, bool summarizes, tw_program *pr
                     &(tw_kernel_spec){"ssd_portable", "ssd_portable.c", .threads = fit->state_threads,
                                       .blocks_per_sm = fit->blocks_per_sm, .overlaps_predecessor = true});
     bind_tiles(prelude, fit);
-    tw_ssd_bind_inputs(prelude, fit->task, 1U << TW_SSD_X | 1U << TW_SSD_B | 1U << TW_SSD_C);
 
     int channels = fit->instance->channels;
     const struct {

@@ -7,6 +7,7 @@ enum {
     LANE_COLUMNS = 8,  /* fewer would need more shuffles for each row, and more would read b and c more often */
     LANE_VALUES = 32,  /* of the state, which is enough loads in flight to fill the memory pipe */
     MOST_STATE = 2048, /* a row must fit one wave's registers */
+    SHORT_SUM = 32,    /* tokens, whose roundings need no compensation */
     MOST_BLOCKS_PER_SM = 1024,
 };
 
@@ -27,6 +28,19 @@ static layout layout_of(const tw_ssd *ssd, const tw_target *target) {
     return l;
 }
 
+static void bind_layout(tw_prelude *prelude, layout l, bool compensates) {
+    tw_bind_constant(prelude, "RUN", l.run);
+    tw_bind_constant(prelude, "RUNS", l.runs);
+    tw_bind_constant(prelude, "ROW_LANES", l.row_lanes);
+    tw_bind_constant(prelude, "ROWS", l.rows);
+    tw_bind_constant(prelude, "COMPENSATES", compensates);
+}
+
+/* Two rows for each lane fit beside the chunked kernel's own registers, and a wave's rows divide sixteen. */
+void tw_ssd_bind_redo(tw_prelude *prelude, const tw_ssd_fit *fit) {
+    bind_layout(prelude, (layout){.run = LANE_COLUMNS / 2, .runs = 2, fit->state_size / LANE_COLUMNS, .rows = 2}, true);
+}
+
 const char *tw_ssd_recurrent_refusal(const tw_ssd *ssd, const tw_target *target) {
     if (ssd->state > MOST_STATE) return "the state size is over 2048";
     double rows = (double)tw_max(1, tw_term_planned(ssd->sequences)) * (double)tw_max(1, ssd->heads);
@@ -44,13 +58,10 @@ tw_status tw_ssd_lower_recurrent(const tw_task *task, int64_t most_tokens, tw_pr
     tw_prelude_open(
         &prelude, program,
         &(tw_kernel_spec){"ssd_recurrent", "ssd_recurrent.c", .threads = THREADS, .overlaps_predecessor = true});
-    tw_bind_constant(&prelude, "RUN", l.run);
-    tw_bind_constant(&prelude, "RUNS", l.runs);
-    tw_bind_constant(&prelude, "ROW_LANES", l.row_lanes);
-    tw_bind_constant(&prelude, "ROWS", l.rows);
+    bind_layout(&prelude, l, tw_min(most_tokens, tw_term_planned(ssd->length)) > SHORT_SUM);
     tw_bind_constant(&prelude, "ROW_TILES", l.row_tiles);
     tw_bind_slot(&prelude, "most_recurrent", TW_SLOT_I64, tw_term_argument(arena, most_tokens));
-    tw_ssd_bind_inputs(&prelude, task, 0);
+    tw_ssd_bind_inputs(&prelude, task);
 
     tw_term items = tw_term_mul(arena, ssd->sequences, tw_term_argument(arena, ssd->heads * l.row_tiles));
     tw_term blocks = tw_term_ceil_div(arena, items, tw_term_constant(arena, THREADS / target->wave_size));
