@@ -26,6 +26,8 @@ add_custom_command(
   DEPENDS ${kernel_files} cmake/embed.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX src/core/system/)
+list(APPEND library_sources src/core/system/linux.c)
 add_library(tilewave_objects OBJECT ${library_sources} embedded.c)
 target_include_directories(tilewave_objects PRIVATE include src)
 

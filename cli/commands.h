@@ -5,9 +5,14 @@
 
 #include "input/input.h"
 
-/* Plans each row, runs it unless the options name an architecture, and prints the results. Tuning also records
- * each row's fastest right instance. */
-tw_status profile_rows(const cli_value *options, cli_rows list, bool is_tuning, int *exit_status);
+typedef enum cli_purpose {
+    RUNNING,
+    TUNING,   /* also records each row's fastest right instance */
+    COMPILING /* also keeps the kernels, in a pack or in the cache */
+} cli_purpose;
+
+/* Plans each row, runs it unless the options name architectures, and prints the results. */
+tw_status profile_rows(const cli_value *options, cli_rows list, cli_purpose purpose, int *exit_status);
 
 extern const cli_field kernel_fields[], layout_fields[];
 

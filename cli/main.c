@@ -40,7 +40,7 @@ static tw_status run_tables(cli_words given, int *exit_status) {
     cli_value options[OPTION_COUNT] = {0};
     cli_rows list = {0};
     TRY(read_tables(given, options, &list));
-    return profile_rows(options, list, false, exit_status);
+    return profile_rows(options, list, RUNNING, exit_status);
 }
 
 static tw_status tune_tables(cli_words given, int *exit_status) {
@@ -48,7 +48,7 @@ static tw_status tune_tables(cli_words given, int *exit_status) {
     cli_rows list = {0};
     TRY(read_tables(given, options, &list));
     if (options[INSTANCE].text) return fail("tune compares instances, so it takes no --instance");
-    return profile_rows(options, list, true, exit_status);
+    return profile_rows(options, list, TUNING, exit_status);
 }
 
 static tw_status compile_tables(cli_words given, int *exit_status) {
@@ -58,7 +58,7 @@ static tw_status compile_tables(cli_words given, int *exit_status) {
     cli_rows list = {0};
     TRY(read_tables(given, options, &list));
     if (!options[ARCH].text) return fail("compile needs --arch, such as --arch sm90");
-    return profile_rows(options, list, false, exit_status);
+    return profile_rows(options, list, COMPILING, exit_status);
 }
 
 static tw_status run_problem(cli_words given, int *exit_status) {
@@ -66,7 +66,7 @@ static tw_status run_problem(cli_words given, int *exit_status) {
     cli_rows list = {0};
     TRY(parse_command(given, options, &list));
     complete_values(option_fields, options);
-    return profile_rows(options, list, false, exit_status);
+    return profile_rows(options, list, RUNNING, exit_status);
 }
 
 typedef struct command {
@@ -77,7 +77,8 @@ typedef struct command {
 static const command commands[] = {
     {"run", "TABLE...", "verify and time every row of tables, or of files of command lines", run_tables},
     {"tune", "TABLE...", "time every instance, and record the best right one for later plans", tune_tables},
-    {"compile", "TABLE... --arch ARCH", "fill the kernel cache ahead of time; needs no GPU", compile_tables},
+    {"compile", "TABLE... --arch ARCH", "fill the kernel cache, or with --pack write a pack; needs no GPU",
+     compile_tables},
     {"compile", "FILE.c --arch ARCH", "report the registers, spills and shared memory of your own kernel",
      compile_tables},
     {"layout", "[ATOM] [--svg]", "draw which thread holds which element; with no atom, list them", draw_layout},

@@ -5,15 +5,16 @@
 
 const cli_field option_fields[] = {
     [DEVICE] = {"device", TEXT, "auto, cpu, cuda[:N], hip[:N] or sim:ARCH", "auto"},
-    [ARCH] = {"arch", TEXT, "compile for this architecture, and run nothing: sm90"},
+    [ARCH] = {"arch", TEXT, "compile for these architectures, and run nothing: sm90, or sm80,sm90:114"},
     [SMS] = {"sms", INTEGER, "with --arch: the multiprocessors of the device to plan for", .least = 1},
+    [PACK] = {"pack", TEXT, "a kernel pack: compile writes it, and other commands load it"},
     [ALL] = {"all", SWITCH, "every instance that can serve, ranked"},
     [TOP] = {"top", INTEGER, "only this many instances, the best by estimate", .least = 1},
     [INSTANCE] = {"instance", TEXT, "this instance, instead of the plan's choice"},
     [ONLY] = {"only", TEXT, "only the rows with these names: NAME,NAME; * matches any text"},
     [MAX_SMS] = {"max_sms", INTEGER, "multiprocessors (on the CPU, threads) to occupy at most", .least = 1},
     [MAX_WORKSPACE] = {"max_workspace", INTEGER, "bytes of workspace to use at most"},
-    [NO_COMPILE] = {"no_compile", SWITCH, "use only kernels that are in the cache"},
+    [NO_COMPILE] = {"no_compile", SWITCH, "use only kernels that are in the pack or the cache"},
     [PACKED_WEIGHTS] = {"packed_weights", SWITCH, "on the CPU: pack b or w once, ahead of the timed runs"},
     [TIME_MS] = {"time_ms", NUMBER, "milliseconds to spend timing each instance; 0 only verifies", "10"},
     [SAMPLES] = {"samples", INTEGER, "elements of each output to verify; default: by their cost", .least = 1},

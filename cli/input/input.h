@@ -12,6 +12,7 @@ enum {
     DEVICE,
     ARCH,
     SMS,
+    PACK,
     ALL,
     TOP,
     INSTANCE,

@@ -1,4 +1,6 @@
-/* The threads of the CPU back end. These settings hold for the whole process, and results never depend on them. */
+/* The threads of the CPU back end. Results never depend on them.
+ *
+ * These settings hold for the whole process, but for devices from tw_device_create, which have their own. */
 #ifndef TILEWAVE_CPU_H
 #define TILEWAVE_CPU_H
 

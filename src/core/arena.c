@@ -1,6 +1,7 @@
 #include "core/arena.h"
 
-#include <stdlib.h>
+#include "core/memory.h"
+
 #include <string.h>
 
 enum { BLOCK_BYTES = 32 * 1024, ALIGNMENT = 16 };
@@ -14,7 +15,8 @@ void *tw_arena_allocate(tw_arena *arena, size_t bytes) {
     size_t padded = bytes / ALIGNMENT * ALIGNMENT + ALIGNMENT;
     if (!arena->blocks || padded > (size_t)(arena->end - arena->next) || padded < bytes) {
         size_t room = padded > BLOCK_BYTES ? padded : BLOCK_BYTES;
-        struct tw_arena_block *block = bytes < SIZE_MAX / 4 ? malloc(sizeof *block + room) : NULL;
+        struct tw_arena_block *block =
+            bytes < SIZE_MAX / 4 ? tw_host_allocate_aligned(sizeof *block + room, ALIGNMENT) : NULL;
         if (!block) {
             tw_arena_fail(arena, TW_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed", bytes);
             return NULL;
@@ -50,7 +52,7 @@ void tw_arena_free(tw_arena *arena) {
     *arena = (tw_arena){0}; /* first, as an arena may live in one of its own blocks */
     while (block) {
         struct tw_arena_block *previous = block->previous;
-        free(block);
+        tw_host_free(block);
         block = previous;
     }
 }

@@ -1,4 +1,4 @@
-/* All that is specific to the operating system. */
+/* All that is specific to the operating system. Paths and other text are UTF-8. */
 #ifndef TW_CORE_SYSTEM_H
 #define TW_CORE_SYSTEM_H
 
@@ -18,6 +18,14 @@ void tw_lock_release(tw_lock *lock);
 /* Sleeps, without the lock, until some thread calls tw_wake_all. It may also wake for no reason. */
 void tw_lock_wait(tw_lock *lock);
 void tw_wake_all(void);
+
+/* A child would inherit locks that nobody releases, ours or a compiler's. So between these, which nest and which every
+ * tw_lock calls, another thread's fork waits. */
+void tw_forks_delay(void);
+void tw_forks_allow(void);
+
+/* Whether this process is a fork that has not gone on to run another program. */
+bool tw_is_forked(void);
 
 /* Calls `work` once for each index below `count`, on up to one thread a processor. For long jobs: it starts threads. */
 void tw_run_in_parallel(int count, void (*work)(void *context, int index), void *context);
@@ -40,6 +48,7 @@ int tw_format(char *buffer, size_t capacity, const char *format, va_list argumen
 
 /* ---- Shared libraries. Opening gives NULL, and sets the thread's message, if it fails. ---- */
 
+const char *tw_library_obstacle(void); /* why this program can load none, or NULL */
 void *tw_library_open(const char *path);
 void *tw_library_open_bytes(const void *bytes, size_t size);
 void tw_library_close(void *library);
@@ -54,16 +63,44 @@ bool tw_library_function(void *library, const char *name, void *function);
 /* The folder of the file that holds Tilewave, or "". */
 const char *tw_own_folder(tw_arena *arena);
 
+/* From now on, unloading the file that holds Tilewave does nothing: OpenMP's threads and our devices outlive it. */
+void tw_stay_loaded(void);
+
+/* ---- The vendors' libraries ---- */
+
+typedef struct tw_place {
+    const char *variable; /* holds the root; NULL for Tilewave's own folder, and "" for that of the file system */
+    const char *folders;  /* a pattern below it; NULL ends a list */
+} tw_place;
+
+typedef struct tw_library_search {
+    const char *file; /* a pattern; NULL ends a list */
+    const tw_place *places;
+    const char *companions; /* files beside it that it opens by name alone, which works only once they are loaded */
+    bool skips_loaders_path;
+} tw_library_search;
+
+/* The newest first. NVRTC's are 13 and 12. */
+extern const tw_library_search tw_nvrtc_releases[], tw_hip_runtime_releases[], tw_hiprtc_releases[];
+extern const char tw_cuda_driver_file[];
+
+/* For each release, tries the loader's own path and then each place. */
+void *tw_library_find(tw_arena *arena, const tw_library_search *releases);
+void *tw_library_open_with_companions(const char *path, const char *companions);
+
 /* ---- Files. Those that give false or NULL set the thread's message. ---- */
 
-/* The whole file, followed by a zero byte. What we read decides what runs, so an untrusted file is refused. */
+/* The whole file, followed by a zero byte. */
 char *tw_file_read(tw_arena *arena, const char *path, size_t *size);
 
-/* Readers see the old file or the whole new one, whenever the writer dies. Only its owner may read it. */
+/* Readers see the old file or the whole new one, whenever the writer dies. Who may read its folder may read it. */
 bool tw_file_replace(const char *path, const void *bytes, size_t size);
 
 /* Adds the bytes in one piece, which other writers cannot split. */
 bool tw_file_append(const char *path, const void *bytes, size_t size);
+
+/* Everyone may read it, and nobody write. */
+bool tw_file_make_public(const char *path);
 
 void tw_file_touch(const char *path);
 void tw_file_remove(const char *path);
@@ -78,6 +115,12 @@ bool tw_file_get_info(const char *path, tw_file_info *info);
 
 /* The paths that match a shell pattern, which may have {a,b}, then NULL. `folder` is taken literally. */
 const char **tw_files_matching(tw_arena *arena, const char *folder, const char *pattern);
+
+/* The bytes of the path before its last separator; 0 if it has none. */
+size_t tw_folder_length(const char *path);
+
+/* Where the system keeps a user's caches: the folder below the first of these variables that is set. */
+extern const tw_place tw_cache_places[];
 
 /* Makes the folder and its missing parents, for their owner alone. */
 bool tw_folder_create(const char *path);

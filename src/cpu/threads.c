@@ -21,6 +21,7 @@ typedef struct thread_pool {
 static atomic_int chosen_threads, configured_threads; /* zero if not set */
 static thread_pool callers_pool;
 static tw_lock callers_pool_lock = TW_LOCK_INITIALIZER;
+static _Thread_local const tw_device_options *settings_in_force;
 
 tw_status tw_cpu_configure_threads(void) {
     const char *text = tw_environment("TILEWAVE_THREADS");
@@ -33,15 +34,21 @@ tw_status tw_cpu_configure_threads(void) {
     return TW_OK;
 }
 
+tw_status tw_cpu_check_threads(int count) {
+    if (count >= 0 && count <= MAX_THREADS) return TW_OK;
+    return tw_fail(TW_INVALID_ARGUMENT, "the thread count is %d, but must be from 0 to %d", count, MAX_THREADS);
+}
+
 tw_status tw_cpu_set_threads(int32_t count) {
-    if (count < 0 || count > MAX_THREADS)
-        return tw_fail(TW_INVALID_ARGUMENT, "the thread count is %d, but must be from 0 to %d", count, MAX_THREADS);
+    TW_TRY(tw_cpu_check_threads(count));
     chosen_threads = count;
     return TW_OK;
 }
 
-int32_t tw_cpu_threads(void) {
-    int chosen = chosen_threads;
+int32_t tw_cpu_threads(void) { return tw_cpu_thread_count(NULL); }
+
+int tw_cpu_thread_count(const tw_device_options *settings) {
+    int chosen = settings ? settings->threads : chosen_threads;
     if (chosen) return chosen;
     if (configured_threads) return configured_threads;
 #ifdef _OPENMP
@@ -57,7 +64,23 @@ void tw_cpu_set_parallel_for(tw_parallel_for parallel_for, void *pool) {
     tw_lock_release(&callers_pool_lock);
 }
 
-int tw_cpu_workers(int max_workers) { return (int)tw_max(1, tw_min(max_workers, tw_cpu_threads())); }
+const tw_device_options *tw_cpu_use_threads(const tw_device_options *settings) {
+    const tw_device_options *earlier = settings_in_force;
+    settings_in_force = settings;
+    return earlier;
+}
+
+int tw_cpu_workers(int max_workers) {
+    return (int)tw_max(1, tw_min(max_workers, tw_cpu_thread_count(settings_in_force)));
+}
+
+static thread_pool pool_in_force(void) {
+    if (settings_in_force) return (thread_pool){settings_in_force->parallel_for, settings_in_force->pool};
+    tw_lock_acquire(&callers_pool_lock);
+    thread_pool threads = callers_pool;
+    tw_lock_release(&callers_pool_lock);
+    return threads;
+}
 
 typedef struct queue {
     tw_cpu_work work;
@@ -74,12 +97,8 @@ static void drain(void *context, int32_t worker) {
 
 #ifdef _OPENMP
 /* GNU OpenMP hangs in the child of a process that has used it, so a child works alone. */
-static atomic_bool is_forked_child;
-static void note_fork(void) { is_forked_child = true; }
-__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
-
 static void drain_with_openmp(queue *items, int workers) {
-    if (is_forked_child) {
+    if (tw_is_forked()) {
         drain(items, 0);
         return;
     }
@@ -100,9 +119,7 @@ void tw_cpu_parallel_for(int64_t count, int max_workers, tw_cpu_work work, void 
         drain(&items, 0);
         return;
     }
-    tw_lock_acquire(&callers_pool_lock);
-    thread_pool threads = callers_pool;
-    tw_lock_release(&callers_pool_lock);
+    thread_pool threads = pool_in_force();
     if (threads.parallel_for)
         threads.parallel_for(threads.pool, workers, drain, &items);
     else

@@ -2,12 +2,20 @@
 #ifndef TW_CPU_THREADS_H
 #define TW_CPU_THREADS_H
 
-#include <tilewave/cpu.h>
+#include <tilewave/embed.h>
 
 typedef void (*tw_cpu_work)(void *context, int64_t item, int worker);
 
 /* Obeys TILEWAVE_THREADS, or says what is wrong with it. */
 tw_status tw_cpu_configure_threads(void);
+
+tw_status tw_cpu_check_threads(int count);
+
+/* `settings` are a private device's, or NULL for the process's. */
+int tw_cpu_thread_count(const tw_device_options *settings);
+
+/* Puts the settings in force for the two functions below, on this thread. Returns those that were. */
+const tw_device_options *tw_cpu_use_threads(const tw_device_options *settings);
 
 /* How many workers a run would have now, if its plan allows `max_workers`. */
 int tw_cpu_workers(int max_workers);

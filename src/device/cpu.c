@@ -4,8 +4,6 @@
 #include "cpu/level.h"
 #include "device/device.h"
 
-#include <tilewave/cpu.h>
-
 #include <stdio.h>
 #include <string.h>
 
@@ -21,9 +19,6 @@ static tw_status open_cpu(const char *rest, tw_device *device) {
     return TW_OK;
 }
 
-static void refresh(tw_target *target) {
-    target->name = tw_cpu_level_name(tw_cpu_level());
-    target->sms = tw_cpu_threads();
-}
+static void refresh(tw_target *target) { target->name = tw_cpu_level_name(tw_cpu_level()); }
 
 const tw_backend tw_cpu_backend = {.name = "cpu", .count = count_cpus, .open = open_cpu, .refresh = refresh};

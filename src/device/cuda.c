@@ -1,5 +1,6 @@
 /* NVIDIA GPUs: "cuda[:N[:ARCH]]". ARCH forces that row's tier, compiled for the GPU that is there. */
 #include "core/integer.h"
+#include "core/memory.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 #include "jit/nvrtc.h"
@@ -40,6 +41,8 @@ static tw_status choose_target(tw_device *device, int capability, const char *fo
         target->f64_products_per_clock = own.f64_products_per_clock;
     }
     if (target->family == TW_SM80) {
+        if (strtol(target->name + strlen("sm"), NULL, 10) / 10 == capability / 10)
+            device->kin_processor = target->processor;
         snprintf(device->processor, sizeof device->processor, "sm_%d", capability);
         target->processor = device->processor;
     }
@@ -140,14 +143,14 @@ static void unload(const tw_device *device, void *code) {
     loaded_library *loaded = code;
     tw_cuda.cuCtxSynchronize(); /* the work of a destroyed plan may still be queued */
     tw_cuda.cuLibraryUnload(loaded->library);
-    free(loaded);
+    tw_host_free(loaded);
 }
 
 static tw_status load(const tw_device *device, const tw_launch *launch, const tw_binary *binary, void **code) {
     loaded_library loaded = {0};
     TW_TRY(TW_CUDA(cuLibraryLoadData, &loaded.library, binary->bytes, NULL, NULL, 0, NULL, NULL, 0));
     tw_status status = find_kernel(device, launch->name, &loaded);
-    *code = status == TW_OK ? malloc(sizeof loaded) : NULL;
+    *code = status == TW_OK ? tw_host_allocate(sizeof loaded) : NULL;
     if (*code) {
         memcpy(*code, &loaded, sizeof loaded);
         return TW_OK;

@@ -15,7 +15,7 @@ tw_status tw_cuda_check(const char *function, CUresult result) {
 
 static tw_status start_driver(void) {
     const char *chosen = tw_environment("TILEWAVE_CUDA_DRIVER");
-    void *library = tw_library_open(chosen ? chosen : "libcuda.so.1");
+    void *library = tw_library_open(chosen ? chosen : tw_cuda_driver_file);
     if (!library) return tw_fail(TW_NO_DEVICE, "no CUDA driver: %s", tw_last_error());
 #define BIND(name, result, parameters) \
     if (!tw_library_function(library, #name, (void *)&tw_cuda.name)) \
@@ -24,7 +24,7 @@ static tw_status start_driver(void) {
     int version = 0;
     if (TW_CUDA(cuInit, 0) != TW_OK || TW_CUDA(cuDriverGetVersion, &version) != TW_OK)
         return tw_fail(TW_NO_DEVICE, "the CUDA driver does not start: %s", tw_last_error());
-    tw_nvrtc_prefer(version / 1000);
+    tw_nvrtc_serve_driver(version / 1000);
     tw_cuda.version = version;
     return TW_OK;
 }

@@ -2,7 +2,9 @@
 #include "device/device.h"
 
 #include "core/integer.h"
+#include "core/memory.h"
 #include "core/system.h"
+#include "cpu/threads.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -48,15 +50,49 @@ static tw_device *find_or_add(const char *name, tw_device *newcomer) {
     return device;
 }
 
-static tw_status open_with(const tw_backend *backend, const char *rest, tw_device **device) {
-    tw_device *opened = malloc(sizeof *opened);
-    if (!opened) return tw_fail(TW_OUT_OF_MEMORY, "out of host memory");
-    *opened = (tw_device){.backend = backend};
-    tw_status status = backend->open(rest, opened);
-    if (!opened->memory_bytes) opened->memory_bytes = tw_host_memory_bytes();
-    *device = status == TW_OK ? find_or_add(opened->name, opened) : NULL;
-    if (*device != opened) free(opened);
+void tw_device_discard(tw_device *device) {
+    for (const tw_pack *pack = device->packs, *next; pack; pack = next) {
+        next = pack->next;
+        tw_arena_free(&((tw_loaded_pack *)pack)->arena);
+    }
+    tw_arena_free(&device->arena);
+    tw_host_free(device);
+}
+
+static tw_status make_device(const tw_backend *backend, const char *rest, tw_device **device) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, tw_stay_loaded);
+    tw_device *made = tw_host_allocate(sizeof *made);
+    if (!made) return TW_OUT_OF_MEMORY;
+    made->backend = backend;
+    tw_status status = backend->open(rest, made);
+    if (!made->memory_bytes) made->memory_bytes = tw_host_memory_bytes();
+    if (status == TW_OK)
+        *device = made;
+    else
+        tw_device_discard(made);
     return status;
+}
+
+static tw_status open_with(const tw_backend *backend, const char *rest, tw_device **device) {
+    tw_device *made = NULL;
+    TW_TRY(make_device(backend, rest, &made));
+    *device = find_or_add(made->name, made);
+    if (*device != made) tw_device_discard(made);
+    return TW_OK;
+}
+
+static tw_status parse_name(const char *name, const tw_backend **backend, const char **rest) {
+    size_t length = strcspn(name, ":");
+    *rest = name[length] ? name + length + 1 : "";
+    for (int i = 0; i < TW_COUNT(backends); i++) {
+        *backend = backends[i];
+        if (strlen(backends[i]->name) == length && strncmp(backends[i]->name, name, length) == 0) return TW_OK;
+    }
+    return tw_fail(
+        TW_INVALID_ARGUMENT,
+        "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], hip[:N], sim:ARCH and offline:ARCH[:SMS]",
+        name);
 }
 
 tw_status tw_device_list(tw_device **devices, int32_t capacity, int32_t *count) {
@@ -87,20 +123,57 @@ tw_status tw_device_open(const char *name, tw_device **device) {
     if (*device) return TW_OK;
     int32_t count = 0;
     if (strcmp(name, "auto") == 0) return tw_device_list(device, 1, &count);
+    const tw_backend *backend = NULL;
+    TW_TRY(parse_name(name, &backend, &name));
+    return open_with(backend, name, device);
+}
 
-    size_t length = strcspn(name, ":");
-    for (int i = 0; i < TW_COUNT(backends); i++)
-        if (strlen(backends[i]->name) == length && strncmp(backends[i]->name, name, length) == 0)
-            return open_with(backends[i], name[length] ? name + length + 1 : "", device);
-    return tw_fail(
-        TW_INVALID_ARGUMENT,
-        "unknown device \"%s\"; the names are auto, cpu, cuda[:N[:ARCH]], hip[:N], sim:ARCH and offline:ARCH[:SMS]",
-        name);
+tw_status tw_device_create(const char *name, const tw_device_options *options, tw_device **device) {
+    TW_REQUIRE(device);
+    *device = NULL;
+    TW_REQUIRE(name);
+    tw_device_options settings = {0};
+    if (options)
+        TW_TRY(
+            tw_import_struct("options", &settings, sizeof settings, TW_SIZE_THROUGH(tw_device_options, pool), options));
+    TW_TRY(tw_cpu_check_threads(settings.threads));
+    tw_device *made = NULL;
+    const tw_backend *backend = NULL;
+    if (strcmp(name, "auto") == 0) {
+        TW_TRY(tw_device_open(name, &made));
+        name = made->name;
+    }
+    TW_TRY(parse_name(name, &backend, &name));
+    TW_TRY(make_device(backend, name, &made));
+    if (settings.cache_folder) settings.cache_folder = tw_arena_string(&made->arena, settings.cache_folder);
+    if (settings.tuning_file) settings.tuning_file = tw_arena_string(&made->arena, settings.tuning_file);
+    made->settings = settings;
+    made->is_private = true;
+    tw_status status = made->arena.status;
+    if (status == TW_OK)
+        *device = made;
+    else
+        tw_device_discard(made);
+    return status;
+}
+
+void tw_device_log(const tw_device *device, const char *command, const char *instance, tw_arena *arena) {
+    const char *setting = tw_environment("TILEWAVE_LOG");
+    if (!device->settings.log && (!setting || strcmp(setting, "commands") != 0)) return;
+    tw_text line = {.arena = arena};
+    tw_print(&line, "tilewave %s%s%s --device %s", command, instance ? " --instance " : "", instance ? instance : "",
+             device->name);
+    if (arena->status != TW_OK) return;
+    if (device->settings.log)
+        device->settings.log(device->settings.log_context, line.bytes);
+    else
+        fprintf(stderr, "%s\n", line.bytes);
 }
 
 tw_target tw_device_target(const tw_device *device) {
     tw_target target = device->target;
     if (device->backend->refresh) device->backend->refresh(&target);
+    if (!device->compiler) target.sms = tw_cpu_thread_count(tw_device_threads(device));
     return target;
 }
 
@@ -145,15 +218,15 @@ tw_status tw_device_allocate(tw_device *device, size_t bytes, void **memory) {
                        (long long)device->memory_bytes);
     size_t padded = (size_t)tw_round_up(tw_max((int64_t)bytes, 1), TW_MEMORY_ALIGNMENT);
     if (device->backend->allocate) RETURN_FROM_BACKEND(allocate, bytes ? bytes : padded, memory);
-    *memory = aligned_alloc(TW_MEMORY_ALIGNMENT, padded);
-    return *memory ? TW_OK : tw_fail(TW_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed", bytes);
+    *memory = tw_host_allocate_aligned(padded, TW_MEMORY_ALIGNMENT);
+    return *memory ? TW_OK : TW_OUT_OF_MEMORY;
 }
 
 tw_status tw_device_free(tw_device *device, void *memory) {
     TW_REQUIRE(device);
     if (!memory) return TW_OK;
     if (device->backend->free) RETURN_FROM_BACKEND(free, memory);
-    free(memory);
+    tw_host_free(memory);
     return TW_OK;
 }
 

@@ -4,8 +4,10 @@
 
 #include "jit/compiler.h"
 #include "jit/dispatch.h"
+#include "jit/pack.h"
 
 #include <tilewave/device.h>
+#include <tilewave/embed.h>
 
 enum { TW_MEMORY_ALIGNMENT = 256 };
 
@@ -46,16 +48,28 @@ typedef struct tw_backend {
     tw_status (*time)(const tw_device *device, tw_queue_function queue, void *context, int repeats, double *seconds);
 } tw_backend;
 
+/* A device's packs are of this kind. */
+typedef struct tw_loaded_pack {
+    tw_pack pack;
+    tw_arena arena; /* which holds this too */
+} tw_loaded_pack;
+
 struct tw_device {
     const tw_backend *backend;
     const tw_compiler *compiler; /* NULL for the CPU, which runs no kernels */
     char name[48];               /* the one spelling of all that mean this device: "cuda:0" */
     char model[96];
-    tw_target target;     /* of the CPU's, only `name`, `sms` and `cache_bytes` are set */
-    int64_t memory_bytes; /* default: the host's */
-    char processor[16];   /* room for `target.processor`, where it is not a row's */
+    tw_target target;          /* of the CPU's, only `name`, `sms` and `cache_bytes` are set */
+    int64_t memory_bytes;      /* default: the host's */
+    char processor[16];        /* room for `target.processor`, where it is not a row's */
+    const char *kin_processor; /* an earlier one whose binaries run here too, or NULL */
     int ordinal;
     void *state;
+
+    bool is_private;            /* from tw_device_create */
+    tw_device_options settings; /* zero unless it is private */
+    tw_arena arena;             /* holds their paths */
+    const tw_pack *_Atomic packs;
     struct tw_device *next;
 };
 
@@ -70,6 +84,17 @@ const char *tw_parse_count(const char *text, int *count);
 
 /* Reads "ARCH[:SMS]": sets the device's target to that row, and then `sms` if the text has it. */
 tw_status tw_parse_profile(const char *text, tw_device *device, int *sms);
+
+/* What tw_cpu_use_threads takes for the device. */
+static inline const tw_device_options *tw_device_threads(const tw_device *device) {
+    return device->is_private ? &device->settings : NULL;
+}
+
+/* Frees a device that has no kernels, and is in no list. */
+void tw_device_discard(tw_device *device);
+
+/* Passes on the line that reproduces a plan, if anyone wants it. `instance` may be NULL. */
+void tw_device_log(const tw_device *device, const char *command, const char *instance, tw_arena *arena);
 
 /* Brackets calls to the backend. */
 tw_status tw_device_enter(const tw_device *device, bool *must_leave);

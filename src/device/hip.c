@@ -1,12 +1,12 @@
 /* AMD GPUs: "hip[:N]", through the HIP runtime's module API. */
 #include "core/integer.h"
+#include "core/memory.h"
 #include "core/system.h"
 #include "device/device.h"
 #include "device/hip_runtime.h"
 #include "jit/amdgpu.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_GPUS = 64 };
@@ -28,7 +28,7 @@ static tw_status check(const char *function, int result) {
 #define HIP(function, ...) check(#function, hip.function(__VA_ARGS__))
 
 static tw_status bind_runtime(void) {
-    void *library = tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME");
+    void *library = tw_rocm_library(tw_hip_runtime_releases, "TILEWAVE_HIP_RUNTIME");
     if (!library) return tw_fail(TW_NO_DEVICE, "no HIP runtime: %s", tw_last_error());
 #define BIND(name, result, parameters) \
     if (!tw_library_function(library, #name, (void *)&hip.name)) \
@@ -116,11 +116,11 @@ static void unload(const tw_device *device, void *code) {
     loaded_module *loaded = code;
     hip.hipDeviceSynchronize(); /* the work of a destroyed plan may still be queued */
     if (loaded->module) hip.hipModuleUnload(loaded->module);
-    free(loaded);
+    tw_host_free(loaded);
 }
 
 static tw_status load(const tw_device *device, const tw_launch *launch, const tw_binary *binary, void **code) {
-    loaded_module *loaded = calloc(1, sizeof *loaded);
+    loaded_module *loaded = tw_host_allocate(sizeof *loaded);
     if (!loaded) return tw_fail(TW_OUT_OF_MEMORY, "out of host memory while loading %s", launch->name);
     tw_status status = HIP(hipModuleLoadData, &loaded->module, binary->bytes);
     if (status == TW_OK) status = HIP(hipModuleGetFunction, &loaded->function, loaded->module, launch->name);

@@ -1,4 +1,3 @@
-#define _GNU_SOURCE
 #include "jit/amdgpu.h"
 
 #include "core/system.h"
@@ -10,60 +9,34 @@
 #include <stdio.h>
 #include <string.h>
 
-/* ---- ROCm's libraries ---- */
-
-#define WHEEL_FOLDERS "{torch,_rocm_sdk_core}/lib"
-#define SYSTEM_FOLDERS "{,core/,core-*/}lib" /* ROCm 7.9 and later have a folder for each release */
-
-/* A file without a number is taken only from PyTorch's wheels, which drop it. Elsewhere it may be of ROCm 5. */
-static void *open_installed(tw_arena *arena, const char *file, bool has_number) {
-    const struct {
-        const char *root, *folders;
-    } places[] = {
-        {tw_own_folder(arena), "{..,../..}/" WHEEL_FOLDERS},
-        {tw_environment("ROCM_PATH"), SYSTEM_FOLDERS},
-        {tw_environment("VIRTUAL_ENV"), "lib/python3*/site-packages/" WHEEL_FOLDERS},
-        {tw_environment("CONDA_PREFIX"), "{lib,lib/python3*/site-packages/" WHEEL_FOLDERS "}"},
-        {"", "opt/rocm*/" SYSTEM_FOLDERS},
-    };
-    void *library = has_number ? tw_library_open(file) : NULL;
-    for (int i = 0; !library && i < TW_COUNT(places); i++) {
-        if (!places[i].root) continue;
-        for (const char **folder = tw_files_matching(arena, places[i].root, places[i].folders); !library && *folder;
-             folder++) {
-            const char *path = tw_files_matching(arena, *folder, file)[0];
-            if (path && (has_number || strstr(path, "/torch/lib/"))) library = tw_library_open(path);
-        }
-    }
-    return library;
-}
-
-void *tw_rocm_library(const char *name, const char *variable) {
-    static const char *const versions[] = {".7", ".6", ""};
+void *tw_rocm_library(const tw_library_search *releases, const char *variable) {
     const char *chosen = tw_environment(variable);
-    if (chosen) return tw_library_open(chosen);
+    if (chosen) return tw_library_open_with_companions(chosen, releases->companions);
 
     /* A framework's own copy must be the one: its streams mean nothing to another. */
-    char files[TW_COUNT(versions)][32];
-    for (int i = 0; i < TW_COUNT(versions); i++) {
-        snprintf(files[i], sizeof *files, "lib%s.so%s", name, versions[i]);
-        if (tw_library_is_loaded(files[i])) return tw_library_open(files[i]);
-    }
+    for (const tw_library_search *release = releases; release->file; release++)
+        if (tw_library_is_loaded(release->file)) return tw_library_open(release->file);
     tw_arena arena = {0};
-    void *library = NULL;
-    for (int i = 0; !library && i < TW_COUNT(versions); i++) library = open_installed(&arena, files[i], *versions[i]);
+    void *library = tw_library_find(&arena, releases);
     tw_arena_free(&arena);
-    if (!library) tw_set_error("lib%s.so of ROCm 6 or later was not found; %s can name it", name, variable);
+    if (!library)
+        tw_set_error("neither %s nor another of ROCm 6 or later was found; %s can name it", releases->file, variable);
     return library;
 }
 
 /* ---- A code object's figures ---- */
 
+static const void *find_bytes(const void *bytes, size_t size, const char *wanted, size_t length) {
+    for (const char *at = bytes; length <= size; at++, size--)
+        if (*at == *wanted && memcmp(at, wanted, length) == 0) return at;
+    return NULL;
+}
+
 /* Its note is a MessagePack map, in which a small number is one byte, and a larger one a tag and 1, 2 or 4 bytes. */
 static int32_t figure(const tw_binary *binary, const char *key) {
     enum { FIRST_TAG = 0xcc, LAST_TAG = 0xce, LONGEST = 5 };
     const unsigned char *at =
-        binary->size > LONGEST ? memmem(binary->bytes, binary->size - LONGEST, key, strlen(key)) : NULL;
+        binary->size > LONGEST ? find_bytes(binary->bytes, binary->size - LONGEST, key, strlen(key)) : NULL;
     if (!at) return -1;
     at += strlen(key);
     if (*at < FIRST_TAG || *at > LAST_TAG) return *at < 0x80 ? *at : -1;
@@ -83,10 +56,10 @@ static tw_resources resources_of(const tw_binary *binary) {
 /* The code object's comment says which clang built it, as in "AMD clang version 20.0.0git (...)". */
 static const char *name_compiler(tw_arena *arena, const char *through, const tw_binary *binary) {
     static const char mark[] = "clang version ";
-    const char *at = memmem(binary->bytes, binary->size, mark, strlen(mark));
+    const char *at = find_bytes(binary->bytes, binary->size, mark, strlen(mark));
     tw_text name = {.arena = arena};
     tw_print(&name, "%s", through);
-    if (at) tw_print(&name, " (%.*s)", (int)strnlen(at, (size_t)((const char *)binary->bytes + binary->size - at)), at);
+    if (at) tw_print(&name, " (%.*s)", (int)((const char *)binary->bytes + binary->size - at), at);
     return tw_text_string(&name);
 }
 
@@ -109,7 +82,7 @@ static struct {
 } hiprtc;
 
 static tw_status bind_hiprtc(void) {
-    void *library = tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC");
+    void *library = tw_rocm_library(tw_hiprtc_releases, "TILEWAVE_HIPRTC");
     if (!library) return tw_fail(TW_NO_COMPILER, "no hipRTC: %s", tw_last_error());
 #define BIND(name, result, parameters) \
     if (!tw_library_function(library, #name, (void *)&hiprtc.name)) \
@@ -210,4 +183,4 @@ static tw_status compile(const tw_target *target, const char *source, tw_arena *
     return TW_OK;
 }
 
-const tw_compiler tw_amdgpu_compiler = {"amdgpu " CLANG_OPTIONS, compile};
+const tw_compiler tw_amdgpu_compiler = {"amdgpu " CLANG_OPTIONS, compile, NULL};

@@ -29,6 +29,9 @@ typedef struct tw_compiler {
     /* Fills `binary`, which arrives with no figures and empty strings, from `arena`. Many threads call it at once.
      * Fails with TW_NO_COMPILER, or with TW_COMPILE_FAILED and the log in its message. */
     tw_status (*compile)(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary);
+
+    /* Whether the compiler at hand is a later release than the one that built the binary. May be NULL. */
+    bool (*supersedes)(const tw_binary *binary);
 } tw_compiler;
 
 #endif

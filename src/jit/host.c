@@ -110,5 +110,5 @@ static tw_status compile_for_debugger(const tw_target *target, const char *sourc
 #define HOST " -DTW_HOST_ARM64"
 #endif
 
-const tw_compiler tw_host_compiler = {OPTIONS HOST " -O1 -g1", compile};
-const tw_compiler tw_host_debug_compiler = {OPTIONS HOST " -O0 -g3", compile_for_debugger};
+const tw_compiler tw_host_compiler = {OPTIONS HOST " -O1 -g1", compile, NULL};
+const tw_compiler tw_host_debug_compiler = {OPTIONS HOST " -O0 -g3", compile_for_debugger, NULL};

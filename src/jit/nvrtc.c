@@ -1,7 +1,6 @@
 #include "jit/nvrtc.h"
 
 #include "core/system.h"
-#include "core/text.h"
 #include "jit/embedded.h"
 
 #include <ctype.h>
@@ -10,88 +9,65 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+#define NAME "NVRTC "
+
+/* Versions read 1209 for 12.9. Release 12.0 rejects st.async. */
+enum { OLDEST_VERSION = 1201, OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MOST_ARCHITECTURES = 64 };
 
 static struct {
     TW_NVRTC_FUNCTIONS(TW_FUNCTION_POINTER)
-    int version; /* 1209 for 12.9; zero until the library is open */
+    int version; /* zero until the library is open */
     char name[32];
+    int architectures[MOST_ARCHITECTURES]; /* that it knows, rising: 90 for sm_90. Zeros follow. */
 } nvrtc;
 
-static atomic_int preferred_major = NEWEST_MAJOR;
+static atomic_int driver_major; /* zero until a driver has started */
 
-void tw_nvrtc_prefer(int major) { preferred_major = major > OLDEST_MAJOR ? NEWEST_MAJOR : OLDEST_MAJOR; }
+void tw_nvrtc_serve_driver(int major) { driver_major = major; }
 
 /* ---- Finding the library ---- */
 
-#define PIP_FOLDERS "nvidia/{cu13,cuda_nvrtc}/lib"
-#define PYTHON_FOLDERS "lib/python3*/{site,dist}-packages/" PIP_FOLDERS
-
-static void *open_below(tw_arena *arena, const char *root, const char *folders, const char *file) {
-    if (!root) return NULL;
-    for (const char **folder = tw_files_matching(arena, root, folders); *folder; folder++) {
-        const char *path = tw_files_matching(arena, *folder, file)[0];
-        void *library = path ? tw_library_open(path) : NULL;
-        if (!library) continue;
-        /* NVRTC opens its other half by name alone, which finds it outside the loader's path only if it is loaded. */
-        for (const char **half = tw_files_matching(arena, *folder, "libnvrtc-builtins.so.*"); *half; half++)
-            tw_library_open(*half);
-        return library;
-    }
-    return NULL;
+static const char *advice(void) {
+#define FOR_12 "`pip install --upgrade nvidia-cuda-nvrtc-cu12`"
+#define FOR_13 "`pip install --upgrade nvidia-cuda-nvrtc`"
+#define OR_PATH ", or set TILEWAVE_NVRTC to the library's path"
+    if (!driver_major) return "run " FOR_13 " for drivers of CUDA 13 or " FOR_12 " for those of CUDA 12" OR_PATH;
+    return driver_major == OLDEST_MAJOR ? "for this driver, run " FOR_12 OR_PATH
+                                        : "for this driver, run " FOR_13 OR_PATH;
 }
 
-static void *open_release(tw_arena *arena, int major) {
-    const struct {
-        const char *root, *folders;
-    } places[] = {
-        {tw_own_folder(arena), "{..,../..}/" PIP_FOLDERS},
-        {tw_environment("VIRTUAL_ENV"), PYTHON_FOLDERS},
-        {tw_environment("CONDA_PREFIX"), "{lib," PYTHON_FOLDERS "}"},
-        {tw_environment("CUDA_HOME"), "lib{64,}"},
-        {tw_environment("CUDA_PATH"), "lib{64,}"},
-        {"", "{usr/local,opt}/cuda*/lib{64,}"},
-        {tw_environment("HOME"), ".local/" PYTHON_FOLDERS},
-        {"", "usr/local/" PYTHON_FOLDERS},
-    };
-    char file[32];
-    snprintf(file, sizeof file, "libnvrtc.so.%d", major);
-    void *library = tw_library_open(file);
-    for (int i = 0; !library && i < TW_COUNT(places); i++)
-        library = open_below(arena, places[i].root, places[i].folders, file);
-    return library;
-}
-
-static tw_status find_library(void **library) {
+static tw_status find_library(tw_arena *arena, void **library) {
     const char *chosen = tw_environment("TILEWAVE_NVRTC");
+    if (tw_library_obstacle()) return tw_fail(TW_NO_COMPILER, "no NVRTC: %s", tw_library_obstacle());
     if (chosen) {
-        *library = tw_library_open(chosen);
+        *library = tw_library_open_with_companions(chosen, tw_nvrtc_releases->companions);
         return *library ? TW_OK : tw_fail(TW_NO_COMPILER, "no NVRTC at TILEWAVE_NVRTC: %s", tw_last_error());
     }
-    tw_arena arena = {0};
-    int first = preferred_major;
-    *library = open_release(&arena, first);
-    if (!*library) *library = open_release(&arena, OLDEST_MAJOR + NEWEST_MAJOR - first);
-    tw_status status = arena.status;
-    tw_arena_free(&arena);
+    int newest = driver_major == OLDEST_MAJOR ? OLDEST_MAJOR : NEWEST_MAJOR;
+    *library = tw_library_find(arena, &tw_nvrtc_releases[NEWEST_MAJOR - newest]);
     if (*library) return TW_OK;
-    if (status != TW_OK) return tw_fail(status, "out of host memory while looking for NVRTC");
-    return tw_fail(TW_NO_COMPILER, "NVRTC 12 or 13 was not found: install it (pip install nvidia-cuda-nvrtc), or set "
-                                   "TILEWAVE_NVRTC to the path of libnvrtc.so");
+    if (arena->status != TW_OK) return tw_fail(arena->status, "out of host memory while looking for NVRTC");
+    return tw_fail(TW_NO_COMPILER, "NVRTC %s was not found: %s", newest == OLDEST_MAJOR ? "12" : "12 or 13", advice());
 }
 
 static tw_status bind_library(void) {
     void *library = NULL;
-    TW_TRY(find_library(&library));
+    tw_arena arena = {0};
+    tw_status status = find_library(&arena, &library);
+    tw_arena_free(&arena);
+    TW_TRY(status);
 #define BIND(name, result, parameters) \
     if (!tw_library_function(library, #name, (void *)&nvrtc.name)) \
         return tw_fail(TW_NO_COMPILER, "the NVRTC library has no " #name);
     TW_NVRTC_FUNCTIONS(BIND)
-    int major = 0, minor = 0;
+    int major = 0, minor = 0, count = 0;
     nvrtc.nvrtcVersion(&major, &minor);
-    if (major < OLDEST_MAJOR)
-        return tw_fail(TW_NO_COMPILER, "NVRTC is version %d.%d; %d or later is needed", major, minor, OLDEST_MAJOR);
-    snprintf(nvrtc.name, sizeof nvrtc.name, "NVRTC %d.%d", major, minor);
+    if (100 * major + minor < OLDEST_VERSION)
+        return tw_fail(TW_NO_COMPILER, "NVRTC is version %d.%d, and 12.1 or later is needed: %s", major, minor,
+                       advice());
+    nvrtc.nvrtcGetNumSupportedArchs(&count);
+    if (count < MOST_ARCHITECTURES) nvrtc.nvrtcGetSupportedArchs(nvrtc.architectures);
+    snprintf(nvrtc.name, sizeof nvrtc.name, NAME "%d.%d", major, minor);
     nvrtc.version = 100 * major + minor;
     return TW_OK;
 }
@@ -101,7 +77,37 @@ static tw_status open_library(void) {
     tw_lock_acquire(&lock);
     tw_status status = nvrtc.version ? TW_OK : bind_library();
     tw_lock_release(&lock);
-    return status;
+    if (status != TW_OK || !driver_major || nvrtc.version / 100 <= driver_major) return status;
+    return tw_fail(TW_NO_COMPILER, "a driver of CUDA %d cannot load the code of %s: %s", (int)driver_major, nvrtc.name,
+                   advice());
+}
+
+static bool supersedes(const tw_binary *binary) {
+    if (strncmp(binary->compiler, NAME, strlen(NAME)) != 0 || open_library() != TW_OK) return false;
+    char *point = NULL;
+    long major = strtol(binary->compiler + strlen(NAME), &point, 10);
+    return nvrtc.version > 100 * major + (*point ? strtol(point + 1, NULL, 10) : 0);
+}
+
+/* ---- Choosing an architecture ---- */
+
+typedef struct architecture {
+    char option[32];
+    bool is_virtual; /* it gives PTX, which the driver finishes */
+} architecture;
+
+/* A GPU that this NVRTC does not know takes the latest architecture before it. Within a family, such as 10.0 and 10.3,
+ * the binary runs as it is. But the instructions that a suffix brings, as in sm_90a, have no stand-in. */
+static tw_status choose_architecture(const char *processor, architecture *chosen) {
+    char *suffix = NULL;
+    int wanted = (int)strtol(processor + strlen("sm_"), &suffix, 10), known = 0;
+    for (const int *each = nvrtc.architectures; *each && *each <= wanted; each++) known = *each;
+    if (known != wanted && *suffix)
+        return tw_fail(TW_NO_COMPILER, "%s does not know %s: %s", nvrtc.name, processor, advice());
+    chosen->is_virtual = known / 10 != wanted / 10;
+    snprintf(chosen->option, sizeof chosen->option, "-arch=%s_%d%s", chosen->is_virtual ? "compute" : "sm", known,
+             suffix);
+    return TW_OK;
 }
 
 /* ---- Compiling ---- */
@@ -132,9 +138,9 @@ static tw_status check(nvrtcResult result) {
 }
 
 static tw_status compile_program(nvrtcProgram program, const tw_target *target, tw_arena *arena, tw_binary *binary) {
-    char architecture[48];
-    snprintf(architecture, sizeof architecture, "-arch=%s", target->processor);
-    const char *options[6] = {architecture, "-std=c++20", "-default-device", "--ptxas-options=-v"};
+    architecture chosen;
+    TW_TRY(choose_architecture(target->processor, &chosen));
+    const char *options[6] = {chosen.option, "-std=c++20", "-default-device", "--ptxas-options=-v"};
     int count = 4;
     if (nvrtc.version >= 1204) options[count++] = "--minimal";  /* parses fewer built-in declarations */
     if (nvrtc.version >= 1209) options[count++] = "--no-cache"; /* its own cache starts the driver and drops the log */
@@ -148,11 +154,11 @@ static tw_status compile_program(nvrtcProgram program, const tw_target *target, 
     if (check(result) != TW_OK) return tw_fail(TW_COMPILE_FAILED, "%s\n%s", tw_last_error(), log);
 
     size_t size = 0;
-    TW_TRY(check(nvrtc.nvrtcGetCUBINSize(program, &size)));
-    char *cubin = tw_arena_allocate(arena, size);
-    if (!cubin) return arena->status;
-    *binary = (tw_binary){cubin, size, log, nvrtc.name, tw_ptxas_resources(log)};
-    return check(nvrtc.nvrtcGetCUBIN(program, cubin));
+    TW_TRY(check((chosen.is_virtual ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &size)));
+    char *code = tw_arena_allocate(arena, size);
+    if (!code) return arena->status;
+    *binary = (tw_binary){code, size, log, nvrtc.name, tw_ptxas_resources(log)};
+    return check((chosen.is_virtual ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN)(program, code));
 }
 
 static tw_status compile(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {
@@ -166,4 +172,4 @@ static tw_status compile(const tw_target *target, const char *source, tw_arena *
     return status;
 }
 
-const tw_compiler tw_nvrtc = {"nvrtc -std=c++20 -default-device", compile};
+const tw_compiler tw_nvrtc = {"nvrtc -std=c++20 -default-device", compile, supersedes};

@@ -13,6 +13,8 @@ typedef struct nvrtc_program *nvrtcProgram;
 /* name, result, parameters */
 #define TW_NVRTC_FUNCTIONS(X) \
     X(nvrtcVersion, nvrtcResult, (int *, int *)) \
+    X(nvrtcGetNumSupportedArchs, nvrtcResult, (int *)) \
+    X(nvrtcGetSupportedArchs, nvrtcResult, (int *)) \
     X(nvrtcGetErrorString, const char *, (nvrtcResult)) \
     X(nvrtcCreateProgram, nvrtcResult, \
       (nvrtcProgram *, const char *, const char *, int, const char *const *, const char *const *)) \
@@ -21,12 +23,14 @@ typedef struct nvrtc_program *nvrtcProgram;
     X(nvrtcGetProgramLog, nvrtcResult, (nvrtcProgram, char *)) \
     X(nvrtcGetCUBINSize, nvrtcResult, (nvrtcProgram, size_t *)) \
     X(nvrtcGetCUBIN, nvrtcResult, (nvrtcProgram, char *)) \
+    X(nvrtcGetPTXSize, nvrtcResult, (nvrtcProgram, size_t *)) \
+    X(nvrtcGetPTX, nvrtcResult, (nvrtcProgram, char *)) \
     X(nvrtcDestroyProgram, nvrtcResult, (nvrtcProgram *))
 
 extern const tw_compiler tw_nvrtc;
 
-/* A driver cannot load the code of a later major release, so the search for NVRTC starts with the driver's. */
-void tw_nvrtc_prefer(int major);
+/* A driver cannot load the code of a later major release, so its own decides which NVRTC is taken. */
+void tw_nvrtc_serve_driver(int major);
 
 /* Reads the figures that `ptxas -v` prints. */
 tw_resources tw_ptxas_resources(const char *log);

@@ -1,5 +1,6 @@
 /* What a plan chose, and why. */
 #include "plan/layout.h"
+#include "plan/tuning.h"
 
 #include <tilewave/inspect.h>
 
@@ -89,6 +90,7 @@ size_t tw_plan_explain(const tw_plan *plan, char *buffer, size_t capacity) {
                  plan->instance, plan->workspace_bytes);
         if (plan->command) tw_print(&text, "command: tilewave %s\n", plan->command);
         if (plan->tuned_instance) tw_print(&text, "a tuning record prefers %s\n", plan->tuned_instance);
+        tw_tuning_explain(plan->device, &text);
         task.op->explain(&task, &text);
         if (plan->candidate_count > 1) explain_candidates(plan, &text);
         if (plan->candidate_count > 1 && plan->cell_count > 1) explain_ranges(plan, &text);

@@ -1,12 +1,12 @@
 #include "plan/kernels.h"
 
+#include "core/memory.h"
 #include "core/system.h"
-#include "jit/cache.h"
+#include "jit/pack.h"
 
 #include <tilewave/inspect.h>
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { BUCKETS = 512 };
@@ -45,11 +45,11 @@ static tw_kernel **find(const tw_device *device, const tw_launch *launch, uint64
 
 static void destroy(tw_kernel *kernel) {
     tw_arena_free(&kernel->arena);
-    free(kernel);
+    tw_host_free(kernel);
 }
 
 static tw_kernel *create(const tw_device *device, const tw_launch *launch, uint64_t hash) {
-    tw_kernel *kernel = malloc(sizeof *kernel);
+    tw_kernel *kernel = tw_host_allocate(sizeof *kernel);
     if (!kernel) return NULL;
     *kernel = (tw_kernel){.device = device, .source_length = launch->source_length, .hash = hash};
     kernel->source = tw_arena_string(&kernel->arena, launch->source);
@@ -69,18 +69,42 @@ static tw_status compile(tw_kernel *kernel) {
     kernel->binary = binary;
     kernel->is_from_disk = false;
     counters.compiled++;
-    tw_cache_write(&kernel->key, &binary);
+    tw_cache_write(device->settings.cache_folder, &kernel->key, &binary);
+    return TW_OK;
+}
+
+/* A pack for the GPU's family serves too. */
+static tw_status find_in_packs(const tw_kernel *kernel, const tw_binary **packed) {
+    const tw_device *device = kernel->device;
+    *packed = tw_pack_find(device->packs, &kernel->key);
+    if (*packed || !device->packs || !device->kin_processor) return TW_OK;
+    tw_target kin = device->target;
+    tw_digest key;
+    kin.processor = device->kin_processor;
+    TW_TRY(tw_cache_key(device->compiler, &kin, kernel->source, &key));
+    *packed = tw_pack_find(device->packs, &key);
     return TW_OK;
 }
 
 static tw_status read_or_compile(tw_kernel *kernel, const char *name, bool may_compile) {
-    TW_TRY(tw_cache_key(kernel->device->compiler, &kernel->device->target, kernel->source, &kernel->key));
-    kernel->is_from_disk = tw_cache_read(&kernel->key, &kernel->arena, &kernel->binary);
-    counters.read_from_disk += kernel->is_from_disk;
-    if (kernel->is_from_disk) return TW_OK;
+    const tw_device *device = kernel->device;
+    const tw_compiler *compiler = device->compiler;
+    const tw_binary *packed = NULL;
+    TW_TRY(tw_cache_key(compiler, &device->target, kernel->source, &kernel->key));
+    TW_TRY(find_in_packs(kernel, &packed));
+    if (packed) kernel->binary = *packed;
+    kernel->is_from_disk =
+        packed || tw_cache_read(device->settings.cache_folder, &kernel->key, &kernel->arena, &kernel->binary);
+    if (kernel->is_from_disk) {
+        /* If the later compiler fails, the entry still serves. */
+        bool is_outdated = !packed && may_compile && compiler->supersedes && compiler->supersedes(&kernel->binary);
+        if (!is_outdated || compile(kernel) != TW_OK) counters.read_from_disk++;
+        return TW_OK;
+    }
     if (may_compile) return compile(kernel);
     TW_TRY(kernel->arena.status);
-    return tw_fail(TW_NO_COMPILER, "kernel %s is not in the cache (%s)", name, tw_last_error());
+    return tw_fail(TW_NO_COMPILER, "kernel %s is %s the cache (%s)", name,
+                   device->packs ? "neither in a pack nor in" : "not in", tw_last_error());
 }
 
 /* The caller has the table's lock. */
@@ -147,14 +171,17 @@ static tw_status get_binaries(const tw_device *device, tw_launch **launches, int
     counters.already_loaded += count - missing;
     if (!missing) return TW_OK;
     batch work = {device, launches, may_compile, TW_OK, ""};
+    tw_forks_delay();
     tw_run_in_parallel(count, get_binary, &work);
+    tw_forks_allow();
     return work.status == TW_OK ? TW_OK : tw_fail(work.status, "%s", work.message);
 }
 
 /* ---- Loading, which is left to the caller's thread, as it has the caller's context ---- */
 
+static tw_lock loading = TW_LOCK_INITIALIZER;
+
 static tw_status load_once(const tw_launch *launch, bool may_compile) {
-    static tw_lock loading = TW_LOCK_INITIALIZER;
     tw_kernel *kernel = launch->kernel;
     const tw_device *device = kernel->device;
     tw_status status = TW_OK;
@@ -200,6 +227,16 @@ void tw_kernel_drop(tw_launch *launch) {
     launch->kernel = NULL;
 }
 
+void tw_kernels_visit(const tw_device *device, void (*visit)(void *context, const tw_kernel *kernel), void *context) {
+    tw_lock_acquire(&loading); /* which may compile a kernel again */
+    tw_lock_acquire(&table_lock);
+    for (int bucket = 0; bucket < BUCKETS; bucket++)
+        for (const tw_kernel *kernel = table[bucket]; kernel; kernel = kernel->next)
+            if (kernel->device == device && kernel->has_binary) visit(context, kernel);
+    tw_lock_release(&table_lock);
+    tw_lock_release(&loading);
+}
+
 static tw_kernel *take_idle_kernels(const tw_device *device) {
     tw_kernel *idle = NULL;
     tw_lock_acquire(&table_lock);
@@ -229,5 +266,20 @@ tw_status tw_device_release_kernels(tw_device *device) {
         destroy(kernel);
     }
     tw_device_leave(device, must_leave);
+    return TW_OK;
+}
+
+static void count_kernel(void *count, const tw_kernel *kernel) { *(int *)count += kernel->holders > 0; }
+
+tw_status tw_device_destroy(tw_device *device) {
+    if (!device) return TW_OK;
+    if (!device->is_private)
+        return tw_fail(TW_INVALID_ARGUMENT, "%s is from tw_device_open, so it lasts as long as the process",
+                       device->name);
+    int held = 0;
+    tw_kernels_visit(device, count_kernel, &held);
+    if (held) return tw_fail(TW_INVALID_ARGUMENT, "%s still has plans; destroy them first", device->name);
+    TW_TRY(tw_device_release_kernels(device));
+    tw_device_discard(device);
     return TW_OK;
 }

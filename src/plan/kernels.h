@@ -30,4 +30,7 @@ tw_status tw_kernels_acquire(const tw_device *device, tw_launch **launches, int 
 /* The kernel stays loaded until tw_device_release_kernels. */
 void tw_kernel_drop(tw_launch *launch);
 
+/* For each of the device's kernels that has its binary. The table is locked meanwhile. */
+void tw_kernels_visit(const tw_device *device, void (*visit)(void *context, const tw_kernel *kernel), void *context);
+
 #endif

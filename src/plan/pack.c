@@ -1,5 +1,6 @@
 /* Weights that are packed once, for many runs. */
 #include "core/tensor.h"
+#include "cpu/threads.h"
 #include "plan/layout.h"
 
 tw_status tw_plan_request_packing(tw_plan *plan) {
@@ -43,6 +44,8 @@ tw_status tw_plan_pack_weights(const tw_plan *plan, const tw_pack_args *args, vo
 
     tw_call call = {.stream = stream};
     call.buffers[plan->task.weights - plan->task.buffers] = (void *)given.weights;
+    const tw_device_options *earlier = tw_cpu_use_threads(tw_device_threads(plan->device));
     plan->job.pack(plan->job.state, &call, given.packed);
+    tw_cpu_use_threads(earlier);
     return TW_OK;
 }

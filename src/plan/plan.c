@@ -1,12 +1,10 @@
 /* The life of a plan. */
-#include "core/system.h"
 #include "plan/command.h"
 #include "plan/layout.h"
 #include "plan/tuning.h"
 
 #include <tilewave/inspect.h>
 
-#include <stdio.h>
 #include <string.h>
 
 static tw_status import_options(tw_plan *plan, const tw_plan_options *theirs) {
@@ -52,14 +50,6 @@ static tw_tuning_key tuning_key(const tw_plan *plan) {
     return (tw_tuning_key){plan->target.name, plan->device->target.sms, plan->command, model};
 }
 
-/* Before the choice, so that a problem which cannot be planned is logged too. */
-static void log_command(const tw_plan *plan) {
-    const char *setting = tw_environment("TILEWAVE_LOG"), *instance = plan->options.instance;
-    if (!setting || strcmp(setting, "commands") != 0) return;
-    fprintf(stderr, "tilewave %s%s%s --device %s\n", plan->command, instance ? " --instance " : "",
-            instance ? instance : "", plan->device->name);
-}
-
 static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *problem, const tw_plan_options *options) {
     TW_TRY(import_options(plan, options));
     TW_TRY(build(problem, &plan->task));
@@ -67,10 +57,11 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
     plan->command = tw_command(&plan->task, problem, &plan->options);
     TW_TRY(plan->arena.status);
     if (plan->command) {
-        log_command(plan);
+        /* Before the choice, so that a problem which cannot be planned is logged too. */
+        tw_device_log(plan->device, plan->command, plan->options.instance, &plan->arena);
         tw_tuning_key key = tuning_key(plan);
         if (plan->device->compiler && !plan->options.instance)
-            plan->tuned_instance = tw_tuning_find(&key, &plan->arena);
+            plan->tuned_instance = tw_tuning_find(plan->device, &key, &plan->arena);
     }
     if (plan->options.packed_weights) TW_TRY(tw_plan_request_packing(plan));
     TW_TRY(plan->device->compiler ? tw_plan_choose(plan) : prepare_on_cpu(plan));
@@ -115,7 +106,7 @@ tw_status tw_plan_record(const tw_plan *plan, double seconds) {
         if (variable->name && variable->min < variable->max)
             return tw_fail(TW_UNSUPPORTED, "%s is a range, and a tuning record is for one size", variable->name);
     tw_tuning_key key = tuning_key(plan);
-    return tw_tuning_add(&key, plan->instance, seconds);
+    return tw_tuning_add(plan->device, &key, plan->instance, seconds);
 }
 
 size_t tw_plan_workspace_size(const tw_plan *plan) { return plan ? plan->workspace_bytes : 0; }

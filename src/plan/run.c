@@ -1,5 +1,6 @@
 /* Running a plan: every check comes before the first launch. Nothing here allocates or takes a lock. */
 #include "core/tensor.h"
+#include "cpu/threads.h"
 #include "plan/layout.h"
 
 /* Regions are numbered as the task's buffers, and the workspace comes last. */
@@ -127,7 +128,9 @@ tw_status tw_plan_run(const tw_plan *plan, const tw_call *call) {
     TW_TRY(check_sizes(&plan->task, call));
     TW_TRY(check_memory(&run));
     if (plan->job.run) {
+        const tw_device_options *earlier = tw_cpu_use_threads(tw_device_threads(plan->device));
         plan->job.run(plan->job.state, call);
+        tw_cpu_use_threads(earlier);
         return TW_OK;
     }
     if (!plan->device->backend->launch)

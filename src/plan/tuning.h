@@ -2,7 +2,7 @@
 #ifndef TW_PLAN_TUNING_H
 #define TW_PLAN_TUNING_H
 
-#include "core/arena.h"
+#include "device/device.h"
 
 typedef struct tw_tuning_key {
     const char *arch;
@@ -11,10 +11,19 @@ typedef struct tw_tuning_key {
     const char *model; /* NULL matches any */
 } tw_tuning_key;
 
-/* The instance of the last whole record with that key, in `arena`, or NULL. The first reads the user's file. */
-const char *tw_tuning_find(const tw_tuning_key *key, tw_arena *arena);
-const char *tw_tuning_search(const char *records, size_t size, const tw_tuning_key *key, tw_arena *arena);
+/* The instance of the last record with that key in the device's file, else in its packs, else NULL. */
+const char *tw_tuning_find(const tw_device *device, const tw_tuning_key *key, tw_arena *arena);
 
-tw_status tw_tuning_add(const tw_tuning_key *key, const char *instance, double seconds);
+tw_status tw_tuning_add(const tw_device *device, const tw_tuning_key *key, const char *instance, double seconds);
+
+/* Appends the records in the device's file that are for its architecture, a line each. */
+void tw_tuning_export(const tw_device *device, tw_text *records);
+
+/* Appends a line if the device's file, or a part of it, is passed over. */
+void tw_tuning_explain(const tw_device *device, tw_text *text);
+
+/* The whole records among a file's bytes, a line each, in `arena`. Counts the lines that are something else. */
+const char *tw_tuning_parse(const char *bytes, size_t size, tw_arena *arena, int *other_lines);
+const char *tw_tuning_search(const char *records, const tw_tuning_key *key, tw_arena *arena);
 
 #endif

@@ -1,9 +1,8 @@
 /* Building a view by hand. */
 #include "view/chain.h"
 
+#include "core/memory.h"
 #include "core/tensor.h"
-
-#include <stdlib.h>
 
 _Static_assert(TW_MAX_CHAIN_RANK == TW_MAX_VIEW_RANK, "a chain is a view");
 
@@ -87,7 +86,7 @@ tw_status tw_chain_create(const tw_tensor *tensor, uint32_t constant_extents, ui
     if (!tensor) return tw_fail(TW_INVALID_ARGUMENT, "tensor is NULL");
     tw_tensor checked = *tensor;
     TW_TRY(tw_tensor_check("tensor", &checked));
-    tw_chain *made = calloc(1, sizeof *made);
+    tw_chain *made = tw_host_allocate(sizeof *made);
     if (!made) return tw_fail(TW_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed", sizeof *made);
     made->tensor = checked;
     made->constant_extents = constant_extents;
@@ -103,7 +102,7 @@ tw_status tw_chain_create(const tw_tensor *tensor, uint32_t constant_extents, ui
 
 void tw_chain_destroy(tw_chain *chain) {
     if (chain) tw_arena_free(&chain->arena);
-    free(chain);
+    tw_host_free(chain);
 }
 
 static tw_status append(tw_chain *chain, const step *s) {

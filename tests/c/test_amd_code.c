@@ -199,7 +199,7 @@ static void check_case(tw_arena *arena, const amd_case *it, const tw_target *tar
 
 int main(int count, char **words) {
     if (count > 1 && !strcmp(words[1], "hiprtc")) {
-        if (!tw_rocm_library("hiprtc", "TILEWAVE_HIPRTC")) return check_skip(tw_last_error());
+        if (!tw_rocm_library(tw_hiprtc_releases, "TILEWAVE_HIPRTC")) return check_skip(tw_last_error());
         unsetenv("TILEWAVE_AMD_CLANG");
         count--, words++;
     } else {

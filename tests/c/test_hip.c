@@ -20,7 +20,7 @@ static int test_installed(void) {
         snprintf(path, sizeof path, "%.*s/libamdhip64%s", (int)(name - hiprtc), hiprtc, strchr(name, '.'));
         setenv("TILEWAVE_HIP_RUNTIME", path, false);
     }
-    if (!tw_rocm_library("amdhip64", "TILEWAVE_HIP_RUNTIME")) return check_skip(tw_last_error());
+    if (!tw_rocm_library(tw_hip_runtime_releases, "TILEWAVE_HIP_RUNTIME")) return check_skip(tw_last_error());
     tw_device *device = NULL;
     tw_status status = tw_device_open("hip", &device);
     if (status != TW_OK) CHECK_FAILS(status, TW_NO_DEVICE, "finds no AMD GPU");

@@ -88,7 +88,7 @@ static void test_resources(void) {
 
 static void test_keys(void) {
     tw_target sm90, sm80;
-    tw_compiler other = {"other options", NULL};
+    tw_compiler other = {.options = "other options"};
     tw_digest keys[4];
     CHECK_OK(tw_target_find("sm90", &sm90));
     CHECK_OK(tw_target_find("sm80", &sm80));
@@ -116,6 +116,56 @@ static void test_shipped_cache(void) {
     CHECK(tw_plan_explain(plan, text, sizeof text) > 0 && strstr(text, "built by NVRTC 12.6"));
     tw_plan_destroy(plan);
     setenv("TILEWAVE_NVRTC", MOCK_LIBRARY, 1);
+}
+
+static void plan_with_nvrtc(int version, const char *built_by) {
+    tw_plan *plan = NULL;
+    char text[2048];
+    mock.nvrtc_version = version;
+    CHECK_OK(toy_plan("cuda", (toy_problem){1000, 1000, "upgraded", false}, (tw_plan_options){0}, &plan));
+    CHECK_THAT(tw_plan_explain(plan, text, sizeof text) > 0 && strstr(text, built_by), "%s", text);
+    tw_plan_destroy(plan);
+}
+
+static void use_older_compiler(void) { plan_with_nvrtc(1206, "NVRTC 12.6"); }
+static void use_newer_compiler(void) { plan_with_nvrtc(1208, "NVRTC 12.8"); }
+static void go_back_to_older_compiler(void) { plan_with_nvrtc(1206, "NVRTC 12.8"); }
+
+static void use_compiler_beyond_driver(void) {
+    tw_plan *plan = NULL;
+    mock.driver_version = 12080;
+    plan_with_nvrtc(1300, "NVRTC 12.8");
+    CHECK_FAILS(
+        toy_plan("cuda", (toy_problem){1, 1, "new", false}, (tw_plan_options){0}, &plan), TW_NO_COMPILER,
+        "cannot load the code of NVRTC 13.0: for this driver, run `pip install --upgrade nvidia-cuda-nvrtc-cu12`");
+}
+
+static void use_too_old_compiler(void) {
+    tw_plan *plan = NULL;
+    mock.nvrtc_version = 1200;
+    CHECK_FAILS(toy_plan("cuda", (toy_problem){1, 1, "new", false}, (tw_plan_options){0}, &plan), TW_NO_COMPILER,
+                "12.1 or later is needed: for this driver, run `pip install --upgrade nvidia-cuda-nvrtc`");
+}
+
+static void use_unknown_gpus(void) {
+    static const struct {
+        const char *device, *architecture;
+        int capability;
+    } gpus[] = {{"cuda:1", "sm_100", 103}, {"cuda:2", "sm_120", 121}, {"cuda:3", "compute_100", 110}};
+    for (int i = 0; i < TW_COUNT(gpus); i++) {
+        tw_plan *plan = NULL;
+        mock.capabilities[1 + i] = gpus[i].capability;
+        CHECK_OK(toy_plan(gpus[i].device, (toy_problem){1, 1, "kin", false}, (tw_plan_options){0}, &plan));
+        CHECK(strcmp(mock_last_architecture, gpus[i].architecture) == 0);
+        tw_plan_destroy(plan);
+    }
+}
+
+/* Each step has a process of its own, which has opened neither the driver nor the compiler. */
+static void test_compiler_versions(void) {
+    void (*const steps[])(void) = {use_older_compiler,         use_newer_compiler,   go_back_to_older_compiler,
+                                   use_compiler_beyond_driver, use_too_old_compiler, use_unknown_gpus};
+    for (int i = 0; i < TW_COUNT(steps); i++) in_processes(1, steps[i]);
 }
 
 static void test_damage(void) {
@@ -156,7 +206,8 @@ static void test_privacy(void) {
     CHECK_FAILS(
         toy_plan("cuda", (toy_problem){1000, 1000, "private", false}, (tw_plan_options){.no_compile = true}, &plan),
         TW_NO_COMPILER, "other users can write to");
-    CHECK(chmod(folder, 0700) == 0);
+    CHECK(chmod(folder, 0755) == 0 && compiles("public") == 1);
+    CHECK(stat(entry, &status) == 0 && (status.st_mode & 0777) == 0644 && chmod(folder, 0700) == 0);
 }
 
 /* Root may write anywhere, so it takes another user's part, and the cache is then root's and read-only. */
@@ -211,6 +262,25 @@ static void test_cap(void) {
     unsetenv("TILEWAVE_CACHE_MB");
 }
 
+static void *plan_slowly(void *unused) {
+    compiles("slow");
+    return unused;
+}
+
+static void plan_in_child(void) {
+    alarm(20);
+    CHECK(compiles("slow") == 0);
+}
+
+static void test_fork_during_compile(void) {
+    pthread_t thread;
+    int before = mock.slow_compiles_begun;
+    if (!CHECK(pthread_create(&thread, NULL, plan_slowly, NULL) == 0)) return;
+    while (mock.slow_compiles_begun == before) usleep(100);
+    in_processes(1, plan_in_child);
+    pthread_join(thread, NULL);
+}
+
 static void test_folders(void) {
     unsetenv("TILEWAVE_CACHE");
     setenv("XDG_CACHE_HOME", folder, 1);
@@ -224,6 +294,7 @@ static void test_folders(void) {
 
 int main(void) {
     folder = mock_install();
+    test_compiler_versions();
     test_shipped_cache();
     test_sha256();
     test_resources();
@@ -233,6 +304,7 @@ int main(void) {
     test_unwritable();
     test_race();
     test_cap();
+    test_fork_during_compile();
     test_folders();
     tw_arena_free(&arena);
     return check_finish();

@@ -86,12 +86,48 @@ def test_plans_follow_the_last_whole_record_for_their_device(tilewave):
     assert choice_with(record("an_instance_that_is_gone")) == usual
 
 
+RECORD = f"tilewave-tuning-1\tsm90\t132\t{PROBLEM}\tH100\t64x128\t5000 ns"
+OTHER = RECORD.replace("--m 256", "--m 1")
+SAVED = {
+    "joined by cat": f"{OTHER}{RECORD}{OTHER}".encode(),
+    "byte-order marks": f"\ufeff{OTHER}\ufeff{RECORD}".encode(),
+    "joined by PowerShell": f"{OTHER}\r\n{RECORD}\r\n".encode("utf-16"),
+    "spreadsheet": ('"' + RECORD.replace("\t", '" \t "') + '"\t\t\r').encode(),
+    "comments": f"# tuned in March\n{RECORD}  \n#{RECORD.replace('64x128', 'other')}".encode(),
+}
+
+
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.parametrize("form", SAVED)
+def test_records_read_alike_however_they_were_saved(tilewave, form):
+    (tilewave.folder / "tuning.txt").write_bytes(SAVED[form])
+    (tilewave.folder / "tuning.txt").chmod(0o664)
+    (result,) = tilewave(f"{PROBLEM} --arch sm90 --explain --json").results
+    assert result["instance"] == "64x128"
+    assert "not tuning records" not in result["explanation"]
+
+
+@pytest.mark.usefixtures("compiler")
+def test_explain_says_why_records_are_passed_over(tilewave):
+    assert "no tuning records are read: cannot find" in tilewave(f"{PROBLEM} --arch sm90 --explain").out
+    (tilewave.folder / "tuning.txt").write_text(RECORD.replace("\t", ","))
+    assert "are not tuning records" in tilewave(f"{PROBLEM} --arch sm90 --explain").out
+
+
+@pytest.mark.usefixtures("compiler")
+def test_a_pack_carries_its_records(tilewave):
+    (tilewave.folder / "tuning.txt").write_text(RECORD)
+    assert tilewave("compile - --arch sm90 --pack model.pack", f"tilewave {PROBLEM}").status == 0
+    (result,) = tilewave(f"{PROBLEM} --arch sm90 --pack model.pack --json", TILEWAVE_TUNING="/dev/null").results
+    assert result["instance"] == "64x128"
+
+
 def test_what_cannot_be_tuned_says_why(tilewave):
     assert "m is a range" in tilewave.refuses(TUNE, "m,n,k\n1..4,1,1\n")
     assert "tune needs times" in tilewave.refuses("tune - --time-ms 0", "m,n,k\n1,1,1\n")
-    outcome = tilewave(TUNE, "m,n,k\n1,1,1\n", TILEWAVE_TUNING="missing/tuning.txt")
+    outcome = tilewave(TUNE, "m,n,k\n1,1,1\n", TILEWAVE_TUNING="/dev/null/tuning.txt")
     assert outcome.status == 2
-    assert "missing/tuning.txt" in outcome.err
+    assert "cannot write /dev/null/tuning.txt" in outcome.err
 
 
 def test_a_terminal_shows_progress(tilewave):

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <threads.h>
 
 /* The definitions below must match Tilewave's declarations, which test_vendor_headers.c holds against the real ones. */
 #define DECLARE(name, result, parameters) TW_API result name parameters;
@@ -15,7 +16,7 @@ TW_NVRTC_FUNCTIONS(DECLARE)
 enum { INVALID_VALUE = 1, INVALID_IMAGE = 200, INVALID_CONTEXT = 201, NOT_FOUND = 500, UNKNOWN = 999 };
 enum { SHARED_BYTES = 232448, DEFAULT_SHARED_BYTES = 48 * 1024, MOST_CAPTURED = 64 };
 
-mock_nvidia mock = {.capabilities = {90, 90, 87, 75}};
+mock_nvidia mock = {.capabilities = {90, 90, 87, 75}, .driver_version = 13000, .nvrtc_version = 1206};
 _Thread_local mock_launch mock_last_launch;
 _Thread_local mock_map mock_last_map;
 _Thread_local char mock_last_architecture[32];
@@ -49,7 +50,7 @@ CUresult cuInit(unsigned flags) {
     return flags ? INVALID_VALUE : 0;
 }
 
-CUresult cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+CUresult cuDriverGetVersion(int *version) { return *version = mock.driver_version, 0; }
 CUresult cuGetErrorName(CUresult error, const char **name) { return *name = error ? "CUDA_ERROR_MOCK" : "", 0; }
 CUresult cuGetErrorString(CUresult error, const char **text) { return *text = error ? "the mock refuses" : "", 0; }
 CUresult cuDeviceGetCount(int *count) { return *count = MOCK_GPUS, 0; }
@@ -298,13 +299,20 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, unsigned type, uint32_t rank,
     return encode(map, &seen, extents, strides, steps);
 }
 
-/* ---- NVRTC. A source with "#error" in it fails. ---- */
+/* ---- NVRTC. A source with "#error" in it fails, and one with "slow" takes 0.1 s. ---- */
 
 struct nvrtc_program {
     const char *source, *log;
 };
 
-nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = 12, *minor = 6, 0; }
+nvrtcResult nvrtcVersion(int *major, int *minor) {
+    return *major = mock.nvrtc_version / 100, *minor = mock.nvrtc_version % 100, 0;
+}
+
+static const int architectures[] = {75, 80, 86, 87, 89, 90, 100, 120};
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) { return *count = TW_COUNT(architectures), 0; }
+nvrtcResult nvrtcGetSupportedArchs(int *known) { return memcpy(known, architectures, sizeof architectures), 0; }
+
 const char *nvrtcGetErrorString(nvrtcResult result) { return result ? "NVRTC_ERROR_MOCK" : ""; }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name, int count,
@@ -323,12 +331,23 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     program->log = "the source has an #error";
     REQUIRE(!strstr(program->source, "#error"), INVALID_VALUE);
     program->log = "0 bytes stack frame, 0 bytes spill stores\nptxas info : Used 42 registers";
+    if (strstr(program->source, "slow")) {
+        mock.slow_compiles_begun++;
+        thrd_sleep(&(struct timespec){0, 100000000}, NULL);
+    }
     mock.compiles++;
     return 0;
 }
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) { return *size = strlen(program->log) + 1, 0; }
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log) { return sprintf(log, "%s", program->log), 0; }
-nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) { return *size = strlen(program->source) + 1, 0; }
-nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) { return sprintf(cubin, "%s", program->source), 0; }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *size) { return *size = strlen(program->source) + 1, 0; }
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx) { return sprintf(ptx, "%s", program->source), 0; }
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) { return nvrtcGetPTX(program, cubin); }
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) {
+    REQUIRE(!strstr(mock_last_architecture, "compute"), INVALID_VALUE);
+    return nvrtcGetPTXSize(program, size);
+}
+
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) { return (nvrtcResult)destroy(*program); }

@@ -30,7 +30,9 @@ typedef struct mock_map {
 
 typedef struct mock_nvidia {
     int capabilities[MOCK_GPUS];
-    const char *failing; /* the function that fails, or NULL */
+    int driver_version, nvrtc_version; /* 13000 for 13.0, and 1206 for 12.6 */
+    const char *failing;               /* the function that fails, or NULL */
+    _Atomic int slow_compiles_begun;
     _Atomic bool refuses_next_load;
     _Atomic int compiles, launches, libraries, objects; /* the last two: that exist now */
 } mock_nvidia;
