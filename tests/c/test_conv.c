@@ -224,6 +224,26 @@ static void test_filter_gradient_of_few_channels(tw_device *device) {
     }
 }
 
+/* On the best instance whose name contains `part`. The CPU has only one. */
+static void run_on_instance(tw_device *device, trial *test, const char *part) {
+    tw_plan *listing = NULL, *plan = NULL;
+    tw_candidate candidate = {.struct_size = sizeof candidate, .instance = ""};
+    CHECK_OK(trial_plan(device, test, NULL, &listing));
+    for (int i = 0; i < tw_plan_candidate_count(listing) && !strstr(candidate.instance, part); i++)
+        CHECK_OK(tw_plan_candidate(listing, i, &candidate));
+    tw_plan_options options = {.struct_size = sizeof options, .instance = device == cpu ? NULL : candidate.instance};
+    CHECK_THAT(device == cpu || strstr(candidate.instance, part), "no instance has %s in its name", part);
+    if (CHECK_OK(trial_plan(device, test, &options, &plan))) trial_run_plan(device, test, plan);
+    tw_plan_destroy(plan);
+    tw_plan_destroy(listing);
+}
+
+static tw_conv_problem filter_gradient_of(tw_conv_problem forward) {
+    tw_conv_problem gradient = forward;
+    gradient.kind = TW_CONV_FILTER_GRADIENT, gradient.w = forward.out, gradient.out = forward.w;
+    return gradient;
+}
+
 /* Three taps of four channels are copied side by side; seven of three are read where they overlap. */
 static void test_staged_stems(tw_device *device) {
     for (int64_t taps = 3; taps <= 7; taps += 4) {
@@ -235,22 +255,29 @@ static void test_staged_stems(tw_device *device) {
                                                 .pad_low = {1, 2},
                                                 .pad_high = {2, 1},
                                                 .padding_mode = TW_PADDING_REFLECT});
-        tw_plan *listing = NULL, *plan = NULL;
-        tw_candidate candidate = {.struct_size = sizeof candidate, .instance = ""};
-        CHECK_OK(trial_plan(device, &test, NULL, &listing));
-        for (int i = 0; i < tw_plan_candidate_count(listing) && !strstr(candidate.instance, "+staged"); i++)
-            CHECK_OK(tw_plan_candidate(listing, i, &candidate));
-        tw_plan_options options = {.struct_size = sizeof options}; /* the CPU stages any padding mode */
-        if (device != cpu) options.instance = candidate.instance;
-        if (CHECK_OK(trial_plan(device, &test, &options, &plan))) trial_run_plan(device, &test, plan);
-        tw_plan_destroy(plan);
-        tw_plan_destroy(listing);
+        run_on_instance(device, &test, "+staged");
+        test.conv = filter_gradient_of(test.conv);
+        run_on_instance(device, &test, "+staged");
+    }
+}
+
+/* In one block of groups, and in three. */
+static void test_filter_gradient_of_narrow_groups(tw_device *device) {
+    for (int64_t groups = 6; groups <= 24; groups *= 4) {
+        trial test = {.integers = true, .operands = {{"c", CHANNELS_LAST(TW_F16, 8 * groups, 8, 3, 3)}}};
+        test.conv = filter_gradient_of(completed((tw_conv_problem){.x = CHANNELS_LAST(TW_F16, 2, 8 * groups, 7, 9),
+                                                                   .w = test.operands[0].tensor,
+                                                                   .groups = groups,
+                                                                   .pad_low = {1, 1},
+                                                                   .epilogue = "acc + c"}));
+        run_on_instance(device, &test, "+merged");
     }
 }
 
 static void test_on(tw_device *device) {
     test_most_phases(device);
     test_staged_stems(device);
+    test_filter_gradient_of_narrow_groups(device);
     test_filter_gradient_of_few_channels(device);
     test_bias_of_cropped_phases(device);
 }

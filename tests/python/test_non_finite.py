@@ -1,5 +1,6 @@
 """An infinity or NaN reaches the outputs whose sums contain it, as in PyTorch's float64 results, and no others."""
 
+import functools
 import math
 
 import pytest
@@ -59,3 +60,11 @@ def test_the_border_of_a_transposed_convolution_meets_no_tap(device, instance, g
     expected = F.conv_transpose2d(wide(x), wide(w), **geometry)
     for layout in (torch.channels_last, torch.contiguous_format)[: 2 if device == "cpu" else 1]:
         check(device, instance, tilewave.conv_transpose, (x.to(memory_format=layout), w), expected, **geometry)
+
+
+@pytest.mark.parametrize("device", HOPPER)
+def test_a_tile_past_the_edge_adds_nothing_to_a_filter_gradient(device):
+    x, dy = image(2, 8, 7, 7, spoilt=[(0, 1, 6, 6), (1, 3, 2, 6), (1, 7, 6, 0)]), image(2, 8, 5, 5)
+    expected = torch.nn.grad.conv2d_weight(wide(x), (8, 1, 3, 3), wide(dy), groups=8)
+    gradient = functools.partial(tilewave.conv_filter_gradient, filter_size=(3, 3), groups=8)
+    check(device, "depthwise_gradient_2x4x4", gradient, (x, dy), expected)

@@ -26,6 +26,11 @@ typedef struct tw_contraction {
     /* The padding of `a` is no part of the sum, rather than zeros. That matters where it meets an infinity or a NaN. */
     bool skips_padding;
 
+    /* Its rows are (*tap, input channel), and its depth (image, *position). If `bias` has a view, (batch, column), it
+     * gets the sum of `b` over the depth; but the recipe sees to that where an instance cannot. */
+    bool is_filter_gradient;
+    tw_access bias;
+
     /* If not NULL, each valid element of `a` is replaced by this expression of it, rounded to a's type. An instance
      * that cannot do that must refuse. */
     const tw_expression *prologue;

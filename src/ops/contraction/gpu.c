@@ -1,5 +1,5 @@
 /* A contraction on a GPU: every instance of the target's tables is fitted and priced, and the chosen one lowered. */
-#include "ops/contraction/depthwise.h"
+#include "ops/contraction/arrangement.h"
 
 #include "core/integer.h"
 #include "ops/permute/copy.h"
@@ -9,7 +9,7 @@ static const tw_instance_table *const tables[] = {&tw_wgmma_instances,        &t
                                                   &tw_cdna_uniform_instances, &tw_rdna_instances};
 
 /* A variant is parts * KINDS + kind. */
-enum { DEPTHWISE = TW_COUNT(tables), KINDS };
+enum { KINDS = TW_COUNT(tables) };
 
 enum { MOST_SWAPPED_PIXELS = 4096 };
 
@@ -108,8 +108,7 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
     tw_contraction staged;
     forms of_staged = {.arena = task->arena};
     double copy_seconds = 0;
-    int count = tw_depthwise_assess(plain, target, variables, choices);
-    for (int i = 0; i < count; i++) choices[i].variant = DEPTHWISE;
+    int count = 0;
     for (int t = 0; t < TW_COUNT(tables); t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
@@ -152,7 +151,6 @@ tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_
     forms all = {.arena = task->arena, .contraction = task->detail};
     const tw_operands *plain = &form_for(&all, false, 0)->operands;
     TW_TRY(task->arena->status);
-    if (choice->variant == DEPTHWISE) return tw_depthwise_lower(plain, choice, program);
     if (!stages_output(choice->instance, plain)) return lower_instance(&all, choice, program);
     tw_contraction staged = with_staged_output(task->arena, plain, tw_reserve_workspace(program, output_bytes(plain)));
     TW_TRY(lower_instance(&(forms){.arena = task->arena, .contraction = &staged}, choice, program));

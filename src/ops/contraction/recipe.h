@@ -1,8 +1,9 @@
 /* How a GEMM or a convolution is carried out: copies that *stage* inputs in the workspace, then contractions.
  *
- * A task has up to two recipes. The direct one reads its inputs where they lie, and the CPU always takes it. The staged
- * one first gives each awkward input the layout that loads fastest, applying its prologue and its padding mode on the
- * way. A GPU is offered both with every instance, unless b has a prologue, and the cost model decides. */
+ * A task has up to three recipes. The direct one reads its inputs where they lie, and the CPU always takes it. The
+ * staged one first gives each awkward input the layout that loads fastest, applying its prologue and its padding mode
+ * on the way. The merged one is the filter gradient of narrow groups, taken several at a time as if they were one. A
+ * GPU is offered each with every instance, unless b has a prologue, and the cost model decides. */
 #ifndef TW_OPS_CONTRACTION_RECIPE_H
 #define TW_OPS_CONTRACTION_RECIPE_H
 
@@ -30,7 +31,7 @@ typedef struct tw_recipe {
 
 /* What a task's detail starts with. */
 typedef struct tw_recipes {
-    tw_recipe direct, staged;
+    tw_recipe direct, staged, merged;
 } tw_recipes;
 
 /* ---- Building. Failures stick in the problem's arena. ---- */

@@ -3,6 +3,7 @@
 #include "ops/contraction/recipe.h"
 
 #include "jit/prelude.h"
+#include "ops/contraction/direct.h"
 #include "ops/permute/copy.h"
 
 #include <math.h>
@@ -18,10 +19,22 @@ static const tw_choice *follow(const tw_choice *leader, const tw_choice *choices
     return cheapest;
 }
 
+/* The lowest bit of a variant says whether the kernel is a direct one. Those find their own way with narrow groups. */
 static int assess_part(const tw_task *task, const tw_contraction *part, const tw_target *target,
                        const int64_t *variables, tw_choice *choices) {
+    const tw_recipes *recipes = task->detail;
     tw_task own = tw_task_of_part(task, part);
-    return tw_contraction_assess(&own, target, variables, choices);
+    int direct = part == recipes->merged.parts ? 0 : tw_direct_assess(task->arena, part, target, variables, choices);
+    int count = direct + tw_contraction_assess(&own, target, variables, choices + direct);
+    for (int i = 0; i < count; i++) choices[i].variant = 2 * choices[i].variant + (i < direct);
+    return count;
+}
+
+static tw_status lower_part(const tw_task *task, const tw_contraction *part, tw_choice choice, tw_program *program) {
+    tw_task own = tw_task_of_part(task, part);
+    bool is_direct = choice.variant % 2;
+    choice.variant /= 2;
+    return is_direct ? tw_direct_lower(part, &choice, program) : tw_contraction_lower(&own, &choice, program);
 }
 
 /* A later part is always fitted to the largest size, since lowering is told no other. */
@@ -49,51 +62,57 @@ static int assess_recipe(const tw_task *task, const tw_recipe *recipe, const tw_
     return count;
 }
 
-static const char *staged_name(tw_arena *arena, const char *name) {
+enum { DIRECT, STAGED, MERGED, RECIPES };
+
+static const tw_recipe *recipe_of(const tw_task *task, int64_t number) {
+    const tw_recipes *recipes = task->detail;
+    return number == DIRECT ? &recipes->direct : number == STAGED ? &recipes->staged : &recipes->merged;
+}
+
+static const char *name_in(tw_arena *arena, int recipe, const char *name) {
+    if (recipe == DIRECT) return name;
     tw_text text = {.arena = arena};
-    tw_print(&text, "%s+staged", name);
+    tw_print(&text, "%s+%s", name, recipe == STAGED ? "staged" : "merged");
     return tw_text_string(&text);
 }
 
-/* The lowest bit of a variant says whether the choice is staged. Refusals are listed for one recipe only. */
+/* The lowest digit of a variant is its recipe. Refusals are listed for the first recipe only. */
 int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
-    const tw_recipes *recipes = task->detail;
-    const tw_recipe *staged = &recipes->staged;
-    bool offers_direct = recipes->direct.part_count && !recipes->direct.parts[0].b_prologue;
-    int count = offers_direct ? assess_recipe(task, &recipes->direct, target, variables, choices) : 0;
-    for (int i = 0; i < count; i++) choices[i].variant *= 2;
-
-    double copy_seconds = 0;
-    for (const tw_staging *copy = staged->copies; copy < staged->copies + staged->copy_count; copy++)
-        copy_seconds += tw_copy_seconds(task->arena, target, &copy->to, &copy->from, variables);
-    tw_choice others[TW_MAX_CHOICES];
-    int other_count = assess_recipe(task, staged, target, variables, others);
-    for (tw_choice *choice = others; choice < others + other_count && count < TW_MAX_CHOICES; choice++) {
-        if (choice->refusal && offers_direct) continue;
-        choice->name = staged_name(task->arena, choice->name);
-        choice->seconds += copy_seconds;
-        choice->workspace_bytes += (size_t)staged->staged_bytes;
-        choice->variant = 2 * choice->variant + 1;
-        choices[count++] = *choice;
+    int count = 0;
+    for (int number = 0; number < RECIPES; number++) {
+        const tw_recipe *recipe = recipe_of(task, number);
+        if (!recipe->part_count || recipe->parts[0].b_prologue) continue;
+        double copy_seconds = 0;
+        for (const tw_staging *copy = recipe->copies; copy < recipe->copies + recipe->copy_count; copy++)
+            copy_seconds += tw_copy_seconds(task->arena, target, &copy->to, &copy->from, variables);
+        tw_choice own[TW_MAX_CHOICES];
+        int own_count = assess_recipe(task, recipe, target, variables, own);
+        bool is_first = count == 0;
+        for (tw_choice *choice = own; choice < own + own_count && count < TW_MAX_CHOICES; choice++) {
+            if (choice->refusal && !is_first) continue;
+            choice->name = name_in(task->arena, number, choice->name);
+            choice->seconds += copy_seconds;
+            choice->workspace_bytes += (size_t)recipe->staged_bytes;
+            choice->variant = RECIPES * choice->variant + number;
+            choices[count++] = *choice;
+        }
     }
     return count;
 }
 
 tw_status tw_recipes_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
-    const tw_recipes *recipes = task->detail;
-    const tw_recipe *recipe = choice->variant % 2 ? &recipes->staged : &recipes->direct;
+    const tw_recipe *recipe = recipe_of(task, choice->variant % RECIPES);
     tw_reserve_workspace(program, recipe->staged_bytes);
     for (const tw_staging *copy = recipe->copies; copy < recipe->copies + recipe->copy_count; copy++)
         TW_TRY(copy->prologue ? tw_lower_prologue(copy, program) : tw_add_copy(program, &copy->to, &copy->from));
 
     tw_choice leader = *choice, others[TW_MAX_CHOICES];
-    leader.variant /= 2;
+    leader.variant /= RECIPES;
     for (const tw_contraction *part = recipe->parts; part < recipe->parts + recipe->part_count; part++) {
         const tw_choice *own = &leader;
         if (part > recipe->parts) own = follow(&leader, others, assess_follower(task, part, program->target, others));
         TW_TRY(task->arena->status);
-        tw_task part_task = tw_task_of_part(task, part);
-        TW_TRY(tw_contraction_lower(&part_task, own, program));
+        TW_TRY(lower_part(task, part, *own, program));
     }
     return TW_OK;
 }

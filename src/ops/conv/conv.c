@@ -29,6 +29,10 @@ tw_status tw_conv_task(const void *theirs, tw_task *task) {
 
     contract(&conv, &recipes->direct);
     tw_conv_stage(&conv, &recipes->staged);
+    if (conv.kind == TW_CONV_FILTER_GRADIENT) {
+        recipes->merged = recipes->staged;
+        tw_contract_merged_groups(conv, &recipes->merged);
+    }
     if (recipes->staged.copy_count) contract(&conv, &recipes->staged);
     return task->arena->status;
 }

@@ -23,6 +23,12 @@ typedef struct tw_conv {
     int64_t groups;
     int spatial_rank;
     tw_conv_window windows[TW_MAX_SPATIAL_RANK];
+
+    /* Where staging has made a row of taps the channels of x, a filter gradient is seen likewise: each of the `taps`
+     * takes `pitch` of the channels. */
+    struct {
+        int64_t taps, pitch;
+    } fold;
 } tw_conv;
 
 /* The side that is the filter; the other two are images. */

@@ -30,6 +30,18 @@ static void make_one_tap_wide(tw_conv_window *window) {
     *window = (tw_conv_window){.size = positions, .filter = 1, .positions = positions, .stride = 1, .dilation = 1};
 }
 
+/* The filter follows x's form: an input by a copy, and a gradient by its view. */
+static void stage_stem_filter(tw_conv *conv, const tw_staged_layout *layout, int64_t pitch, tw_recipe *recipe) {
+    if (conv->kind == TW_CONV_FORWARD) {
+        tw_recipe_stage(recipe, &conv->problem, TW_SIDE_B, layout);
+        return;
+    }
+    conv->fold.taps = conv->windows[conv->spatial_rank - 1].filter;
+    conv->fold.pitch = pitch;
+    if (tw_side_is_awkward(&conv->problem.sides[TW_SIDE_B], layout->inner_axis, -1))
+        tw_recipe_stage(recipe, &conv->problem, TW_SIDE_B, &(tw_staged_layout){.inner_axis = layout->inner_axis});
+}
+
 /* A network's first layer has so few channels that a whole row of taps may fit one slab. They are then copied side by
  * side for each position, and count as channels. */
 static bool stage_folded_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *recipe) {
@@ -44,7 +56,7 @@ static bool stage_folded_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *
     image.margins[axis].high = filter.margins[axis].high = slab - window->filter * channels;
     if (window->pad_low || window->pad_high) take_padding(conv, conv->spatial_rank - 1, &image);
     tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
-    tw_recipe_stage(recipe, &conv->problem, TW_SIDE_B, &filter);
+    stage_stem_filter(conv, &filter, channels, recipe);
     make_one_tap_wide(window);
     return true;
 }
@@ -66,12 +78,12 @@ static bool stage_overlapping_stem(tw_conv *conv, tw_staged_layout image, tw_rec
     image.margins[axis].high = filter.margins[axis].high = pitch - channels;
     if (window->pad_low || window->pad_high) take_padding(conv, width - 1, &image);
     tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
-    tw_recipe_stage(recipe, &conv->problem, TW_SIDE_B, &filter);
+    stage_stem_filter(conv, &filter, pitch, recipe);
 
     x->extents[width] = window->positions;
     x->strides[width] = window->stride * pitch;
-    w->extents[width] = 1;
-    x->extents[axis] = w->extents[axis] = window->filter * pitch;
+    x->extents[axis] = window->filter * pitch;
+    if (conv->kind == TW_CONV_FORWARD) w->extents[width] = 1, w->extents[axis] = x->extents[axis];
     make_one_tap_wide(window);
     return true;
 }
@@ -82,7 +94,7 @@ static bool stage_groups(tw_conv *conv, tw_staged_layout image, tw_recipe *recip
     int axis = channel_axis(conv);
     int64_t channels = x->tensor.extents[axis] / conv->groups,
             added = tw_round_up(channels, vector_length(conv)) - channels;
-    if (conv->groups == 1 || channels <= 2 || !added) return false;
+    if (conv->kind != TW_CONV_FORWARD || conv->groups == 1 || channels <= 2 || !added) return false;
 
     x->tensor.extents[axis + 1] = channels;
     x->tensor.strides[axis + 1] = x->tensor.strides[axis];
@@ -110,7 +122,7 @@ void tw_conv_stage(tw_conv *conv, tw_recipe *recipe) {
     /* A prologue would change the zeros that these forms add. */
     bool may_add_zeros =
         !tw_problem_has_prologue(problem) && tw_tensor_count(&x->tensor) && tw_tensor_count(&w->tensor);
-    if (may_add_zeros && conv->kind == TW_CONV_FORWARD &&
+    if (may_add_zeros && conv->kind != TW_CONV_TRANSPOSED &&
         (stage_folded_stem(conv, image, recipe) || stage_overlapping_stem(conv, image, recipe) ||
          stage_groups(conv, image, recipe)))
         return;

@@ -11,6 +11,9 @@ void tw_conv_stage(tw_conv *conv, tw_recipe *recipe);
 /* For a forward convolution, or its filter gradient. */
 void tw_contract_windows(tw_conv conv, tw_recipe *recipe);
 
+/* For a filter gradient. It adds nothing unless the groups are narrow. */
+void tw_contract_merged_groups(tw_conv conv, tw_recipe *recipe);
+
 void tw_contract_transposed(tw_conv conv, tw_recipe *recipe);
 
 /* Splits a channel axis into (group, channel) and moves the group to the front. One group gets no axis. */

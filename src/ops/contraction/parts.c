@@ -1,0 +1,108 @@
+#include "ops/contraction/parts.h"
+
+#include "core/integer.h"
+#include "jit/prelude.h"
+
+enum { THREADS = 256, VECTOR = 4, TOGETHER = 8, MOST_ROWS = 32, PITCH = 32 }; /* a part is a multiple of the last */
+static const double latency_seconds = 1.6e-6, cache_bytes_per_sm_clock = 16;
+
+/* The product of `count` extents from `axis` on. */
+static int64_t size_of(const tw_view *view, int axis, int count) {
+    int64_t size = 1;
+    for (int i = axis; i < axis + count; i++) size *= tw_term_planned(tw_extent(view, i));
+    return size;
+}
+
+static int64_t channels_of(const tw_contraction *gradient) {
+    return size_of(gradient->b.view, 0, gradient->batch_axes + 1);
+}
+
+static int64_t taps_of(const tw_contraction *gradient) {
+    return size_of(gradient->a.view, gradient->batch_axes, gradient->row_axes);
+}
+
+static int64_t pitch_of(const tw_contraction *gradient) {
+    return tw_round_up(channels_of(gradient) * (taps_of(gradient) + (gradient->bias.view != NULL)), PITCH);
+}
+
+int64_t tw_parts_bytes(const tw_contraction *gradient, int64_t count) {
+    return tw_round_up(count * pitch_of(gradient) * (int64_t)sizeof(float), 256);
+}
+
+double tw_parts_seconds(const tw_contraction *gradient, int64_t count, const tw_target *target) {
+    double rate = cache_bytes_per_sm_clock * target->sms * target->clock_hz;
+    return target->costs->launch_seconds + latency_seconds + 2 * (double)tw_parts_bytes(gradient, count) / rate;
+}
+
+tw_parts tw_reserve_parts(tw_program *program, const tw_contraction *gradient, int64_t count) {
+    tw_arena *arena = program->arena;
+    tw_address address = tw_reserve_workspace(program, tw_parts_bytes(gradient, count));
+    tw_term one = tw_term_constant(arena, 1), parts = tw_term_argument(arena, count);
+    tw_term pitch = tw_term_argument(arena, pitch_of(gradient)), taps = tw_term_argument(arena, taps_of(gradient));
+    tw_term columns = tw_extent(gradient->b.view, gradient->batch_axes);
+    const tw_term extents[] = {parts, gradient->batch_axes ? tw_extent(gradient->b.view, 0) : one, columns, taps};
+    const tw_term strides[] = {pitch, tw_term_mul(arena, columns, taps), taps, one};
+    tw_parts it = {
+        .sums = {tw_strided(arena, 4, extents, strides), TW_F32, address, 256},
+        .all = {tw_strided(arena, 2, (const tw_term[]){parts, pitch}, (const tw_term[]){pitch, one}), TW_F32, address,
+                256},
+    };
+    address.bytes += channels_of(gradient) * taps_of(gradient) * (int64_t)sizeof(float);
+    if (gradient->bias.view)
+        it.bias =
+            (tw_access){tw_strided(arena, 3, extents, (const tw_term[]){pitch, columns, one}), TW_F32, address, 4};
+    return it;
+}
+
+/* (batch, *row, column, ...) to (element, ...), with the elements in the order of a part. */
+static tw_access by_element(const tw_contraction *gradient, tw_access access) {
+    int order[TW_MAX_VIEW_RANK], first = gradient->batch_axes, column = first + gradient->row_axes;
+    for (int axis = 0; axis < TW_MAX_VIEW_RANK; axis++)
+        order[axis] = axis == first ? column : axis - (axis > first && axis <= column);
+    if (access.view) access.view = tw_merge(tw_reorder(access.view, order), 0, column + 1);
+    return access;
+}
+
+/* Binds X and DY, each repeated along the axes that only the other has. */
+static void bind_terms(tw_prelude *prelude, const tw_contraction *gradient) {
+    tw_access x = gradient->a, dy = gradient->b;
+    int first = gradient->batch_axes, column = first + gradient->row_axes;
+    x.view = tw_insert(x.view, column, tw_extent(dy.view, first));
+    for (int axis = first; axis < column; axis++) dy.view = tw_insert(dy.view, axis, tw_extent(x.view, axis));
+    x = by_element(gradient, x), dy = by_element(gradient, dy);
+    x.view = tw_merge(x.view, 1, gradient->depth_axes);
+    dy.view = tw_merge(dy.view, 1, gradient->depth_axes);
+    tw_bind_view(prelude, "X", &x);
+    tw_bind_view(prelude, "DY", &dy);
+    tw_bind_slot(prelude, "pixels", TW_SLOT_I64, tw_extent(x.view, 1));
+}
+
+tw_status tw_add_sum_of_parts(tw_program *program, const tw_contraction *gradient, const tw_parts *parts) {
+    tw_arena *arena = program->arena;
+    int64_t count = tw_term_planned(tw_extent(parts->all.view, 0)), rows = 1;
+    while (rows < MOST_ROWS && rows * TOGETHER < count) rows *= 2;
+    tw_prelude prelude;
+    tw_prelude_open(&prelude, program,
+                    &(tw_kernel_spec){.name = "sum_parts",
+                                      .file = "sum_parts.c",
+                                      .threads = THREADS,
+                                      .blocks_per_sm = 4,
+                                      .overlaps_predecessor = true});
+    tw_bind_constant(&prelude, "TW_OWN_SHARED", tw_reserve_shared(&prelude, THREADS * VECTOR * sizeof(float), 1024));
+    tw_access out = by_element(gradient, gradient->out), bias = gradient->bias, operands[TW_MAX_OPERANDS];
+    for (int i = 0; i < gradient->operand_count; i++) operands[i] = by_element(gradient, gradient->operands[i]);
+    if (bias.view) bias.view = tw_merge(bias.view, 0, gradient->batch_axes + 1);
+    TW_TRY(arena->status);
+    tw_bind_view(&prelude, "PARTS", &parts->all);
+    tw_bind_view(&prelude, "OUT", &out);
+    tw_bind_constant(&prelude, "HAS_BIAS", bias.view != NULL);
+    if (bias.view) tw_bind_view(&prelude, "BIAS", &bias);
+    bind_terms(&prelude, gradient);
+    tw_bind_epilogue(&prelude, gradient->epilogue, operands, gradient->operand_count);
+    tw_bind_slot(&prelude, "elements", TW_SLOT_I64, tw_extent(out.view, 0));
+    tw_bind_slot(&prelude, "parts", TW_SLOT_I32, tw_term_argument(arena, count));
+    tw_bind_slot(&prelude, "rows", TW_SLOT_I32, tw_term_argument(arena, rows));
+    tw_bind_slot(&prelude, "lanes", TW_SLOT_DIVISOR32, tw_term_argument(arena, THREADS / rows));
+    return tw_prelude_close(&prelude,
+                            tw_term_argument(arena, tw_ceil_div(pitch_of(gradient), THREADS / rows * VECTOR)));
+}

@@ -1,0 +1,22 @@
+/* A filter gradient that is summed in *parts*: each block of a first launch sums some of the pixels and leaves a whole
+ * f32 gradient in the workspace, and kernels/sum_parts.c adds those up. */
+#ifndef TW_OPS_CONTRACTION_PARTS_H
+#define TW_OPS_CONTRACTION_PARTS_H
+
+#include "ops/contraction/contraction.h"
+
+typedef struct tw_parts {
+    tw_access sums; /* (part, batch, column, row) */
+    tw_access bias; /* (part, batch, column); it has a view if the contraction's does */
+    tw_access all;  /* (part, element) */
+} tw_parts;
+
+int64_t tw_parts_bytes(const tw_contraction *gradient, int64_t count);
+
+/* Of writing them, and of the launch that adds them. */
+double tw_parts_seconds(const tw_contraction *gradient, int64_t count, const tw_target *target);
+
+tw_parts tw_reserve_parts(tw_program *program, const tw_contraction *gradient, int64_t count);
+tw_status tw_add_sum_of_parts(tw_program *program, const tw_contraction *gradient, const tw_parts *parts);
+
+#endif
