@@ -1,8 +1,8 @@
-# The program sees the public headers alone. Its parts are a library so that the fuzzers can call them.
+# The program reads the library's schemas. Its parts are a library so that the fuzzers can call them.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 list(FILTER cli_sources EXCLUDE REGEX /main.c$)
 add_library(tilewave_cli_parts STATIC ${cli_sources})
-target_include_directories(tilewave_cli_parts PUBLIC .)
+target_include_directories(tilewave_cli_parts PUBLIC . ../src)
 target_compile_definitions(tilewave_cli_parts PUBLIC _GNU_SOURCE)
 target_compile_options(tilewave_cli_parts PUBLIC -Wno-missing-field-initializers) # rows of tables leave defaults out
 set_source_files_properties(profile/roofline.c PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")

@@ -99,13 +99,16 @@ static void print_fields(const char *title, const cli_field *fields, int first, 
 
 static void print_help(const cli_operation *chosen) {
     if (chosen) {
-        printf("usage: tilewave %s FLAGS: %s, verify the result and time it\n", chosen->name, chosen->help);
+        printf("usage: tilewave %s FLAGS: %s, verify the result and time it\n", chosen->name, chosen->schema->help);
         print_fields("\nThe problem:\n", chosen->fields, SHARED_FIELD_COUNT, count_fields(chosen->fields));
         print_fields("", chosen->fields, 0, SHARED_FIELD_COUNT);
+        for (const char *const *example = chosen->schema->examples; *example; example++)
+            printf("%s  tilewave %s %s\n", example == chosen->schema->examples ? "\nFor example:\n" : "", chosen->name,
+                   *example);
     } else {
         printf("usage: tilewave COMMAND [FLAGS]\n\nCommands:\n");
-        for (int i = 0; operations[i]; i++)
-            printf("  %-30s %s\n", keep_text("%s FLAGS", operations[i]->name), operations[i]->help);
+        for (int i = 0; operation_at(i); i++)
+            printf("  %-30s %s\n", keep_text("%s FLAGS", operation_at(i)->name), operation_at(i)->schema->help);
         for (int i = 0; i < COUNT(commands); i++)
             printf("  %-30s %s\n", keep_text("%s %s", commands[i].name, commands[i].arguments), commands[i].help);
         printf("\n`tilewave gemm --help` lists an operator's flags, which are also the columns of its tables.\n");

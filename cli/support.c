@@ -67,7 +67,14 @@ char *keep_text(const char *format, ...) {
     return text;
 }
 
+tw_arena *kept_arena(void) {
+    static tw_arena arena;
+    return &arena;
+}
+
 void release_kept(void) {
+    tw_arena_free(kept_arena());
+    *kept_arena() = (tw_arena){0};
     for (kept_block *block = atomic_exchange(&last_kept, NULL), *previous; block; block = previous) {
         previous = block->previous;
         free(block);

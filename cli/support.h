@@ -2,7 +2,7 @@
 #ifndef CLI_SUPPORT_H
 #define CLI_SUPPORT_H
 
-#include <tilewave.h>
+#include "core/arena.h"
 
 #define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -35,6 +35,7 @@ void *allocate(size_t count, size_t size);
 /* For small things: lasts until release_kept. */
 void *keep(size_t count, size_t size);
 char *keep_text(const char *format, ...) PRINTF(1);
+tw_arena *kept_arena(void); /* for the main thread alone */
 void release_kept(void);
 
 /* Makes room for one more in a kept array of `count` items that only this function has grown. */

@@ -15,10 +15,10 @@ static tw_status assess(const char *command, tw_task *task, tw_choice *choices, 
     TRY(parse_command_lines(command, &rows));
     if (rows.count != 1) return fail("this is not one command: %s", command);
     const cli_operation *operation = rows.items->operation;
-    if (operation != &gemm_operation && operation != &conv_operation)
+    if (operation != find_operation("gemm") && operation != find_operation("conv"))
         return fail("this cost model does not price a %s", operation->name);
     TRY(describe_workload(rows.items, &work));
-    TRY((operation == &gemm_operation ? tw_gemm_task : tw_conv_task)(work.problem, task));
+    TRY(tw_schema_task(operation->schema, work.statement.problem, task));
     TRY(tw_target_find("sm90", &target));
     target.costs = &fitted_costs;
     *count = task->op->assess(task, &target, (int64_t[]){task->variables[0].max, task->variables[1].max}, choices);

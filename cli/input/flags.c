@@ -49,10 +49,10 @@ static tw_status unknown_flag(const char *name, const cli_row *problem) {
 
 static const cli_field *fields_with(const char *name, const cli_row *problem, bool of_any_operation) {
     if (find_field(option_fields, name) >= 0) return option_fields;
-    for (const cli_operation *const *operation = operations; *operation; operation++)
-        if ((problem ? problem->operation == *operation : of_any_operation) &&
-            find_field((*operation)->fields, name) >= 0)
-            return (*operation)->fields;
+    for (int i = 0; operation_at(i); i++)
+        if ((problem ? problem->operation == operation_at(i) : of_any_operation) &&
+            find_field(operation_at(i)->fields, name) >= 0)
+            return operation_at(i)->fields;
     return NULL;
 }
 

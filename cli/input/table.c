@@ -89,9 +89,9 @@ static bool is_better(const match *a, const match *b) {
 static void match_line(scanner text, match *best) {
     match tried = {.rest = text};
     if (scan_record(&tried.rest, &tried.header) != TW_OK) return;
-    for (int i = 0; operations[i]; i++) {
-        tried.operation = operations[i], tried.known = 0, tried.has_required = false, tried.missing = NULL;
-        for (const cli_field *field = operations[i]->fields; field->name; field++) {
+    for (int i = 0; operation_at(i); i++) {
+        tried.operation = operation_at(i), tried.known = 0, tried.has_required = false, tried.missing = NULL;
+        for (const cli_field *field = operation_at(i)->fields; field->name; field++) {
             bool is_there = find_column(&tried.header, field->name) >= 0;
             tried.known += is_there;
             tried.has_required |= is_there && field->is_required;

@@ -20,10 +20,13 @@ typedef struct stopwatch {
 
 static tw_status queue_burst(void *context, void *stream) {
     stopwatch *watch = context;
+    const cli_operation *operation = watch->work->row.operation;
     for (int run = 0; run < watch->runs; run++) {
-        const cli_call *call = &watch->memory->sets[watch->next_set];
+        const tw_call *call = &watch->memory->sets[watch->next_set];
         watch->next_set = (watch->next_set + 1) % watch->memory->set_count;
-        TRY(watch->work->row.operation->run(watch->work, watch->trial->plan, call, stream));
+        tw_any_args args;
+        write_args(watch->work, call, &args);
+        TRY(operation->run(operation->schema, watch->trial->plan, &args, stream));
     }
     return TW_OK;
 }
@@ -104,7 +107,7 @@ void measure_job(const cli_setup *setup, cli_job *job) {
     cli_expectation *expected = NULL;
     tw_status status = prepare_memory(setup, &job->work, workspace_size, &memory);
     if (status == TW_OK && setup->options[PACKED_WEIGHTS].integer)
-        status = pack_weights(setup, job->trials[0].plan, &memory);
+        status = pack_weights(setup, job->work.statement.schema, job->trials[0].plan, &memory);
     if (status == TW_OK) status = compute_expectation(setup, &job->work, &memory, &expected);
     if (status == TW_OK)
         run_trials(setup, job, &memory, expected);

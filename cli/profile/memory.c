@@ -1,5 +1,5 @@
 /* Allocating a workload's buffers, and filling its inputs. */
-#include "operators/product.h"
+#include "ops/sample.h"
 #include "profile/profile.h"
 
 #include <math.h>
@@ -42,14 +42,15 @@ static double random_fraction(uint64_t counter) { return ((double)(scrambled(cou
 
 static tw_status fill_input(const cli_buffer *buffer, int slot, char *pointer) {
     tw_dtype dtype = buffer->tensor.dtype;
-    if (buffer->contents) {
-        int64_t step = buffer->tensor.strides[0] * (int64_t)tw_dtype_size(dtype);
-        for (int64_t i = 0; i < buffer->tensor.extents[0]; i++)
-            TRY(tw_convert_from_f64(dtype, &buffer->contents[i], pointer + i * step, 1));
+    if (buffer->fill.contents) {
+        for (int64_t i = 0, index[TW_MAX_RANK]; i < element_count(&buffer->tensor); i++) {
+            tw_index_at(&buffer->tensor, i, index);
+            tw_dtype_store(dtype, pointer, tw_offset_at(&buffer->tensor, index), buffer->fill.contents[i]);
+        }
         return TW_OK;
     }
     cli_span reached = span_of(&buffer->tensor);
-    cli_distribution shape = buffer->distribution;
+    tw_fill shape = buffer->fill;
     if (is_integer(dtype)) shape.spread *= 40; /* reaches the ends of i8 */
     filling fill = {.elements = pointer - reached.before, .size = tw_dtype_size(dtype), .seed = scrambled(slot)};
     fill.count = reached.bytes / (int64_t)fill.size;
@@ -76,12 +77,12 @@ static int64_t block_bytes(const tw_tensor *tensor) {
 
 /* Where the device uses the host's memory, the reference can read an input that runs leave alone from its first set. */
 static bool needs_host_copy(const cli_setup *setup, const cli_buffer *buffer) {
-    return buffer->is_input && (buffer->is_output || !setup->info.uses_host_memory);
+    return buffer->fill.is_read && (buffer->is_output || !setup->info.uses_host_memory);
 }
 
 static tw_status count_sets(const cli_setup *setup, const cli_workload *work, size_t workspace_size, int *sets) {
     int64_t on_device = 0, on_host = 0, host_has = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    for (const cli_buffer *buffer = work->buffers; buffer < work->buffers + MAX_BUFFERS; buffer++) {
+    for (const cli_buffer *buffer = work->buffers; buffer < work->buffers + TW_MAX_BUFFERS; buffer++) {
         if (buffer->tensor.dtype) on_device += block_bytes(&buffer->tensor);
         if (needs_host_copy(setup, buffer)) on_host += block_bytes(&buffer->tensor);
     }
@@ -109,20 +110,20 @@ static tw_status prepare_buffer(const cli_setup *setup, const cli_buffer *buffer
     int64_t bytes = block_bytes(&buffer->tensor), offset = pointer_offset(&buffer->tensor);
     TRY(tw_device_allocate(setup->device, bytes * memory->set_count, &memory->device_blocks[slot]));
     for (int set = 0; set < memory->set_count; set++)
-        memory->sets[set].pointers[slot] = (char *)memory->device_blocks[slot] + set * bytes + offset;
-    if (!buffer->is_input) return TW_OK;
+        memory->sets[set].buffers[slot] = (char *)memory->device_blocks[slot] + set * bytes + offset;
+    if (!buffer->fill.is_read) return TW_OK;
 
-    char *source = memory->sets[0].pointers[slot];
+    char *source = memory->sets[0].buffers[slot];
     if (needs_host_copy(setup, buffer)) {
         if (!(memory->host_blocks[slot] = allocate_host_block(bytes)))
             return fail("the host has no memory for %s", buffer->name);
         source = (char *)memory->host_blocks[slot] + offset;
     }
-    memory->host.pointers[slot] = source;
+    memory->host.buffers[slot] = source;
     cli_span reached = span_of(&buffer->tensor);
     TRY(fill_input(buffer, slot, source));
     for (int set = 0; set < memory->set_count; set++) {
-        char *copy = memory->sets[set].pointers[slot];
+        char *copy = memory->sets[set].buffers[slot];
         if (copy != source)
             TRY(tw_device_write(setup->device, copy - reached.before, source - reached.before, reached.bytes));
     }
@@ -132,7 +133,7 @@ static tw_status prepare_buffer(const cli_setup *setup, const cli_buffer *buffer
 tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_t workspace_size, cli_memory *memory) {
     memset(memory, 0, sizeof *memory);
     TRY(count_sets(setup, work, workspace_size, &memory->set_count));
-    for (int slot = 0; slot < MAX_BUFFERS; slot++)
+    for (int slot = 0; slot < TW_MAX_BUFFERS; slot++)
         if (work->buffers[slot].tensor.dtype) TRY(prepare_buffer(setup, &work->buffers[slot], slot, memory));
     if (workspace_size) TRY(tw_device_allocate(setup->device, workspace_size, &memory->sets[0].workspace));
     for (int set = 0; set < memory->set_count; set++) {
@@ -142,11 +143,13 @@ tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_
     return TW_OK;
 }
 
-tw_status pack_weights(const cli_setup *setup, const tw_plan *plan, cli_memory *memory) {
+tw_status pack_weights(const cli_setup *setup, const tw_schema *schema, const tw_plan *plan, cli_memory *memory) {
+    const tw_task *task = NULL;
+    TRY(tw_plan_task(plan, schema->op, &task));
     int64_t bytes = larger(ceil_div((int64_t)tw_plan_packed_size(plan), 256), 1) * 256;
     TRY(tw_device_allocate(setup->device, bytes * memory->set_count, &memory->packed_block));
     for (int set = 0; set < memory->set_count; set++) {
-        void **weights = &memory->sets[set].pointers[RIGHT];
+        void **weights = &memory->sets[set].buffers[task->weights - task->buffers];
         const tw_pack_args args = {sizeof args, *weights, (char *)memory->packed_block + set * bytes, bytes};
         TRY(tw_plan_pack_weights(plan, &args, NULL));
         *weights = args.packed;
@@ -156,7 +159,7 @@ tw_status pack_weights(const cli_setup *setup, const tw_plan *plan, cli_memory *
 
 void release_memory(const cli_setup *setup, cli_memory *memory) {
     if (memory->packed_block) tw_device_free(setup->device, memory->packed_block);
-    for (int slot = 0; slot < MAX_BUFFERS; slot++) {
+    for (int slot = 0; slot < TW_MAX_BUFFERS; slot++) {
         free(memory->host_blocks[slot]);
         if (memory->device_blocks[slot]) tw_device_free(setup->device, memory->device_blocks[slot]);
     }

@@ -49,8 +49,9 @@ static void plan_request(void *requests, int64_t index) {
                                     .max_workspace = {max_workspace->integer, max_workspace->text != NULL},
                                     .instance = trial->instance,
                                     .packed_weights = options[PACKED_WEIGHTS].integer};
+    const tw_statement *statement = &asked->work->statement;
     tw_status status =
-        asked->work->row.operation->plan(asked->setup->device, asked->work->problem, &plan_options, &trial->plan);
+        tw_schema_plan(statement->schema, asked->setup->device, statement->problem, &plan_options, &trial->plan);
     if (status != TW_OK)
         fail_trial(trial, status);
     else if (options[STRICT].integer)

@@ -66,17 +66,17 @@ enum { MAX_SETS = 64, GUARD_BYTES = 1024, POISON = 0xff /* NaN in the usual floa
 
 /* A workload's buffers. The device has several sets with equal inputs, so that timed runs miss the cache. */
 typedef struct cli_memory {
-    cli_call host; /* the inputs, as they are before any run */
-    cli_call sets[MAX_SETS];
+    tw_call host; /* the inputs, as they are before any run */
+    tw_call sets[MAX_SETS];
     int set_count;
-    void *host_blocks[MAX_BUFFERS], *device_blocks[MAX_BUFFERS], *packed_block;
+    void *host_blocks[TW_MAX_BUFFERS], *device_blocks[TW_MAX_BUFFERS], *packed_block;
 } cli_memory;
 
 /* Each buffer on the device has GUARD_BYTES of room on both sides. Call release_memory even after a failure. */
 tw_status prepare_memory(const cli_setup *setup, const cli_workload *work, size_t workspace_size, cli_memory *memory);
 
 /* Gives each set its weights as the plan packs them. */
-tw_status pack_weights(const cli_setup *setup, const tw_plan *plan, cli_memory *memory);
+tw_status pack_weights(const cli_setup *setup, const tw_schema *schema, const tw_plan *plan, cli_memory *memory);
 void release_memory(const cli_setup *setup, cli_memory *memory);
 
 /* ---- verify.c ---- */

@@ -23,7 +23,7 @@ typedef struct sample_set {
 } sample_set;
 
 struct cli_expectation {
-    sample_set outputs[MAX_BUFFERS];
+    sample_set outputs[TW_MAX_BUFFERS];
     char *window; /* WINDOW_BYTES of room */
 };
 
@@ -62,7 +62,7 @@ static int by_offset(const void *a, const void *b) {
 
 static void choose_samples(const cli_buffer *output, const cli_value *asked, sample_set *set) {
     int64_t elements = element_count(&output->tensor);
-    int64_t affordable = larger(LEAST_SAMPLES, (int64_t)(REFERENCE_BUDGET / fmax(output->reference_cost, 1)));
+    int64_t affordable = larger(LEAST_SAMPLES, (int64_t)(REFERENCE_BUDGET / fmax(output->fill.cost, 1)));
     int64_t count = elements <= smaller(affordable, MOST_WHOLE) ? elements : smaller(affordable, MOST_SAMPLES);
     if (asked->text) count = smaller(asked->integer, elements);
 
@@ -83,7 +83,7 @@ static void choose_samples(const cli_buffer *output, const cli_value *asked, sam
 
 typedef struct reference_task {
     const cli_workload *work;
-    const cli_call *host;
+    const tw_call *host;
     int slot;
     tw_sample *samples;
     int64_t count;
@@ -92,8 +92,11 @@ typedef struct reference_task {
 
 static void compute_samples(void *tasks, int64_t index) {
     reference_task *task = (reference_task *)tasks + index;
+    const tw_statement *statement = &task->work->statement;
+    tw_any_args args;
+    write_args(task->work, task->host, &args);
     tw_status status =
-        task->work->row.operation->reference(task->work, task->host, task->slot, task->samples, task->count);
+        tw_schema_reference(statement->schema, statement->problem, &args, task->slot, task->samples, task->count);
     if (status != TW_OK) task->failure = keep_text("%s", failure_message(status));
 }
 
@@ -101,7 +104,7 @@ tw_status compute_expectation(const cli_setup *setup, const cli_workload *work, 
                               cli_expectation **expected) {
     *expected = allocate(1, sizeof **expected);
     (*expected)->window = allocate(WINDOW_BYTES, 1);
-    for (int slot = 0; slot < MAX_BUFFERS; slot++) {
+    for (int slot = 0; slot < TW_MAX_BUFFERS; slot++) {
         if (!work->buffers[slot].is_output) continue;
         sample_set *set = &(*expected)->outputs[slot];
         choose_samples(&work->buffers[slot], &setup->options[SAMPLES], set);
@@ -120,7 +123,7 @@ tw_status compute_expectation(const cli_setup *setup, const cli_workload *work, 
 
 void release_expectation(cli_expectation *expected) {
     if (!expected) return;
-    for (int slot = 0; slot < MAX_BUFFERS; slot++) {
+    for (int slot = 0; slot < TW_MAX_BUFFERS; slot++) {
         free(expected->outputs[slot].samples);
         free(expected->outputs[slot].offsets);
     }
@@ -223,14 +226,13 @@ static tw_status compare_guards(const output_check *check, cli_trial *trial) {
 
 tw_status verify_trial(const cli_setup *setup, const cli_workload *work, const cli_memory *memory,
                        const cli_expectation *expected, cli_trial *trial) {
-    const cli_call *call = &memory->sets[0];
-    output_check checks[MAX_BUFFERS];
+    const tw_call *call = &memory->sets[0];
+    output_check checks[TW_MAX_BUFFERS];
     int count = 0;
-    for (int slot = 0; slot < MAX_BUFFERS; slot++)
+    for (int slot = 0; slot < TW_MAX_BUFFERS; slot++)
         if (work->buffers[slot].is_output)
-            checks[count++] =
-                (output_check){setup->device,        &work->buffers[slot],        &expected->outputs[slot],
-                               call->pointers[slot], memory->host.pointers[slot], expected->window};
+            checks[count++] = (output_check){setup->device,       &work->buffers[slot],       &expected->outputs[slot],
+                                             call->buffers[slot], memory->host.buffers[slot], expected->window};
 
     memset(expected->window, POISON, WINDOW_BYTES);
     for (int i = 0; i < count; i++) TRY(reset_output(&checks[i]));
@@ -238,7 +240,9 @@ tw_status verify_trial(const cli_setup *setup, const cli_workload *work, const c
     if (workspace_size) /* it may hold garbage */
         TRY(tw_device_write(setup->device, call->workspace, expected->window, smaller(workspace_size, WINDOW_BYTES)));
 
-    TRY(work->row.operation->run(work, trial->plan, call, NULL));
+    tw_any_args args;
+    write_args(work, call, &args);
+    TRY(work->row.operation->run(work->statement.schema, trial->plan, &args, NULL));
     TRY(tw_device_synchronize(setup->device, NULL));
 
     for (int i = 0; i < count; i++) {

@@ -49,15 +49,6 @@ int64_t tw_axes_offset(const tw_axes *axes, int side, int64_t position) {
     return offset;
 }
 
-tw_status tw_axes_declare(tw_task *task, const tw_tensor *x, const tw_tensor *out) {
-    task->buffers = TW_NEW(task->arena, tw_buffer, 2);
-    if (!task->buffers) return TW_OUT_OF_MEMORY;
-    task->buffers[TW_INPUT] = (tw_buffer){.name = "x", .tensor = *x};
-    task->buffers[TW_OUTPUT] = (tw_buffer){.name = "out", .tensor = *out, .is_output = true};
-    task->buffer_count = 2;
-    return TW_OK;
-}
-
 tw_access tw_axes_access(tw_arena *arena, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner) {
     const tw_tensor *tensor = &task->buffers[side].tensor;
     tw_term extents[2 * TW_MAX_RANK], strides[2 * TW_MAX_RANK];

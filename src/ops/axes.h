@@ -2,7 +2,7 @@
 #ifndef TW_OPS_AXES_H
 #define TW_OPS_AXES_H
 
-#include "ops/operator.h"
+#include "plan/operator.h"
 #include "view/access.h"
 
 enum { TW_INPUT, TW_OUTPUT }; /* also the numbers of their buffers */
@@ -30,10 +30,7 @@ int64_t tw_axes_volume(const tw_axes *axes);
 /* Of the element at that position, in row-major order. */
 int64_t tw_axes_offset(const tw_axes *axes, int side, int64_t position);
 
-/* Gives the task its two buffers. */
-tw_status tw_axes_declare(tw_task *task, const tw_tensor *x, const tw_tensor *out);
-
-/* One of those buffers along two lists of axes, the second of which may be NULL. */
+/* One of a task's two buffers along two lists of axes, the second of which may be NULL. */
 tw_access tw_axes_access(tw_arena *arena, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner);
 void tw_axes_explain(tw_text *text, const tw_task *task, int side, const tw_axes *outer, const tw_axes *inner);
 

@@ -1,11 +1,20 @@
-/* What the references share: checking a caller's samples, and allowing for the output's rounding. */
+/* What the references share: finding a sample's element, and allowing for the output's rounding. */
 #ifndef TW_OPS_SAMPLE_H
 #define TW_OPS_SAMPLE_H
 
 #include <tilewave/inspect.h>
 
-/* Refuses NULL, and an index outside the output. */
-tw_status tw_check_samples(const tw_tensor *out, const tw_sample *samples, size_t count);
+/* The index of the element at that place in row-major order. */
+static inline void tw_index_at(const tw_tensor *tensor, int64_t place, int64_t *index) {
+    for (int axis = tensor->rank - 1; axis >= 0; place /= tensor->extents[axis--])
+        index[axis] = place % tensor->extents[axis];
+}
+
+static inline int64_t tw_offset_at(const tw_tensor *tensor, const int64_t *index) {
+    int64_t offset = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) offset += index[axis] * tensor->strides[axis];
+    return offset;
+}
 
 /* Fills a sample whose result, before it is rounded to `dtype`, lies within `error` of `value`. */
 void tw_store_sample(tw_dtype dtype, double value, double error, tw_sample *sample);

@@ -11,13 +11,26 @@ static const double REUSE_ALLOWANCE = 1.05;
 /* Whether a route's kernels will be compiled once all are chosen, or must be at hand now. */
 typedef enum supply { COMPILED_LATER, CACHED_ONLY } supply;
 
+/* Every cell is priced while planning. Two ranges of any width fit; more are cut more coarsely. */
+enum { MOST_CELLS = 1 << 14 };
+
 static tw_status make_cells(tw_plan *plan) {
-    plan->cell_count = 1;
+    int *counts = plan->bucket_counts;
     for (int i = 0; i < TW_MAX_VARIABLES; i++) {
         const tw_variable *variable = &plan->task.variables[i];
         plan->first_buckets[i] = variable->name ? tw_bucket_of(variable->min) : 0;
-        plan->bucket_counts[i] = variable->name ? tw_bucket_of(variable->max) - plan->first_buckets[i] + 1 : 1;
-        plan->cell_count *= plan->bucket_counts[i];
+        counts[i] = variable->name ? tw_bucket_of(variable->max) - plan->first_buckets[i] + 1 : 1;
+    }
+    for (;;) {
+        int finest = 0;
+        plan->cell_count = 1;
+        for (int i = 0; i < TW_MAX_VARIABLES; i++) {
+            plan->cell_count *= counts[i];
+            if (counts[i] > counts[finest]) finest = i;
+        }
+        if (plan->cell_count <= MOST_CELLS) break;
+        counts[finest] = (counts[finest] + 1) / 2;
+        plan->bucket_shifts[finest]++;
     }
     plan->cells = TW_NEW(&plan->arena, tw_route *, plan->cell_count);
     return plan->arena.status;
@@ -27,7 +40,8 @@ void tw_cell_sizes(const tw_plan *plan, int cell, int64_t *variables) {
     for (int i = TW_MAX_VARIABLES - 1; i >= 0; cell /= plan->bucket_counts[i--]) {
         int bucket = cell % plan->bucket_counts[i];
         bool is_last = bucket == plan->bucket_counts[i] - 1;
-        variables[i] = is_last ? plan->task.variables[i].max : tw_bucket_top(plan->first_buckets[i] + bucket);
+        int top = plan->first_buckets[i] + ((bucket + 1) << plan->bucket_shifts[i]) - 1;
+        variables[i] = is_last ? plan->task.variables[i].max : tw_bucket_top(top);
     }
 }
 

@@ -48,8 +48,9 @@ tw_status tw_plan_kernel(const tw_plan *plan, int32_t index, tw_kernel_info *inf
 /* One line for each stretch of cells that share a route. */
 static void explain_ranges(const tw_plan *plan, tw_text *text) {
     tw_print(text, "over the range:\n");
-    int row =
-        plan->bucket_counts[TW_MAX_VARIABLES - 1] > 1 ? plan->bucket_counts[TW_MAX_VARIABLES - 1] : plan->cell_count;
+    int row = 1; /* the cells that differ only in the last range */
+    for (int i = 0; i < TW_MAX_VARIABLES; i++)
+        if (plan->bucket_counts[i] > 1) row = plan->bucket_counts[i];
     for (int cell = 0; cell < plan->cell_count; cell++) {
         if ((cell + 1) % row != 0 && plan->cells[cell] == plan->cells[cell + 1]) continue;
         int64_t sizes[TW_MAX_VARIABLES];

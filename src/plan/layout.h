@@ -50,6 +50,7 @@ struct tw_plan {
 
     /* Each combination of buckets is a cell, and has a route. The first variable's bucket varies slowest. */
     int first_buckets[TW_MAX_VARIABLES], bucket_counts[TW_MAX_VARIABLES];
+    int bucket_shifts[TW_MAX_VARIABLES]; /* where cells would be too many, 1 << this neighbours count as one bucket */
     int cell_count;
     tw_route **cells;
     tw_route *routes;

@@ -1,5 +1,4 @@
 /* The life of a plan. */
-#include "plan/command.h"
 #include "plan/layout.h"
 #include "plan/tuning.h"
 
@@ -50,11 +49,23 @@ static tw_tuning_key tuning_key(const tw_plan *plan) {
     return (tw_tuning_key){plan->target.name, plan->device->target.sms, plan->command, model};
 }
 
+/* The task's command, with the options that bear on the choice. */
+static const char *command_of(tw_plan *plan) {
+    if (!plan->task.command) return NULL;
+    const tw_plan_options *options = &plan->options;
+    tw_text text = {.arena = &plan->arena};
+    tw_print(&text, "%s", plan->task.command);
+    if (options->max_sms) tw_print(&text, " --max-sms %d", options->max_sms);
+    if (options->max_workspace.is_set)
+        tw_print(&text, " --max-workspace %lld", (long long)options->max_workspace.value);
+    return tw_text_string(&text);
+}
+
 static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *problem, const tw_plan_options *options) {
     TW_TRY(import_options(plan, options));
     TW_TRY(build(problem, &plan->task));
     TW_TRY(plan->arena.status);
-    plan->command = tw_command(&plan->task, problem, &plan->options);
+    plan->command = command_of(plan);
     TW_TRY(plan->arena.status);
     if (plan->command) {
         /* Before the choice, so that a problem which cannot be planned is logged too. */

@@ -1,8 +1,8 @@
-/* Planning and running, for any operator. src/api/ has each one's entry points. */
+/* Planning and running, for any operator. */
 #ifndef TW_PLAN_PLAN_H
 #define TW_PLAN_PLAN_H
 
-#include "ops/operator.h"
+#include "plan/operator.h"
 
 /* Validates a caller's problem struct and fills `task`, whose arena is set. */
 typedef tw_status (*tw_task_builder)(const void *problem, tw_task *task);
@@ -12,6 +12,9 @@ tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *p
 
 /* Refuses NULL, and a plan that was made for another operator. */
 tw_status tw_plan_task(const tw_plan *plan, const tw_operator *op, const tw_task **task);
+
+/* Refuses a size outside the task's range. */
+tw_status tw_check_sizes(const tw_task *task, const tw_call *call);
 
 /* Checks the call against the task (sizes, pointers, overlap, workspace), then launches. */
 tw_status tw_plan_run(const tw_plan *plan, const tw_call *call);

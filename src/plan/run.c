@@ -11,7 +11,7 @@ typedef struct run_state {
     int workspace;
 } run_state;
 
-static tw_status check_sizes(const tw_task *task, const tw_call *call) {
+tw_status tw_check_sizes(const tw_task *task, const tw_call *call) {
     for (int i = 0; i < TW_MAX_VARIABLES; i++) {
         const tw_variable *variable = &task->variables[i];
         if (variable->name && (call->variables[i] < variable->min || call->variables[i] > variable->max))
@@ -24,12 +24,7 @@ static tw_status check_sizes(const tw_task *task, const tw_call *call) {
 /* The region's tensor at this run's sizes. */
 static tw_tensor tensor_of(const run_state *run, int region) {
     if (region == run->workspace) return (tw_tensor){TW_I8, 1, {(int64_t)run->plan->workspace_bytes}, {1}, 1, {0}};
-    const tw_buffer *buffer = &run->plan->task.buffers[region];
-    tw_tensor tensor = buffer->tensor;
-    for (int axis = 0; axis < tensor.rank; axis++)
-        if (buffer->variables[axis])
-            tensor.extents[axis] = tw_term_evaluate(buffer->variables[axis], run->call->variables);
-    return tensor;
+    return tw_buffer_tensor(&run->plan->task.buffers[region], run->call->variables);
 }
 
 static const void *pointer_of(const run_state *run, int region) {
@@ -92,7 +87,8 @@ static const tw_program *program_for(const tw_plan *plan, const int64_t *variabl
     int cell = 0;
     for (int i = 0; i < TW_MAX_VARIABLES; i++)
         if (plan->bucket_counts[i] > 1)
-            cell = cell * plan->bucket_counts[i] + tw_bucket_of(variables[i]) - plan->first_buckets[i];
+            cell = cell * plan->bucket_counts[i] +
+                   ((tw_bucket_of(variables[i]) - plan->first_buckets[i]) >> plan->bucket_shifts[i]);
     return &plan->cells[cell]->program;
 }
 
@@ -125,7 +121,7 @@ tw_status tw_plan_run(const tw_plan *plan, const tw_call *call) {
     run.plan = plan;
     run.call = call;
     run.workspace = plan->task.buffer_count;
-    TW_TRY(check_sizes(&plan->task, call));
+    TW_TRY(tw_check_sizes(&plan->task, call));
     TW_TRY(check_memory(&run));
     if (plan->job.run) {
         const tw_device_options *earlier = tw_cpu_use_threads(tw_device_threads(plan->device));

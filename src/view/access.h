@@ -4,7 +4,7 @@
 
 #include "view/view.h"
 
-enum { TW_MAX_BUFFERS = TW_MAX_OPERANDS + 16, TW_WORKSPACE = -1 };
+enum { TW_MAX_BUFFERS = TW_MAX_OPERANDS + 32, TW_WORKSPACE = -1 };
 
 /* One run's arguments, in the form that all operators share. */
 typedef struct tw_call {

@@ -11,7 +11,7 @@
 
 #include "core/text.h"
 
-enum { TW_MAX_VARIABLES = 2 };
+enum { TW_MAX_VARIABLES = 4 };
 
 /* Terms are immutable and live in an arena. When that fails, constructors return the constant zero, never NULL. */
 typedef const struct tw_term_node *tw_term;

@@ -166,7 +166,7 @@ static const tw_launch *lower(tw_arena *arena, const amd_case *it, const tw_targ
     problem->out.dtype = it->out;
     tw_task task = {.arena = arena};
     tw_program program = {.arena = arena, .target = target};
-    if (!CHECK_OK(tw_conv_task(problem, &task))) return NULL;
+    if (!CHECK_OK(tw_schema_task(&tw_conv_schema, problem, &task))) return NULL;
     tw_choice choices[TW_MAX_CHOICES];
     int count = task.op->assess(&task, target, (int64_t[]){task.variables[0].max, task.variables[1].max}, choices);
     for (int i = 0; i < count; i++)

@@ -116,17 +116,17 @@ static void refuses(const tw_conv_problem *problem, const char *mention, int lin
     } while (0)
 
 static void test_bad_problems(void) {
-    REFUSES(p.groups = 4, "x has 6 channels, which is not divisible by groups = 4");
-    REFUSES(p.groups = 2, "its second extent must be 3");
-    REFUSES((p.groups = 2, p.w = PACKED(TW_F16, 5, 3, 3, 3)), "w has 5 output channels");
+    REFUSES(p.groups = 4, "x's c is 6, which is not divisible by groups = 4");
+    REFUSES(p.groups = 2, "c/groups = 3");
+    REFUSES((p.groups = 2, p.w = PACKED(TW_F16, 5, 3, 3, 3)), "k = 5");
     REFUSES(p.groups = -1, "groups is -1");
-    REFUSES(p.x = PACKED(TW_F16, 2, 6), "one to three spatial axes");
-    REFUSES(p.w = PACKED(TW_F16, 6, 6, 3), "one rank");
+    REFUSES(p.x = PACKED(TW_F16, 2, 6), "*size of rank 1 to 3");
+    REFUSES(p.w = PACKED(TW_F16, 6, 6, 3), "*filter of rank 2");
     REFUSES(p.w.extents[3] = 0, "the filter has size 0");
     REFUSES(p.stride[1] = -2, "stride[1] is -2");
     REFUSES(p.pad_high[0] = INT64_MAX, "pad_high[0]");
     REFUSES(p.dilation[0] = 3, "the dilated filter spans 7");
-    REFUSES(p.pad_low[0] = 1, "out has shape (2, 6, 3, 3), but the convolution gives (2, 6, 4, 3)");
+    REFUSES(p.pad_low[0] = 1, "out has shape (2, 6, 3, 3), but must be (n = 2, k = 6, *out_size = (4, 3))");
     REFUSES((p.padding_mode = TW_PADDING_REFLECT, p.pad_low[1] = 5), "reflect padding of 5 needs at least 6");
     REFUSES((p.padding_mode = TW_PADDING_CIRCULAR, p.pad_high[1] = 6), "circular padding of 6 needs at least 6");
     REFUSES(p.padding_mode = (tw_padding_mode)9, "padding_mode is 9");
@@ -135,8 +135,7 @@ static void test_bad_problems(void) {
     REFUSES((p.kind = TW_CONV_TRANSPOSED, p.output_padding[0] = 1), "less than the stride");
     REFUSES((p.kind = TW_CONV_TRANSPOSED, p.pad_low[0] = 7), "leaves an output of size 0");
     REFUSES((p.kind = TW_CONV_TRANSPOSED, p.padding_mode = TW_PADDING_REFLECT), "transposed");
-    REFUSES((p.kind = TW_CONV_FILTER_GRADIENT, p.out = p.w),
-            "w has shape (6, 6, 3, 3), but the convolution gives (2, 6, 3, 3)");
+    REFUSES((p.kind = TW_CONV_FILTER_GRADIENT, p.out = p.w), "w has shape (6, 6, 3, 3), but must be (n = 2, k,");
     REFUSES((p.epilogue = "acc + t", p.operand_count = 1, p.operands = &(tw_operand){"t", PACKED(TW_F32, 3)}),
             "a rank-1 operand is per channel, and out has 6");
 }

@@ -75,15 +75,14 @@ static void refuses(const tw_gemm_problem *problem, const char *mention, int lin
 static void test_bad_problems(void) {
     refuses(NULL, "problem is NULL", __LINE__);
     REFUSES(p.struct_size = 0, "struct_size");
-    REFUSES(p.b = PACKED(TW_F16, 7, 5), "a's K (6) must equal b's (7)");
-    REFUSES(p.out = PACKED(TW_F16, 5, 4),
-            "out has shape (5, 4), but the product of (4, 6) and (6, 5) has shape (4, 5)");
+    REFUSES(p.b = PACKED(TW_F16, 7, 5), "k = 6, n)");
+    REFUSES(p.out = PACKED(TW_F16, 5, 4), "out has shape (5, 4), but must be (*batch = (), m = 4, n = 5)");
     REFUSES(p.b = PACKED(TW_F16, 6), "b has shape (6)");
-    REFUSES((p.a = PACKED(TW_F16, 2, 4, 6), p.b = PACKED(TW_F16, 3, 6, 5)), "2 and 3 do not broadcast");
+    REFUSES((p.a = PACKED(TW_F16, 2, 4, 6), p.b = PACKED(TW_F16, 3, 6, 5)), "*batch = (2) or what broadcasts");
     REFUSES(p = plain(TW_F16, 1LL << 40, 1, 1LL << 40), "a has extents");
     REFUSES(p.b.dtype = TW_BF16, "a is f16 and b is bf16");
     REFUSES(p.out.dtype = TW_I32, "out is i32");
-    REFUSES(p = plain(TW_I32, 1, 1, 1), "a is i32");
+    REFUSES(p = plain(TW_I32, 1, 1, 1), "a has dtype i32");
     REFUSES(p.precision = TW_PRECISION_TF32, "tf32 needs f32");
     REFUSES(p.out.strides[0] = 4, "overlaps itself");
     REFUSES(p.epilogue = "acc + bias", "epilogue: column 7: unknown name \"bias\"");
@@ -95,9 +94,9 @@ static void test_bad_problems(void) {
     REFUSES(p.min_m = ((tw_size){5, true}), "min_m is 5");
     REFUSES(p.min_m.value = 1, "is_set is false");
     REFUSES(p.min_batch = ((tw_size){1, true}), "no batch axis");
-    REFUSES(p.group_offsets = PACKED(TW_I32, 3), "a grouped GEMM needs (M, K), (G, K, N) and (M, N)");
-    REFUSES((p.b = PACKED(TW_F16, 2, 6, 5), p.group_offsets = PACKED(TW_F32, 3)), "group_offsets is f32");
-    REFUSES((p.b = PACKED(TW_F16, 2, 6, 5), p.group_offsets = PACKED(TW_I32, 2)), "for b's 2 groups");
+    REFUSES(p.group_offsets = PACKED(TW_I32, 3), "must be (groups, k = 6, n)");
+    REFUSES((p.b = PACKED(TW_F16, 2, 6, 5), p.group_offsets = PACKED(TW_F32, 3)), "group_offsets has dtype f32");
+    REFUSES((p.b = PACKED(TW_F16, 2, 6, 5), p.group_offsets = PACKED(TW_I32, 2)), "groups+1 = 3");
 }
 
 static void test_bad_runs(void) {

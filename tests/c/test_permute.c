@@ -145,7 +145,7 @@ static void test_refusals(void) {
     const tw_tensor wide = tw_tensor_packed(TW_F32, 2, (int64_t[]){2, 3}),
                     tall = tw_tensor_packed(TW_F32, 2, (int64_t[]){3, 2});
     tw_permute_problem problem = {sizeof problem, wide, tall, NULL};
-    CHECK_FAILS(tw_permute_plan(cpu, &problem, NULL, &plan), TW_INVALID_ARGUMENT, "permuting x gives (2, 3)");
+    CHECK_FAILS(tw_permute_plan(cpu, &problem, NULL, &plan), TW_INVALID_ARGUMENT, "must be (*permuted = (2, 3))");
     problem.axes = (int32_t[]){1, 1};
     CHECK_FAILS(tw_permute_plan(cpu, &problem, NULL, &plan), TW_INVALID_ARGUMENT, "axes[1] is 1");
     problem.axes = (int32_t[]){1, 0};

@@ -109,7 +109,8 @@ static void test_refusals(void) {
     if (!CHECK_OK(tw_device_open("cpu", &cpu))) return;
     tw_reduce_problem problem = {sizeof problem, tw_tensor_packed(TW_F32, 2, (int64_t[]){4, 0}),
                                  tw_tensor_packed(TW_F32, 1, (int64_t[]){4}), TW_REDUCE_MAX};
-    CHECK_FAILS(tw_reduce_plan(cpu, &problem, NULL, &plan), TW_INVALID_ARGUMENT, "out has rank 1");
+    CHECK_FAILS(tw_reduce_plan(cpu, &problem, NULL, &plan), TW_INVALID_ARGUMENT,
+                "out has shape (4), but must be (*kept of rank 2)");
     problem.out = tw_tensor_packed(TW_F32, 2, (int64_t[]){2, 1});
     CHECK_FAILS(tw_reduce_plan(cpu, &problem, NULL, &plan), TW_INVALID_ARGUMENT, "out has shape (2, 1)");
     problem.out.extents[0] = 4;

@@ -36,7 +36,8 @@ static _Atomic bool lacks_compiler;
 
 static void add_jobs(const problem *source, bool is_full) {
     tw_task task = {.arena = &arena};
-    if (!CHECK_OK(source->conv.struct_size ? tw_conv_task(&source->conv, &task) : tw_gemm_task(&source->gemm, &task)))
+    if (!CHECK_OK(source->conv.struct_size ? tw_schema_task(&tw_conv_schema, &source->conv, &task)
+                                           : tw_schema_task(&tw_gemm_schema, &source->gemm, &task)))
         return;
     tw_choice choices[TW_MAX_CHOICES];
     int count =

@@ -77,17 +77,17 @@ static void test_messages(tw_device *cpu) {
             "dt has shape (2, 10, 5), but must be (batch = 2, length = 10, heads = 6)");
     REFUSES(p.c = TENSOR(TW_BF16, 2, 10, 2, 64), "c has shape");
     REFUSES(p.x = TENSOR(TW_BF16, 20, 6, 64), "x has shape (20, 6, 64), but must be (batch, length, heads, head_dim)");
-    REFUSES(p.d = TENSOR(TW_F32, 6, 1), "d has shape (6, 1), but must be (heads) or (heads = 6, head_dim = 64)");
+    REFUSES(p.d = TENSOR(TW_F32, 6, 1), "d has shape (6, 1), but must be (heads = 6) or (heads = 6, head_dim = 64)");
     REFUSES(p.b.dtype = TW_F16, "b has dtype f16, but must have x's");
     REFUSES(p.a.dtype = TW_F64, "a has dtype f64");
     REFUSES(p.out.strides[1] = 0, "out");
-    REFUSES(p.final_states.extents[0] = 3, "final_states has shape (3, 6, 64, 128), but must be (sequences = 2");
+    REFUSES(p.final_states.extents[0] = 3, "final_states has shape (3, 6, 64, 128), but must be (batch = 2");
     REFUSES(p.cu_seqlens = TENSOR(TW_I32, 3), "with cu_seqlens it must be 1");
     REFUSES(p.write_slots = TENSOR(TW_F32, 2), "write_slots has dtype f32, but must be i32 or i64");
     REFUSES(p.read_slots = TENSOR(TW_I32, 2), "no initial_states");
     REFUSES((p.has_dt_limit = true, p.dt_min = 1), "dt_limit is (1, 0)");
     REFUSES(p.min_length = ((tw_size){11, true}), "min_length is 11");
-    REFUSES(p.min_sequences.is_set = true, "no cu_seqlens");
+    REFUSES(p.min_sequences.is_set = true, "no sequences axis");
 }
 
 /* The cheapest instance, without compiling it. */
@@ -96,7 +96,7 @@ static tw_choice best_choice(const tw_ssd_problem *problem) {
     tw_task task = {.arena = &arena};
     tw_target target;
     tw_choice choices[TW_MAX_CHOICES], best = {"none", .seconds = INFINITY};
-    if (CHECK_OK(tw_target_find("sm90", &target)) && CHECK_OK(tw_ssd_build_task(problem, &task))) {
+    if (CHECK_OK(tw_target_find("sm90", &target)) && CHECK_OK(tw_schema_task(&tw_ssd_schema, problem, &task))) {
         int count = tw_ssd_assess(&task, &target, (int64_t[]){task.variables[0].max, task.variables[1].max}, choices);
         for (int i = 0; i < count; i++)
             if (!choices[i].refusal && choices[i].seconds < best.seconds) best = choices[i];

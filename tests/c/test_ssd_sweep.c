@@ -52,7 +52,7 @@ static bool run_size(tw_device *device, const ssd_case *shape, int max_sms, int 
     ssd_trial test;
     ssd_trial_create(name, device, shape, &test);
     const char *instance =
-        device->compiler ? instance_in_turn(device, tw_ssd_build_task, &test.problem, max_sms, turn) : NULL;
+        device->compiler ? instance_in_turn(device, &tw_ssd_schema, &test.problem, max_sms, turn) : NULL;
     bool runs = instance || !device->compiler || !is_first;
     if (runs && ssd_trial_start(&test, instance, max_sms) && !only_compiles(device) &&
         ssd_trial_run(&test, 0, test.length) && ssd_trial_check(&test))

@@ -113,8 +113,8 @@ static void list_instances(drawn_trial *drawn, instance_list *list) {
     list->count = list->serving = 0;
     tw_arena arena = {0};
     tw_task task = {.arena = &arena};
-    tw_task_builder build = drawn->test.conv.struct_size ? tw_conv_task : tw_gemm_task;
-    if (device->compiler && CHECK_OK(build(trial_problem(&drawn->test), &task))) {
+    const tw_schema *schema = drawn->test.conv.struct_size ? &tw_conv_schema : &tw_gemm_schema;
+    if (device->compiler && CHECK_OK(tw_schema_task(schema, trial_problem(&drawn->test), &task))) {
         tw_target target = device->target;
         if (drawn->max_sms && drawn->max_sms < target.sms) target.sms = drawn->max_sms;
         tw_choice choices[TW_MAX_CHOICES];

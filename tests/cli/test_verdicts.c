@@ -1,5 +1,4 @@
 /* The program must catch a wrong result. Each case runs a real GEMM on the CPU, and then spoils it. */
-#include "operators/product.h"
 #include "profile/profile.h"
 #include "support/check.h"
 
@@ -27,16 +26,16 @@ static const spoiler spoilers[] = {
 
 static const spoiler *current;
 
-static tw_status run_spoilt(const cli_workload *work, const tw_plan *plan, const cli_call *call, void *stream) {
-    if (!current->skips_run) TRY(gemm_operation.run(work, plan, call, stream));
-    float *out = call->pointers[PRODUCT];
+static tw_status run_spoilt(const tw_schema *schema, const tw_plan *plan, const void *args, void *stream) {
+    if (!current->skips_run) TRY(tw_schema_run(schema, plan, args, stream));
+    float *out = ((const tw_gemm_args *)args)->out;
     for (int64_t i = current->first; i < current->first + current->count; i++)
         out[i] = isnan(out[i]) ? 0 : out[i] + 0.01f;
     return TW_OK;
 }
 
 int main(void) {
-    cli_operation spoilt = gemm_operation;
+    cli_operation spoilt = *find_operation("gemm");
     spoilt.run = run_spoilt;
     for (current = spoilers; current < spoilers + COUNT(spoilers); current++) {
         const char *words[] = {"gemm", "--dtype=f32", "--k=3", "--m", current->m, "--n", current->n};

@@ -8,7 +8,7 @@ static tw_status plan_row(const cli_row *problem, tw_device *device) {
     static cli_workload work;
     tw_plan *plan;
     TRY(describe_workload(problem, &work));
-    TRY(problem->operation->plan(device, work.problem, &uncompiled, &plan));
+    TRY(tw_schema_plan(work.statement.schema, device, work.statement.problem, &uncompiled, &plan));
     tw_plan_destroy(plan);
     return TW_OK;
 }

@@ -120,7 +120,7 @@ def test_the_output_follows_the_memory_format(channels, memory_format):
     [
         ((4, 8), (4, 4), {}, ValueError, "one to three spatial"),
         ((1, 4, 8, 8), (4, 4, 3), {}, ValueError, "one to three spatial"),
-        ((1, 4, 8, 8), (4, 3, 3, 3), {}, ValueError, "channels"),
+        ((1, 4, 8, 8), (4, 3, 3, 3), {}, ValueError, "c/groups = 4"),
         ((1, 4, 8, 8), (3, 1, 3, 3), {"groups": 3}, ValueError, "groups"),
         ((1, 4, 2, 2), (4, 4, 3, 3), {}, ValueError, "filter"),
         ((1, 4, 8, 8), (4, 4, 3, 3), {"groups": 0}, ValueError, "groups is 0"),

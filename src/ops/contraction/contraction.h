@@ -9,7 +9,7 @@
 #define TW_OPS_CONTRACTION_H
 
 #include "epilogue/epilogue.h"
-#include "ops/operator.h"
+#include "plan/operator.h"
 #include "view/access.h"
 
 typedef struct tw_contraction {

@@ -1,13 +1,13 @@
 /* A GEMM or a convolution before it has views: three tensors, their expressions and the sizes that a run may choose.
- * This is the part of checking and running that the two share. */
+ * This is also what their schemas share. */
 #ifndef TW_OPS_CONTRACTION_PROBLEM_H
 #define TW_OPS_CONTRACTION_PROBLEM_H
 
-#include "core/tensor.h"
 #include "ops/contraction/contraction.h"
+#include "schema/task.h"
 
 /* The numbers of a run's buffers, of which the first three number the sides too, and of its variables. */
-enum { TW_SIDE_A, TW_SIDE_B, TW_SIDE_OUT, TW_SIDE_COUNT, TW_GROUP_OFFSETS = TW_SIDE_COUNT, TW_FIRST_OPERAND };
+enum { TW_SIDE_A, TW_SIDE_B, TW_SIDE_OUT, TW_SIDE_COUNT, TW_GROUP_OFFSETS = TW_SIDE_COUNT };
 enum { TW_VARIABLE_BATCH, TW_VARIABLE_M };
 
 /* A tensor, with the expression that is applied to its elements and the operands that this reads. */
@@ -26,31 +26,45 @@ typedef struct tw_side {
 typedef struct tw_problem {
     tw_arena *arena;
     tw_side sides[TW_SIDE_COUNT];
-    tw_tensor group_offsets;    /* of a grouped GEMM; else no dtype */
-    const tw_operand *operands; /* the caller's */
-    int operand_count;
+    tw_tensor group_offsets;          /* of a grouped GEMM; else no dtype */
+    int first_operand, operand_count; /* among the run's buffers */
     tw_precision precision;
-    tw_variable variables[TW_MAX_VARIABLES];
 } tw_problem;
 
 static inline bool tw_problem_has_prologue(const tw_problem *problem) {
     return problem->sides[TW_SIDE_A].expression || problem->sides[TW_SIDE_B].expression;
 }
 
-/* ---- Checking, in this order ---- */
+/* ---- For the two schemas ---- */
 
-/* The tensors, their types, the precision and the list of operands. */
-tw_status tw_problem_check(tw_problem *problem);
+/* Two runs of rows in a table of parameters. */
+enum { TW_IN_TYPE, TW_OUT_TYPE, TW_PRECISION, TW_PRODUCT_TYPE_COUNT };
+extern const char *const tw_precisions[];
+/* clang-format off */
+#define TW_PRODUCT_TYPES(op) \
+    {.kind = TW_TYPE, "dtype", "of the inputs; tf32 is f32 at TF32 precision", "f16", \
+     .types = TW_FLOAT_TYPES | 1 << TW_I8}, \
+    {.kind = TW_TYPE, "out_dtype", "default: bf16 for fp8, i32 for i8, else the inputs'"}, \
+    {.kind = TW_CHOICE, "precision", TW_MEMBER(op, precision), .choices = tw_precisions}
+#define TW_PRODUCT_EXPRESSIONS(op, a, b) \
+    {.kind = TW_EXPRESSION, "prologue_" #a, "an expression such as '" #a " * scale + shift'", \
+     TW_MEMBER(op, prologue_##a), .subject = #a, TW_SIDE_A}, \
+    {.kind = TW_EXPRESSION, "prologue_" #b, "the same for " #b, TW_MEMBER(op, prologue_##b), .subject = #b, TW_SIDE_B}, \
+    {.kind = TW_EXPRESSION, "epilogue", "an expression such as 'gelu(acc + bias)'", TW_MEMBER(op, epilogue), \
+     .subject = "acc", TW_SIDE_OUT}
+/* clang-format on */
 
-/* Parses a side's expression and broadcasts its operands. One of rank 1 lies along `vector_axis`. */
-tw_status tw_problem_bind(tw_problem *problem, int side, const char *source, int vector_axis);
+/* Parts of the hooks of those names. `types` are the values of TW_PRODUCT_TYPES. */
+void tw_product_derive(tw_value *types);
+tw_precision tw_product_arrange(const tw_value *types);
+void tw_product_spell(tw_value *types);
+void tw_product_workload(const tw_statement *statement, double depth, tw_workload *work);
 
-/* Declares a size that a run may name. Sets `term` if `min` makes it a range, and leaves it NULL otherwise. */
-tw_status tw_problem_range(tw_problem *problem, int variable, const char *name, tw_size min, int64_t max,
-                           tw_term *term);
+/* Takes the sides from the task, and checks their types against each other. */
+tw_status tw_problem_open(const tw_task *task, tw_precision precision, tw_problem *problem);
 
-/* Fills the task's buffers and variables. */
-tw_status tw_problem_declare(const tw_problem *problem, tw_task *task);
+/* Gives each side its expression, from the parameter `first` on. Operands of rank 1 lie along `vector_axes`. */
+tw_status tw_problem_bind(tw_problem *problem, tw_task *task, int first, const int *vector_axes);
 
 /* ---- Reshaping: each changes a side's tensor and operands alike, and leaves copies of the side as they were ---- */
 
@@ -80,18 +94,5 @@ const tw_access *tw_side_view(const tw_problem *problem, int side, const tw_view
 
 /* Sets all of `contraction` but its counts of axes. */
 void tw_problem_view(const tw_problem *problem, const tw_viewer *viewer, tw_contraction *contraction);
-
-/* ---- Running ---- */
-
-typedef struct tw_problem_args {
-    const void *tensors[TW_SIDE_COUNT];
-    const void *group_offsets;
-    const tw_operand_value *operands;
-    void *workspace;
-    size_t workspace_size;
-    tw_size sizes[TW_MAX_VARIABLES];
-} tw_problem_args;
-
-tw_status tw_problem_call(const tw_task *task, const tw_problem_args *args, tw_call *call);
 
 #endif

@@ -4,7 +4,6 @@
 #include "ops/sample.h"
 
 #include <float.h>
-#include <inttypes.h>
 #include <math.h>
 
 enum { CHUNK = 64, MOST_REMEMBERED = 1 << 20 };
@@ -17,20 +16,14 @@ struct tw_remembered {
 /* Hopper sums fp8 products with 13 bits of fraction, and kernels move that sum to f32 after at most 256. */
 static const double FP8_EPSILON = 0x1p-13, FP8_RUN = 256, TF32_EPSILON = 0x1p-10;
 
-static int64_t offset_of(const tw_tensor *tensor, const int64_t *index) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < tensor->rank; axis++) offset += index[axis] * tensor->strides[axis];
-    return offset;
-}
-
 static tw_estimate apply_expression(const tw_sum *sum, int side, const int64_t *index, tw_estimate subject) {
     const tw_problem *problem = sum->problem;
     double operands[TW_MAX_OPERANDS];
     for (int i = 0; i < problem->operand_count; i++) {
         const tw_tensor *tensor = &problem->sides[side].operands[i];
-        const void *data = sum->call->buffers[TW_FIRST_OPERAND + i];
+        const void *data = sum->call->buffers[problem->first_operand + i];
         operands[i] =
-            tensor->dtype ? tw_dtype_load(tensor->dtype, data, offset_of(tensor, index)) : sum->call->scalars[i];
+            tensor->dtype ? tw_dtype_load(tensor->dtype, data, tw_offset_at(tensor, index)) : sum->call->scalars[i];
     }
     tw_dtype real = problem->sides[TW_SIDE_A].tensor.dtype == TW_F64 ? TW_F64 : TW_F32;
     return tw_expression_estimate(problem->sides[side].expression, real, subject, operands);
@@ -72,7 +65,7 @@ typedef struct chunk {
 static void load_chunk(const tw_sum *sum, int side, tw_run run, int64_t first, int count, chunk *loaded) {
     const tw_side *input = &sum->problem->sides[side];
     run.index[run.axis] += first;
-    tw_dtype_load_run(input->tensor.dtype, sum->call->buffers[side], offset_of(&input->tensor, run.index),
+    tw_dtype_load_run(input->tensor.dtype, sum->call->buffers[side], tw_offset_at(&input->tensor, run.index),
                       input->tensor.strides[run.axis], count, loaded->values);
     for (int i = 0; i < count && has_inexact_inputs(sum->problem); i++, run.index[run.axis]++) {
         tw_estimate element = {loaded->values[i], 0};
@@ -139,36 +132,10 @@ static void finish_sample(const tw_sum *sum, const int64_t *index, tw_sample *sa
     tw_store_sample(dtype, result.value, result.error, sample);
 }
 
-static tw_status check_call(const tw_task *task, const tw_call *call, tw_tensor *out) {
-    for (int i = 0; i < TW_MAX_VARIABLES; i++) {
-        const tw_variable *range = &task->variables[i];
-        if (call->variables[i] < range->min || call->variables[i] > range->max)
-            return tw_fail(TW_INVALID_ARGUMENT, "%s is %" PRId64 ", but the problem allows %" PRId64 " to %" PRId64,
-                           range->name, call->variables[i], range->min, range->max);
-    }
-    const tw_buffer *output = &task->buffers[TW_SIDE_OUT];
-    *out = output->tensor;
-    for (int axis = 0; axis < out->rank; axis++)
-        if (output->variables[axis]) out->extents[axis] = tw_term_evaluate(output->variables[axis], call->variables);
-    for (int i = 0; i < task->buffer_count && tw_tensor_count(out); i++) {
-        const tw_buffer *buffer = &task->buffers[i];
-        if (!call->buffers[i] && !buffer->is_output && buffer->tensor.dtype && tw_tensor_count(&buffer->tensor))
-            return tw_fail(TW_INVALID_ARGUMENT, "%s is NULL", buffer->name);
-    }
-    return TW_OK;
-}
-
-tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args *args, tw_summation summation,
-                               const void *context, tw_sample *samples, size_t count) {
-    tw_task task = {.arena = problem->arena};
-    tw_call call;
-    tw_tensor out;
-    TW_TRY(tw_problem_declare(problem, &task));
-    TW_TRY(tw_problem_call(&task, args, &call));
-    TW_TRY(check_call(&task, &call, &out));
-    TW_TRY(tw_check_samples(&out, samples, count));
-
-    tw_sum empty = {.problem = problem, .call = &call};
+tw_status tw_problem_reference(const tw_task *task, const tw_problem *problem, const tw_call *call,
+                               tw_summation summation, const void *context, tw_sample *samples, size_t count) {
+    tw_tensor out = tw_buffer_tensor(&task->buffers[TW_SIDE_OUT], call->variables);
+    tw_sum empty = {.problem = problem, .call = call};
     for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
         int64_t elements = tw_tensor_count(&problem->sides[side].tensor);
         if (problem->sides[side].expression && elements <= MOST_REMEMBERED)
@@ -176,15 +143,15 @@ tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args 
     }
     TW_TRY(problem->arena->status);
     for (size_t i = 0; i < count; i++) {
-        int64_t index[TW_MAX_RANK] = {0}, rest = samples[i].index;
-        for (int axis = out.rank - 1; axis >= 0; rest /= out.extents[axis--]) index[axis] = rest % out.extents[axis];
+        int64_t index[TW_MAX_RANK] = {0}, *own = index + problem->sides[TW_SIDE_OUT].tensor.rank - out.rank;
+        tw_index_at(&out, samples[i].index, own);
         tw_sum sum = empty;
         if (summation(context, index, &sum)) {
             finish_sample(&sum, index, &samples[i]);
             continue;
         }
-        const void *before = call.buffers[TW_SIDE_OUT];
-        samples[i].value = before ? tw_dtype_load(out.dtype, before, offset_of(&out, index)) : NAN;
+        const void *before = call->buffers[TW_SIDE_OUT];
+        samples[i].value = before ? tw_dtype_load(out.dtype, before, tw_offset_at(&out, own)) : NAN;
         samples[i].tolerance = 0;
     }
     return TW_OK;

@@ -31,8 +31,8 @@ void tw_sum_runs(tw_sum *sum, const tw_run *a, const tw_run *b, int64_t count);
  * grouped GEMM also fills in the group. */
 typedef bool (*tw_summation)(const void *context, int64_t *index, tw_sum *sum);
 
-/* Checks the arguments, which point at host memory, and fills the samples. */
-tw_status tw_problem_reference(const tw_problem *problem, const tw_problem_args *args, tw_summation summation,
-                               const void *context, tw_sample *samples, size_t count);
+/* For a schema's `reference` hook. */
+tw_status tw_problem_reference(const tw_task *task, const tw_problem *problem, const tw_call *call,
+                               tw_summation summation, const void *context, tw_sample *samples, size_t count);
 
 #endif

@@ -115,7 +115,8 @@ const tw_access *tw_side_view(const tw_problem *problem, int side, const tw_view
     tw_access *operands = viewed->expression ? TW_NEW(problem->arena, tw_access, problem->operand_count) : NULL;
     for (int i = 0; operands && i < problem->operand_count; i++)
         if (member(problem, viewed, i))
-            operands[i] = access_of(problem, side, &viewed->operands[i], (tw_address){TW_FIRST_OPERAND + i, 0}, viewer);
+            operands[i] =
+                access_of(problem, side, &viewed->operands[i], (tw_address){problem->first_operand + i, 0}, viewer);
     return operands;
 }
 

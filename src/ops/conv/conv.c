@@ -13,16 +13,8 @@ static void contract(const tw_conv *conv, tw_recipe *recipe) {
     (conv->kind == TW_CONV_TRANSPOSED ? tw_contract_transposed : tw_contract_windows)(*conv, recipe);
 }
 
-tw_status tw_conv_task(const void *theirs, tw_task *task) {
-    tw_conv conv;
+void tw_conv_recipes(tw_conv conv, tw_recipes *recipes) {
     tw_problem *problem = &conv.problem;
-    TW_TRY(tw_conv_check(task->arena, theirs, &conv));
-    TW_TRY(tw_problem_declare(problem, task));
-    tw_recipes *recipes = TW_NEW(task->arena, tw_recipes, 1);
-    if (!recipes) return TW_OUT_OF_MEMORY;
-    task->op = &tw_conv_operator;
-    task->detail = recipes;
-
     int channel_last[TW_MAX_RANK] = {0, 2, 3, 4}, rank = TW_AXIS_SPATIAL + conv.spatial_rank;
     channel_last[rank - 1] = TW_AXIS_CHANNEL;
     for (int i = 0; i < TW_SIDE_COUNT; i++) tw_side_reorder(problem, &problem->sides[i], rank, channel_last);
@@ -34,5 +26,4 @@ tw_status tw_conv_task(const void *theirs, tw_task *task) {
         tw_contract_merged_groups(conv, &recipes->merged);
     }
     if (recipes->staged.copy_count) contract(&conv, &recipes->staged);
-    return task->arena->status;
 }

@@ -2,9 +2,7 @@
 #ifndef TW_OPS_CONV_H
 #define TW_OPS_CONV_H
 
-#include "ops/contraction/problem.h"
-
-#include <tilewave/inspect.h>
+#include "ops/contraction/recipe.h"
 
 /* The axes of x and out. A filter has (K, C / groups) in the first two places. */
 enum { TW_AXIS_IMAGE, TW_AXIS_CHANNEL, TW_AXIS_SPATIAL };
@@ -36,14 +34,17 @@ static inline int tw_filter_side(tw_conv_kind kind) {
     return kind == TW_CONV_FILTER_GRADIENT ? TW_SIDE_OUT : TW_SIDE_B;
 }
 
+/* A task's detail. */
+typedef struct tw_conv_detail {
+    tw_recipes recipes;
+    tw_conv conv;
+} tw_conv_detail;
+
+extern const tw_schema tw_conv_schema;
 extern const tw_operator tw_conv_operator;
 
-/* Checks a caller's problem. */
-tw_status tw_conv_check(tw_arena *arena, const tw_conv_problem *theirs, tw_conv *conv);
+void tw_conv_recipes(tw_conv conv, tw_recipes *recipes);
 
-/* A tw_task_builder, for a tw_conv_problem. */
-tw_status tw_conv_task(const void *theirs, tw_task *task);
-
-tw_status tw_conv_sample(const tw_conv *conv, const tw_problem_args *args, tw_sample *samples, size_t count);
+tw_status tw_conv_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count);
 
 #endif

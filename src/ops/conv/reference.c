@@ -67,6 +67,8 @@ static bool sum_element(const void *context, int64_t *out, tw_sum *sum) {
     return true;
 }
 
-tw_status tw_conv_sample(const tw_conv *conv, const tw_problem_args *args, tw_sample *samples, size_t count) {
-    return tw_problem_reference(&conv->problem, args, sum_element, conv, samples, count);
+tw_status tw_conv_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
+    (void)result;
+    const tw_conv *conv = &((const tw_conv_detail *)task->detail)->conv;
+    return tw_problem_reference(task, &conv->problem, call, sum_element, conv, samples, count);
 }

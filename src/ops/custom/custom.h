@@ -3,7 +3,7 @@
 #define TW_OPS_CUSTOM_H
 
 #include "jit/prelude.h"
-#include "ops/operator.h"
+#include "plan/operator.h"
 
 #include <tilewave/kernel.h>
 

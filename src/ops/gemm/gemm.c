@@ -1,13 +1,8 @@
 /* GEMM as a contraction, with as few batch axes as the strides allow. */
 #include "ops/gemm/gemm.h"
 
-typedef struct gemm_detail {
-    tw_recipes recipes;
-    tw_problem problem;
-} gemm_detail;
-
 static tw_status prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job) {
-    const tw_problem *problem = &((const gemm_detail *)task->detail)->problem;
+    const tw_problem *problem = &((const tw_gemm *)task->detail)->problem;
     if (problem->group_offsets.dtype) return tw_grouped_prepare_cpu(task, problem, max_threads, job);
     return tw_recipes_prepare_cpu(task, max_threads, job);
 }
@@ -87,15 +82,4 @@ void tw_gemm_recipes(tw_problem problem, tw_recipes *recipes) {
             tw_recipe_stage(&recipes->staged, &problem, side, &(tw_staged_layout){.inner_axis = inner});
     }
     if (recipes->staged.copy_count) contract(problem, &recipes->staged);
-}
-
-tw_status tw_gemm_task(const void *theirs, tw_task *task) {
-    gemm_detail *detail = TW_NEW(task->arena, gemm_detail, 1);
-    if (!detail) return TW_OUT_OF_MEMORY;
-    TW_TRY(tw_gemm_check(task->arena, theirs, &detail->problem));
-    TW_TRY(tw_problem_declare(&detail->problem, task));
-    task->op = &tw_gemm_operator;
-    task->detail = detail;
-    tw_gemm_recipes(detail->problem, &detail->recipes);
-    return task->arena->status;
 }

@@ -71,10 +71,10 @@ tw_status tw_grouped_prepare_cpu(const tw_task *task, const tw_problem *grouped,
         tw_side *side = &problem.sides[i];
         set_steps(&side->tensor, i, &state->steps[i]);
         for (int j = 0; side->operands && j < problem.operand_count; j++)
-            if (side->operands[j].dtype && !set_steps(&side->operands[j], i, &state->steps[TW_FIRST_OPERAND + j]))
+            if (side->operands[j].dtype && !set_steps(&side->operands[j], i, &state->steps[problem.first_operand + j]))
                 return tw_fail(TW_UNSUPPORTED,
                                "%s lies differently in two expressions of a grouped GEMM; pass it under two names",
-                               task->buffers[TW_FIRST_OPERAND + j].name);
+                               task->buffers[problem.first_operand + j].name);
         tw_side_reorder(&problem, side, 2, (const int[]){1, 2});
         if (i != TW_SIDE_B)
             side->variables[0] = tw_term_variable(task->arena, TW_VARIABLE_M, 0, side->tensor.extents[0]);

@@ -38,6 +38,8 @@ static bool sum_element(const void *context, int64_t *index, tw_sum *sum) {
     return true;
 }
 
-tw_status tw_gemm_sample(const tw_problem *problem, const tw_problem_args *args, tw_sample *samples, size_t count) {
-    return tw_problem_reference(problem, args, sum_element, NULL, samples, count);
+tw_status tw_gemm_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
+    (void)result;
+    const tw_gemm *gemm = task->detail;
+    return tw_problem_reference(task, &gemm->problem, call, sum_element, NULL, samples, count);
 }

@@ -3,7 +3,7 @@
 #ifndef TW_OPS_PERMUTE_COPY_H
 #define TW_OPS_PERMUTE_COPY_H
 
-#include "ops/operator.h"
+#include "plan/operator.h"
 #include "view/access.h"
 
 /* With the cheapest instance. The launch awaits its predecessor, and lets its successor start early. */

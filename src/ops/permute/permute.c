@@ -1,50 +1,56 @@
 #include "ops/permute/permute.h"
 
-#include "core/tensor.h"
 #include "ops/permute/copy.h"
 #include "ops/sample.h"
+#include "schema/shape.h"
 
-static tw_status check_axes(const int32_t *axes, tw_permute *permute) {
-    const tw_tensor *x = &permute->x, *out = &permute->out;
-    if (out->rank != x->rank)
-        return tw_fail(TW_INVALID_ARGUMENT, "out has rank %d, but x has rank %d", out->rank, x->rank);
+enum { IN_TYPE, OUT_TYPE, SHAPE, AXES, PERMUTED };
+
+static const tw_parameter parameters[] = {
+    [IN_TYPE] = {.kind = TW_TYPE, "dtype", "of the input", "f32"},
+    [OUT_TYPE] = {.kind = TW_TYPE, "out_dtype", "default: the input's", .like = "dtype"},
+    [SHAPE] = {.kind = TW_AXES, "shape", "of the input: 64x256x56x56", .is_required = true},
+    [AXES] = {.kind = TW_ORDER,
+              "axes",
+              "the input's axes, in the output's order: 0x2x3x1",
+              .is_required = true,
+              TW_MEMBER(permute, axes),
+              .along = "shape"},
+    [PERMUTED] = {.kind = TW_AXES, "permuted", .along = "shape"},
+};
+
+static const tw_tensor_rule tensors[] = {
+    [TW_INPUT] = {TW_TENSOR(permute, x), "dtype", "*shape"},
+    [TW_OUTPUT] = {TW_TENSOR(permute, out), "out_dtype", "*permuted", .is_output = true},
+};
+
+static tw_status derive(tw_statement *statement) {
+    const tw_value *shape = &statement->values[SHAPE];
+    tw_value permuted = *shape;
     uint32_t seen = 0;
-    for (int i = 0; i < x->rank; i++) {
-        int axis = permute->order[i] = axes ? axes[i] : i;
-        if (axis < 0 || axis >= x->rank || (seen >> axis & 1))
+    for (int i = 0; i < shape->count; i++) {
+        int axis = (int)statement->values[AXES].list[i];
+        if (axis >= shape->count || (seen >> axis & 1))
             return tw_fail(TW_INVALID_ARGUMENT, "axes[%d] is %d, but axes must name each of x's %d axes once", i, axis,
-                           x->rank);
+                           shape->count);
         seen |= 1U << axis;
+        permuted.list[i] = shape->list[axis];
     }
-    int64_t extents[TW_MAX_RANK];
-    bool matches = true;
-    for (int i = 0; i < x->rank; i++) matches &= out->extents[i] == (extents[i] = x->extents[permute->order[i]]);
-    if (matches) return TW_OK;
-    return tw_fail(TW_INVALID_ARGUMENT, "out has shape %s, but permuting x gives %s", TW_SHAPE(out),
-                   TW_TUPLE(x->rank, extents));
+    return tw_derive_axes(statement, PERMUTED, permuted);
 }
 
-tw_status tw_permute_check(const tw_permute_problem *problem, tw_permute *permute) {
-    tw_permute_problem given;
-    TW_TRY(tw_import_struct("problem", &given, sizeof given, TW_SIZE_THROUGH(tw_permute_problem, axes), problem));
-    *permute = (tw_permute){.x = given.x, .out = given.out};
-    TW_TRY(tw_tensor_check("x", &permute->x));
-    TW_TRY(tw_tensor_check_output("out", &permute->out));
-    TW_TRY(check_axes(given.axes, permute));
-    for (int i = 0; i < given.x.rank; i++)
-        tw_axes_add(&permute->axes, given.out.extents[i], given.x.strides[permute->order[i]], given.out.strides[i]);
-    tw_axes_sort(&permute->axes, TW_OUTPUT);
-    tw_axes_join(&permute->axes);
-    return TW_OK;
-}
-
-tw_status tw_permute_task(const void *problem, tw_task *task) {
+static tw_status prepare(const tw_statement *statement, tw_task *task) {
+    const tw_permute_problem *given = statement->problem;
     tw_permute *permute = TW_NEW(task->arena, tw_permute, 1);
     if (!permute) return TW_OUT_OF_MEMORY;
-    TW_TRY(tw_permute_check(problem, permute));
-    task->op = &tw_permute_operator;
+    *permute = (tw_permute){.x = given->x, .out = given->out};
+    for (int i = 0; i < given->x.rank; i++)
+        tw_axes_add(&permute->axes, given->out.extents[i], given->x.strides[statement->values[AXES].list[i]],
+                    given->out.strides[i]);
+    tw_axes_sort(&permute->axes, TW_OUTPUT);
+    tw_axes_join(&permute->axes);
     task->detail = permute;
-    return tw_axes_declare(task, &permute->x, &permute->out);
+    return TW_OK;
 }
 
 static tw_access access_of(const tw_task *task, int side) {
@@ -67,7 +73,7 @@ static void explain(const tw_task *task, tw_text *text) {
     for (int side = 0; side < 2; side++) tw_axes_explain(text, task, side, &permute->axes, NULL);
 }
 
-const tw_operator tw_permute_operator = {
+static const tw_operator permute_operator = {
     .name = "permute",
     .assess = assess,
     .lower = lower,
@@ -76,16 +82,26 @@ const tw_operator tw_permute_operator = {
 };
 
 /* What permute means. It uses neither views nor joined axes, so that it can judge them. */
-tw_status tw_permute_sample(const tw_permute *permute, const void *x, tw_sample *samples, size_t count) {
-    TW_TRY(tw_check_samples(&permute->out, samples, count));
-    if (count && !x) return tw_fail(TW_INVALID_ARGUMENT, "x is NULL");
-    for (size_t n = 0; n < count; n++) {
-        int64_t offset = 0, rest = samples[n].index;
-        for (int i = permute->out.rank - 1; i >= 0; i--) {
-            offset += rest % permute->out.extents[i] * permute->x.strides[permute->order[i]];
-            rest /= permute->out.extents[i];
-        }
-        tw_store_sample(permute->out.dtype, tw_dtype_load(permute->x.dtype, x, offset), 0, &samples[n]);
+static tw_status reference(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
+    const tw_tensor *x = &task->buffers[TW_INPUT].tensor, *out = &task->buffers[result].tensor;
+    for (tw_sample *sample = samples; sample < samples + count; sample++) {
+        int64_t index[TW_MAX_RANK], offset = 0;
+        tw_index_at(out, sample->index, index);
+        for (int i = 0; i < out->rank; i++) offset += index[i] * x->strides[task->statement->values[AXES].list[i]];
+        tw_store_sample(out->dtype, tw_dtype_load(x->dtype, call->buffers[TW_INPUT], offset), 0, sample);
     }
     return TW_OK;
 }
+
+const tw_schema tw_permute_schema = {
+    TW_SCHEMA(permute, axes, workspace_size),
+    .help = "reorder axes into a packed copy",
+    .examples = (const char *const[]){"--shape 4x64x14x14 --axes 0x2x3x1", NULL},
+    .derive = derive,
+    .prepare = prepare,
+    .op = &permute_operator,
+    .reference = reference,
+};
+
+TW_ENTRY_POINTS(permute)
+TW_REFERENCE_ENTRY_POINT(permute, TW_OUTPUT)

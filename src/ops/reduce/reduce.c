@@ -1,7 +1,6 @@
 #include "ops/reduce/reduce.h"
 
-#include "core/tensor.h"
-
+#include <math.h>
 #include <string.h>
 
 static const tw_reduce_rule rules[] = {
@@ -15,6 +14,32 @@ static const tw_reduce_rule rules[] = {
     [TW_REDUCE_NORM2] = {.name = "norm2", .map = TW_SQUARE, .fold = TW_FOLD_ADD, .finish = TW_ROOT},
     [TW_REDUCE_ARGMIN] = {.name = "argmin", .fold = TW_FOLD_LEAST, .finds_position = true},
     [TW_REDUCE_ARGMAX] = {.name = "argmax", .fold = TW_FOLD_MOST, .finds_position = true},
+};
+
+static const char *const ops[] = {"sum",   "mean",  "prod",   "min",    "max", "amax",
+                                  "norm1", "norm2", "argmin", "argmax", NULL};
+
+enum { OP, IN_TYPE, OUT_TYPE, SHAPE, AXES, KEPT };
+
+static const tw_parameter parameters[] = {
+    [OP] = {.kind = TW_CHOICE,
+            "op",
+            "sum, mean, prod, min, max, amax, norm1, norm2, argmin or argmax",
+            .is_required = true,
+            TW_MEMBER(reduce, op),
+            .choices = ops},
+    [IN_TYPE] = {.kind = TW_TYPE, "dtype", "of the input", "f32"},
+    [OUT_TYPE] = {.kind = TW_TYPE,
+                  "out_dtype",
+                  "default: i64 for positions, and for integers whatever holds the result"},
+    [SHAPE] = {.kind = TW_AXES, "shape", "of the input: 32768x4096", .is_required = true},
+    [AXES] = {.kind = TW_LIST, "axes", "to reduce: 0x2; -1 is the last; default: all", .least = -TW_MAX_RANK},
+    [KEPT] = {.kind = TW_AXES, "kept", .along = "shape"}, /* the shape, with extent 1 on the reduced axes */
+};
+
+static const tw_tensor_rule tensors[] = {
+    [TW_INPUT] = {TW_TENSOR(reduce, x), "dtype", "*shape", .fill.has_specials = true},
+    [TW_OUTPUT] = {TW_TENSOR(reduce, out), "out_dtype", "*kept", .is_output = true},
 };
 
 static bool is_op(tw_reduce_op op) { return (unsigned)op < (unsigned)TW_COUNT(rules); }
@@ -33,11 +58,32 @@ tw_status tw_reduce_op_parse(const char *name, tw_reduce_op *op) {
     return TW_INVALID_ARGUMENT;
 }
 
+static tw_dtype result_dtype(tw_reduce_op op, tw_dtype input) {
+    if (rules[op].finds_position) return TW_I64;
+    if (tw_dtype_is_float(input) || op == TW_REDUCE_MIN || op == TW_REDUCE_MAX) return input;
+    return rules[op].finish == TW_NO_FINISH ? TW_I64 : TW_F64;
+}
+
+/* A C problem has no list of axes: its `out` tells them. */
+static tw_status derive(tw_statement *statement) {
+    tw_value *values = statement->values;
+    const tw_value *axes = &values[AXES], *shape = &values[SHAPE];
+    if (!values[OUT_TYPE].is_set)
+        values[OUT_TYPE] = tw_integer_value(result_dtype(values[OP].integer, values[IN_TYPE].integer));
+    if (values[KEPT].is_set) return TW_OK;
+    values[KEPT] = *shape;
+    for (int i = 0; i < (axes->is_set ? axes->count : shape->count); i++) {
+        int64_t axis = axes->is_set ? axes->list[i] : i;
+        if (axis < -shape->count || axis >= shape->count)
+            return tw_fail(TW_INVALID_ARGUMENT, "axes: shape %s has no axis %lld", TW_TUPLE(shape->count, shape->list),
+                           (long long)axis);
+        values[KEPT].list[axis < 0 ? axis + shape->count : axis] = 1;
+    }
+    return TW_OK;
+}
+
 static tw_status sort_axes(tw_reduce *reduce) {
     const tw_tensor *x = &reduce->x, *out = &reduce->out;
-    if (out->rank != x->rank)
-        return tw_fail(TW_INVALID_ARGUMENT, "out has rank %d, but must have x's, %d, with extent 1 on the reduced axes",
-                       out->rank, x->rank);
     for (int axis = 0; axis < x->rank; axis++) {
         bool is_reduced = out->extents[axis] == 1;
         if (!is_reduced && out->extents[axis] != x->extents[axis])
@@ -69,28 +115,42 @@ static tw_status check_rule(const tw_reduce *reduce) {
     return TW_OK;
 }
 
-tw_status tw_reduce_check(const tw_reduce_problem *problem, tw_reduce *reduce) {
-    tw_reduce_problem given;
-    TW_TRY(tw_import_struct("problem", &given, sizeof given, TW_SIZE_THROUGH(tw_reduce_problem, op), problem));
-    if (!is_op(given.op)) return tw_fail(TW_INVALID_ARGUMENT, "op is %d, which is no tw_reduce_op", (int)given.op);
-    *reduce = (tw_reduce){.x = given.x, .out = given.out, .op = given.op, .rule = &rules[given.op]};
-    TW_TRY(tw_tensor_check("x", &reduce->x));
-    TW_TRY(tw_tensor_check_output("out", &reduce->out));
+static tw_status prepare(const tw_statement *statement, tw_task *task) {
+    const tw_reduce_problem *given = statement->problem;
+    tw_reduce *reduce = TW_NEW(task->arena, tw_reduce, 1);
+    if (!reduce) return TW_OUT_OF_MEMORY;
+    *reduce = (tw_reduce){.x = given->x, .out = given->out, .op = given->op, .rule = &rules[given->op]};
+    task->detail = reduce;
     TW_TRY(sort_axes(reduce));
-    if (tw_dtype_is_float(given.x.dtype))
-        reduce->number = given.x.dtype == TW_F64 ? TW_F64 : TW_F32;
+    if (tw_dtype_is_float(given->x.dtype))
+        reduce->number = given->x.dtype == TW_F64 ? TW_F64 : TW_F32;
     else
         reduce->number = reduce->rule->finish == TW_NO_FINISH ? TW_I64 : TW_F64;
     return check_rule(reduce);
 }
 
-tw_status tw_reduce_task(const void *problem, tw_task *task) {
-    tw_reduce *reduce = TW_NEW(task->arena, tw_reduce, 1);
-    if (!reduce) return TW_OUT_OF_MEMORY;
-    TW_TRY(tw_reduce_check(problem, reduce));
-    task->op = &tw_reduce_operator;
-    task->detail = reduce;
-    return tw_axes_declare(task, &reduce->x, &reduce->out);
+/* A reduction over no axes is one over a new axis of extent 1. */
+static void spell(tw_statement *statement, tw_tensor *usual) {
+    tw_reduce_problem *problem = statement->problem;
+    tw_value *axes = &statement->values[AXES];
+    *axes = (tw_value){.is_set = true};
+    for (int axis = 0; axis < problem->x.rank; axis++)
+        if (problem->out.extents[axis] == 1) axes->list[axes->count++] = axis;
+    if (axes->count || problem->x.rank == TW_MAX_RANK) return;
+    *axes = tw_integer_value(problem->x.rank);
+    tw_tensor *const all[] = {&problem->x, &problem->out, &usual[TW_INPUT], &usual[TW_OUTPUT]};
+    for (int i = 0; i < TW_COUNT(all); i++) all[i]->extents[all[i]->rank++] = 1;
+    statement->values[SHAPE] = tw_list_value(problem->x.rank, problem->x.extents);
+}
+
+static tw_status workload(tw_statement *statement, tw_workload *work) {
+    const tw_reduce_problem *problem = statement->problem;
+    double depth = (double)tw_tensor_count(&problem->x) / fmax((double)tw_tensor_count(&problem->out), 1);
+    work->fills[TW_OUTPUT].cost = depth;
+    if (problem->op != TW_REDUCE_PROD) return TW_OK;
+    work->fills[TW_INPUT].center = 1; /* so that a product stays in range */
+    work->fills[TW_INPUT].spread = 0.1 / sqrt(fmax(depth, 1));
+    return TW_OK;
 }
 
 static void explain(const tw_task *task, tw_text *text) {
@@ -101,10 +161,25 @@ static void explain(const tw_task *task, tw_text *text) {
     tw_axes_explain(text, task, TW_OUTPUT, &reduce->kept, NULL);
 }
 
-const tw_operator tw_reduce_operator = {
+static const tw_operator reduce_operator = {
     .name = "reduce",
     .assess = tw_reduce_assess,
     .lower = tw_reduce_lower,
     .prepare_cpu = tw_reduce_prepare_cpu,
     .explain = explain,
 };
+
+const tw_schema tw_reduce_schema = {
+    TW_SCHEMA(reduce, op, workspace_size),
+    .help = "reduce over some axes",
+    .examples = (const char *const[]){"--op sum --shape 512x300 --axes 1", NULL},
+    .derive = derive,
+    .prepare = prepare,
+    .op = &reduce_operator,
+    .reference = tw_reduce_sample,
+    .spell = spell,
+    .workload = workload,
+};
+
+TW_ENTRY_POINTS(reduce)
+TW_REFERENCE_ENTRY_POINT(reduce, TW_OUTPUT)

@@ -3,10 +3,11 @@
 #define TW_OPS_REDUCE_H
 
 #include "ops/axes.h"
+#include "schema/task.h"
 
 #include <tilewave/reduce.h>
 
-extern const tw_operator tw_reduce_operator;
+extern const tw_schema tw_reduce_schema;
 
 /* Every op maps each element, folds them, and finishes the result. kernels/reduce.c has the same numbers. */
 typedef enum tw_element_map { TW_AS_IS, TW_MAGNITUDE, TW_SQUARE } tw_element_map;
@@ -30,16 +31,11 @@ typedef struct tw_reduce {
     int64_t outputs, depth;
 } tw_reduce;
 
-tw_status tw_reduce_check(const tw_reduce_problem *problem, tw_reduce *reduce);
-
-/* A tw_task_builder, for a tw_reduce_problem. */
-tw_status tw_reduce_task(const void *problem, tw_task *task);
-
 /* The hooks of tw_operator. */
 int tw_reduce_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
 tw_status tw_reduce_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
 tw_status tw_reduce_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
 
-tw_status tw_reduce_sample(const tw_reduce *reduce, const void *x, tw_sample *samples, size_t count);
+tw_status tw_reduce_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count);
 
 #endif

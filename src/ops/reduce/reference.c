@@ -113,13 +113,12 @@ static estimate result_of(const tw_reduce *reduce, const summary *s) {
     }
 }
 
-tw_status tw_reduce_sample(const tw_reduce *reduce, const void *x, tw_sample *samples, size_t count) {
-    TW_TRY(tw_check_samples(&reduce->out, samples, count));
-    if (count && reduce->depth && !x) return tw_fail(TW_INVALID_ARGUMENT, "x is NULL");
+tw_status tw_reduce_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
+    const tw_reduce *reduce = task->detail;
     for (size_t i = 0; i < count; i++) {
-        summary s = summarise(reduce, x, samples[i].index);
-        estimate result = result_of(reduce, &s);
-        tw_store_sample(reduce->out.dtype, result.value, result.error, &samples[i]);
+        summary s = summarise(reduce, call->buffers[TW_INPUT], samples[i].index);
+        estimate found = result_of(reduce, &s);
+        tw_store_sample(task->buffers[result].tensor.dtype, found.value, found.error, &samples[i]);
     }
     return TW_OK;
 }

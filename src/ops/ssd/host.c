@@ -2,24 +2,20 @@
 
 #include "core/dtype.h"
 #include "core/integer.h"
+#include "ops/sample.h"
 
 #include <math.h>
 
-static int64_t offset_of(const tw_tensor *tensor, const int64_t *index) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < tensor->rank; axis++) offset += index[axis] * tensor->strides[axis];
-    return offset;
-}
-
 double tw_ssd_element(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer buffer, const int64_t *index) {
     const tw_tensor *tensor = tw_ssd_tensor(ssd, buffer);
-    return tw_ssd_has(ssd, buffer) ? tw_dtype_load(tensor->dtype, call->buffers[buffer], offset_of(tensor, index)) : 0;
+    return tw_ssd_has(ssd, buffer) ? tw_dtype_load(tensor->dtype, call->buffers[buffer], tw_offset_at(tensor, index))
+                                   : 0;
 }
 
 tw_matrix tw_ssd_matrix(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer buffer, const int64_t *index,
                         int row_axis) {
     const tw_tensor *tensor = tw_ssd_tensor(ssd, buffer);
-    char *first = (char *)call->buffers[buffer] + offset_of(tensor, index) * (int64_t)tw_dtype_size(tensor->dtype);
+    char *first = (char *)call->buffers[buffer] + tw_offset_at(tensor, index) * (int64_t)tw_dtype_size(tensor->dtype);
     return (tw_matrix){first, tensor->dtype, tensor->strides[row_axis], tensor->strides[tensor->rank - 1]};
 }
 

@@ -1,8 +1,7 @@
 /* The SSD recurrence in float64, token by token. Each row of a state evolves by itself, so a sample needs only one. */
-#include "core/tensor.h"
+#include "ops/sample.h"
 #include "ops/ssd/host.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -116,21 +115,9 @@ static int64_t find_source(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer
 /* A sample that no sequence gives is settled here, and has sequence -1. */
 static tw_status find_place(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer output, tw_sample *sample,
                             place *found) {
-    const tw_buffer *buffer = &ssd->buffers[output];
-    int64_t index[TW_MAX_RANK] = {0}, rest = sample->index;
-    bool is_inside = rest >= 0 && tw_ssd_has(ssd, output);
-    for (int axis = buffer->tensor.rank - 1; axis >= 0 && is_inside; axis--) {
-        tw_term variable = buffer->variables[axis];
-        int64_t extent = variable ? tw_term_evaluate(variable, call->variables) : buffer->tensor.extents[axis];
-        is_inside = extent > 0;
-        if (!is_inside) break;
-        index[axis] = rest % extent;
-        rest /= extent;
-    }
-    if (!is_inside || rest != 0)
-        return tw_fail(TW_INVALID_ARGUMENT, "a sample's index is %" PRId64 ", which lies outside %s", sample->index,
-                       buffer->name);
-
+    tw_tensor written = tw_buffer_tensor(&ssd->buffers[output], call->variables);
+    int64_t index[TW_MAX_RANK] = {0};
+    tw_index_at(&written, sample->index, index);
     int64_t sequence = find_source(ssd, call, output, index);
     if (sequence < 0 && output != TW_SSD_OUT && !call->buffers[output])
         return tw_fail(TW_INVALID_ARGUMENT,
@@ -146,27 +133,8 @@ static tw_status find_place(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffe
     return TW_OK;
 }
 
-/* What a plan checks before it runs. */
-static tw_status check_call(const tw_task *task, const tw_call *call) {
-    for (int i = TW_SSD_SEQUENCES; i <= TW_SSD_LENGTH; i++) {
-        const tw_variable *range = &task->variables[i];
-        if (call->variables[i] < range->min || call->variables[i] > range->max)
-            return tw_fail(TW_INVALID_ARGUMENT, "%s is %" PRId64 ", but must lie from %" PRId64 " to %" PRId64,
-                           range->name, call->variables[i], range->min, range->max);
-    }
-    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS; i++) {
-        const tw_buffer *buffer = &task->buffers[i];
-        if (!buffer->is_output && tw_ssd_has(task->detail, i) && tw_tensor_count(&buffer->tensor) && !call->buffers[i])
-            return tw_fail(TW_INVALID_ARGUMENT, "%s is NULL", buffer->name);
-    }
-    return TW_OK;
-}
-
-tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, tw_ssd_buffer output, tw_sample *samples,
-                        size_t count) {
-    if (count == 0) return TW_OK;
-    if (!samples) return tw_fail(TW_INVALID_ARGUMENT, "the samples of %s are NULL", task->buffers[output].name);
-    TW_TRY(check_call(task, call));
+tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
+    tw_ssd_buffer output = (tw_ssd_buffer)result;
     const tw_ssd *ssd = task->detail;
     place *places = TW_NEW(task->arena, place, count);
     double *columns = TW_NEW(task->arena, double, 2 * ssd->state);

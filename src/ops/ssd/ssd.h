@@ -2,7 +2,7 @@
 #ifndef TW_OPS_SSD_H
 #define TW_OPS_SSD_H
 
-#include "ops/operator.h"
+#include "schema/task.h"
 
 #include <tilewave/ssd.h>
 
@@ -45,15 +45,10 @@ static inline bool tw_ssd_has(const tw_ssd *ssd, tw_ssd_buffer buffer) {
     return tw_ssd_tensor(ssd, buffer)->dtype != TW_DTYPE_NONE;
 }
 
-extern const tw_operator tw_ssd_operator;
-
-/* problem.c */
-tw_status tw_ssd_build_task(const void *theirs, tw_task *task);
-tw_status tw_ssd_build_call(const tw_task *task, const tw_ssd_args *theirs, tw_call *call);
+extern const tw_schema tw_ssd_schema;
 
 /* reference.c: samples of TW_SSD_OUT or TW_SSD_FINAL_STATES. */
-tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, tw_ssd_buffer output, tw_sample *samples,
-                        size_t count);
+tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count);
 
 /* The operator's hooks, in gpu.c and cpu.c. */
 int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);

@@ -115,8 +115,8 @@ bool unary_run(tw_device *device, const unary *test, const char *instance) {
 
 static const char *instance_for(const tw_device *device, const unary *test, int turn) {
     PROBLEMS(test);
-    return test->is_reduce ? instance_in_turn(device, tw_reduce_task, &reduce, test->max_sms, turn)
-                           : instance_in_turn(device, tw_permute_task, &permute, test->max_sms, turn);
+    return test->is_reduce ? instance_in_turn(device, &tw_reduce_schema, &reduce, test->max_sms, turn)
+                           : instance_in_turn(device, &tw_permute_schema, &permute, test->max_sms, turn);
 }
 
 /* A simulator that only these tests open, and give waves of 64 lanes. */

@@ -1,6 +1,6 @@
 /* What the planner needs from an operator. */
-#ifndef TW_OPS_OPERATOR_H
-#define TW_OPS_OPERATOR_H
+#ifndef TW_PLAN_OPERATOR_H
+#define TW_PLAN_OPERATOR_H
 
 #include "jit/launch.h"
 
@@ -14,6 +14,14 @@ typedef struct tw_buffer {
     bool is_output;
     bool may_be_output; /* may be an output itself, with the same pointer and strides */
 } tw_buffer;
+
+/* The buffer's tensor at a run's sizes. */
+static inline tw_tensor tw_buffer_tensor(const tw_buffer *buffer, const int64_t *variables) {
+    tw_tensor tensor = buffer->tensor;
+    for (int axis = 0; axis < tensor.rank; axis++)
+        if (buffer->variables[axis]) tensor.extents[axis] = tw_term_evaluate(buffer->variables[axis], variables);
+    return tensor;
+}
 
 typedef struct tw_variable {
     const char *name; /* NULL if the operator has no such size */
@@ -30,6 +38,11 @@ typedef struct tw_task {
     bool packs_weights; /* set by the planner */
     tw_variable variables[TW_MAX_VARIABLES];
     const void *detail; /* the operator's own */
+
+    /* Both are NULL for a task that has no schema. The statement's strings and operands are still the caller's, so
+     * they last only as long as planning does. */
+    const struct tw_statement *statement;
+    const char *command; /* "gemm --m 64 ...": it reproduces the problem, and keys tuning records */
 } tw_task;
 
 /* An instance, assessed for one size. Equal `instance` and `variant` give equal programs. */
