@@ -25,3 +25,28 @@ def hardware(request):
 @pytest.fixture(scope="session")
 def cuda():
     return Target.open("cuda")
+
+
+@pytest.fixture
+def takes_all(monkeypatch):
+    """The PyTorch layer takes even the calls that it would lose, as tests' tiny ones."""
+    from tilewave.torch import _eager, _policy
+
+    monkeypatch.setattr(_policy, "loss", lambda call, use: None)
+    monkeypatch.setattr(_policy, "must_race", lambda device: False)
+    monkeypatch.setattr(_eager, "_layers", {})
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The names of the products that Tilewave has run."""
+    import tilewave
+
+    seen = []
+
+    def counted(name, function):
+        return lambda *args, **keywords: (function(*args, **keywords), seen.append(name))[0]
+
+    for name in "gemm", "conv", "conv_transpose", "conv_filter_gradient":
+        monkeypatch.setattr(tilewave, name, counted(name, getattr(tilewave, name)))
+    return seen

@@ -103,10 +103,20 @@ def test_opcheck():
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script`")
-def test_a_forward_mode_gradient_is_an_error_and_never_zero():
-    x, w = tensors((2, 4), (3, 4))
-    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
-        tw.linear(forward_ad.make_dual(x, x), w)
+@pytest.mark.parametrize("name", CALLS)
+def test_transforms_and_odd_tensors_get_pytorchs_results(name):
+    (x, w, bias), keywords = tensors(*CALLS[name][0]), CALLS[name][1]
+    odd = torch.frombuffer(bytearray(bias.nbytes + 1), dtype=bias.dtype, offset=1).copy_(bias)
+
+    def results(function):
+        def layer(x, w=w, bias=bias):
+            return function(x, w, bias, **keywords)
+
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent
+        return tangent, torch.func.jacrev(layer)(x), layer(x, bias=odd), layer(x.cfloat(), w.cfloat(), None)
+
+    torch.testing.assert_close(results(getattr(tw, name)), results(getattr(F, name)))
 
 
 def test_meta_tensors_get_a_shape():

@@ -46,6 +46,8 @@ def test_varlen_states():
     results = tw.mamba_chunk_scan_combined(*tensors, 64, initial_states=torch.ones(1, 4, 16, 16), **packing, **wanted)
     y, states = by_sequence(tensors, 0, offsets, 1)
     assert_near(results, (y, states[-1:], states))
+    alone = tw.mamba_chunk_scan_combined(*tensors, 64, cu_seqlens=packing["cu_seqlens"])
+    assert_near([alone], by_sequence(tensors, 0, offsets, 0)[:1])
 
 
 def step_inputs():
@@ -93,7 +95,7 @@ def models():
     sizes = {"hidden_size": 32, "num_heads": 4, "head_dim": 16, "state_size": 16, "n_groups": 2, "chunk_size": 8}
     original = transformers.Mamba2ForCausalLM(transformers.Mamba2Config(vocab_size=50, num_hidden_layers=2, **sizes))
     switched = copy.deepcopy(original.eval())
-    assert list(tw.optimize(switched).switched) == ["backbone.layers.0.mixer", "backbone.layers.1.mixer"]
+    assert {"backbone.layers.0.mixer", "backbone.layers.1.mixer"} <= tw.optimize(switched).switched.keys()
     return original, switched
 
 
@@ -113,3 +115,33 @@ def test_a_switched_mixer_compiles_and_trains(models):
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(switched, fullgraph=True, backend="aot_eager")(x), original(x))
     torch.testing.assert_close(*(torch.autograd.grad(mixer(x).sum(), mixer.A_log) for mixer in (switched, original)))
+
+
+def outcome(run, mixer):
+    try:
+        return run(mixer)
+    except ValueError as error:  # without mamba_ssm, transformers refuses packed sequences
+        return list(str(error).encode())
+
+
+def shallow_copy(mixer):
+    twin = copy.copy(mixer)
+    twin.time_step_limit = (0.5, 1.0)
+    return twin(X)
+
+
+X = torch.linspace(-2, 2, 11 * 32).cos().view(1, 11, 32)
+USES = {
+    "cu_seqlens": lambda mixer: mixer(X, cu_seqlens=torch.tensor([0, 4, 11])),
+    "seq_idx": lambda mixer: mixer(X, seq_idx=torch.tensor([[0] * 4 + [1] * 7])),
+    "float64": lambda mixer: copy.deepcopy(mixer).double()(X.double()),
+    "jvp": lambda mixer: torch.func.jvp(mixer, (X,), (X,)),
+    "shallow copy": shallow_copy,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("use", USES)
+def test_a_switched_mixer_does_what_the_stock_one_does(models, use):
+    with torch.no_grad():
+        torch.testing.assert_close(*(outcome(USES[use], model.backbone.layers[0].mixer) for model in models))

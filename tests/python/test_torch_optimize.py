@@ -1,289 +1,380 @@
-"""optimize() never changes what a model computes."""
+"""optimize() changes speed and nothing else."""
 
 import copy
+import gc
 import io
 import pickle
-import random
-import types
+import weakref
+from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
+from hypothesis import strategies as st
 from torch import nn
+from torch.autograd import forward_ad
+from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import tilewave
 import tilewave.torch as tw
 
-pytestmark = pytest.mark.usefixtures("no_grad")
+pytestmark = [pytest.mark.usefixtures("takes_all"), pytest.mark.filterwarnings("ignore")]
 
 
-@pytest.fixture
-def no_grad():
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
-
-
-@pytest.fixture
-def epilogues(monkeypatch):
-    """The epilogue of each convolution that Tilewave runs."""
-    seen, conv = [], tilewave.conv
-    monkeypatch.setattr(tilewave, "conv", lambda *args, **kw: seen.append(kw.get("epilogue")) or conv(*args, **kw))
-    return seen
-
-
-def norm(channels=4, **keywords):
-    module = nn.BatchNorm2d(channels, **keywords)
-    for tensor in filter(torch.is_tensor, (module.weight, module.bias, module.running_mean, module.running_var)):
-        tensor.data.uniform_(0.5, 2)
-    return module
-
-
-class Block(nn.Module):
+class Net(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv, self.norm, self.act = nn.Conv2d(4, 4, 3, padding=1), norm(), nn.ReLU(inplace=True)
-        self.log, self.gain, self.config = [], 1.0, types.SimpleNamespace(gain=1.0)
+        self.conv, self.norm = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
+        self.up, self.head = nn.ConvTranspose2d(4, 2, 2, stride=2), nn.Linear(128, 5)
 
     def forward(self, x):
-        y = self.norm(self.conv(x))
-        y += x
-        return self.act(y) * self.gain
+        return self.head(self.up(self.norm(self.conv(x)).relu_()).view(-1, 128)).tanh_()
 
 
-def switch(model):
-    switched = copy.deepcopy(model.eval())
-    return model, switched, tw.optimize(switched)
+def pair(make=Net):
+    torch.manual_seed(0)
+    stock = make().eval()
+    switched = copy.deepcopy(stock)
+    tw.optimize(switched)
+    return stock, switched
 
 
-def assert_alike(original, switched, shape=(2, 4, 6, 6)):
-    x = torch.randn(shape).to(next(original.parameters()))
-    inputs = x.clone(), x.clone()
-    torch.testing.assert_close(switched(inputs[0]), original(inputs[1]), rtol=1e-4, atol=1e-4)
-    torch.testing.assert_close(*inputs, rtol=1e-4, atol=1e-4)
+def image(*shape, **keywords):
+    return torch.randn(shape or (2, 3, 6, 6), generator=torch.Generator().manual_seed(1), **keywords)
 
 
-def test_a_residual_block_becomes_one_kernel(epilogues):
-    original, switched, report = switch(Block())
-    assert_alike(original, switched)
-    assert epilogues == ["relu(acc * scale + bias + residual)"]
-    assert "conv: Conv2d + batch norm + residual + relu" in str(report)
+def assert_same(result, expected):
+    torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4, check_stride=True)
 
 
-@pytest.mark.parametrize(
-    "activation",
-    [nn.ReLU6(), nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.LeakyReLU(0.2), nn.Sigmoid(), nn.Tanh()],
-    ids=repr,
-)
-def test_each_activation_fuses(activation, epilogues):
-    model = nn.Sequential(nn.Conv2d(4, 4, 3, bias=False), norm(affine=False), nn.Identity(), activation)
-    assert_alike(*switch(model)[:2])
-    assert epilogues[0].endswith(")")
+def gradients(model, x, forward=None):
+    x = x.detach().requires_grad_()
+    y = (forward or model)(x)
+    return y, torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
 
 
-class Reused(Block):
-    def forward(self, x):
-        y = self.conv(x)
-        return self.norm(y), y
+def test_forward_and_backward_run_on_tilewave(launches):
+    stock, switched = pair()
+    assert_same(gradients(switched, image()), gradients(stock, image()))
+    assert sorted(launches) == sorted(["conv", "conv_transpose", "conv_filter_gradient"] * 2 + ["gemm"] * 3)
+    assert_same(switched.state_dict(), stock.state_dict())
 
 
-class AddsIntoInput(Block):
-    def forward(self, x):
-        x += F.leaky_relu(self.conv(x), 0.3)
-        return x
+def test_any_layer_gives_pytorchs_values_and_strides(hardware):
+    @hardware.check
+    def _(draw):
+        axes, groups = draw(st.integers(0, 3)), draw(st.sampled_from([1, 1, 2]))
+        channels = [groups * draw(st.sampled_from([1, 3, 8])) for _ in range(2)]
+        shape = [draw(st.sampled_from([1, 2, 17])), channels[0], *(draw(st.sampled_from([1, 6])) for _ in range(axes))]
+        if axes:
+            kind = getattr(nn, f"Conv{draw(st.sampled_from(['', 'Transpose']))}{axes}d")
+            taps = draw(st.sampled_from([1, 3]))
+            stock = kind(*channels, taps, draw(st.integers(1, 2)), taps // 2, groups=groups, bias=draw(st.booleans()))
+        else:
+            stock, shape = nn.Linear(*channels, bias=draw(st.booleans())), [3] * draw(st.integers(0, 2)) + shape[:2]
+        dtype = draw(st.sampled_from(hardware.dtypes[:2]))
+        for parameter in stock.parameters():
+            parameter.data = hardware.integers(*parameter.shape, dtype=dtype).sign()
+        x = hardware.strided(draw, shape, dtype)
+        if axes > 1:
+            formats = st.sampled_from(
+                [torch.contiguous_format, [torch.channels_last, torch.channels_last_3d][axes - 2]]
+            )
+            stock.to(memory_format=draw(formats))
+            x = x.contiguous(memory_format=draw(formats)) if draw(st.booleans()) else x
+        tw.optimize(switched := copy.deepcopy(stock))
+        for _ in range(2):  # on a GPU, PyTorch stands in while the kernels compile
+            results = [gradients(model, x, lambda x, model=model: model(x) / 64) for model in (switched, stock)]
+            torch.testing.assert_close(*results, rtol=2**-6, atol=2**-6)
+            assert switched(x).stride() == stock(x).stride()
+            tilewave.precompile(lambda: None)
 
 
-class ChangesInputBetween(Block):
-    def forward(self, x):
-        y = self.norm(self.conv(x))
-        return y + self.act(x)
+def lbfgs(model, x):
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
+    optimizer.step(lambda: (optimizer.zero_grad(), (loss := model(x).square().sum()).backward(), loss)[-1])
+    return model.state_dict()
 
 
-class Broadcasts(Block):
-    def forward(self, x):
-        many = torch.stack([x, x])
-        return self.act(self.conv(x) + many)
+def resumed_fused_adam(model, x):
+    stock = pair()[0]
+    optimizers = [torch.optim.Adam(module.parameters(), 1e-2, fused=True) for module in (stock, model)]
+    for module, optimizer in zip((stock, model), optimizers, strict=True):
+        optimizer.load_state_dict(copy.deepcopy(optimizers[0].state_dict()))
+        module(x).square().sum().backward()
+        optimizer.step()
+    return model.state_dict()
 
 
-class Promotes(Block):
-    def forward(self, x):
-        wide = x.double()
-        return self.conv(x) + wide
+def hooked(model, x):
+    seen = []
+    model.conv.register_forward_pre_hook(lambda module, args: args[0] * 2)
+    model.conv.register_forward_hook(lambda module, args, y: -y)
+    model.up.register_full_backward_hook(lambda module, dx, dy: seen.append(dx))
+    with nn.modules.module.register_module_forward_hook(lambda module, args, y: seen.append(y.clone())):
+        return gradients(model, x), seen
 
 
-class Stores(Block):
-    def forward(self, x):
-        self.last = self.act(self.conv(x))
-        return self.last
+def dual(model, x):
+    with forward_ad.dual_level():
+        return tuple(forward_ad.unpack_dual(model(forward_ad.make_dual(x, x))))
 
 
-class Appends(Block):
-    def forward(self, x):
-        self.log.append(x)
-        return self.act(self.conv(x)) + self.log[0]
+def twice(model, x):
+    (dx,) = torch.autograd.grad(model(x.requires_grad_()).sum(), x, create_graph=True)
+    return torch.autograd.grad(dx.square().sum(), list(model.parameters()))
 
 
-class Branches(Block):
-    def forward(self, x):
-        return self.act(self.conv(x)) if x.sum() > 0 else self.conv(x)
+def frozen_then_overwritten(model, x):
+    """A frozen linear layer does not keep its input."""
+    rows = image(2, 128).requires_grad_().clone()
+    y = model.head.requires_grad_(False)(rows)
+    rows.zero_()
+    return y.sum().backward(), y
 
 
-class ChecksType(Block):
-    def forward(self, x):
-        return self.act(self.conv(x)) * (2 if isinstance(x, torch.Tensor) else 3)
+def clone_of_dict(model, x):
+    replica = model.conv._replicate_for_data_parallel()
+    replica.weight, replica.bias = model.conv.weight * 2, None
+    return replica(x)
 
 
-class Autocasts(Block):
-    def forward(self, x):
-        with torch.autocast("cpu"):
-            return self.act(self.conv(x)).dtype.itemsize + x
+def misaligned(model, x):
+    bias = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1)
+    model.conv.bias.data = bias.copy_(model.conv.bias.data)
+    return model(x)
 
 
-class ReadsConfig(Block):
-    def forward(self, x):
-        return self.act(self.conv(x)) * self.config.gain
+class Doubling(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        result = super().__torch_function__(function, types, args, kwargs)
+        return result * 2 if function is F.conv2d else result
 
 
-class ReadsChild(Block):
-    def forward(self, x):
-        return self.act(self.conv(x)) * self.norm.momentum
+class DoublingMode(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        return result * 2 if function is F.linear else result
 
 
-class CallsBuiltin(Block):
-    draw = random.random
+def within(context, run=lambda model, x: model(x)):
+    def use(model, x):
+        with context():
+            return run(model, x)
 
-    def forward(self, x):
-        return self.act(self.conv(x)) * self.draw()
-
-
-class DrawsInPython(Block):
-    def forward(self, x):
-        return self.act(self.conv(x)) * random.random()
+    return use
 
 
-class DrawsInTorch(Block):
-    def forward(self, x):
-        return self.act(self.conv(x)) * torch.rand(()).item()
+def after(change):
+    return lambda model, x: (model(x), change(model), model(x), gradients(model, x))[2:]
 
 
-@pytest.mark.parametrize("kind", Block.__subclasses__())
-def test_awkward_forwards_keep_their_meaning(kind):
-    original, switched, _ = switch(kind())
-    for call in range(3):
-        results = []
-        for model in original, switched:
-            random.seed(call), torch.manual_seed(call)
-            model.config.gain = model.norm.momentum = call
-            x = torch.randn(2, 4, 6, 6)
-            results.append((model(x), x, getattr(model, "last", None), model.log))
-        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+def flops(model, x):
+    with FlopCounterMode(display=False) as counter:
+        model(x).sum().backward()
+    return counter.get_total_flops()
 
 
-def test_the_report_says_why():
-    own = type("Own", (nn.Conv2d,), {"forward": lambda self, x: F.conv2d(x, self.weight)})
-    report = tw.optimize(nn.Sequential(Stores(), own(4, 4, 1), nn.LazyConv2d(4, 1)))
-    assert list(report.switched) == ["0.conv"]
-    assert "does more than compute" in report.left["0"]
-    assert "does not call" in report.left["1"]
-    assert "lazy" in report.left["2"]
+def own_conv_forward(model):
+    model.conv._conv_forward = lambda x, w, bias: F.conv2d(x.flip(2), w, bias)
 
 
-CHANGES = {
-    "training": lambda model: model.train(),
-    "training norm": lambda model: model.norm.train(),
-    "attribute": lambda model: setattr(model, "gain", 3.0),
-    "child": lambda model: setattr(model, "act", nn.Tanh()),
-    "hook": lambda model: model.conv.register_forward_hook(lambda module, args, y: -y),
-    "epsilon": lambda model: setattr(model.norm, "eps", 1.0),
-    "statistics through data": lambda model: model.norm.running_var.data.mul_(3),
-    "weights": lambda model: model.load_state_dict({k: v * 2 for k, v in model.state_dict().items()}, assign=True),
-    "no bias": lambda model: setattr(model.conv, "bias", None),
-    "dtype": lambda model: model.double(),
+script = getattr(torch.jit, "script", torch.jit._script.script)
+trace = getattr(torch.jit, "trace", torch.jit._trace.trace)
+
+USES = {
+    "safetensors": lambda model, x: safetensors.torch.load(safetensors.torch.save(model.state_dict())),
+    "parameters_to_vector": lambda model, x: nn.utils.parameters_to_vector(model.parameters()),
+    "LBFGS": lbfgs,
+    "resumed fused Adam": resumed_fused_adam,
+    "hooks": hooked,
+    "pruning": after(lambda model: prune.l1_unstructured(model.conv, "weight", 0.5)),
+    "weight_norm": after(lambda model: parametrizations.weight_norm(model.head)),
+    "spectral_norm": after(lambda model: parametrizations.spectral_norm(model.conv.train())),
+    "copy of a parametrized layer": lambda model, x: copy.deepcopy(parametrizations.weight_norm(model.conv))(x),
+    "share_memory": after(lambda model: model.share_memory()),
+    "no bias": after(lambda model: setattr(model.conv, "bias", None)),
+    "new bias": after(lambda model: setattr(model.conv, "bias", nn.Parameter(torch.ones(4)))),
+    "new padding": lambda model, x: (model(x), setattr(model.conv, "padding", [1, 2]), model.conv(x)),
+    "padding mode": after(lambda model: setattr(model.conv, "padding_mode", "circular")),
+    "own _conv_forward": after(own_conv_forward),
+    "no statistics": after(lambda model: [setattr(model.norm, f"running_{name}", None) for name in ("mean", "var")]),
+    "load_state_dict": after(lambda model: model.load_state_dict(Net().state_dict(), assign=True)),
+    "training": after(lambda model: model.train()),
+    "float64": lambda model, x: model.double()(x.double()),
+    "complex": lambda model, x: model.conv.to(torch.cfloat)(x.cfloat()),
+    "meta": lambda model, x: model.to("meta")(x.to("meta")).shape,
+    "no batch axis": lambda model, x: model.conv(x[0]),
+    "empty batch": lambda model, x: gradients(model.conv, x[:0]),
+    "keyword": lambda model, x: model.conv(input=x),
+    "sparse": lambda model, x: model.head(image(2, 128).to_sparse()),
+    "nested": lambda model, x: model.head(torch.nested.nested_tensor([image(2, 128), image(3, 128)])).unbind(),
+    "misaligned": misaligned,
+    "subclass": lambda model, x: model(x.as_subclass(Doubling)).as_subclass(torch.Tensor),
+    "function mode": within(DoublingMode),
+    "dispatch mode": flops,
+    "default device": within(lambda: torch.device("meta")),
+    "inference mode": within(torch.inference_mode),
+    "saved tensor hooks": within(torch.autograd.graph.save_on_cpu, gradients),
+    "checkpoint": lambda model, x: gradients(model, x, lambda x: checkpoint(model, x, use_reentrant=False)),
+    "frozen layer": frozen_then_overwritten,
+    "double backward": twice,
+    "batched gradients": lambda model, x: torch.autograd.functional.jacobian(model, x, vectorize=True),
+    "forward mode": dual,
+    "jvp": lambda model, x: torch.func.jvp(model, (x,), (x,)),
+    "jacrev": lambda model, x: torch.func.jacrev(model)(x),
+    "vmap": lambda model, x: torch.func.vmap(model)(x[:, None]),
+    "functional_call": lambda model, x: torch.func.functional_call(model, Net().state_dict(), x),
+    "clone of __dict__": clone_of_dict,
+    "shallow copy": lambda model, x: (setattr(twin := copy.copy(model.conv), "stride", (2, 2)), twin(x)),
+    "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
+    "script": lambda model, x: script(model)(x),
+    "trace": lambda model, x: trace(model, x)(-x),
+    "export": lambda model, x: (
+        (program := torch.export.export(model, (x,)).module())(-x) + program.code.count("tilewave")
+    ),
+    "compile": lambda model, x: torch.compile(model, fullgraph=True, backend="eager")(x),
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_later_changes_take_effect(change):
-    original, switched, _ = switch(Block())
-    assert_alike(original, switched)
-    CHANGES[change](original), CHANGES[change](switched)
-    assert_alike(original, switched)
+@pytest.mark.parametrize("use", USES)
+def test_what_worked_before_gives_the_same(use):
+    results = []
+    for model in pair():
+        torch.manual_seed(0)
+        results.append(USES[use](model, image()))
+    assert_same(results[1], results[0])
 
 
-def test_checkpoints_and_copies(epilogues):
-    original, switched, _ = switch(Block())
-    fresh, file = Block().eval(), io.BytesIO()
-    torch.save(switched.state_dict(), file)
-    fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
-    assert_alike(fresh, original)
-    switched.load_state_dict((other := Block().eval()).state_dict())
+def test_a_graph_break_compiles_none_of_our_frames():
+    stock, switched = pair()
+    graphs = []
+    for model in stock, switched:
+        model.conv.register_forward_hook(lambda *_: torch._dynamo.graph_break())
+        torch.compiler.reset()
+        graphs.append([])
+        result = torch.compile(model, backend=lambda graph, _: graphs[-1].append(graph) or graph)(image())
+    assert_same(result, stock(image()))
+    assert len(graphs[0]) == len(graphs[1])
+
+
+def test_autocast(launches):
+    stock, switched = pair()
+    results = [gradients(model, image(), torch.autocast("cpu")(model)) for model in (switched, stock)]
+    torch.testing.assert_close(*results, rtol=2**-4, atol=2**-3, check_stride=True)
+    assert len(launches) == 9
+
+
+@pytest.mark.parametrize("x", [image(2, 5, 6, 6), image(2, 3, 1, 1), image().double(), None])
+def test_bad_input_gets_pytorchs_own_error(x):
+    errors = []
+    for model in pair():
+        with pytest.raises((RuntimeError, TypeError)) as caught:
+            model(x)
+        errors.append(repr(caught.value))
+    assert errors[0] == errors[1]
+
+
+def test_copies_are_switched_and_independent(launches):
+    stock, switched = pair()
     twins = copy.deepcopy(switched), pickle.loads(pickle.dumps(switched))
-    switched.conv.weight.zero_()
+    alive = weakref.ref(switched.conv)
+    gc.disable()
+    del switched
+    gc.enable()
+    assert alive() is None
     for twin in twins:
-        assert_alike(other, twin)
-    assert epilogues == ["relu(acc * scale + bias + residual)"] * 2
+        assert_same(twin(image()), stock(image()))
+    assert len(launches) == 6
 
 
-class CausalConv3d(nn.Conv3d):
-    """As in a video VAE: it sees the last two frames of the chunk before."""
+def test_a_model_that_the_last_release_pickled_opens():
+    model = torch.load(Path(__file__).with_name("optimized_by_0.1.pt"), weights_only=False)
+    stock = nn.Sequential(nn.Conv1d(1, 2, 2), nn.ReLU(), nn.ConvTranspose1d(2, 1, 2))
+    stock.load_state_dict(model.state_dict())
+    torch.testing.assert_close(model(image(2, 1, 5)), stock(image(2, 1, 5)))
 
-    frames = None
+
+def test_channels_last_is_pytorchs_and_restore_undoes_everything(launches):
+    stock, switched = pair(lambda: nn.ModuleList([Net(), nn.Conv1d(2, 2, 3), nn.Conv2d(4, 4, 1)]))
+    tw.optimize(switched, channels_last=True)
+    assert_same(switched.state_dict(), copy.deepcopy(stock).to(memory_format=torch.channels_last).state_dict())
+    tw.restore(switched)
+    assert_same(switched.state_dict(), stock.state_dict())
+    assert_same(switched[0](image()), stock[0](image()))
+    torch.save(switched, file := io.BytesIO())
+    assert not launches
+    assert b"tilewave" not in file.getvalue()
+
+
+def scaled(x, weight):
+    return F.conv2d(x, weight * 2, padding="same")
+
+
+class Functional(nn.Module):
+    """Calls functions, through a helper and a method, and has a child with PyTorch's own fast path."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.attention = nn.Conv2d(3, 4, 3), nn.MultiheadAttention(6, 2, batch_first=True)
+
+    def project(self, x):
+        return F.linear(input=x, weight=self.attention.out_proj.weight)
 
     def forward(self, x):
-        x = F.pad(x, (0, 0, 0, 0, 2, 0)) if self.frames is None else torch.cat([self.frames, x], 2)
-        self.frames = x[:, :, -2:]
-        return super().forward(x)
+        x = self.project(scaled(x, self.conv.weight))[0]
+        return self.attention(x, x, x)[0]
 
 
-def test_a_subclass_keeps_its_forward_and_gets_the_kernel(epilogues):
-    original, switched, _ = switch(nn.Sequential(CausalConv3d(4, 4, 3, padding=(0, 1, 1)), nn.SiLU()))
-    for _ in range(2):
-        assert_alike(original, switched, (1, 4, 3, 5, 5))
-    assert epilogues == ["acc + bias"] * 2
+class Causal(nn.Conv1d):
+    def forward(self, x):
+        return super().forward(F.pad(x, (2, 0)))
 
 
-def test_padding_modes_and_transposes():
-    layers = nn.Conv1d(4, 6, 3, padding=2, padding_mode="circular"), nn.ReLU(), nn.ConvTranspose1d(6, 2, 4, 2, 1)
-    original, switched, report = switch(nn.Sequential(*layers))
-    assert list(report.switched) == ["0", "2"]
-    assert_alike(original, switched, (2, 4, 9))
-    assert_alike(original, switched, (4, 9))
+def test_functions_and_subclasses_are_taken(launches):
+    for make, x in (Functional, image()), (lambda: Causal(3, 4, 3), image(2, 3, 6)):
+        stock, switched = pair(make)
+        with torch.no_grad():
+            assert_same(switched(x), stock(x))
+    assert launches == ["conv", "gemm", "conv"]
 
 
-def test_inference_mode_autocast_compile_and_export():
-    original, switched, _ = switch(Block())
-    with torch.inference_mode():
-        assert_alike(original, switched)
-    assert_alike(original, switched)
-    assert_alike(original, torch.compile(switched, fullgraph=True, backend="aot_eager"))
-    assert_alike(original, torch.export.export(switched, (torch.randn(2, 4, 6, 6),)).module())
-    with torch.autocast("cpu"):
-        x = torch.randn(2, 4, 6, 6).bfloat16()
-        torch.testing.assert_close(switched(x), original(x), rtol=2**-6, atol=2**-5)
+def test_the_report_names_only_what_calls_us():
+    own = type("Own", (nn.Linear,), {"forward": lambda self, x: x @ self.weight})
+    model = nn.Sequential(Functional(), own(6, 6), nn.LazyLinear(2), nn.Linear(2, 2, device="meta"))
+    report = tw.optimize(model)
+    assert "never calls it" in report.left["0.attention.out_proj"]
+    assert "calls no function" in report.left["1"]
+    assert "lazy" in report.left["2"]
+    assert "meta" in report.left["3"]
+    model[:3](image())
+    assert report.switched == {"0": "conv2d, linear", "2": "Linear"}
+    assert "0.conv is left: Conv2d, as no call has reached it" in str(report)
 
 
-def test_a_fused_model_replays_in_a_cuda_graph(cuda):
-    original, switched, _ = switch(Block().cuda().half())
-    x, graph = cuda.integers(2, 4, 6, 6), torch.cuda.CUDAGraph()
+def test_a_captured_model_follows_load_state_dict(cuda):
+    stock, switched = (model.cuda().half().requires_grad_(False) for model in pair())
+    x, graph, other = image().cuda().half(), torch.cuda.CUDAGraph(), Net()
     switched(x)
     with torch.cuda.graph(graph):
         y = switched(x)
-    x.neg_()
+    other.norm.running_var.fill_(4)
+    for model in stock, switched:
+        model.load_state_dict(other.state_dict())
     graph.replay()
-    torch.testing.assert_close(y, original(x), rtol=2**-8, atol=2**-8)
+    torch.testing.assert_close(y, stock(x), rtol=2**-7, atol=2**-7)
 
 
-def test_resnet_50_with_its_real_weights(epilogues):
-    transformers = pytest.importorskip("transformers")
-    try:
-        model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50").eval()
-    except OSError as error:
-        pytest.skip(f"microsoft/resnet-50 cannot be downloaded: {error}")
-    images = F.interpolate(torch.randn(2, 3, 14, 14), size=224, mode="bicubic")
-    expected = model(images).logits
-    report = tw.optimize(model)
-    logits = model(images).logits
-    assert len(report.switched) == len(report.fused) == len(epilogues) == 53
-    assert sum("residual" in epilogue for epilogue in epilogues) == 16
-    assert torch.equal(logits.topk(5).indices, expected.topk(5).indices)
-    torch.testing.assert_close(logits, expected, rtol=1e-4, atol=1e-4)
+def test_a_gpu_model_is_right_while_it_compiles_and_after(cuda, launches):
+    stock, switched = (model.cuda().half() for model in pair())
+    x = image(5, 3, 6, 6).cuda().half()
+    for _ in range(2):
+        launches.clear()
+        torch.testing.assert_close(gradients(switched, x), gradients(stock, x), rtol=2**-5, atol=2**-4)
+        count = len(launches)
+        tilewave.precompile(gradients, switched, x)
+    assert count == 9

@@ -2,7 +2,8 @@
 
 from ._functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
 from ._mamba import mamba_chunk_scan_combined, selective_state_update
-from ._optimize import Report, optimize
+from ._optimize import optimize, restore
+from ._report import Report
 
 __all__ = [
     "Report",
@@ -15,5 +16,6 @@ __all__ = [
     "linear",
     "mamba_chunk_scan_combined",
     "optimize",
+    "restore",
     "selective_state_update",
 ]

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Protocol, TypeAlias
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import tilewave
 
 from . import _products
-from ._library import may_skip_dispatcher
-from ._products import Geometry, conv_precision
+from ._calls import precision
+from ._library import is_transformed, may_skip_dispatcher
+from ._products import Geometry
 
 PerAxis: TypeAlias = int | Sequence[int]
 
@@ -87,7 +89,13 @@ def _check_shapes(axes: int, x: Tensor, weight: Tensor, bias: Tensor | None, bia
         raise ValueError(f"bias has shape {tuple(bias.shape)}, but needs one value for each output channel")
 
 
+def _is_pytorchs(x: Tensor) -> bool:
+    return x.is_complex() or is_transformed()
+
+
 def _make_conv(axes: int) -> Conv:
+    theirs: Conv = getattr(F, f"conv{axes}d")
+
     def conv(
         input: Tensor,
         weight: Tensor,
@@ -98,6 +106,8 @@ def _make_conv(axes: int) -> Conv:
         groups: int = 1,
     ) -> Tensor:
         """As torch.nn.functional's function of this name."""
+        if _is_pytorchs(input):
+            return theirs(input, weight, bias, stride, padding, dilation, groups)
         _check_shapes(axes, input, weight, bias, 0, 1)
         if input.ndim == axes + 1:
             return conv(input[None], weight, bias, stride, padding, dilation, groups)[0]
@@ -113,7 +123,7 @@ def _make_conv(axes: int) -> Conv:
             groups=groups,
             epilogue=None if bias is None else "acc + bias",
             operands=None if bias is None else {"bias": bias},
-            precision=conv_precision(x),
+            precision=precision("conv", x),
         )
 
     conv.__name__ = conv.__qualname__ = f"conv{axes}d"
@@ -121,6 +131,8 @@ def _make_conv(axes: int) -> Conv:
 
 
 def _make_conv_transpose(axes: int) -> ConvTranspose:
+    theirs: ConvTranspose = getattr(F, f"conv_transpose{axes}d")
+
     def conv_transpose(
         input: Tensor,
         weight: Tensor,
@@ -132,6 +144,8 @@ def _make_conv_transpose(axes: int) -> ConvTranspose:
         dilation: PerAxis = 1,
     ) -> Tensor:
         """As torch.nn.functional's function of this name."""
+        if _is_pytorchs(input):
+            return theirs(input, weight, bias, stride, padding, output_padding, groups, dilation)
         _check_shapes(axes, input, weight, bias, 1, groups)
         if input.ndim == axes + 1:
             return conv_transpose(input[None], weight, bias, stride, padding, output_padding, groups, dilation)[0]
@@ -146,14 +160,14 @@ def _make_conv_transpose(axes: int) -> ConvTranspose:
     return conv_transpose
 
 
-conv1d, conv2d, conv3d = CONVS = tuple(_make_conv(axes) for axes in (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = TRANSPOSES = tuple(
-    _make_conv_transpose(axes) for axes in (1, 2, 3)
-)
+conv1d, conv2d, conv3d = (_make_conv(axes) for axes in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (_make_conv_transpose(axes) for axes in (1, 2, 3))
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As torch.nn.functional.linear."""
+    if _is_pytorchs(input):
+        return F.linear(input, weight, bias)
     if weight.ndim not in (1, 2):
         raise ValueError(f"weight has shape {tuple(weight.shape)}, but needs one or two axes")
     if weight.ndim == 1 or (bias is not None and bias.shape != weight.shape[:1]):

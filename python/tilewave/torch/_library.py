@@ -12,10 +12,10 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 
 _library = torch.library.Library("tilewave", "DEF")
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _AUTOCAST_KEYS = {"AutocastCPU": torch._C.DispatchKey.AutocastCPU, "AutocastCUDA": torch._C.DispatchKey.AutocastCUDA}
 
 
@@ -30,8 +30,19 @@ def is_eager() -> bool:
     )
 
 
-def is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN_TYPES
+def is_transformed() -> bool:
+    """Whether torch.func, forward-mode gradients, TorchScript or an export is at work. They know only ATen."""
+    is_traced = is_exporting() if is_compiling() else _is_tracing()
+    return is_traced or _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_aligned(tensor: Tensor) -> bool:
+    """A mapped checkpoint may hold its weights at any address."""
+    return tensor.data_ptr() % tensor.element_size() == 0
+
+
+def aligned(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) and not is_aligned(value) else value
 
 
 def needs_gradient(*values: object) -> bool:
@@ -43,7 +54,11 @@ def may_skip_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     if not is_eager() or _is_any_autocast_enabled():
         return False
     for tensor in (x, weight) if bias is None else (x, weight, bias):
-        if type(tensor) not in _PLAIN_TYPES or (tensor.requires_grad and torch.is_grad_enabled()):
+        if (
+            type(tensor) not in PLAIN_TYPES
+            or (tensor.requires_grad and torch.is_grad_enabled())
+            or not is_aligned(tensor)
+        ):
             return False
     return not x.is_meta
 
@@ -78,7 +93,7 @@ def define_product(
 
     `gradients(needed, gradient, *arguments)` returns those of the tensor arguments, or None where not needed.
     """
-    operator: Callable[..., Tensor] = _define(schema, run, fake)
+    operator: Callable[..., Tensor] = _define(schema, lambda *arguments: run(*map(aligned, arguments)), fake)
     name = schema.partition("(")[0]
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

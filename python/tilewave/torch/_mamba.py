@@ -115,16 +115,17 @@ def mamba_chunk_scan_combined(
 ) -> Any:
     """As mamba-ssm's function, without a backward. `chunk_size` affects only rounding there, and nothing here.
 
-    `seq_idx` without `return_varlen_states` waits for the device, to count the sequences.
+    `seq_idx` without `return_varlen_states` waits for the device, to count the sequences. `cu_seqlens` alone
+    also keeps sequences apart.
     """
     if seq_idx is not None and seq_idx.shape != x.shape[:2]:
         raise ValueError(f"seq_idx has shape {tuple(seq_idx.shape)}, but x has {tuple(x.shape[:2])} tokens")
     if return_varlen_states and (seq_idx is None or cu_seqlens is None):
         raise ValueError("return_varlen_states needs seq_idx and cu_seqlens, which must describe the same sequences")
-    offsets = cu_seqlens if return_varlen_states else None
+    offsets = cu_seqlens if return_varlen_states or seq_idx is None else None
     y, states = _scan(x, dt, A, B, C, D, z, dt_bias, dt_softplus, *dt_limit, initial_states, seq_idx, offsets)
     if not return_varlen_states:
-        return (y, states) if return_final_states else y
+        return (y, states if offsets is None else states[-1:]) if return_final_states else y
     varlen_states = states.to(state_dtype or C.dtype)
     return (y, states[-1:], varlen_states) if return_final_states else (y, varlen_states)
 

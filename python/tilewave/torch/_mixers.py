@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +12,26 @@ from torch import Tensor, nn
 
 import tilewave
 
-from ._library import may_skip_dispatcher
+from ._library import PLAIN_TYPES, is_eager, is_transformed, may_skip_dispatcher
 from ._mamba import mamba_chunk_scan_combined, selective_state_update
 
 _SCAN = "mamba2_chunk_scan"
 
 
-def _known_keywords_only(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A mixer hands its kernels all the model's keywords."""
-    known = frozenset(inspect.signature(function).parameters)
-    return lambda *args, **kwargs: function(*args, **{name: kwargs[name] for name in kwargs if name in known})
+def _or_theirs(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """A mixer hands its kernels all the model's keywords. What we refuse, such as float64, goes to its own."""
+    known = frozenset(inspect.signature(ours).parameters)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        if all(type(tensor) in PLAIN_TYPES and tensor.dtype is not torch.float64 for tensor in tensors):
+            try:
+                return ours(*args, **{name: kwargs[name] for name in kwargs if name in known})
+            except (TypeError, ValueError):  # raised before anything is written
+                pass
+        return theirs(*args, **kwargs)
+
+    return kernel
 
 
 def _causal_conv(
@@ -79,8 +90,8 @@ def _rebind(forward: Callable[..., Any]) -> Any:
     home = inspect.unwrap(forward).__globals__
     scope = dict(home)
     scope |= {name: _moved(_plain(value), home, scope) for name, value in home.items()}
-    scope[_SCAN] = _known_keywords_only(mamba_chunk_scan_combined)
-    scope["mamba2_selective_state_update"] = _known_keywords_only(selective_state_update)
+    for name, ours in (_SCAN, mamba_chunk_scan_combined), ("mamba2_selective_state_update", selective_state_update):
+        scope[name] = _or_theirs(ours, home.get(name, ours))
     scope["causal_conv1d_fn"] = functools.partial(_causal_conv, home.get("causal_conv1d_fn"))
     del scope["__name__"]  # or torch.compile would look the globals up in the original
     return _moved(forward, home, scope)
@@ -90,8 +101,14 @@ _forwards: dict[type, Callable[..., Any]] = {}
 
 
 def _forward(mixer: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    is_compiling = torch.compiler.is_compiling()
+    if not is_compiling:  # DataParallel and copy.copy clone a module by its __dict__, with this function in it
+        caller = sys._getframe(1).f_locals.get("self")
+        if isinstance(caller, nn.Module) and getattr(vars(caller).get("forward"), "args", ()) == (mixer,):
+            mixer = caller
     kind = type(mixer)
-    if torch.is_grad_enabled():  # SSD has no backward
+    is_packed = kwargs.get("cu_seqlens") is not None  # what that means is up to the packages that are installed
+    if torch.is_grad_enabled() or is_packed or is_transformed() or not (is_compiling or is_eager()):
         return kind.forward(mixer, *args, **kwargs)
     if kind not in _forwards:  # the mixer was unpickled
         _forwards[kind] = _rebind(kind.forward)
@@ -112,3 +129,8 @@ def switch_mixer(mixer: nn.Module) -> str | None:
     _forwards[kind] = _forwards.get(kind) or _rebind(kind.forward)
     mixer.forward = functools.partial(_forward, mixer)
     return None
+
+
+def restore_mixer(module: nn.Module) -> None:
+    if getattr(vars(module).get("forward"), "func", None) is _forward:
+        del module.forward

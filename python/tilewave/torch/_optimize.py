@@ -1,122 +1,136 @@
-"""Switches a model to Tilewave in place. Its classes, parameters and state dict stay as they are."""
+"""Switches a model to Tilewave in place, and back."""
 
-import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import _functional
-from ._fusion import CONVS, FusedForward, is_fusable
-from ._library import is_plain
-from ._mixers import is_mixer, switch_mixer
-from ._tracing import UnprovenError
+from ._eager import unfit
+from ._mixers import is_mixer, restore_mixer, switch_mixer
+from ._report import Entry, Report
+from ._switch import SLOT, Switch, functions_called, remove_switch, switch_of
 
-_TRANSPOSES = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-
-
-@dataclasses.dataclass
-class Report:
-    """What `optimize` did, by module name."""
-
-    switched: dict[str, str] = dataclasses.field(default_factory=dict)  # what now runs on Tilewave
-    fused: dict[str, str] = dataclasses.field(default_factory=dict)  # what joins a convolution in inference
-    left: dict[str, str] = dataclasses.field(default_factory=dict)  # why not switched, or why not fused across
-
-    def __str__(self) -> str:
-        lines = [f"{len(self.switched)} modules switched, {len(self.fused)} of them fused; {len(self.left)} left"]
-        for name, what in self.switched.items():
-            lines.append(f"  {name or 'the model'}: {what}" + (f" + {self.fused[name]}" if name in self.fused else ""))
-        return "\n".join(lines + [f"  {name or 'the model'} is left: {why}" for name, why in self.left.items()])
+_LAYERS = (nn.Linear, nn.modules.conv._ConvNd)
+_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+_STRIDES = "_tilewave_strides"  # of a module's tensors, before channels_last
 
 
-def _conv_forward(conv: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    padding = conv.padding
-    if conv.padding_mode != "zeros":
-        input, padding = F.pad(input, conv._reversed_padding_repeated_twice, mode=conv.padding_mode), 0
-    return _functional.CONVS[len(conv.stride) - 1](
-        input, weight, bias, conv.stride, padding, conv.dilation, conv.groups
-    )
+def _own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+        if not nn.parameter.is_lazy(tensor) and tensor.layout is torch.strided:
+            yield name, tensor
 
 
-def _transpose_forward(conv: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-    axes = len(conv.stride)
-    extra = conv._output_padding(input, output_size, conv.stride, conv.padding, conv.kernel_size, axes, conv.dilation)
-    transpose = _functional.TRANSPOSES[axes - 1]
-    return transpose(input, conv.weight, conv.bias, conv.stride, conv.padding, extra, conv.groups, conv.dilation)
+def _to_channels_last(model: nn.Module) -> None:
+    for module in model.modules():
+        if strides := {name: tensor.stride() for name, tensor in _own_tensors(module) if tensor.ndim in _FORMATS}:
+            vars(module).setdefault(_STRIDES, strides)
+
+    def convert(tensor: Tensor) -> Tensor:
+        is_image = not nn.parameter.is_lazy(tensor) and tensor.ndim in _FORMATS
+        return tensor.to(memory_format=_FORMATS[tensor.ndim]) if is_image else tensor  # type: ignore[call-overload,no-any-return]
+
+    model._apply(convert)
 
 
-def _calls_base(conv: nn.Module) -> bool:
-    """Whether every forward in the class's ancestry goes on to the next one, or straight to `_conv_forward`."""
-    for kind in type(conv).__mro__:
-        names = getattr(getattr(vars(kind).get("forward"), "__code__", None), "co_names", ("forward",))
-        if "_conv_forward" in names or "forward" not in names:
-            return "_conv_forward" in names
-    return False
+def _restore_strides(module: nn.Module) -> None:
+    strides = vars(module).pop(_STRIDES, {})
+    for name, tensor in _own_tensors(module):
+        if len(strides.get(name, ())) == tensor.ndim > 0:
+            order = sorted(range(tensor.ndim), key=lambda axis: (-strides[name][axis], tensor.shape[axis] == 1))
+            for part in filter(torch.is_tensor, (tensor, tensor.grad)):
+                assert part is not None
+                part.data = torch.empty_permuted(part.shape, order, dtype=part.dtype, device=part.device).copy_(
+                    part.data
+                )
 
 
-def _switch_conv(conv: Any, channels_last: bool) -> str | None:
-    """Returns why it cannot, or None."""
-    if nn.parameter.is_lazy(conv.weight):
-        return "it is lazy, and has not run yet"
-    if conv.weight.dtype not in _DTYPES or not is_plain(conv.weight):
-        return f"its weight is a {type(conv.weight).__name__} of {conv.weight.dtype}"
-    name, ours, bases = (
-        ("forward", _transpose_forward, _TRANSPOSES) if conv.transposed else ("_conv_forward", _conv_forward, CONVS)
-    )
-    is_overridden = getattr(type(conv), name) not in [getattr(base, name) for base in bases]
-    if is_overridden or (name in vars(conv) and getattr(vars(conv)[name], "func", None) is not ours):
-        return f"it has its own {name}"
-    if not conv.transposed and not _calls_base(conv):
-        return "its forward does not call that of torch.nn"
-    setattr(conv, name, functools.partial(ours, conv))
-    if channels_last and isinstance(conv.weight, nn.Parameter) and not _functional.is_channels_last(conv.weight):
-        conv.weight.data = _functional.to_channels_last(conv.weight.data)
-    return None
+def _called_children(module: nn.Module) -> Iterator[nn.Module]:
+    for child in module.children():
+        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+            yield from _called_children(child)
+        else:
+            yield child
 
 
-def _fuse(module: nn.Module, names: dict[nn.Module, str], report: Report) -> None:
-    """Fuses across the largest modules that can be traced."""
-    if not any(is_fusable(inner) for inner in module.modules() if inner is not module):
-        return
-    chains = []
-    try:
-        if "forward" in vars(module):
-            raise UnprovenError("its forward has been replaced")
-        if type(module).forward is not nn.Module.forward:
-            chains = FusedForward(module).install()
-    except UnprovenError as error:
-        report.left[names[module]] = f"nothing is fused across its parts, as {error}"
-    for chain in chains:
-        report.fused[names[chain.conv]] = " + ".join(chain.steps)
-    if not chains:
-        for child in module.children():
-            _fuse(child, names, report)
+def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
+    """What can be told before any call."""
+    if not functions_called(module):
+        return "its forward calls no function that Tilewave has"
+    if switch is None:
+        return "it is compiled" if vars(module).get(SLOT) else "it has been restored"
+    if "forward" in vars(module):
+        return "its forward has been replaced"
+    weights = [module._parameters.get(name) for name in ("weight", "bias")] if isinstance(module, _LAYERS) else [None]
+    if weights[0] is None:
+        return None
+    return "it is lazy, and has not run yet" if nn.parameter.is_lazy(weights[0]) else unfit(*weights)
 
 
-def optimize(model: nn.Module, *, fuse: bool = True, channels_last: bool = True) -> Report:
-    """Switches the model's convolutions and Mamba-2 mixers to Tilewave, in place, and reports on each.
+def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[Entry]:
+    switches = {module: switch_of(module) for module in model.modules()}
+    has_run = any(switch and (switch.has_taken or switch.refusal) for switch in switches.values())
+    lenders = {module.out_proj for module in switches if isinstance(module, nn.MultiheadAttention)}
+    in_mixers = {mixer.conv1d for mixer, refusal in mixers.items() if not refusal}
+    for name, module in model.named_modules():
+        switch = switches[module]
+        if module in mixers:
+            yield Entry(name, "SSD and its causal convolution, without gradients", refusal=mixers[module] or "")
+        elif module not in in_mixers and (isinstance(module, _LAYERS) or (switch and switch.takes)):
+            what = type(module).__name__ if isinstance(module, _LAYERS) else ", ".join(functions_called(module))
+            if switch and (switch.has_taken or switch.refusal):
+                refusal = "" if switch.has_taken else switch.refusal
+            elif module in lenders:
+                refusal = "its parent uses its weights, and never calls it"
+            else:
+                refusal = _foreseen_refusal(module, switch) or ("no call has reached it" if has_run else "")
+            yield Entry(name, what, refusal=refusal)
 
-    With `fuse`, a convolution takes in the batch norm, residual and activation after it, whenever the model runs in
-    eval mode without gradients. With `channels_last`, weights are stored so, and activations then are too.
-    """
+
+def _check(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
-    report, names = Report(), {module: name for name, module in model.named_modules()}
-    in_mixers = {module.conv1d for module in names if is_mixer(module)}
-    for module, name in names.items():
-        if isinstance(vars(module).get("forward"), FusedForward):
-            del module.forward
-        if is_mixer(module):
-            refusal, what = switch_mixer(module), "SSD and its causal convolution, without gradients"
-        elif isinstance(module, CONVS + _TRANSPOSES) and module not in in_mixers:
-            refusal, what = _switch_conv(module, channels_last), type(module).__name__
-        else:
-            continue
-        (report.left if refusal else report.switched)[name] = refusal or what
-    if fuse:
-        _fuse(model, names, report)
-    return report
+
+
+def optimize(model: nn.Module, *, fuse: bool = False, channels_last: bool = False) -> Report:
+    """Runs the model's convolutions, linear layers and Mamba-2 mixers on Tilewave, and changes nothing but its speed.
+
+    `fuse` also compiles the model in place, with the backend "tilewave". `channels_last` stores its 4-D and 5-D tensors
+    so, as `model.to(memory_format=...)` does.
+    """
+    _check(model)
+    if channels_last:
+        _to_channels_last(model)
+    free = [module for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)]
+    for module in free:
+        remove_switch(module)
+    free = [module for module in free if not vars(module).get(SLOT)]
+    mixers = {module: switch_mixer(module) for module in free if is_mixer(module)}
+    takers = {module for module in free if module not in mixers and functions_called(module)}
+    shielded = {child for module in takers for child in _called_children(module)}
+    for module in free:
+        if module in takers or module in shielded:
+            Switch(module, takes=module in takers)
+    return Report(functools.partial(_entries, model, mixers))
+
+
+def restore(model: nn.Module) -> None:
+    """Undoes `optimize`, whatever its options were."""
+    _check(model)
+    for module in model.modules():
+        remove_switch(module)
+        restore_mixer(module)
+        _restore_strides(module)
+
+
+# Models that release 0.1 pickled name these two. They open as stock modules.
+
+
+def _conv_forward(conv: Any, *args: Any, **kwargs: Any) -> Any:
+    return type(conv)._conv_forward(conv, *args, **kwargs)
+
+
+def _transpose_forward(conv: Any, *args: Any, **kwargs: Any) -> Any:
+    return type(conv).forward(conv, *args, **kwargs)

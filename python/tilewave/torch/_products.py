@@ -1,16 +1,16 @@
 """The differentiable operators. Each one's gradients are made of the same operators, so any order of them works."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import tilewave
 
+from ._calls import precision
 from ._library import define_product
 
-_cudnn: Any = torch.backends.cudnn
 _GEOMETRY = "int[] stride, SymInt[] pad_low, SymInt[] pad_high, int[] dilation, int groups, bool channels_last"
 
 
@@ -47,12 +47,8 @@ class Geometry(NamedTuple):
             "padding": tuple(zip(self.pad_low, self.pad_high, strict=True)),
             "dilation": tuple(self.dilation),
             "groups": self.groups,
-            "precision": conv_precision(model),
+            "precision": precision("conv", model),
         }
-
-
-def conv_precision(x: Tensor) -> Literal["tf32"] | None:
-    return "tf32" if x.dtype is torch.float32 and x.is_cuda and _cudnn.conv.fp32_precision == "tf32" else None
 
 
 def _with_bias(bias: Tensor | None) -> dict[str, Any]:
@@ -67,8 +63,7 @@ def _bias_gradient(gradient: Tensor) -> Tensor:
 
 
 def run_linear(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
-    is_tf32 = x.dtype == torch.float32 and x.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return tilewave.gemm(x, w.t(), precision="tf32" if is_tf32 else None, **_with_bias(bias))
+    return tilewave.gemm(x, w.t(), precision=precision("gemm", x), **_with_bias(bias))
 
 
 def _fake_linear(x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:

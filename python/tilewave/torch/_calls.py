@@ -1,0 +1,116 @@
+"""ATen's products as calls of Tilewave's functions. Eager models and compiled graphs both go through these."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+import tilewave
+
+_cudnn: Any = torch.backends.cudnn
+
+
+class Call(NamedTuple):
+    """`tilewave.<function>(*inputs, **keywords)`, whose result has `shape`. The tensors may be fake."""
+
+    function: str
+    inputs: tuple[Tensor, ...]
+    keywords: dict[str, Any]
+    shape: Sequence[int]
+    depth: int  # products in each element of the result
+
+
+class Window(NamedTuple):
+    """The settings of aten.convolution, in its order."""
+
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    transposed: bool
+    output_padding: Sequence[int]
+    groups: int
+
+    def spread(self, axes: int) -> "Window":
+        """With a plain integer for each axis, where ATen also takes one for all."""
+
+        def each(values: Sequence[int]) -> tuple[int, ...]:
+            return tuple(map(int, values)) * (axes // len(values))
+
+        stride, padding, dilation, transposed, extra, groups = self
+        return Window(each(stride), each(padding), each(dilation), transposed, each(extra or [0]), int(groups))
+
+    def keywords(self) -> dict[str, Any]:
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation, "groups": self.groups}
+
+
+def hint(size: Any) -> int:
+    """A dynamic size's value in the call that is being compiled. Reading it adds no guard."""
+    value: int = size.node.hint if isinstance(size, torch.SymInt) else size
+    return value
+
+
+def _reaches(taps: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> list[int]:
+    """For each axis, how far a filter reaches past the padding."""
+    return [(n - 1) * step + 1 - 2 * pad for n, pad, step in zip(taps, padding, dilation, strict=True)]
+
+
+def _least_size(x: Tensor, w: Tensor, stride: Sequence[int], padding: Any, dilation: Any, **_: Any) -> list[int]:
+    """The size of a transposed convolution's result, without output padding."""
+    axes = zip(x.shape[2:], stride, _reaches(w.shape[2:], padding, dilation), strict=True)
+    return [(extent - 1) * step + reach for extent, step, reach in axes]
+
+
+def _forward(x: Tensor, w: Tensor, window: Window, shape: Sequence[int]) -> Call:
+    return Call("conv", (x, w), window.keywords(), shape, math.prod(w.shape[1:]))
+
+
+def _transposed(x: Tensor, w: Tensor, window: Window, shape: Sequence[int]) -> Call:
+    taps = math.prod(map(hint, w.shape[2:])) / math.prod(window.stride)
+    depth = math.ceil(hint(w.shape[0]) // window.groups * taps)
+    return Call("conv_transpose", (x, w), window.keywords(), shape, depth)
+
+
+def convolution(x: Tensor, w: Tensor, window: Window) -> Call:
+    if window.transposed:
+        size = [a + b for a, b in zip(_least_size(x, w, **window.keywords()), window.output_padding, strict=True)]
+        return _transposed(x, w, window, (x.shape[0], w.shape[1] * window.groups, *size))
+    axes = zip(x.shape[2:], window.stride, _reaches(w.shape[2:], window.padding, window.dilation), strict=True)
+    return _forward(x, w, window, (x.shape[0], w.shape[0], *((n - reach) // step + 1 for n, step, reach in axes)))
+
+
+def input_gradient(dy: Tensor, x: Tensor, w: Tensor, window: Window) -> Call:
+    return (_forward if window.transposed else _transposed)(dy, w, window, x.shape)
+
+
+def filter_gradient(dy: Tensor, x: Tensor, w: Tensor, window: Window) -> Call:
+    image, positions = (dy, x) if window.transposed else (x, dy)
+    keywords = window.keywords() | {"filter_size": tuple(map(int, w.shape[2:]))}
+    depth = positions.shape[0] * math.prod(positions.shape[2:])
+    return Call("conv_filter_gradient", (image, positions), keywords, w.shape, depth)
+
+
+def product(a: Tensor, b: Tensor) -> Call:
+    """`b` is a matrix, or has the batch axes of `a`."""
+    return Call("gemm", (a, b), {}, (*a.shape[:-1], b.shape[-1]), a.shape[-1])
+
+
+def precision(function: str, x: Tensor) -> Literal["tf32"] | None:
+    """What PyTorch's settings allow at this moment."""
+    if x.dtype is not torch.float32 or not x.is_cuda:
+        return None
+    settings = torch.backends.cuda.matmul if function == "gemm" else _cudnn.conv
+    return "tf32" if settings.fp32_precision == "tf32" else None
+
+
+def launch(
+    function: str, inputs: Sequence[Tensor], keywords: dict[str, Any], operands: dict[str, Tensor] | None, out: Tensor
+) -> Tensor:
+    if function == "conv_transpose":  # with dynamic shapes, only the run knows what the rounding left out
+        x, w = inputs
+        extra = tuple(a - b for a, b in zip(out.shape[2:], _least_size(x, w, **keywords), strict=True))
+        keywords = keywords | {"output_padding": extra}
+    run = getattr(tilewave, function)
+    run(*inputs, operands=operands, precision=precision(function, inputs[0]), out=out, **keywords)
+    return out

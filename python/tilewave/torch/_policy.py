@@ -1,0 +1,165 @@
+"""Which calls stay with PyTorch: those that we cannot run, and those that docs/performance.md shows we lose."""
+
+import enum
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import tilewave
+
+from ._calls import Call, Window, hint, precision
+
+DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+FITTED = ("cpu", "sm90")  # where the rules below were measured; any other card races each problem
+
+
+class Use(enum.Enum):
+    """How a call is made, which decides what it must gain."""
+
+    FUSED = enum.auto()  # in a graph, where it also saves a pointwise kernel
+    PLAIN = enum.auto()  # in a graph, or eager without gradients
+    RECORDED = enum.auto()  # eager, with Python in the backward pass too
+
+
+class _Problem(NamedTuple):
+    function: str
+    use: Use
+    dtype: torch.dtype
+    is_exact_f32: bool
+    a: tuple[int, ...]
+    b: tuple[int, ...]
+    out: tuple[int, ...]
+    products: int
+    groups: int
+    dilation: tuple[int, ...]
+
+    @property
+    def filter(self) -> tuple[int, ...]:
+        """(K, C / groups, *taps)"""
+        return self.out if self.function == "conv_filter_gradient" else self.b
+
+    @property
+    def channels(self) -> int:
+        """Of a group, on its narrower side."""
+        return min(self.filter[0] // self.groups, self.filter[1])
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.filter[1] == 1
+
+    @property
+    def is_aligned(self) -> bool:
+        return all(extent * self.dtype.itemsize % 16 == 0 for extent in self.b[-2:])
+
+    @property
+    def microseconds(self) -> float:
+        """The floor on an H100: 300e12 products or 2.5e12 bytes a second, in 16 bits."""
+        elements = sum(map(math.prod, (self.a, self.b, self.out)))
+        return max(self.products / 300e6, elements * 2 / 2.5e6) * self.dtype.itemsize / 2
+
+
+_CONVS = ("conv", "conv_transpose")
+_FILTER = ("conv_filter_gradient",)
+_GEMM = ("gemm",)
+_ALL = _CONVS + _FILTER + _GEMM
+_Rules = list[tuple[tuple[str, ...], str, Callable[[_Problem], bool]]]
+
+_GPU_LOSSES: _Rules = [
+    (_ALL, "float64", lambda p: p.dtype is torch.float64),
+    (_CONVS + _FILTER, "float32 without TF32", lambda p: p.is_exact_f32),
+    (_FILTER, "a filter gradient with groups or few channels", lambda p: p.groups > 1 or p.channels < 256),
+    (_CONVS, "a channel multiplier", lambda p: p.is_depthwise and p.filter[0] > p.groups),
+    (_CONVS, "a small depthwise layer", lambda p: p.is_depthwise and p.use is not Use.FUSED and p.microseconds < 2),
+    (_CONVS, "a dilated 1-D layer", lambda p: len(p.dilation) == 1 and p.dilation[0] > 1),
+    (_CONVS, "a filter along time only", lambda p: p.filter[3:] == (1, 1) and p.filter[2] > 1),
+    (_CONVS, "a narrow 1x1 layer", lambda p: p.use is not Use.FUSED and p.channels < 32 and max(p.filter[2:]) == 1),
+    (_CONVS, "a small stem", lambda p: p.use is not Use.FUSED and p.filter[1:] == (3, 3, 3) and p.groups == 1),
+    (_CONVS, "a short layer in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 20),
+    (_GEMM, "a short product in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 150),
+    (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.microseconds < (30 if p.is_aligned else 2)),
+]
+_CPU_LOSSES: _Rules = [
+    (_ALL, "bfloat16 on a CPU with AMX", lambda p: p.dtype is torch.bfloat16 and torch.cpu._is_amx_tile_supported()),
+    (_FILTER, "a filter gradient with narrow groups", lambda p: p.groups > 1 and p.channels < 16),
+    (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.products < 2**19),
+]
+
+
+@functools.cache
+def _arch(device: torch.device) -> str:
+    if device.type == "cpu":
+        return "cpu"
+    try:
+        return tilewave.device(f"{'hip' if torch.version.hip else 'cuda'}:{device.index or 0}").arch
+    except (RuntimeError, ValueError):  # planning will say why
+        return "unknown"
+
+
+def must_race(device: torch.device) -> bool:
+    return _arch(device) not in FITTED
+
+
+def unfit(*tensors: Tensor | None) -> str | None:
+    """Why no kernel can take these tensors as one product's, or None."""
+    first, *_ = given = [tensor for tensor in tensors if tensor is not None]
+    for tensor in given:
+        if tensor.device.type not in ("cpu", "cuda") or tensor.device != first.device:
+            return f"a tensor is on {tensor.device}"
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            return "a tensor is not strided"
+        if tensor.dtype not in DTYPES or tensor.dtype != first.dtype:
+            return f"a tensor has {tensor.dtype}"
+        if not all(map(hint, tensor.shape)):
+            return "a tensor is empty, or its size depends on data"
+    return None
+
+
+def unfit_window(window: Window) -> str | None:
+    if any(extra >= step for extra, step in zip(window.output_padding, window.stride, strict=True)):
+        return "its output padding is a whole stride"
+    return None
+
+
+def loss(call: Call, use: Use) -> str | None:
+    """Why PyTorch is known to be faster, or None."""
+    a, b = call.inputs
+    shapes = [tuple(map(hint, shape)) for shape in (a.shape, b.shape, call.shape)]
+    problem = _Problem(
+        call.function,
+        use,
+        a.dtype,
+        a.dtype is torch.float32 and not precision(call.function, a),
+        shapes[0],
+        shapes[1],
+        shapes[2],
+        math.prod(shapes[2]) * hint(call.depth),
+        call.keywords.get("groups", 1),
+        call.keywords.get("dilation", ()),
+    )
+    for functions, what, applies in _GPU_LOSSES if a.is_cuda else _CPU_LOSSES:
+        if call.function in functions and applies(problem):
+            return f"PyTorch is faster for {what}"
+    if must_race(a.device) and torch.are_deterministic_algorithms_enabled():
+        return "this card needs a race, which deterministic algorithms rule out"
+    return None
+
+
+def race(ours: Callable[[], object], theirs: Callable[[], object]) -> str | None:
+    """Times both on the GPU, in turns. Returns why ours lost, or None."""
+
+    def milliseconds(run: Callable[[], object]) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        for _ in range(4):
+            run()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end))
+
+    rounds = [(milliseconds(ours), milliseconds(theirs)) for _ in range(3)]
+    our_best, their_best = map(min, zip(*rounds, strict=True))
+    return None if our_best < their_best else "PyTorch won the race on this card"

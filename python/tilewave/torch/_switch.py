@@ -1,0 +1,210 @@
+"""Takes over a module's calls through the slot that `Module.compile` uses.
+
+The module's class, methods, hooks and parameters are untouched, so whatever reads it sees a stock module.
+"""
+
+import functools
+import inspect
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
+from torch._C._dynamo.eval_frame import (
+    _FrameAction,
+    _FrameExecStrategy,
+    get_eval_frame_callback,
+    set_code_exec_strategy,
+)
+from torch.compiler import is_compiling
+from torch.nn.modules import module as _hooks
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from ._eager import FUNCTIONS, Convolution, Linear, Outcome, take
+
+SLOT = "_compiled_call_impl"
+_KEPT = "_tilewave_switch"  # copies and pickles drop the slot, but keep this attribute, which fills it again
+_NAMES = {name: function for name, function in vars(F).items() if inspect.isbuiltin(function) and function in FUNCTIONS}
+
+
+def _linear(module: Any, x: Tensor) -> Outcome:
+    return take(Linear, x, module.weight, module.bias) if F.linear in FUNCTIONS else "F.linear is patched"
+
+
+def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
+    def conv(module: Any, x: Tensor) -> Outcome | None:
+        if module.padding_mode != "zeros" or not _is_stock(module._conv_forward) or getattr(F, name) not in FUNCTIONS:
+            return None
+        window = module.stride, module.padding, module.dilation, False, 0, module.groups
+        return None if list in map(type, window) else take(Convolution, x, module.weight, module.bias, axes, *window)
+
+    return conv
+
+
+# A mode costs some microseconds a call, so stock modules go straight to their row. None means "through the mode".
+_SHORTCUTS: dict[type, Callable[[Any, Tensor], Outcome | None]] = {
+    nn.Linear: _linear,
+    nn.Conv1d: _conv(1, "conv1d"),
+    nn.Conv2d: _conv(2, "conv2d"),
+    nn.Conv3d: _conv(3, "conv3d"),
+}
+_STOCK_SCOPES = {id(vars(sys.modules[kind.__module__])) for kind in _SHORTCUTS}
+
+
+def _is_stock(method: Any) -> bool:
+    return id(getattr(method, "__globals__", None)) in _STOCK_SCOPES and type(method) is types.MethodType
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _hooks._global_forward_hooks
+        or _hooks._global_forward_pre_hooks
+        or _hooks._global_backward_hooks
+        or _hooks._global_backward_pre_hooks
+    )
+
+
+@functools.cache
+def _functions_named(kind: type) -> frozenset[str]:
+    """The functions of FUNCTIONS that a forward names, itself or through its methods and helpers."""
+
+    def methods(name: str) -> Iterator[Any]:
+        return (vars(base)[name] for base in kind.__mro__ if name in vars(base) and base is not nn.Module)
+
+    found: set[str] = set()
+    pending, seen = list(methods("forward"))[:1], set()
+    for value in pending:
+        function = inspect.unwrap(value.__func__ if isinstance(value, staticmethod | classmethod) else value)
+        if not isinstance(function, types.FunctionType) or function in seen:
+            continue
+        seen.add(function)
+        codes = [function.__code__]
+        for code in codes:
+            codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+        names = {name for code in codes for name in code.co_names}
+        cells = inspect.getclosurevars(function).nonlocals.values() if function.__closure__ else ()
+        named = [*map(function.__globals__.get, names), *cells]
+        found |= {name for name, row in _NAMES.items() if any(item is row for item in named)}
+        if any(item is F or item is torch or item is nn for item in named):
+            found |= names & _NAMES.keys()
+        pending += [method for name in names for method in methods(name) if isinstance(method, _ROUTINES)]
+        pending += [item for item in named if isinstance(item, types.FunctionType) and not _is_library(item)]
+    return frozenset(found)
+
+
+_ROUTINES = (types.FunctionType, staticmethod, classmethod)
+
+
+def _is_library(function: types.FunctionType) -> bool:
+    return (function.__module__ or "").partition(".")[0] in {"torch", "tilewave", *sys.stdlib_module_names}
+
+
+def functions_called(module: nn.Module) -> list[str]:
+    """A guess from the code. A wrong one costs only speed."""
+    return sorted(_functions_named(type(module)) - module._modules.keys())  # type: ignore[arg-type]
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self, switch: "Switch") -> None:
+        self.switch = weakref.proxy(switch)
+
+    def __torch_function__(self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if is_compiling() or function not in FUNCTIONS:
+            return function(*args, **kwargs)
+        if all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack()):
+            outcome = FUNCTIONS[function](*args, **kwargs)
+        else:
+            outcome = "another mode of PyTorch's is watching it"
+        return outcome if self.switch.note(outcome) else function(*args, **kwargs)
+
+
+class Switch:
+    """Stands in for a module's `__call__`.
+
+    With `takes`, the functions that the module calls go to Tilewave. Without, it shields the module from the cost of a
+    parent's mode. With `fuses`, the whole call is compiled.
+    """
+
+    def __init__(self, module: nn.Module, takes: bool, fuses: bool = False) -> None:
+        self.module, self.takes, self.fuses = weakref.ref(module), takes, fuses
+        self.mode = _Mode(self) if takes else None
+        self.compiled: Any = None
+        self.has_taken, self.refusal = False, ""
+        self.lost: tuple[Any, ...] = ()  # the latest input for which PyTorch is faster
+        vars(module).update({SLOT: self, _KEPT: self})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        module = self.module()
+        return (type(None), ()) if module is None else (Switch, (module, self.takes, self.fuses))
+
+    def note(self, outcome: Outcome) -> bool:
+        if isinstance(outcome, str):
+            self.refusal = outcome
+            return False
+        self.has_taken = True
+        return True
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return self.module()._call_impl(*args, **kwargs)  # type: ignore[union-attr]
+        # DataParallel and others clone a module by its __dict__, so only the caller knows which module this is.
+        module = sys._getframe(1).f_locals["self"]
+        if get_eval_frame_callback():  # a graph break in a compiled model
+            return module._call_impl(*args, **kwargs)
+        if _is_torch_function_mode_enabled():
+            if isinstance(_get_current_function_mode(), _Mode):
+                outer = _pop_torch_function_stack()
+                try:
+                    return self.watch(module, args, kwargs)
+                finally:
+                    _push_on_torch_function_stack(outer)
+        elif (shortcut := _SHORTCUTS.get(type(module))) and len(args) == 1 and type(x := args[0]) is Tensor:
+            forward = module.forward
+            if not (kwargs or self.fuses or x.is_nested or _has_hooks(module)) and _is_stock(forward):
+                signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
+                if signature == self.lost:
+                    return forward(x)
+                outcome = shortcut(module, x) if forward.__self__ is module else None
+                if outcome is not None:
+                    if self.note(outcome):
+                        return outcome
+                    self.lost = signature if self.refusal.startswith("PyTorch is faster") else ()
+                    return forward(x)
+        return self.watch(module, args, kwargs)
+
+    def watch(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        if not self.mode:
+            return module._call_impl(*args, **kwargs)
+        _push_on_torch_function_stack(self.mode)
+        try:
+            return module._call_impl(*args, **kwargs)
+        finally:
+            _pop_torch_function_stack()
+
+
+def switch_of(module: nn.Module) -> Switch | None:
+    switch = vars(module).get(SLOT)
+    return switch if isinstance(switch, Switch) else None
+
+
+def remove_switch(module: nn.Module) -> None:
+    vars(module).pop(_KEPT, None)
+    if switch_of(module):
+        del vars(module)[SLOT]
+
+
+# Where a compiled model runs these after a graph break, Dynamo must not compile them as frames of their own.
+for _function in Switch.__call__, _Mode.__torch_function__:
+    _inside = _FrameAction.DEFAULT if _function is Switch.__call__ else _FrameAction.SKIP
+    set_code_exec_strategy(_function.__code__, _FrameExecStrategy(_FrameAction.SKIP, _inside))
