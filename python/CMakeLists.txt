@@ -25,3 +25,8 @@ endforeach()
 if(SKBUILD)
   install(TARGETS tilewave_native DESTINATION tilewave COMPONENT python)
 endif()
+
+# pip records this entry point, by which torch.compile finds its backend. The build tree needs the same record.
+set(record ${CMAKE_CURRENT_BINARY_DIR}/tilewave-${PROJECT_VERSION}.dist-info)
+file(WRITE ${record}/METADATA "Metadata-Version: 2.1\nName: tilewave\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${record}/entry_points.txt "[torch_dynamo_backends]\ntilewave = tilewave.torch:backend\n")

@@ -1,4 +1,4 @@
-"""Two processes train a switched model under DistributedDataParallel, and share one kernel cache."""
+"""Two processes train switched and compiled models under DDP and FSDP2, and share one kernel cache."""
 
 import copy
 import datetime
@@ -6,9 +6,19 @@ import datetime
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import fully_shard
 
 import tilewave
 import tilewave.torch as tw
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.up = nn.Conv2d(3, 8, 3, stride=2), nn.ConvTranspose2d(8, 2, 2, stride=2)
+
+    def forward(self, x):
+        return self.up(self.down(x).relu())
 
 
 def train(model, batch):
@@ -22,12 +32,20 @@ def train(model, batch):
 def worker(rank, store):
     dist.init_process_group("gloo", f"file://{store}", datetime.timedelta(seconds=120), world_size=2, rank=rank)
     torch.manual_seed(0)
-    alone = nn.Sequential(nn.Conv2d(3, 8, 3, stride=2), nn.ReLU(), nn.ConvTranspose2d(8, 2, 2, stride=2))
-    switched, batch = copy.deepcopy(alone), torch.randn(4, 3, 9, 9)
+    alone = Net()
+    (switched, replicated, sharded), batch = (copy.deepcopy(alone) for _ in range(3)), torch.randn(4, 3, 9, 9)
     assert len(tw.optimize(switched).switched) == 2
     train(nn.parallel.DistributedDataParallel(switched), batch.chunk(2)[rank])
     train(alone, batch)
     torch.testing.assert_close(switched.state_dict(), alone.state_dict())
+
+    fully_shard(sharded, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)))
+    for model in nn.parallel.DistributedDataParallel(replicated), sharded:
+        backend = tw.Backend(inductor=False)
+        train(torch.compile(model, backend=backend), batch.chunk(2)[rank])
+        assert len(backend.report.switched) == 2, backend.report
+    torch.testing.assert_close(replicated.state_dict(), alone.state_dict())
+    torch.testing.assert_close({name: t.full_tensor() for name, t in sharded.state_dict().items()}, alone.state_dict())
 
     # CPU kernels are not compiled, so the simulator stands in for a GPU: the second rank finds the first one's kernel.
     ones = torch.ones(16, 16, dtype=torch.float16)

@@ -7,6 +7,7 @@ import pickle
 import weakref
 from pathlib import Path
 
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -145,7 +146,7 @@ def clone_of_dict(model, x):
 def misaligned(model, x):
     bias = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1)
     model.conv.bias.data = bias.copy_(model.conv.bias.data)
-    return model(x)
+    return model(x), gradients(model, image(8, 3, 6, 6))
 
 
 class Doubling(torch.Tensor):
@@ -177,6 +178,11 @@ def flops(model, x):
     with FlopCounterMode(display=False) as counter:
         model(x).sum().backward()
     return counter.get_total_flops()
+
+
+def onnx_operators(model, x):
+    torch.onnx.export(model, (x,), file := io.BytesIO(), dynamo=False)
+    return [list(node.op_type.encode()) for node in onnx.load_from_string(file.getvalue()).graph.node]
 
 
 def own_conv_forward(model):
@@ -234,6 +240,7 @@ USES = {
     "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
     "script": lambda model, x: script(model)(x),
     "trace": lambda model, x: trace(model, x)(-x),
+    "onnx": onnx_operators,
     "export": lambda model, x: (
         (program := torch.export.export(model, (x,)).module())(-x) + program.code.count("tilewave")
     ),

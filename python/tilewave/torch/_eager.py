@@ -5,6 +5,7 @@ A signature's first call makes a `Layer`, or the reason to leave it to PyTorch. 
 
 import abc
 import functools
+import operator
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -20,7 +21,7 @@ import tilewave
 
 from . import _calls, _policy, _startup
 from ._calls import Call, Window, launch
-from ._library import PLAIN_TYPES, autocast, is_aligned, is_eager
+from ._library import PLAIN_TYPES, aligned, autocast, is_aligned, is_eager
 from ._policy import Use
 
 SIGNATURES_KEPT = 4096
@@ -64,8 +65,7 @@ class Kernel:
         elif _policy.must_race(device):
             if is_captured:
                 return
-            with torch.cuda.device(device):
-                self.refusal = _policy.race(lambda: self.run(inputs, bias), theirs)
+            self.refusal = _policy.race(device, lambda: self.run(inputs, bias), theirs)
         self.is_ready = not self.refusal
 
     def __call__(self, inputs: Sequence[Tensor], bias: Tensor | None, theirs: Callable[[], Tensor]) -> Tensor:
@@ -78,6 +78,7 @@ class Layer(abc.ABC):
     """An operator of an input, a weight and a bias, for one signature. Making one fails if we cannot run it."""
 
     kernel: Kernel
+    realigns = False  # whether each call first copies tensors that a mapped checkpoint left at odd addresses
 
     @abc.abstractmethod
     def forward(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor: ...
@@ -150,7 +151,7 @@ class Linear(Layer):
     def __init__(self, x: Tensor, w: Tensor, bias: Tensor | None, use: Use) -> None:
         if w.ndim != 2 or x.ndim == 0 or (bias is not None and bias.shape != w.shape[:1]):
             raise ValueError("its weight is no matrix, or its bias no vector")
-        if use is Use.RECORDED and not (x.is_contiguous() and w.is_contiguous()):
+        if use is Use.RECORDED and not (x.stride(-1) == 1 and w.is_contiguous()):
             raise ValueError("its gradients would be strided")
         self.kernel, self.shape = Kernel(_calls.product(x, w.t()), use, bias), x.shape
         self.backward: dict[int, Kernel] = {}
@@ -208,16 +209,22 @@ def unfit(*tensors: Tensor | None) -> str | None:
     for tensor in given:
         if type(tensor) not in PLAIN_TYPES:
             return f"a tensor is a {type(tensor).__name__}"
-    if reason := _policy.unfit(*given):
-        return reason
-    return None if all(map(_is_in_memory, given)) else "a tensor is not aligned to its own elements"
+    return _policy.unfit(*given)
 
 
 def _new_layer(kind: Callable[..., Layer], tensors: Sequence[Any], use: Use, settings: Any) -> Layer | str:
     try:
         with torch.no_grad():
             tensors = list(map(autocast, tensors))
-            return unfit(*tensors) or kind(*tensors, use, *settings)
+            if reason := unfit(*tensors):
+                return reason
+            x, w, bias = copies = list(map(aligned, tensors))
+            realigns = any(map(operator.is_not, copies, tensors))
+            if realigns and x.numel() < 64 * w.shape[1]:
+                return "a tensor is misaligned, and the input too short to pay for a copy"
+            layer = kind(x, w, bias, use, *settings)
+            layer.realigns = realigns
+            return layer
     except _PLAN_ERRORS as error:  # if the fault is the caller's, PyTorch will raise its own error
         return str(error)
 
@@ -253,6 +260,8 @@ def take(kind: Callable[..., Layer], x: Tensor, w: Tensor, bias: Tensor | None, 
         return layer.kernel.refusal
     if cast:
         x, w, bias = autocast(x), autocast(w), autocast(bias)
+    if layer.realigns:
+        x, w, bias = aligned(x), aligned(w), aligned(bias)
     return _record(x, w, bias, layer) if is_recorded else layer.forward(x, w, bias)
 
 
@@ -297,9 +306,22 @@ def _linear(input: Any, weight: Any, bias: Any = None, out: Any = None) -> Outco
     return take(Linear, input, weight, bias) if out is None else "it is given `out`"
 
 
-# One row for each function of torch.nn.functional that we take. A row has that function's parameters.
+def _addmm(*args: Any, **kwargs: Any) -> Outcome:
+    """How GPT-2's layers are written."""
+    if kwargs or [type(item) in PLAIN_TYPES and item.layout is torch.strided and item.ndim for item in args] != [
+        1,
+        2,
+        2,
+    ]:
+        return "it is not a plain linear layer"
+    bias, x, w = args
+    return take(Linear, x, w.t(), bias)
+
+
+# One row for each function that we take. A row has that function's parameters.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Outcome]] = {
     F.linear: _linear,
+    torch.addmm: _addmm,
     F.conv1d: functools.partial(_conv, 1),
     F.conv2d: functools.partial(_conv, 2),
     F.conv3d: functools.partial(_conv, 3),

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ._callers import functions_called
 from ._eager import unfit
 from ._mixers import is_mixer, restore_mixer, switch_mixer
 from ._report import Entry, Report
-from ._switch import SLOT, Switch, functions_called, remove_switch, switch_of
+from ._switch import SLOT, Switch, remove_switch, switch_of
 
 _LAYERS = (nn.Linear, nn.modules.conv._ConvNd)
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -57,7 +58,7 @@ def _called_children(module: nn.Module) -> Iterator[nn.Module]:
 
 def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
     """What can be told before any call."""
-    if not functions_called(module):
+    if not functions_called(type(module)):
         return "its forward calls no function that Tilewave has"
     if switch is None:
         return "it is compiled" if vars(module).get(SLOT) else "it has been restored"
@@ -71,15 +72,23 @@ def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
 
 def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[Entry]:
     switches = {module: switch_of(module) for module in model.modules()}
-    has_run = any(switch and (switch.has_taken or switch.refusal) for switch in switches.values())
+    root = switches[model]
+    compiled = root.backend.entries if root and root.backend else {}
+    in_graphs = {entry.module for entry in compiled}
+    yield from compiled
+    has_run = bool(compiled) or any(switch and (switch.has_taken or switch.refusal) for switch in switches.values())
     lenders = {module.out_proj for module in switches if isinstance(module, nn.MultiheadAttention)}
     in_mixers = {mixer.conv1d for mixer, refusal in mixers.items() if not refusal}
     for name, module in model.named_modules():
         switch = switches[module]
         if module in mixers:
             yield Entry(name, "SSD and its causal convolution, without gradients", refusal=mixers[module] or "")
-        elif module not in in_mixers and (isinstance(module, _LAYERS) or (switch and switch.takes)):
-            what = type(module).__name__ if isinstance(module, _LAYERS) else ", ".join(functions_called(module))
+        elif (
+            module not in in_mixers
+            and name not in in_graphs
+            and (isinstance(module, _LAYERS) or (switch and switch.takes))
+        ):
+            what = type(module).__name__ if isinstance(module, _LAYERS) else ", ".join(functions_called(type(module)))
             if switch and (switch.has_taken or switch.refusal):
                 refusal = "" if switch.has_taken else switch.refusal
             elif module in lenders:
@@ -108,11 +117,11 @@ def optimize(model: nn.Module, *, fuse: bool = False, channels_last: bool = Fals
         remove_switch(module)
     free = [module for module in free if not vars(module).get(SLOT)]
     mixers = {module: switch_mixer(module) for module in free if is_mixer(module)}
-    takers = {module for module in free if module not in mixers and functions_called(module)}
+    takers = {module for module in free if module not in mixers and functions_called(type(module))}
     shielded = {child for module in takers for child in _called_children(module)}
     for module in free:
-        if module in takers or module in shielded:
-            Switch(module, takes=module in takers)
+        if module in takers or module in shielded or (fuse and module is model):
+            Switch(module, takes=module in takers, fuses=fuse and module is model)
     return Report(functools.partial(_entries, model, mixers))
 
 

@@ -148,7 +148,7 @@ def loss(call: Call, use: Use) -> str | None:
     return None
 
 
-def race(ours: Callable[[], object], theirs: Callable[[], object]) -> str | None:
+def race(device: torch.device, ours: Callable[[], object], theirs: Callable[[], object]) -> str | None:
     """Times both on the GPU, in turns. Returns why ours lost, or None."""
 
     def milliseconds(run: Callable[[], object]) -> float:
@@ -160,6 +160,7 @@ def race(ours: Callable[[], object], theirs: Callable[[], object]) -> str | None
         end.synchronize()
         return float(start.elapsed_time(end))
 
-    rounds = [(milliseconds(ours), milliseconds(theirs)) for _ in range(3)]
+    with torch.cuda.device(device):
+        rounds = [(milliseconds(ours), milliseconds(theirs)) for _ in range(3)]
     our_best, their_best = map(min, zip(*rounds, strict=True))
     return None if our_best < their_best else "PyTorch won the race on this card"

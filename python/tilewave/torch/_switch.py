@@ -3,12 +3,10 @@
 The module's class, methods, hooks and parameters are untouched, so whatever reads it sees a stock module.
 """
 
-import functools
-import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,11 +24,12 @@ from torch.nn.modules import module as _hooks
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
+from ._backend import Backend
 from ._eager import FUNCTIONS, Convolution, Linear, Outcome, take
+from ._library import is_eager
 
 SLOT = "_compiled_call_impl"
 _KEPT = "_tilewave_switch"  # copies and pickles drop the slot, but keep this attribute, which fills it again
-_NAMES = {name: function for name, function in vars(F).items() if inspect.isbuiltin(function) and function in FUNCTIONS}
 
 
 def _linear(module: Any, x: Tensor) -> Outcome:
@@ -74,46 +73,6 @@ def _has_hooks(module: nn.Module) -> bool:
     )
 
 
-@functools.cache
-def _functions_named(kind: type) -> frozenset[str]:
-    """The functions of FUNCTIONS that a forward names, itself or through its methods and helpers."""
-
-    def methods(name: str) -> Iterator[Any]:
-        return (vars(base)[name] for base in kind.__mro__ if name in vars(base) and base is not nn.Module)
-
-    found: set[str] = set()
-    pending, seen = list(methods("forward"))[:1], set()
-    for value in pending:
-        function = inspect.unwrap(value.__func__ if isinstance(value, staticmethod | classmethod) else value)
-        if not isinstance(function, types.FunctionType) or function in seen:
-            continue
-        seen.add(function)
-        codes = [function.__code__]
-        for code in codes:
-            codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-        names = {name for code in codes for name in code.co_names}
-        cells = inspect.getclosurevars(function).nonlocals.values() if function.__closure__ else ()
-        named = [*map(function.__globals__.get, names), *cells]
-        found |= {name for name, row in _NAMES.items() if any(item is row for item in named)}
-        if any(item is F or item is torch or item is nn for item in named):
-            found |= names & _NAMES.keys()
-        pending += [method for name in names for method in methods(name) if isinstance(method, _ROUTINES)]
-        pending += [item for item in named if isinstance(item, types.FunctionType) and not _is_library(item)]
-    return frozenset(found)
-
-
-_ROUTINES = (types.FunctionType, staticmethod, classmethod)
-
-
-def _is_library(function: types.FunctionType) -> bool:
-    return (function.__module__ or "").partition(".")[0] in {"torch", "tilewave", *sys.stdlib_module_names}
-
-
-def functions_called(module: nn.Module) -> list[str]:
-    """A guess from the code. A wrong one costs only speed."""
-    return sorted(_functions_named(type(module)) - module._modules.keys())  # type: ignore[arg-type]
-
-
 class _Mode(TorchFunctionMode):
     def __init__(self, switch: "Switch") -> None:
         self.switch = weakref.proxy(switch)
@@ -129,6 +88,15 @@ class _Mode(TorchFunctionMode):
         return outcome if self.switch.note(outcome) else function(*args, **kwargs)
 
 
+def _own_call() -> Callable[..., Any]:
+    """Dynamo keeps only a few graphs for a code object, so each model gets its own."""
+
+    def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return module._call_impl(*args, **kwargs)
+
+    return types.FunctionType(call.__code__.replace(), globals())
+
+
 class Switch:
     """Stands in for a module's `__call__`.
 
@@ -139,7 +107,8 @@ class Switch:
     def __init__(self, module: nn.Module, takes: bool, fuses: bool = False) -> None:
         self.module, self.takes, self.fuses = weakref.ref(module), takes, fuses
         self.mode = _Mode(self) if takes else None
-        self.compiled: Any = None
+        self.backend = Backend() if fuses else None
+        self.compiled: Callable[..., Any] | None = None
         self.has_taken, self.refusal = False, ""
         self.lost: tuple[Any, ...] = ()  # the latest input for which PyTorch is faster
         vars(module).update({SLOT: self, _KEPT: self})
@@ -162,6 +131,9 @@ class Switch:
         module = sys._getframe(1).f_locals["self"]
         if get_eval_frame_callback():  # a graph break in a compiled model
             return module._call_impl(*args, **kwargs)
+        if self.fuses and is_eager():
+            self.compiled = self.compiled or torch.compile(_own_call(), backend=self.backend)
+            return self.compiled(module, *args, **kwargs)
         if _is_torch_function_mode_enabled():
             if isinstance(_get_current_function_mode(), _Mode):
                 outer = _pop_torch_function_stack()
@@ -171,7 +143,7 @@ class Switch:
                     _push_on_torch_function_stack(outer)
         elif (shortcut := _SHORTCUTS.get(type(module))) and len(args) == 1 and type(x := args[0]) is Tensor:
             forward = module.forward
-            if not (kwargs or self.fuses or x.is_nested or _has_hooks(module)) and _is_stock(forward):
+            if not (kwargs or x.is_nested or _has_hooks(module)) and _is_stock(forward):
                 signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
                 if signature == self.lost:
                     return forward(x)

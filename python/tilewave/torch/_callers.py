@@ -1,0 +1,53 @@
+"""Finds the modules worth watching: those whose code names a function that we take. A wrong guess costs only speed."""
+
+import dis
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+
+from ._eager import FUNCTIONS
+
+_LIBRARIES = {"torch", "tilewave", *sys.stdlib_module_names}
+
+
+def _methods(kind: type, name: str) -> list[Any]:
+    return [vars(base)[name] for base in kind.__mro__ if name in vars(base) and base is not nn.Module]
+
+
+def _named(kind: type, function: types.FunctionType, code: types.CodeType) -> Iterator[Any]:
+    """The globals and the members of packages that the code loads, and the class's methods that it may."""
+    value: Any = None
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            value = function.__globals__.get(step.argval)
+        elif step.opname == "LOAD_DEREF" and function.__closure__:
+            value = inspect.getclosurevars(function).nonlocals.get(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            value = vars(value).get(step.argval) if isinstance(value, types.ModuleType) else None
+            yield from () if value is not None else _methods(kind, step.argval)
+        else:
+            value = None
+            yield from _named(kind, function, step.argval) if isinstance(step.argval, types.CodeType) else ()
+        is_helper = isinstance(value, types.FunctionType) and str(value.__module__).partition(".")[0] not in _LIBRARIES
+        if is_helper or isinstance(value, types.BuiltinFunctionType):
+            yield value
+
+
+@functools.cache
+def functions_called(kind: type) -> list[str]:
+    """Those of FUNCTIONS that a module's forward names, itself or through its methods and helpers."""
+    found, pending, seen = set(), _methods(kind, "forward")[:1], set()
+    for value in pending:
+        if isinstance(value, types.BuiltinFunctionType) and value in FUNCTIONS:
+            found.add(value.__name__)
+        elif isinstance(value, types.FunctionType | staticmethod | classmethod):
+            function = inspect.unwrap(value)  # type: ignore[arg-type]
+            if isinstance(function, types.FunctionType) and function not in seen:
+                seen.add(function)
+                pending += _named(kind, function, function.__code__)
+    return sorted(found)

@@ -1,0 +1,153 @@
+"""Moves the regions around each of our products into its prologue and epilogue."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from . import fused, regions
+from .expressions import translate
+from .graphs import RESHAPES, are_equal, aten, axis_order, emit, inverse, users, value
+from .regions import Region
+from .take import NOTES, ROWS
+
+_AFFINE = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor)
+
+
+def _affine_run(first: Node, region: Region) -> list[Node]:
+    """The nodes from `first` on that each scale or shift the one before, by small operands of one shape."""
+    run: list[Any] = []
+    node: Any = first
+    while node in region.axes and node.target in _AFFINE and not node.kwargs:
+        before, operand = node.args
+        if before not in region.axes or not isinstance(operand, Node) or operand in region.axes:
+            break
+        if not regions.is_small(value(operand), value(node)):
+            break
+        if run and not are_equal(value(operand).shape, value(run[0].args[1]).shape):
+            break
+        run.append(node)
+        node = users(node)[0] if len(users(node)) == 1 else None
+    return run
+
+
+class _Writer:
+    """Writes regions as text, and gathers the operands that the text names."""
+
+    def __init__(self, operands: dict[str, Tensor], tensors: dict[Node, Tensor]) -> None:
+        self.operands, self.tensors = operands, tensors
+
+    def name(self, tensor: Tensor, axes: tuple[int, ...]) -> str:
+        """An operand gets every axis, in the product's order. With only one, a convolution would take it per channel."""
+        name = f"t{len(self.operands)}"
+        self.operands[name] = tensor[(None,) * (len(axes) - tensor.ndim)].permute(inverse(axes))
+        return name
+
+    def scale_and_shift(self, run: list[Any], text: str, axes: tuple[int, ...]) -> str:
+        """A batch norm's four operands become two."""
+        dtype = torch.promote_types(value(run[0]).dtype, torch.float32)
+        model = self.tensors[run[0].args[1]]
+        scale, shift = torch.ones_like(model, dtype=dtype), torch.zeros_like(model, dtype=dtype)
+        for node in run:
+            operand = self.tensors[node.args[1]].to(dtype)
+            scale, shift = scale * operand if node.target is aten.mul.Tensor else scale, node.target(shift, operand)
+        return f"({text} * {self.name(scale, axes)} + {self.name(shift, axes)})"
+
+    def write(self, region: Region, source: str) -> str:
+        texts = {region.source: source}
+        for node in region.nodes:
+            axes, first = region.axes[node], node.all_input_nodes[0]
+            if node in texts:
+                continue
+            if node.target is aten.permute.default:
+                texts[node] = texts[first]
+            elif len(run := _affine_run(node, region)) > 2:
+                texts |= dict.fromkeys(run, self.scale_and_shift(run, texts[first], axes))
+            else:
+                outside = [n for n in node.all_input_nodes if n not in region.axes]
+                names = {n: self.name(self.tensors[n], axes) for n in outside}
+                texts[node] = translate(node, (texts | names).__getitem__) or ""
+        return _bare(texts[region.last])
+
+
+def _bare(text: str) -> str:
+    """`translate` puts every operation that starts with a parenthesis in a pair of them."""
+    return text[1:-1] if text.startswith("(") else text
+
+
+def _unflattened(rows: Any, like: Tensor) -> Any:
+    """What a linear layer flattened into `rows`, if that has the batch axes of `like`."""
+    if rows.target in RESHAPES and are_equal(value(rows.args[0]).shape[:-1], like.shape[:-1]):
+        return rows.args[0]
+    return None
+
+
+def _fold(product: Node) -> None:
+    function, given = fused.FUNCTIONS[product.target], fused.Arguments(*product.args)
+    has_plain_bias = all(value(operand).ndim < 2 for operand in given.operands)
+    result = regions.split_rows(product) if has_plain_bias else product
+    after = regions.epilogue(result)
+
+    unflattened = _unflattened(given.a, value(result)) if result is not product and len(given.a.users) == 1 else None
+    top, reader = (unflattened, given.a) if unflattened else (given.a, product)
+    is_read_once = given.a is not given.b and given.a not in given.operands
+    before = regions.prologue(top, reader, {*fused.FUNCTIONS, *ROWS}) if is_read_once else Region.empty(top)
+    if not before.nodes and not after.nodes:
+        return
+    last, axes = after.last, after.axes[after.last]
+    if not before.nodes:
+        before = Region.empty(given.a)
+    outside = [*before.operands, *after.operands]
+
+    def build(a: Tensor, b: Tensor, operands: list[Tensor], shape: Any, batch: Any, tensors: list[Tensor]) -> Tensor:
+        keywords = dict(fused.parse(given.keywords))
+        named = dict(zip(keywords.pop("operands"), operands, strict=True))
+        writer = _Writer(named, dict(zip(outside, tensors, strict=True)))
+        if before.nodes:
+            keywords["prologue"] = writer.write(before, fused.INPUT_NAMES[function])
+        text = writer.write(after, f"({keywords['epilogue']})" if "epilogue" in keywords else "acc")
+        if text != "acc":
+            keywords["epilogue"] = text
+        if result is not product:
+            a = a.reshape(*batch, a.shape[-1])
+            shape = (*a.shape[:-1], shape[-1])
+        order = [axes[axis] for axis in axis_order(value(last))]
+        out = fused.call(function, (a, b), named, keywords, shape, order, value(last).dtype)
+        return out if list(axes) == sorted(axes) else out.permute(axes)
+
+    batch = result.args[1][:-1] if result is not product else ()  # type: ignore[index]
+    tensors = [regions.without_widening(node) for node in outside]
+    new = emit(last, build, before.source, given.b, given.operands, given.shape, batch, tensors, like=product)
+    (new if new.target in fused.FUNCTIONS else new.args[0]).meta[NOTES] = product.meta.get(NOTES, ())
+    last.replace_all_uses_with(new)
+    _erase_unused(last)
+
+
+def _erase_unused(node: Node) -> None:
+    """At once, since the next product's regions depend on who else uses a value."""
+    if node.users or node.op != "call_function" or node.is_impure():
+        return
+    sources = node.all_input_nodes
+    node.graph.erase_node(node)
+    for source in sources:
+        if not source._erased:
+            _erase_unused(source)
+
+
+def _free_sizes(graph: Graph) -> None:
+    """With dynamic shapes, nodes ask values for their sizes, which would keep folded ones alive. Ask earlier nodes."""
+    known: dict[Any, Node] = {}
+    for node in list(graph.nodes):
+        size = value(node)
+        if isinstance(size, torch.SymInt):
+            earlier = known.setdefault(size.node.expr, node)
+            if earlier is not node and node.target is aten.sym_size.int:
+                node.replace_all_uses_with(earlier)
+                graph.erase_node(node)
+
+
+def rewrite(graph: Graph) -> None:
+    _free_sizes(graph)
+    for product in [node for node in graph.nodes if node.target in fused.FUNCTIONS]:
+        _fold(product)

@@ -1,0 +1,177 @@
+"""Finds the pointwise work that a product can take in, and that is cheaper there than in a kernel of Inductor's."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from .._policy import DTYPES
+from .expressions import CASTS, translate
+from .graphs import RESHAPES, are_equal, aten, axis_order, elements, is_pointwise, is_view, users, value
+
+_MOST_OPERANDS = 12
+_ANY_OPERAND = "operand"
+
+
+class Region(NamedTuple):
+    """Pointwise nodes that all follow from `source`. Only the last one's value is used outside."""
+
+    source: Node
+    axes: dict[Node, tuple[int, ...]]  # for the source, then each node in order: which of the source's axes it has
+    text: str = ""
+
+    @property
+    def last(self) -> Node:
+        return next(reversed(self.axes))
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self.axes)[1:]
+
+    @property
+    def operands(self) -> list[Node]:
+        return list({n: None for node in self.nodes for n in node.all_input_nodes if n not in self.axes})
+
+    @property
+    def has_function(self) -> bool:
+        return bool(re.search(r"\w\(", self.text))
+
+    @staticmethod
+    def empty(source: Node) -> "Region":
+        return Region(source, {source: tuple(range(value(source).ndim))})
+
+
+def is_small(operand: Tensor, result: Tensor) -> bool:
+    return 2 * elements(operand) <= elements(result)
+
+
+def without_widening(node: Any) -> Node:
+    """An operand may have any type, so it need not be cast first."""
+    while node.target in CASTS and value(node.args[0]).dtype in DTYPES:
+        if torch.promote_types(value(node.args[0]).dtype, value(node).dtype) is not value(node).dtype:
+            break
+        node = node.args[0]
+    found: Node = node
+    return found
+
+
+def _is_stored(node: Any) -> bool:
+    """Whether it is in memory anyway. Otherwise taking it as an operand would add a pass over it."""
+    while is_view(node):
+        node = node.args[0]
+    return not is_pointwise(node) or _is_read_whole(node)
+
+
+def _is_read_whole(node: Node) -> bool:
+    return any(
+        _is_read_whole(user) if is_view(user) or user.target in (*CASTS, aten.clone.default) else not is_pointwise(user)
+        for user in users(node)
+    )
+
+
+def _fits(node: Node, model: Tensor) -> bool:
+    """Whether an expression beside `model` can compute or read it. Only a product of f64 evaluates in f64."""
+    tensor = value(node)
+    if not isinstance(tensor, Tensor) or tensor.device != model.device or tensor.dtype not in DTYPES:
+        return False
+    return tensor.dtype is not torch.float64 or model.dtype is torch.float64
+
+
+def split_rows(product: Node) -> Node:
+    """The view that gives a linear layer's rows their batch axes back, or else the product."""
+    view, *others = users(product) or [product]
+    result, split = value(product), value(view)
+    is_split = not others and view.target in RESHAPES and result.ndim == 2 < split.ndim <= 6
+    return view if is_split and are_equal(result.shape[-1:], split.shape[-1:]) else product
+
+
+def _axes_of(node: Any, axes: dict[Node, tuple[int, ...]], model: Tensor) -> tuple[int, ...] | None:
+    """The node's axes if it can join a region after a product, or None."""
+    inside = [n for n in node.all_input_nodes if n in axes]
+    if node.target is aten.permute.default:
+        return tuple(axes[inside[0]][axis] for axis in node.args[1])
+    if not all(_fits(n, model) for n in (node, *node.all_input_nodes)) or len({axes[n] for n in inside}) > 1:
+        return None
+    for operand in node.all_input_nodes:
+        if operand not in axes and not is_small(value(operand), model) and not _is_stored(without_widening(operand)):
+            return None
+    return axes[inside[0]] if are_equal(value(node).shape, value(inside[0]).shape) else None
+
+
+def _is_worth_storing(region: Region) -> bool:
+    """Not a cast to a wider type, which the kernel that reads the result can do for nothing."""
+    model, last = value(region.source), region.last
+    large = [value(without_widening(n)) for n in region.operands if not is_small(value(n), model)]
+    widest = max(tensor.dtype.itemsize for tensor in (model, *large))
+    return value(last).dtype.itemsize <= widest or all(user.op == "output" for user in users(last))
+
+
+def _has_side_effect_between(first: Node, last: Node) -> bool:
+    """A product that takes in later nodes moves down to them, and must not pass a write to its inputs."""
+    while first is not last:
+        first = first.next
+        if getattr(getattr(first.target, "_schema", None), "is_mutable", False):
+            return True
+    return False
+
+
+def epilogue(source: Node) -> Region:
+    """The longest region after `source`."""
+    best = Region.empty(source)
+    axes, texts, pending = dict(best.axes), {source: "(acc + bias)"}, set(users(source))
+    while pending:
+        pending.remove(node := min(pending))
+        is_permute = node.target is aten.permute.default
+        text = texts[node.all_input_nodes[0]] if is_permute else translate(node, lambda n: texts.get(n, _ANY_OPERAND))
+        own_axes = text and _axes_of(node, axes, value(source))
+        if not text or not own_axes or _has_side_effect_between(next(reversed(axes)), node):
+            break
+        axes[node], texts[node] = own_axes, text
+        region = Region(source, dict(axes), text)
+        if len(region.operands) > _MOST_OPERANDS:
+            break
+        # A copy in another order ends it: kernels store fastest along their own innermost axis.
+        innermost = [axes[n][axis] for n in (source, node) for axis in _innermost(value(n))]
+        is_closed = not pending and not is_permute and len(set(innermost)) <= 1
+        if is_closed and _is_worth_storing(region):
+            best = region
+        pending |= set(users(node))
+    return best
+
+
+def _innermost(tensor: Tensor) -> Sequence[int]:
+    return [axis for axis in axis_order(tensor) if not are_equal([tensor.shape[axis]], [1])][-1:]
+
+
+def prologue(top: Node, reader: Node, products: Any) -> Region:
+    """The region that ends in `top`, if `reader` alone uses it and it starts at one input or result of `products`."""
+    nothing, model = Region.empty(top), value(top)
+    inside, pending, sources = {reader: None}, {top}, []
+    while pending:
+        pending.remove(node := max(pending))
+        is_inside = all(user in inside for user in node.users) and translate(node, lambda _: _ANY_OPERAND)
+        if is_inside and all(_fits(n, model) for n in (node, *node.all_input_nodes)):
+            inside[node] = None
+            pending |= {n for n in node.all_input_nodes if not is_small(value(n), model)}
+        else:
+            sources.append(node)
+    if len(sources) != 1 or len(inside) == 1:
+        return nothing
+    source, nodes = sources[0], sorted(list(inside)[1:])
+    is_stored = source.op == "placeholder" or source.target in products
+    is_alike = value(source).dtype is model.dtype and are_equal(value(source).stride(), model.stride())
+    # A norm reads its input for the statistics too, and Inductor then applies it in that same kernel.
+    is_normalised = any(user.target in (aten.var_mean.correction, aten.pow.Tensor_Scalar) for user in source.users)
+    if not is_stored or not is_alike or is_normalised or _has_side_effect_between(nodes[0], reader):
+        return nothing
+    texts = {source: "x"}
+    for node in nodes:
+        text = translate(node, lambda n: texts.get(n, _ANY_OPERAND))
+        if not text or not are_equal(value(node).shape, value(source).shape):
+            return nothing
+        texts[node] = text
+    region = Region(source, dict.fromkeys(texts, nothing.axes[top]), texts[top])
+    return region if len(region.operands) <= _MOST_OPERANDS else nothing

@@ -1,0 +1,207 @@
+"""torch.compile(backend="tilewave"). Inductor is slow to compile, so most tests run what we leave operator by operator."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import tilewave.torch as tw
+from tilewave.torch import _policy
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def compiled(function, **keywords):
+    backend = tw.Backend(inductor=False)
+    return torch.compile(function, backend=backend, fullgraph=True, **keywords), backend.report
+
+
+def assert_same(result, expected, tolerance=1e-4):
+    torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance, check_stride=True, equal_nan=True)
+
+
+def gradients(model, x, forward=None):
+    x = x.detach().requires_grad_()
+    y = (forward or model)(x)
+    return y, torch.autograd.grad(y.float().square().sum() / 16, [x, *model.parameters()])
+
+
+class Block(nn.Module):
+    def __init__(self, stride=1):
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(8, 8, 3, stride, 1, bias=False), nn.BatchNorm2d(8)
+        self.skip = nn.Identity() if stride == 1 else nn.Conv2d(8, 8, 1, stride)
+        for tensor in self.norm.weight, self.norm.bias, self.norm.running_mean, self.norm.running_var:
+            tensor.data.uniform_(0.5, 2)
+
+    def forward(self, x):
+        skipped = self.skip(x)
+        y = self.norm(self.conv(x))
+        y += skipped
+        return y.relu_()
+
+
+def network():
+    head = nn.ConvTranspose2d(8, 8, 2, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 8), nn.GELU()
+    return nn.Sequential(Block(), Block(2), nn.MaxPool2d(2), *head)
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_a_block_is_one_call_and_follows_later_changes(launches):
+    model, x = Block().eval().requires_grad_(False), torch.randn(2, 8, 6, 6)
+    run, report = compiled(model)
+    assert_same(run(x), model(x))
+    assert launches == ["conv"]
+    assert report.fused == {"conv": "relu(((acc * t0 + t1) + t2))"}
+    model.norm.running_var.data.mul_(3)
+    assert_same(run(x), model(x))
+    model.conv.bias = nn.Parameter(torch.frombuffer(bytearray(33), dtype=torch.float32, offset=1).fill_(2), False)
+    assert_same(run(x), model(x))
+
+
+def conv(x, w):
+    return F.conv2d(x, w, padding=1)
+
+
+def linear(x, w):
+    return F.linear(x.movedim(1, -1).contiguous(), w[:, :, 0, 0], w[0, :, 0, 1].clone())
+
+
+def swiglu(x, w):
+    return F.silu(F.linear(x, w[0, :, 0].repeat(1, 2))) * F.linear(x, w[1, :, 0].repeat(1, 2))
+
+
+# A function of x (2, 8, 6, 6) and w (8, 8, 3, 3), and what the report shows as fused.
+POINTWISE = {
+    "gelu": (lambda x, w: F.gelu(linear(x, w)), "gelu((acc + bias))"),
+    "gelu written out": (lambda x, w: (y := conv(x, w)) * (1 + torch.tanh(0.8 * (y + y**3))), "acc * (tanh("),
+    "hardswish": (lambda x, w: F.hardswish(conv(x, w)), "min(max((acc + 3.0), 0.0), 6.0)"),
+    "leaky": (lambda x, w: -F.leaky_relu(conv(x, w), 0.2).abs(), "leaky_relu(acc, 0.2)"),
+    "alpha": (lambda x, w: torch.sub(x * conv(x, w), x, alpha=-2) / x, "((acc * t0) - (t1 * -2.0)) / t2"),
+    "along the last axis": (lambda x, w: conv(x, w) + x[0, 0, 0], "acc + t0"),
+    "through a permute": (lambda x, w: linear(x, w).tanh().movedim(-1, 1) * w[:, :1, :1, 0], "tanh((acc + bias)) * t1"),
+    "swiglu": (swiglu, "silu(acc) * t0"),
+    "prologue": (lambda x, w: conv((y := conv(x, w)) * y.mean((2, 3), keepdim=True).sigmoid(), w), "x * t0"),
+    "prologue of a product": (lambda x, w: F.linear((x + 1).relu(), w[0, :, 0].repeat(1, 2)), "relu((a + 1.0))"),
+    "used twice": (lambda x, w: ((y := conv(x, w) * 2).relu(), y), "acc * 2.0"),
+    "no such function": (lambda x, w: F.gelu(conv(x, w).relu().cos()), "relu(acc)"),
+    "zero times NaN": (lambda x, w: torch.add(conv(x, w), w[:, :1, :1, 0].sqrt(), alpha=0), None),
+    "infinite bound": (lambda x, w: conv(x, w).clamp_min(-torch.inf), None),
+    "broadcasts the result": (lambda x, w: conv(x[:1], w) + x, None),
+    "wider type": (lambda x, w: conv(x, w) + x.double(), None),
+    "mask": (lambda x, w: conv(x, w) * (w[:, :1, :1, 0] > 0), None),
+    "writes its input": (lambda x, w: x.add_(conv(x, w)), ""),
+    "reads strides": (lambda x, w: conv(x, w).relu().as_strided((4, 4), (7, 2), 3) + 1, "relu(acc)"),
+    "views of one result": (lambda x, w: ((y := conv(x, w))[:, 1], y.view(2, -1), *y.split(4, 1)), None),
+}
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("case", POINTWISE)
+def test_pointwise_work_keeps_its_meaning(case, launches):
+    (function, fused), inputs = POINTWISE[case], (torch.randn(2, 8, 6, 6), torch.randn(8, 8, 3, 3) / 8)
+    run, report = compiled(function)
+    ours = copy.deepcopy(inputs)
+    assert_same((run(*ours), ours), (function(*inputs), inputs))
+    assert launches
+    assert not report.fused if fused is None else fused in report.fused.get("", ""), report
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_training_with_dynamic_shapes_compiles_once(launches):
+    model = network().double()
+    run, report = compiled(twin := copy.deepcopy(model), dynamic=True)
+    for index, shape in enumerate([(3, 8, 12, 14), (5, 8, 17, 13)]):
+        x = torch.randn(shape, dtype=torch.float64)
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_same(gradients(twin, x, run), gradients(model, x), 1e-10)
+    assert_same(twin.state_dict(), model.state_dict())
+    assert len(launches) == 2 * 3 * 5
+    assert report.switched["1.skip"] == "convolution; input gradient; filter gradient"
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_inference_with_dynamic_shapes_fuses_as_much(launches):
+    model = network().eval().requires_grad_(False)
+    run, report = compiled(model, dynamic=True)
+    for index, shape in enumerate([(3, 8, 12, 14), (5, 8, 17, 13)]):
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_same(run(x := torch.randn(shape)), model(x))
+    assert list(report.fused) == ["0.conv", "1.conv", "6"]
+    assert len(launches) == 2 * 5
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_autocast_and_checkpoints(launches):
+    model, x = nn.Sequential(nn.Conv1d(8, 8, 3), nn.SiLU(), nn.Linear(4, 8), nn.Tanh()), torch.randn(2, 8, 6)
+
+    def forward(x):
+        with torch.autocast("cpu"):
+            return checkpoint(model, x, use_reentrant=False)
+
+    assert_same(gradients(model, x, compiled(forward)[0]), gradients(model, x, forward), 2**-5)
+    assert launches.count("conv") == 2
+
+
+def test_what_we_lose_stays_with_pytorch(launches):
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 3, groups=8), nn.Linear(4, 4)), torch.randn(2, 8, 6, 6)
+    run, report = compiled(model)
+    tw.optimize(switched := copy.deepcopy(model))
+    for results in gradients(model, x, run), gradients(switched, x):
+        assert_same(results, gradients(model, x))
+    assert launches == ["conv", "conv_transpose"] * 2
+    assert report.left == {
+        "0": "filter gradient, as PyTorch is faster for a filter gradient with narrow groups",
+        "1": "product, as PyTorch is faster for a small product",
+    }
+
+
+@pytest.mark.parametrize("verdict", [None, "PyTorch won"])
+def test_an_unfitted_card_races_each_problem_once(verdict, monkeypatch, launches):
+    races = []
+    monkeypatch.setattr("tilewave.torch._compiler.take._races", {})
+    monkeypatch.setattr(_policy, "FITTED", ())
+    monkeypatch.setattr(
+        _policy, "race", lambda _, ours, theirs: races.append(assert_same(ours()[0].contiguous(), theirs())) or verdict
+    )
+    x, w = torch.randn(2, 8, 6, 6), torch.randn(8, 8, 3, 3)
+    assert_same(
+        compiled(lambda x, w: conv(x, w).cos() + conv(x + 1, w).cos())[0](x, w), conv(x, w).cos() + conv(x + 1, w).cos()
+    )
+    assert (len(races), len(launches)) == (1, 1 if verdict else 3)
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_through_inductor_by_name(hardware, launches):
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.SiLU(), nn.Conv2d(8, 8, 1), nn.ReLU()).to(
+        hardware.home, hardware.dtypes[0]
+    )
+    x = torch.randn(2, 8, 6, 6).to(hardware.home, hardware.dtypes[0])
+    run = torch.compile(model, backend="tilewave", mode="reduce-overhead" if x.is_cuda else None)
+    for step in range(3):  # CUDA graphs warm up, record and replay
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_same(gradients(model, x + step, run), gradients(model, x + step), 2**-6 if x.is_cuda else 1e-4)
+    assert set(launches) == {"conv", "conv_transpose", "conv_filter_gradient"}
+    assert tw.backend.report.fused["2"] == "relu((acc + bias))"
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_fuse_compiles_in_place(hardware, launches):
+    stock = nn.Sequential(Block(), Block(2)).to(hardware.home, hardware.dtypes[0]).eval().requires_grad_(False)
+    x = torch.randn(2, 8, 6, 6).to(hardware.home, hardware.dtypes[0])
+    report = tw.optimize(model := copy.deepcopy(stock), fuse=True)
+    assert_same(model(x), stock(x), 2**-6 if x.is_cuda else 1e-4)
+    assert (list(report.fused), len(launches), report.left) == (["0.conv", "1.conv"], 3, {})
+    assert_same(torch.func.vmap(model)(x[None]), stock(x)[None], 2**-6)
+    tw.restore(model)
+    assert_same(model(x), stock(x), 0)
+    assert len(launches) == 3
