@@ -1,4 +1,4 @@
-"""torch.compile(backend="tilewave"). Inductor is slow to compile, so most tests run what we leave operator by operator."""
+"""torch.compile(backend="tilewave"). Inductor compiles slowly, so most tests run the rest operator by operator."""
 
 import copy
 
@@ -201,7 +201,7 @@ def test_fuse_compiles_in_place(hardware, launches):
     report = tw.optimize(model := copy.deepcopy(stock), fuse=True)
     assert_same(model(x), stock(x), 2**-6 if x.is_cuda else 1e-4)
     assert (list(report.fused), len(launches), report.left) == (["0.conv", "1.conv"], 3, {})
-    assert_same(torch.func.vmap(model)(x[None]), stock(x)[None], 2**-6)
+    assert_same(torch.func.vmap(model)(x[None]), torch.func.vmap(stock)(x[None]), 0)
     tw.restore(model)
     assert_same(model(x), stock(x), 0)
     assert len(launches) == 3

@@ -159,7 +159,7 @@ def test_negated_views_and_memory_formats(requires_grad):
     ("shapes", "keywords", "message"),
     [
         ([(5, 5), (6, 4, 3, 3)], {}, "2 spatial axes"),
-        ([(2, 3, 5, 5), (6, 4, 3, 3)], {}, "channels"),
+        ([(2, 3, 5, 5), (6, 4, 3, 3)], {}, "w has shape"),
         ([(2, 4, 1, 1), (6, 4, 3, 3)], {}, "filter"),
         ([(2, 4, 5, 5), (6, 4, 3, 3), (1,)], {}, "bias has shape"),
         ([(2, 4, 5, 5), (6, 4, 3, 3)], {"stride": 0}, "stride is 0"),

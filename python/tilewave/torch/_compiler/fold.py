@@ -39,7 +39,7 @@ class _Writer:
         self.operands, self.tensors = operands, tensors
 
     def name(self, tensor: Tensor, axes: tuple[int, ...]) -> str:
-        """An operand gets every axis, in the product's order. With only one, a convolution would take it per channel."""
+        """An operand gets every axis, in the product's order. A convolution takes a vector per channel."""
         name = f"t{len(self.operands)}"
         self.operands[name] = tensor[(None,) * (len(axes) - tensor.ndim)].permute(inverse(axes))
         return name

@@ -108,7 +108,7 @@ def real(arguments: Any) -> Iterator[Any]:
 def emit(
     before: Node, function: Callable[..., Any], *arguments: Any, table: Any = None, like: Node | None = None
 ) -> Any:
-    """Traces `function(*arguments)` into the graph. It sees tensors for the nodes, and its tensors come back as nodes."""
+    """Traces `function(*arguments)` into the graph. Nodes go in as tensors, and tensors come back as nodes."""
     found: dict[Node, None] = {}
     map_arg(arguments, found.setdefault)
 

@@ -1,4 +1,4 @@
-"""Lets channels-last results flow on through the graph, and gives PyTorch's strides back where something relies on them."""
+"""Lets channels-last results flow through the graph, and gives PyTorch's strides back where they are relied on."""
 
 import operator
 from typing import Any
@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from .graphs import RESHAPES, are_equal, aten, axis_order, emit, faking, in_order, is_pointwise, is_view, value, values
 
-# Besides pointwise operators, these give the same values for any strides. Any other sees the strides it was traced with.
+# Besides pointwise operators, these give the same values for any strides. Any other sees its traced strides.
 _ANY_STRIDES = {
     *("alias", "permute", "expand", "squeeze", "unsqueeze", "slice", "select", "split", "split_with_sizes", "sym_size"),
     *("sum", "mean", "var", "var_mean", "amax", "amin", "cat", "constant_pad_nd", "_unsafe_index", "index"),

@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
