@@ -11,6 +11,7 @@ endif()
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(tilewave_native MODULE ${native_sources})
 target_include_directories(tilewave_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_include_directories(tilewave_native PRIVATE ../src)
 target_link_libraries(tilewave_native PRIVATE tilewave_static)
 target_link_options(tilewave_native PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(tilewave_native PROPERTIES

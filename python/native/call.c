@@ -1,8 +1,6 @@
 /* One call: its arrays, opened. Their signature finds the plan, and their pointers run it. */
 #include "native.h"
 
-#include <string.h>
-
 enum { WORKSPACE_ALIGNMENT = 256, SIGNATURE_HEADER = 6 };
 
 typedef struct call_object {
@@ -35,7 +33,7 @@ static bool open_arrays(call_object *self, PyObject *names, PyObject *arrays, Py
 /* open_call(names, written, arrays, operands) */
 PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
-    if (count != 4 || !PyTuple_Check(arguments[2]) || PyTuple_Size(arguments[2]) > MAX_ARRAYS)
+    if (count != 4 || !PyTuple_Check(arguments[2]) || PyTuple_Size(arguments[2]) > TW_MAX_TENSORS)
         return PyErr_Format(PyExc_TypeError, "open_call takes names, a mask, a tuple of arrays and operands");
     PyObject *names = arguments[0], *arrays = arguments[2], *operands = arguments[3];
     if (operands != Py_None && !PyDict_Check(operands))
@@ -58,7 +56,7 @@ PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t cou
 static PyObject *call_signature(PyObject *object, void *unused) {
     (void)unused;
     const call_object *self = (call_object *)object;
-    int64_t words[(MAX_ARRAYS + TW_MAX_OPERANDS) * (SIGNATURE_HEADER + 2 * TW_MAX_RANK)], *next = words;
+    int64_t words[(TW_MAX_TENSORS + TW_MAX_OPERANDS) * (SIGNATURE_HEADER + 2 * TW_MAX_RANK)], *next = words;
     for (Py_ssize_t i = 0; i < self->array_count + self->operand_count; i++) {
         const array *item = &self->arrays[i];
         const tw_tensor *tensor = &item->tensor;
@@ -94,34 +92,37 @@ static bool choose_stream(const array *first, PyObject *find_stream, void **stre
     return !PyErr_Occurred();
 }
 
-static void put_pointer(char *args, size_t offset, const void *pointer) {
-    memcpy(args + offset, &pointer, sizeof pointer);
+/* `sizes` has a size or None for each of the schema's ranges, or is empty. */
+static void choose_sizes(const tw_schema *schema, PyObject *sizes, tw_any_args *args) {
+    for (Py_ssize_t i = 0, next = 0; i < schema->parameter_count && next < PyTuple_Size(sizes); i++) {
+        if (!schema->parameters[i].range.name) continue;
+        PyObject *size = PyTuple_GetItem(sizes, next++);
+        if (size != Py_None) tw_args_set_size(args, &schema->parameters[i].range, PyLong_AsLongLong(size));
+    }
 }
 
-static bool launch(const call_object *self, const plan_object *plan, const array *workspace, PyObject *find_stream) {
-    const operator_binding *binding = plan->binding;
-    _Alignas(max_align_t) char args[MAX_ARGS_SIZE] = {0};
-    memcpy(args, &binding->args_size, sizeof(size_t));
-    for (Py_ssize_t i = 0; i < self->array_count; i++)
-        if (self->arrays[i].object) put_pointer(args, plan->pointer_offsets[i], self->arrays[i].value.data);
-
-    tw_operand_value operands[TW_MAX_OPERANDS];
-    for (Py_ssize_t i = 0; i < self->operand_count; i++) operands[i] = self->arrays[self->array_count + i].value;
-    if (self->operand_count) put_pointer(args, plan->operands_offset, operands);
-
-    if (workspace->object) {
-        const char *start = workspace->value.data;
-        size_t skipped = -(uintptr_t)start % WORKSPACE_ALIGNMENT;
-        size_t size = (size_t)workspace->tensor.extents[0] - skipped;
-        put_pointer(args, binding->workspace_offset, start + skipped);
-        memcpy(args + binding->workspace_size_offset, &size, sizeof size);
+static bool launch(const call_object *self, const plan_object *plan, const array *workspace, PyObject *find_stream,
+                   PyObject *sizes) {
+    tw_call call = {0};
+    for (Py_ssize_t i = 0; i < self->array_count + self->operand_count; i++) {
+        const array *item = &self->arrays[i];
+        if (item->object) call.buffers[i] = (void *)item->value.data;
+        if (item->framework == ARRAY_SCALAR) call.scalars[i - self->array_count] = item->value.scalar;
     }
+    if (workspace->object) {
+        size_t skipped = -(uintptr_t)workspace->value.data % WORKSPACE_ALIGNMENT;
+        call.workspace = (char *)workspace->value.data + skipped;
+        call.workspace_size = (size_t)workspace->tensor.extents[0] - skipped;
+    }
+    tw_any_args args;
+    tw_statement_args(plan->statement, &call, &args);
+    choose_sizes(plan->statement->schema, sizes, &args);
 
     void *stream = NULL;
     bool waits = false;
     if (!choose_stream(&self->arrays[0], find_stream, &stream, &waits)) return false;
     PyThreadState *thread = PyEval_SaveThread();
-    tw_status status = binding->run(plan->plan, args, stream);
+    tw_status status = tw_schema_run(plan->statement->schema, plan->plan, &args, stream);
     if (status == TW_OK && waits) status = tw_device_synchronize(plan->device, stream);
     PyEval_RestoreThread(thread);
     return succeeded(status);
@@ -136,12 +137,14 @@ static PyObject *written_arrays(const call_object *self) {
     return results;
 }
 
-/* run(plan, allocators, find_stream), with an allocator or None for each array and then for the workspace. */
+/* run(plan, allocators, find_stream, sizes), with an allocator or None for each array and then for the workspace. */
 static PyObject *call_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
     call_object *self = (call_object *)object;
-    const plan_object *plan = count == 3 && Py_IS_TYPE(arguments[0], plan_type) ? (plan_object *)arguments[0] : NULL;
-    if (!plan || plan->array_count != self->array_count || plan->operand_count != self->operand_count)
-        return PyErr_Format(PyExc_TypeError, "run takes a plan for these arrays, allocators and a stream finder");
+    const plan_object *plan = count == 4 && Py_IS_TYPE(arguments[0], plan_type) ? (plan_object *)arguments[0] : NULL;
+    if (!plan || plan->statement->schema->tensor_count != self->array_count ||
+        tw_operand_count(plan->statement) != self->operand_count)
+        return PyErr_Format(PyExc_TypeError,
+                            "run takes a plan for these arrays, allocators, a stream finder and sizes");
 
     array workspace = {0};
     bool ok = true;
@@ -150,7 +153,7 @@ static PyObject *call_run(PyObject *object, PyObject *const *arguments, Py_ssize
         array *target = i < self->array_count ? &self->arrays[i] : &workspace;
         ok = allocator && (allocator == Py_None || allocate(self, target, allocator));
     }
-    ok = ok && launch(self, plan, &workspace, arguments[2]);
+    ok = ok && launch(self, plan, &workspace, arguments[2], arguments[3]);
     array_close(&workspace); /* a GPU framework's allocator reuses it only behind our work, on the same stream */
     return ok ? written_arrays(self) : NULL;
 }

@@ -1,4 +1,4 @@
-/* tilewave.Plan: makes a tw_plan from dicts of fields, and shows what it chose. */
+/* tilewave.Plan: makes a tw_plan from a dict of fields, and shows what it chose. */
 #include "native.h"
 
 static const tw_plan *plan_of(PyObject *self) { return ((plan_object *)self)->plan; }
@@ -8,71 +8,48 @@ static void plan_dealloc(PyObject *self) {
     free_object(self);
 }
 
-/* Notes where in the args struct each of a call's arrays goes. */
-static bool locate_arguments(plan_object *self, PyObject *names, PyObject *values) {
-    const field *fields = self->binding->fields;
-    for (; self->array_count < Py_MIN(PyTuple_Size(names), MAX_ARRAYS); self->array_count++) {
-        const char *name;
-        if (!PyArg_Parse(PyTuple_GetItem(names, self->array_count), "s", &name)) return false;
-        const field *entry = find_field(fields, name);
-        if (!entry) return false;
-        self->pointer_offsets[self->array_count] = entry->args_offset;
-    }
-    PyObject *operands = PyDict_GetItemString(values, "operands");
-    if (!operands) return true;
-    self->operand_count = PyDict_Size(operands);
-    self->operands_offset = find_field(fields, "operands")->args_offset;
-    return true;
+/* `settings` is a _dispatch.Settings. */
+static bool read_options(PyObject *settings, tw_plan_options *options) {
+    PyObject *sms, *workspace;
+    int no_compile;
+    int64_t max_sms = 0;
+    *options = (tw_plan_options){.struct_size = sizeof *options};
+    if (!PyArg_ParseTuple(settings, "zOOp:plan_options", &options->instance, &sms, &workspace, &no_compile) ||
+        (sms != Py_None && !read_integer("max_sms", sms, &max_sms)))
+        return false;
+    options->max_sms = (int32_t)Py_MAX(Py_MIN(max_sms, INT32_MAX), INT32_MIN);
+    options->no_compile = no_compile;
+    options->max_workspace.is_set = workspace != Py_None;
+    return workspace == Py_None || read_integer("max_workspace", workspace, &options->max_workspace.value);
 }
 
-static bool build(plan_object *self, const char *device, PyObject *values, PyObject *option_values) {
-    size_t *problem = PyMem_Calloc(1, self->binding->problem_size);
-    if (!problem) return PyErr_NoMemory();
-    *problem = self->binding->problem_size; /* struct_size */
-    tw_plan_options options = {.struct_size = sizeof options};
-    tw_operand operands[TW_MAX_OPERANDS];
-    bool ok = write_fields(problem, self->binding->fields, values, operands) &&
-              write_fields(&options, plan_option_fields, option_values, NULL);
-    if (ok) {
-        PyThreadState *thread = PyEval_SaveThread();
-        tw_status status = tw_device_open(device, &self->device);
-        if (status == TW_OK) status = self->binding->plan(self->device, problem, &options, &self->plan);
-        PyEval_RestoreThread(thread);
-        ok = succeeded(status);
-    }
-    PyMem_Free(problem);
-    return ok;
+static bool build(plan_object *self, const char *device, const tw_statement *asked, const tw_plan_options *options) {
+    const tw_task *task = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status = tw_device_open(device, &self->device);
+    if (status == TW_OK) status = tw_schema_plan(asked->schema, self->device, asked->problem, options, &self->plan);
+    if (status == TW_OK) status = tw_plan_task(self->plan, asked->schema->op, &task);
+    PyEval_RestoreThread(thread);
+    if (task) self->statement = task->statement;
+    return succeeded(status);
 }
 
-/* make_plan(operator, device, problem, options, array_names) */
+/* make_plan(operator, device, problem, settings) */
 PyObject *make_plan(PyObject *module, PyObject *arguments) {
     (void)module;
     const char *name, *device;
-    PyObject *values, *options, *names;
-    if (!PyArg_ParseTuple(arguments, "ssO!O!O!", &name, &device, &PyDict_Type, &values, &PyDict_Type, &options,
-                          &PyTuple_Type, &names))
+    PyObject *fields, *settings;
+    if (!PyArg_ParseTuple(arguments, "ssO!O!", &name, &device, &PyDict_Type, &fields, &PyTuple_Type, &settings))
         return NULL;
+    tw_arena arena = {0};
+    tw_statement statement;
+    tw_plan_options options;
     plan_object *self = (plan_object *)PyType_GenericAlloc(plan_type, 0);
-    if (!self) return NULL;
-    self->binding = find_operator(name);
-    if (!self->binding || !build(self, device, values, options) || !locate_arguments(self, names, values))
+    if (self && !(read_options(settings, &options) && read_problem(&arena, name, fields, 0, &statement) &&
+                  build(self, device, &statement, &options)))
         Py_CLEAR(self);
+    tw_arena_free(&arena);
     return (PyObject *)self;
-}
-
-PyObject *conv_output_shape(PyObject *module, PyObject *values) {
-    (void)module;
-    tw_conv_problem problem = {.struct_size = sizeof problem};
-    tw_operand operands[TW_MAX_OPERANDS];
-    int64_t extents[TW_MAX_RANK];
-    if (!write_fields(&problem, find_operator("conv")->fields, values, operands)) return NULL;
-    if (!succeeded(tw_conv_output_extents(&problem, extents))) return NULL;
-    PyObject *shape = PyTuple_New(problem.x.rank);
-    for (int axis = 0; shape && axis < problem.x.rank; axis++) {
-        PyObject *extent = PyLong_FromLongLong(extents[axis]);
-        if (!extent || PyTuple_SetItem(shape, axis, extent)) Py_CLEAR(shape);
-    }
-    return shape;
 }
 
 static PyObject *plan_instance(PyObject *self, void *unused) {

@@ -1,6 +1,9 @@
 """Machine-learning operators on NumPy arrays, PyTorch tensors and any other DLPack array, without copies."""
 
-from . import _native
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import _functions, _native
 from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._gemm import gemm
@@ -32,3 +35,10 @@ __all__ = [
     "ssd",
     "ssd_step",
 ]
+
+globals().update(_functions.EXPORTED)
+__all__ += list(_functions.EXPORTED)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Callable[..., Any]: ...

@@ -1,19 +1,17 @@
 """Convolutions."""
 
 import operator
-import typing
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from . import _native
-from ._dispatch import Array, Operator, Request, enumerator
+from ._dispatch import Array, Operator, Request
 from ._product import Precision, Prologue, product_dtype, product_fields
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
-PaddingMode: TypeAlias = Literal["zeros", "replicate", "reflect", "circular"]  # in the order of tw_padding_mode
+PaddingMode: TypeAlias = Literal["zeros", "replicate", "reflect", "circular"]
 
-_FORWARD, _TRANSPOSED, _FILTER_GRADIENT = range(3)  # tw_conv_kind
+_FORWARD, _TRANSPOSED, _FILTER_GRADIENT = "forward", "transposed", "filter_gradient"
 
 
 def _integer(name: str, value: Any, least: int) -> int:
@@ -53,7 +51,7 @@ def _padding_pairs(
 
 def _describe(
     request: Request,
-    kind: int,
+    kind: str,
     extents: PerAxis,  # the output padding or the filter's size, by kind
     stride: PerAxis,
     padding: Padding,
@@ -84,18 +82,20 @@ def _describe(
         "groups": groups,
         "stride": strides,
         "dilation": dilations,
-        "pad_low": pad_low,
+        "pad": pad_low,
         "pad_high": pad_high,
-        "padding_mode": enumerator("padding_mode", padding_mode, typing.get_args(PaddingMode)),
+        "padding_mode": padding_mode,
         "output_padding": output_padding,
     }
-    is_gradient = kind == _FILTER_GRADIENT
-    shape = (w.shape[1], x.shape[1] // groups, *filter_size) if is_gradient else _native.conv_output_shape(problem)
+    if kind == _FILTER_GRADIENT:
+        shape = (w.shape[1], x.shape[1] // groups, *filter_size)
+    else:
+        shape = request.schema.complete(problem, ["out"])["out"].layout.shape
     out = request.output("out", shape, product_dtype(x.dtype), out_dtype, x.memory_format())
     return problem | {"out": out} | product_fields(request, ("x", "w"), *expressions)
 
 
-_CONV = Operator("conv", ["x", "w"], ["out"], _describe)
+_CONV = Operator("conv", _describe)
 
 
 def conv(

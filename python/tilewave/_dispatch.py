@@ -7,9 +7,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from . import _native
+from . import _native, _ranges
 from ._frameworks import ABSENT, DLPACK_DEVICES, FRAMEWORKS, SCALAR, Allocator, Framework
 from ._layout import DTYPES_BY_CODE, Layout, parse_dtype
+from ._schema import SCHEMAS, Schema
 
 PLAN_CACHE_SIZE = 2048
 WORKSPACE_ALIGNMENT = 256
@@ -21,6 +22,7 @@ Array = TypeVar("Array")
 class Request:
     """A call's arrays, as an operator sees them while it describes its problem."""
 
+    schema: Schema
     arrays: dict[str, Layout]  # those that were given
     operands: dict[str, Layout | None]  # None is a scalar
     framework: Framework
@@ -57,20 +59,29 @@ class Request:
             raise ValueError(f"{name} has dtype {given.dtype}, but out_dtype is {wanted_dtype}")
         return given
 
+    def complete(self, problem: dict[str, Any], *results: str) -> dict[str, Any]:
+        """The problem with each of these results: the caller's, or else a new one as the schema describes it."""
+        new = [name for name in results if name not in problem]
+        for name, (layout, _) in self.schema.complete(problem, new).items() if new else ():
+            if name in new:
+                has_strides = self.framework.has_strides
+                self.new_arrays[name] = layout if has_strides else Layout.packed(layout.dtype, layout.shape)
+        self.zeroed.update(name for name in new if self.schema.tensors[name].has_holes)
+        return problem | {name: self.new_arrays[name] for name in new}
+
 
 class Operator:
     """One of the C API's operators. `describe(request, *options)` returns the fields of its problem."""
 
-    def __init__(
-        self, name: str, inputs: Sequence[str], outputs: Sequence[str], describe: Callable[..., dict[str, Any]]
-    ) -> None:
-        self.name, self.names, self.outputs, self.describe = name, (*inputs, *outputs), outputs, describe
-        self.written = (1 << len(self.names)) - (1 << len(inputs))
+    def __init__(self, name: str, describe: Callable[..., dict[str, Any]]) -> None:
+        self.schema, self.describe = SCHEMAS[name], describe
+        self.names = tuple(self.schema.tensors)
+        self.written = sum(tensor.is_output << place for place, tensor in enumerate(self.schema.tensors.values()))
 
     def __call__(
         self, arrays: tuple[Any, ...], operands: dict[str, Any] | None, device: str | None, options: tuple[Any, ...]
     ) -> tuple[Any, ...]:
-        """Returns the outputs."""
+        """Takes an array or None for each of the schema's tensors, and returns those that are outputs."""
         call = _native.open_call(self.names, self.written, arrays, operands)
         try:
             hash(options)
@@ -80,13 +91,6 @@ class Operator:
         if intercept := interceptor.get():
             key = intercept(key)
         return call.run(*prepare(*key))
-
-
-def enumerator(name: str, value: object, choices: Sequence[object]) -> int:
-    """The C value of an option, whose choices are in the order of their enum."""
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
-    return choices.index(value)
 
 
 def _freeze(value: Any) -> Any:
@@ -107,6 +111,7 @@ class _Prepared(NamedTuple):
     plan: _native.Plan
     allocators: tuple[Allocator | None, ...]  # for each array, then the workspace
     find_stream: Callable[[], int] | None
+    sizes: tuple[int | None, ...]  # for each of the schema's ranges, if the plan has any
 
 
 class _Argument(NamedTuple):
@@ -171,6 +176,7 @@ def _describe(
     operands = dict(zip(operand_names, arguments, strict=True))
     first = _check_arguments(arrays, operands)
     request = Request(
+        operator.schema,
         {name: argument.layout for name, argument in arrays.items() if argument.layout},
         {name: argument.layout for name, argument in operands.items()},
         FRAMEWORKS[first.framework],
@@ -190,7 +196,8 @@ def prepare(
 ) -> _Prepared:
     request, problem = _describe(operator, signature, operand_names, options)
     device = _choose_device(device, request.home)
-    plan = _native.make_plan(operator.name, device, problem, plan_settings._asdict(), operator.names)
+    shared = _ranges.find_plan(operator.schema, device, problem) if plan_settings == _DEFAULT_SETTINGS else None
+    plan, sizes = shared or (_native.make_plan(operator.schema.name, device, problem, plan_settings), ())
     workspace = Layout.packed("i8", [plan.workspace_size + WORKSPACE_ALIGNMENT - 1]) if plan.workspace_size else None
     new_arrays = [
         *((request.new_arrays.get(name), name in request.zeroed) for name in operator.names),
@@ -203,4 +210,5 @@ def prepare(
             for layout, zeroed in new_arrays
         ),
         None if request.home == "cpu" else request.framework.stream_finder(request.home),
+        sizes,
     )

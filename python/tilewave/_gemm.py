@@ -59,7 +59,7 @@ def _describe(request: Request, out_dtype: object, *expressions: Any) -> dict[st
     return _promote_vectors(request.arrays | {"out": out} | product_fields(request, ("a", "b"), *expressions))
 
 
-_GEMM = Operator("gemm", ["a", "b", "group_offsets"], ["out"], _describe)
+_GEMM = Operator("gemm", _describe)
 
 
 def gemm(
@@ -85,5 +85,5 @@ def gemm(
     With `group_offsets`, rows `group_offsets[g]` to `group_offsets[g + 1] - 1` of `a` are multiplied by `b[g]`. Rows of
     no group are zeros in a new result, and are left as they are in `out`.
     """
-    result: Array = _GEMM((a, b, group_offsets, out), operands, device, (out_dtype, prologue, epilogue, precision))[0]
+    result: Array = _GEMM((a, b, out, group_offsets), operands, device, (out_dtype, prologue, epilogue, precision))[0]
     return result

@@ -5,9 +5,8 @@ import typing
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from ._dispatch import Array, Operator, Request, enumerator
+from ._dispatch import Array, Operator, Request
 
-# In the order of tw_reduce_op.
 ReduceOp: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "absmax", "norm1", "norm2", "argmin", "argmax"]
 
 
@@ -24,24 +23,20 @@ def _distinct_axes(axes: Any, rank: int) -> list[int]:
     return [axis % rank for axis in numbers]
 
 
-def _reduced_dtype(op: ReduceOp, dtype: str) -> str:
-    if op in ("argmin", "argmax"):
-        return "i64"
-    if op in ("min", "max") or not dtype.startswith("i"):
-        return dtype
-    return "f64" if op in ("mean", "norm2") else "i64"
-
-
 def _describe_reduce(request: Request, op: ReduceOp, axes: Any, keepdims: bool) -> dict[str, Any]:
     if str(op) == "amax":
         raise ValueError("op 'amax' is ambiguous: write 'max' for NumPy's amax, or 'absmax' for the greatest magnitude")
+    if op not in typing.get_args(ReduceOp):
+        raise ValueError(f"op is {op!r}, but must be one of {', '.join(map(repr, typing.get_args(ReduceOp)))}")
     x = request["x"]
     reduced = _distinct_axes(range(x.rank) if axes is None else axes, x.rank)
-    shape = [1 if axis in reduced else extent for axis, extent in enumerate(x.shape) if keepdims or axis not in reduced]
-    out = request.output("out", shape, _reduced_dtype(op, x.dtype))
+    problem = {"x": x, "op": "amax" if op == "absmax" else op, "axes": tuple(reduced)}
+    kept = request.schema.complete(problem, ["out"])["out"].layout
+    shape = [extent for axis, extent in enumerate(kept.shape) if keepdims or axis not in reduced]
+    out = request.output("out", shape, kept.dtype)
     for axis in () if keepdims else sorted(reduced):
         out = out.with_unit_axis(axis)
-    return {"x": x, "out": out, "op": enumerator("op", op, typing.get_args(ReduceOp))}
+    return problem | {"out": out}
 
 
 def _describe_permute(request: Request, axes: Any, out_dtype: object) -> dict[str, Any]:
@@ -53,8 +48,8 @@ def _describe_permute(request: Request, axes: Any, out_dtype: object) -> dict[st
     return {"x": x, "out": request.output("out", x.shape, x.dtype, out_dtype)}
 
 
-_REDUCE = Operator("reduce", ["x"], ["out"], _describe_reduce)
-_PERMUTE = Operator("permute", ["x"], ["out"], _describe_permute)
+_REDUCE = Operator("reduce", _describe_reduce)
+_PERMUTE = Operator("permute", _describe_permute)
 
 
 def reduce(

@@ -2,12 +2,11 @@
 
 from typing import Any, Literal, TypeAlias
 
-from ._dispatch import Request, enumerator
+from ._dispatch import Request
 
 Precision: TypeAlias = Literal["tf32"] | None
 Prologue: TypeAlias = str | dict[str, str] | None
 
-_PRECISIONS = (None, "tf32")  # in the order of tw_precision
 _WIDENED = {"f8e4m3": "bf16", "f8e5m2": "bf16", "f8e4m3fnuz": "bf16", "i8": "i32"}
 
 
@@ -24,6 +23,6 @@ def product_fields(
     return {
         "operands": request.operands,
         "epilogue": epilogue,
-        "precision": enumerator("precision", precision, _PRECISIONS),
+        "precision": precision,
         **{f"prologue_{name}": expression for name, expression in prologues.items()},
     }

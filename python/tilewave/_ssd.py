@@ -6,11 +6,10 @@ from typing import Any
 from ._dispatch import Array, Operator, Request
 
 _TOKEN_RANKS = {"x": 4, "dt": 3, "b": 4, "c": 4, "z": 4, "out": 4}  # the arrays whose axis 1 is the token
-_INPUTS = ["x", "dt", "a", "b", "c", "d", "z", "dt_bias", "cu_seqlens", "initial_states", "read_slots", "write_slots"]
 
 
 def _describe(request: Request, is_step: bool, dt_softplus: bool, dt_limit: tuple[float, float]) -> dict[str, Any]:
-    x, b = request["x"], request["b"]
+    x = request["x"]
     for name, layout in request.arrays.items():
         if name in _TOKEN_RANKS and layout.rank != _TOKEN_RANKS[name] - is_step:
             raise ValueError(f"{name} has shape {layout.shape}, but needs {_TOKEN_RANKS[name] - is_step} axes")
@@ -20,15 +19,13 @@ def _describe(request: Request, is_step: bool, dt_softplus: bool, dt_limit: tupl
     arrays = request.arrays | {"out": request.output("out", x.shape, x.dtype)}
     if is_step:
         arrays |= {name: arrays[name].with_unit_axis(1) for name in _TOKEN_RANKS.keys() & arrays}
-    if "final_states" not in arrays:
-        if is_step or "write_slots" in arrays:
-            raise TypeError("states is None, but must be the array that holds the slots to write")
-        sequences = max(math.prod(arrays["cu_seqlens"].shape) - 1, 0) if "cu_seqlens" in arrays else x.shape[0]
-        arrays["final_states"] = request.output("final_states", (sequences, *x.shape[2:], b.shape[3]), "f32")
-    return arrays | {"dt_softplus": dt_softplus, "has_dt_limit": True, "dt_min": dt_limit[0], "dt_max": dt_limit[1]}
+    if "final_states" not in arrays and (is_step or "write_slots" in arrays):
+        raise TypeError("states is None, but must be the array that holds the slots to write")
+    problem = arrays | {"softplus": dt_softplus, "has_dt_limit": True, "dt_min": dt_limit[0], "dt_max": dt_limit[1]}
+    return request.complete(problem, "final_states")
 
 
-_SSD = Operator("ssd", _INPUTS, ["out", "final_states"], _describe)
+_SSD = Operator("ssd", _describe)
 
 
 def ssd(
@@ -59,7 +56,7 @@ def ssd(
     `initial_states`, if given, is read instead of the pool.
     """
     initial = states if initial_states is None else initial_states
-    arrays = (x, dt, A, B, C, D, z, dt_bias, cu_seqlens, initial, read_slots, write_slots, out, states)
+    arrays = (x, dt, A, B, C, out, D, z, dt_bias, cu_seqlens, initial, states, read_slots, write_slots)
     y, final_states = _SSD(arrays, None, device, (False, dt_softplus, dt_limit))
     return y, final_states
 
@@ -83,6 +80,6 @@ def ssd_step(
     device: str | None = None,
 ) -> Array:
     """Advances `states` in place by one token, and returns `y`. It is `ssd` without the length axis."""
-    arrays = (x, dt, A, B, C, D, z, dt_bias, None, states, read_slots, write_slots, out, states)
+    arrays = (x, dt, A, B, C, out, D, z, dt_bias, None, states, states, read_slots, write_slots)
     y: Array = _SSD(arrays, None, device, (True, dt_softplus, dt_limit))[0]
     return y

@@ -113,6 +113,7 @@ typedef struct tw_tensor_rule {
     const char *flag; /* which gives a command the optional tensor; without one, commands have it by default */
     bool is_output;
     bool is_updated;    /* an output that is read too, so that the caller always supplies it */
+    bool has_holes;     /* an output that a run may leave partly unwritten, so that Python makes it of zeros */
     bool may_be_output; /* an input that may be an output itself, with the same pointer and strides */
     bool is_weights;    /* it may be packed ahead */
     const char *like;   /* a new result's axes lie in memory as this tensor's do; by default row-major */

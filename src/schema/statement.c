@@ -137,21 +137,31 @@ tw_status tw_statement_check(tw_statement *statement, uint32_t new_results) {
 
 /* ---- Flags ---- */
 
+static void take_default(tw_statement *statement, int index) {
+    const tw_parameter *parameter = &statement->schema->parameters[index];
+    tw_value *value = &statement->values[index];
+    if (!value->is_set) *value = tw_fallback(parameter);
+    int like = tw_find_like(statement->schema, parameter);
+    if (!value->is_set && like >= 0 && parameter->kind != TW_TYPE) *value = statement->values[like];
+}
+
 static tw_status take_defaults(tw_statement *statement) {
     const tw_schema *schema = statement->schema;
-    for (int i = 0; i < schema->parameter_count; i++) {
-        const tw_parameter *parameter = &schema->parameters[i];
-        tw_value *value = &statement->values[i];
-        if (!value->is_set) *value = tw_fallback(parameter);
-        int like = tw_find_like(schema, parameter);
-        if (!value->is_set && like >= 0 && parameter->kind != TW_TYPE) *value = statement->values[like];
-    }
+    for (int i = 0; i < schema->parameter_count; i++) take_default(statement, i);
     for (int i = 0; i < schema->parameter_count; i++) {
         const tw_parameter *parameter = &schema->parameters[i];
         bool has_length = parameter->along || (parameter->kind == TW_LIST && parameter->member.size);
         if (has_length && parameter->kind != TW_LENGTHS) TW_TRY(tw_spread(statement, i));
     }
     return TW_OK;
+}
+
+tw_status tw_statement_complete(tw_statement *statement, uint32_t new_results) {
+    const tw_schema *schema = statement->schema;
+    for (int i = 0; i < schema->parameter_count; i++)
+        if (schema->parameters[i].member.size) take_default(statement, i);
+    TW_TRY(tw_attributes_store(statement));
+    return tw_statement_check(statement, new_results);
 }
 
 /* The count of the lengths is the axis of their tensor, and their sum the default of the axis that they cut up. */
@@ -206,7 +216,7 @@ tw_status tw_statement_workload(tw_statement *statement, tw_workload *work) {
         fill->contents = flag < 0 ? NULL : statement->values[flag].offsets;
         fill->vector_axis = tw_tensor_in(statement, i)->rank - 1;
         fill->holder = i;
-        fill->is_read = !rule->is_output || rule->is_updated;
+        fill->is_read = !rule->is_output || rule->is_updated || rule->has_holes;
     }
     if (schema->workload) TW_TRY(schema->workload(statement, work));
     return statement->arena->status;

@@ -14,6 +14,9 @@ tw_status tw_statement_import(tw_arena *arena, const tw_schema *schema, const vo
  * tensor, from the others. A type or an axis that is set beforehand must hold. */
 tw_status tw_statement_check(tw_statement *statement, uint32_t new_results);
 
+/* The same for an open statement whose tensors are set, and whose attributes are values or take their defaults. */
+tw_status tw_statement_complete(tw_statement *statement, uint32_t new_results);
+
 /* Fills the problem of an open statement from the values of its flags. Those that are not set take their defaults. */
 tw_status tw_statement_build(tw_statement *statement);
 
