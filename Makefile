@@ -20,8 +20,9 @@ MAKEFLAGS += --no-print-directory
 # $(call configure,FOLDER,FLAGS) prefers Ninja, but a folder keeps the generator that it has.
 generator = $(if $(wildcard $1/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
 configure = cmake -S . -B $1 $(call generator,$1) --log-level=WARNING $2 $(CMAKE_FLAGS)
-ctest = $(VENV_FIRST) ctest --test-dir $1 --parallel $(JOBS) --output-on-failure --no-tests=error
-test_program = $(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $1)/tilewave pytest tests/cli
+ctest = $(VENV_FIRST) ctest --test-dir $1 --parallel $(JOBS) --output-on-failure --no-tests=error \
+    --output-junit ctest.xml --test-output-size-passed 100000
+test_program = $(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $1)/tilewave pytest tests/cli --junit-xml $1/cli.xml
 SANITIZERS = -O1 -g1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
 # These spend their time in compilers, or repeat host code that the other tests reach.
@@ -60,7 +61,8 @@ test-command-line:
 	$(call test_program,$(BUILD))
 
 test-python:
-	$(VENV_FIRST) pytest -o pythonpath="$(BUILD)/python bench"
+	$(VENV_FIRST) pytest -o pythonpath="$(BUILD)/python bench" --junit-xml $(BUILD)/python.xml
+
 
 test-full: export TILEWAVE_TEST_FULL = 1
 test-full: test
