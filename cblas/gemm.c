@@ -8,9 +8,16 @@
 #include <string.h>
 
 /* The program's error handlers, if it has any. Netlib's renumbers the arguments while RowMajorStrg is set. */
+#ifdef _WIN32 /* a DLL cannot see them */
+static void (*xerbla_)(const char *routine, const int *position, size_t routine_length);
+static void (*cblas_xerbla)(int position, const char *routine, const char *format, ...);
+static int *renumbers;
+#else
 extern void xerbla_(const char *routine, const int *position, size_t routine_length) __attribute__((weak));
 extern void cblas_xerbla(int position, const char *routine, const char *format, ...) __attribute__((weak));
 extern int RowMajorStrg __attribute__((weak)); // NOLINT(readability-identifier-naming)
+static int *renumbers = &RowMajorStrg;
+#endif
 
 typedef struct gemm_call {
     const char *routine;
@@ -128,7 +135,7 @@ static void call_from_c(const gemm_call *call) {
     if (!invalid.position) {
         multiply(call);
     } else if (cblas_xerbla) {
-        if (&RowMajorStrg) RowMajorStrg = 0;
+        if (renumbers) *renumbers = 0;
         cblas_xerbla(invalid.position, call->routine, "%s is %d\n", invalid.name, invalid.value);
     } else {
         report(call, invalid);

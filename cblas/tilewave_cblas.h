@@ -10,7 +10,9 @@ extern "C" {
 typedef enum CBLAS_LAYOUT { CblasRowMajor = 101, CblasColMajor = 102 } CBLAS_LAYOUT;
 typedef enum CBLAS_TRANSPOSE { CblasNoTrans = 111, CblasTrans = 112, CblasConjTrans = 113 } CBLAS_TRANSPOSE;
 
+#ifndef _WIN32
 #pragma GCC visibility push(default)
+#endif
 
 /* c = alpha op(a) op(b) + beta c */
 void cblas_sgemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE transpose_a, CBLAS_TRANSPOSE transpose_b, int m, int n, int k,
@@ -26,7 +28,9 @@ void dgemm_(const char *transpose_a, const char *transpose_b, const int *m, cons
             const double *alpha, const double *a, const int *lda, const double *b, const int *ldb, const double *beta,
             double *c, const int *ldc);
 
+#ifndef _WIN32
 #pragma GCC visibility pop
+#endif
 
 #ifdef __cplusplus
 }

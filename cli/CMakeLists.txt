@@ -1,6 +1,6 @@
 # The program reads the library's schemas. Its parts are a library so that the fuzzers can call them.
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
-list(FILTER cli_sources EXCLUDE REGEX /main.c$)
+list(FILTER cli_sources EXCLUDE REGEX "/main.c$|${other_systems}")
 add_library(tilewave_cli_parts STATIC ${cli_sources})
 target_include_directories(tilewave_cli_parts PUBLIC . ../src)
 target_compile_definitions(tilewave_cli_parts PUBLIC _GNU_SOURCE)
@@ -18,7 +18,7 @@ else()
   install(TARGETS tilewave_cli)
 endif()
 
-if(TILEWAVE_TESTS)
+if(TILEWAVE_TESTS AND NOT WIN32)
   add_subdirectory(../tests/cli ${PROJECT_BINARY_DIR}/tests/cli)
   add_subdirectory(../tests/fuzz ${PROJECT_BINARY_DIR}/tests/fuzz)
 endif()

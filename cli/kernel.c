@@ -108,7 +108,7 @@ static tw_status add_entry(description *kernel, int field, char *text) {
 
 static tw_status read_source(tw_kernel_problem *problem) {
     enum { MOST_BYTES = 1 << 20 };
-    FILE *file = fopen(problem->file, "rb");
+    FILE *file = open_file(problem->file, "rb");
     if (!file) return fail("%s: %s", problem->file, strerror(errno));
     char *text = keep(MOST_BYTES + 2, 1);
     size_t size = fread(text, 1, MOST_BYTES + 1, file);

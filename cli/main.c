@@ -146,7 +146,8 @@ static tw_status dispatch(cli_words given, int *exit_status) {
 
 int main(int argc, char **argv) {
     int exit_status = EXIT_RIGHT;
-    tw_status status = dispatch((cli_words){(const char **)argv + 1, argc - 1}, &exit_status);
+    const char **words = start_program(&argc, argv);
+    tw_status status = dispatch((cli_words){words + 1, argc - 1}, &exit_status);
     if (status == TW_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = fail("the results could not be written: %s", strerror(errno));
     if (status != TW_OK) {

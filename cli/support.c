@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -139,11 +138,6 @@ int64_t saturating_product(int64_t a, int64_t b) {
     return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
-int processor_count(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 typedef struct shared_loop {
     void (*work)(void *context, int64_t index);
     void *context;
@@ -159,8 +153,8 @@ static void *take_turns(void *argument) {
 
 void in_parallel(int64_t count, void (*work)(void *context, int64_t index), void *context) {
     shared_loop loop = {work, context, count, 0};
-    pthread_t threads[CPU_SETSIZE];
-    int64_t wanted = smaller(count, processor_count()) - 1, started = 0;
+    pthread_t threads[1024];
+    int64_t wanted = smaller(smaller(count, processor_count()), COUNT(threads)) - 1, started = 0;
     while (started < wanted && pthread_create(&threads[started], NULL, take_turns, &loop) == 0) started++;
     take_turns(&loop);
     while (started > 0) pthread_join(threads[--started], NULL);

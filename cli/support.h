@@ -3,8 +3,10 @@
 #define CLI_SUPPORT_H
 
 #include "core/arena.h"
+#include "core/status.h"
+#include "system.h"
 
-#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define PRINTF TW_PRINTF
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 enum { EXIT_RIGHT = 0, EXIT_WRONG = 1, EXIT_BAD_INPUT = 2 };
@@ -74,8 +76,6 @@ static inline uint64_t scrambled(uint64_t counter) {
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebu;
     return bits ^ (bits >> 31);
 }
-
-int processor_count(void);
 
 /* Calls `work` once for each index below `count`, on up to one thread a processor. */
 void in_parallel(int64_t count, void (*work)(void *context, int64_t index), void *context);

@@ -12,9 +12,13 @@ install(FILES cblas/tilewave_cblas.h TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(EXPORT tilewave-targets NAMESPACE tilewave:: DESTINATION ${package_folder})
 
+if(WIN32)
+  install(FILES ${PROJECT_BINARY_DIR}/tilewave.def TYPE LIB)
+endif()
+
 # A client of the static library needs the OpenMP runtime that it was compiled for, whatever its own language.
-target_link_libraries(tilewave_static INTERFACE "$<INSTALL_INTERFACE:${OpenMP_C_LIB_NAMES}>")
-list(TRANSFORM OpenMP_C_LIB_NAMES PREPEND -l OUTPUT_VARIABLE openmp_flags)
+list(TRANSFORM openmp REPLACE "^([^/]+)$" "-l\\1" OUTPUT_VARIABLE openmp_flags)
+list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE loader_flags)
 list(JOIN openmp_flags " " openmp_flags)
 file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/tilewave.pc.in tilewave.pc @ONLY)

@@ -14,7 +14,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define TW_API
+#else
 #define TW_API __attribute__((visibility("default")))
+#endif
 
 #define TW_VERSION_MAJOR 0
 #define TW_VERSION_MINOR 1

@@ -2,7 +2,6 @@
 #include "input/input.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,13 +39,9 @@ static void normalise(char *text) {
 
 static tw_status decode(const char *bytes, size_t size, char **text) {
     bool is_utf16 = size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0);
-    iconv_t converter = iconv_open("UTF-8", is_utf16 ? "UTF-16" : "UTF-8");
-    if ((intptr_t)converter == -1) return fail("this system cannot decode it: %s", strerror(errno));
-    size_t room = 2 * size;
-    char *from = (char *)bytes, *end = *text = keep(room + 1, 1);
-    iconv(converter, &from, &size, &end, &room);
-    iconv_close(converter);
-    bool is_text = size == 0 && *text + strlen(*text) == end;
+    bool is_whole = false;
+    size_t length = decode_text(bytes, size, is_utf16, *text = keep(2 * size + 1, 1), &is_whole);
+    bool is_text = is_whole && strlen(*text) == length;
     normalise(*text);
     if (is_text) return TW_OK;
     int line = 1;
@@ -63,7 +58,7 @@ tw_status parse_rows(const char *bytes, size_t size, cli_rows *list) {
 }
 
 tw_status read_rows(const char *path, cli_rows *list) {
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+    FILE *file = strcmp(path, "-") == 0 ? stdin : open_file(path, "rb");
     if (!file) return fail("%s: %s", path, strerror(errno));
     char *bytes = allocate(MAX_FILE_BYTES + 1, 1);
     size_t size = fread(bytes, 1, MAX_FILE_BYTES + 1, file);

@@ -29,7 +29,7 @@ static const char style[] =
 tw_status start_report(const char *path, cli_report *report) {
     const char *ending = strrchr(path, '.');
     if (!ending || !is_spelling_of(ending, ".html|.htm")) return fail("--report: '%s' does not end in .html", path);
-    FILE *page = fopen(path, "a");
+    FILE *page = open_file(path, "a");
     if (!page) return fail("--report: %s: %s", path, strerror(errno));
     fclose(page);
     *report = (cli_report){.path = path};
@@ -174,7 +174,7 @@ static void write_entry(FILE *page, const report_entry *entry) {
 }
 
 tw_status write_report(const cli_report *report, const cli_setup *setup) {
-    FILE *page = fopen(report->path, "w");
+    FILE *page = open_file(report->path, "w");
     if (!page) return fail("--report: %s: %s", report->path, strerror(errno));
     const char *model = escaped(setup->info.model);
     fprintf(page,

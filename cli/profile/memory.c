@@ -5,8 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum { PALETTE_SIZE = 4096, FILL_CHUNK = 1 << 20 /* elements */, CACHES_TO_ROTATE_PAST = 3 };
 
@@ -81,7 +79,7 @@ static bool needs_host_copy(const cli_setup *setup, const cli_buffer *buffer) {
 }
 
 static tw_status count_sets(const cli_setup *setup, const cli_workload *work, size_t workspace_size, int *sets) {
-    int64_t on_device = 0, on_host = 0, host_has = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    int64_t on_device = 0, on_host = 0, host_has = host_memory_bytes();
     for (const cli_buffer *buffer = work->buffers; buffer < work->buffers + TW_MAX_BUFFERS; buffer++) {
         if (buffer->tensor.dtype) on_device += block_bytes(&buffer->tensor);
         if (needs_host_copy(setup, buffer)) on_host += block_bytes(&buffer->tensor);
@@ -98,14 +96,6 @@ static tw_status count_sets(const cli_setup *setup, const cli_workload *work, si
     return TW_OK;
 }
 
-static void *allocate_host_block(int64_t bytes) {
-    enum { HUGE_PAGE = 2 << 20 }; /* page faults would otherwise take longer than filling */
-    size_t unit = bytes < HUGE_PAGE ? 256 : HUGE_PAGE, size = ceil_div(bytes, (int64_t)unit) * unit;
-    void *block = aligned_alloc(unit, size);
-    if (block && unit == HUGE_PAGE) madvise(block, size, MADV_HUGEPAGE);
-    return block;
-}
-
 static tw_status prepare_buffer(const cli_setup *setup, const cli_buffer *buffer, int slot, cli_memory *memory) {
     int64_t bytes = block_bytes(&buffer->tensor), offset = pointer_offset(&buffer->tensor);
     TRY(tw_device_allocate(setup->device, bytes * memory->set_count, &memory->device_blocks[slot]));
@@ -115,7 +105,7 @@ static tw_status prepare_buffer(const cli_setup *setup, const cli_buffer *buffer
 
     char *source = memory->sets[0].buffers[slot];
     if (needs_host_copy(setup, buffer)) {
-        if (!(memory->host_blocks[slot] = allocate_host_block(bytes)))
+        if (!(memory->host_blocks[slot] = allocate_pages((size_t)bytes)))
             return fail("the host has no memory for %s", buffer->name);
         source = (char *)memory->host_blocks[slot] + offset;
     }
@@ -160,7 +150,7 @@ tw_status pack_weights(const cli_setup *setup, const tw_schema *schema, const tw
 void release_memory(const cli_setup *setup, cli_memory *memory) {
     if (memory->packed_block) tw_device_free(setup->device, memory->packed_block);
     for (int slot = 0; slot < TW_MAX_BUFFERS; slot++) {
-        free(memory->host_blocks[slot]);
+        free_pages(memory->host_blocks[slot]);
         if (memory->device_blocks[slot]) tw_device_free(setup->device, memory->device_blocks[slot]);
     }
     if (memory->sets[0].workspace) tw_device_free(setup->device, memory->sets[0].workspace);

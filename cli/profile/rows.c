@@ -4,7 +4,6 @@
 
 #include <tilewave/embed.h>
 
-#include <fnmatch.h>
 #include <math.h>
 #include <string.h>
 
@@ -15,7 +14,7 @@ static tw_status select_rows(const char *only, cli_rows *list) {
         bool is_found = false;
         for (int i = 0; i < list->count; i++) {
             const char *name = name_of(&list->items[i]);
-            if (strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0) is_found = is_wanted[i] = true;
+            if (strcmp(pattern, name) == 0 || matches_pattern(pattern, name)) is_found = is_wanted[i] = true;
         }
         if (!is_found) return fail("--only: no row is called '%s'", pattern);
     }

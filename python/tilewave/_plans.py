@@ -64,7 +64,8 @@ def plan(operator: Callable[Parameters, Any], /, *args: Parameters.args, **kwarg
 @functools.cache
 def _workers(process: int) -> tuple[ThreadPoolExecutor, set[Future[Plan]]]:
     """A pool and its unfinished jobs. Threads do not survive a fork, so each process has its own."""
-    return ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tilewave-plan"), set()
+    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(processors, "tilewave-plan"), set()
 
 
 def _submit(key: tuple[Any, ...]) -> Future[Plan]:

@@ -4,7 +4,12 @@
 
 #include <tilewave.h>
 
-#define TW_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#if defined(__MINGW32__) && !defined(__clang__)
+#define TW_PRINTF_STYLE gnu_printf /* plain printf is Microsoft's there */
+#else
+#define TW_PRINTF_STYLE printf
+#endif
+#define TW_PRINTF(format_index) __attribute__((format(TW_PRINTF_STYLE, format_index, (format_index) + 1)))
 #define TW_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 enum { TW_MESSAGE_CAPACITY = 4096 };

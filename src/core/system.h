@@ -50,7 +50,7 @@ int tw_format(char *buffer, size_t capacity, const char *format, va_list argumen
 
 const char *tw_library_obstacle(void); /* why this program can load none, or NULL */
 void *tw_library_open(const char *path);
-void *tw_library_open_bytes(const void *bytes, size_t size);
+void *tw_library_open_bytes(const void *bytes, size_t size); /* for the simulator, so on Linux only */
 void tw_library_close(void *library);
 bool tw_library_is_loaded(const char *name); /* by this process, already */
 

@@ -12,8 +12,9 @@
 #include <string.h>
 
 /* In the order of tw_device_list. */
-static const tw_backend *const backends[] = {&tw_cuda_backend, &tw_hip_backend, &tw_cpu_backend, &tw_offline_backend,
-                                             &tw_sim_backend};
+static const tw_backend *const backends[] = {
+    &tw_cuda_backend, &tw_hip_backend, &tw_cpu_backend, &tw_offline_backend, &tw_sim_backend,
+};
 
 static tw_lock lock = TW_LOCK_INITIALIZER;
 static tw_device *open_devices;

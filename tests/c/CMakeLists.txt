@@ -1,6 +1,10 @@
 # Each test_*.c is one program. It links the static library, so it may call internal functions.
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
+if(WIN32) # the CPU's tests: the others need the simulator, or stand-ins for Linux's drivers
+  list(FILTER tests INCLUDE REGEX "/test_(conv|cpu_(kernels|contraction|embedding)|dtype|epilogue|gemm|permute|reduce|sweep|system|tensor).c$")
+  list(FILTER support EXCLUDE REGEX /host_compiler.c$)
+endif()
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC SOURCE_ROOT="${PROJECT_SOURCE_DIR}")
@@ -13,6 +17,10 @@ foreach(source IN LISTS tests)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+if(WIN32)
+  return()
+endif()
 
 # Every instance of each tier runs on the simulator, and on the GPU if there is one. Shards keep the cores busy.
 foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)

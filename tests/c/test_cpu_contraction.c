@@ -1,6 +1,7 @@
 /* Random contractions of views at each level, exactly, on small integers. The sizes cross every kind of block. */
 #include "core/dtype.h"
 #include "core/integer.h"
+#include "core/memory.h"
 #include "cpu/level.h"
 #include "ops/contraction/contraction.h"
 #include "support/check.h"
@@ -227,7 +228,7 @@ static char *expected_output(const trial *t) {
 
 static void *garbage(size_t bytes) {
     bytes = (size_t)tw_round_up((int64_t)bytes + !bytes, 256);
-    return memset(aligned_alloc(256, bytes), 0xff, bytes);
+    return memset(tw_host_allocate_aligned(bytes, 256), 0xff, bytes);
 }
 
 static const char *run_job(trial *t, int threads) {
@@ -238,8 +239,8 @@ static const char *run_job(trial *t, int threads) {
     void *packed = t->task.packs_weights ? garbage(job.packed_bytes) : NULL;
     if (packed) job.pack(job.state, &call, packed), call.buffers[B] = packed;
     job.run(job.state, &call);
-    free(packed);
-    free(call.workspace);
+    tw_host_free(packed);
+    tw_host_free(call.workspace);
     return job.name;
 }
 

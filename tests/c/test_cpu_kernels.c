@@ -135,7 +135,7 @@ static void test_operation(tw_operation operation, tw_dtype real) {
     static double inputs[3][COUNT], results[COUNT]; /* f32 uses half of each */
     for (int i = 0; i < 3 * COUNT; i++)
         tw_dtype_store(real, inputs[i % 3], i / 3,
-                       ldexp((double)random_between(-(1L << 52), 1L << 52), (int)random_between(-63, -44)));
+                       ldexp((double)random_between(-(1LL << 52), 1LL << 52), (int)random_between(-63, -44)));
     for (int i = 0; i < TW_COUNT(edges); i++) tw_dtype_store(real, inputs[0], i, edges[i]);
     tw_dtype_store(real, inputs[1], 1, NAN);
     const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);

@@ -38,3 +38,9 @@ for language in C CXX; do
         echo "$language $client: right"
     done
 done
+
+# The linker warns of dlopen, which these programs never call.
+for client in client static; do
+    cc -static "${flags[@]}" client/$client.c -o fully_static "${static[@]}" 2>link.log || cat link.log
+    TILEWAVE_CACHE=$work/empty ./fully_static
+done

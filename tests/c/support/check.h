@@ -6,7 +6,7 @@
 
 #include <tilewave.h>
 
-bool check_that(bool holds, const char *file, int line, const char *format, ...) __attribute__((format(printf, 4, 5)));
+bool check_that(bool holds, const char *file, int line, const char *format, ...) TW_PRINTF(4);
 bool check_status(tw_status status, tw_status expected, const char *mention, const char *file, int line);
 
 #define CHECK(condition) check_that(condition, __FILE__, __LINE__, "%s", #condition)

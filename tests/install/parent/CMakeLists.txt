@@ -1,0 +1,26 @@
+# A user's project that holds Tilewave's sources, by the ROUTE add_subdirectory or FetchContent.
+cmake_minimum_required(VERSION 3.20)
+project(parent LANGUAGES CXX)
+
+if(ROUTE STREQUAL FetchContent)
+  include(FetchContent)
+  FetchContent_Declare(tilewave SOURCE_DIR ${SOURCES})
+  FetchContent_MakeAvailable(tilewave)
+else()
+  add_subdirectory(${SOURCES} tilewave)
+endif()
+
+foreach(setting CMAKE_BUILD_TYPE CMAKE_EXPORT_COMPILE_COMMANDS CMAKE_POSITION_INDEPENDENT_CODE CMAKE_C_STANDARD)
+  if(${setting})
+    message(FATAL_ERROR "Tilewave has set the parent's ${setting}")
+  endif()
+endforeach()
+if(TARGET tilewave_cli OR TARGET tilewave_native OR TARGET first_gemm OR NOT TARGET tilewave::cblas)
+  message(FATAL_ERROR "Tilewave has other targets than its libraries")
+endif()
+
+set_source_files_properties(../client/client.c PROPERTIES LANGUAGE CXX)
+foreach(library tilewave static)
+  add_executable(client_${library} ../client/client.c)
+  target_link_libraries(client_${library} PRIVATE tilewave::${library})
+endforeach()
