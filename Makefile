@@ -4,6 +4,7 @@
 #   make run        a convolution on the best device found: verified, timed
 #   make test       install what the tests need into .venv, and run them
 #   make test-full  the same, with the long sweeps
+#   make wheel      a manylinux wheel, in dist/
 #   make sanitize   the C and command-line tests under ASan and UBSan, and the thread test under TSan
 #   make fuzz       each libFuzzer target, for ten minutes; needs clang
 #   make lint       clang-format, clang-tidy, ruff and mypy
@@ -29,7 +30,7 @@ SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PAC
 UNSANITIZED = _code$$|resources|^test_amd_runs|^sweep_sim:sm|^sweep_transposed
 VENV_FIRST = PATH="$(abspath $(VENV))/bin:$$PATH" VIRTUAL_ENV="$(abspath $(VENV))"
 
-.PHONY: all run test test-full test-programs test-command-line test-python fuzz lint venv clean
+.PHONY: all run test test-full test-programs test-command-line test-python fuzz lint venv wheel clean
 .PHONY: sanitize sanitize-c sanitize-command-line sanitize-threads
 
 all:
@@ -63,6 +64,10 @@ test-command-line:
 test-python:
 	$(VENV_FIRST) pytest -o pythonpath="$(BUILD)/python bench" --junit-xml $(BUILD)/python.xml
 
+wheel: venv
+	rm -rf $(BUILD)/wheel
+	$(VENV)/bin/python -m build --wheel --no-isolation --outdir $(BUILD)/wheel
+	$(VENV_FIRST) auditwheel repair --wheel-dir dist $(BUILD)/wheel/*.whl
 
 test-full: export TILEWAVE_TEST_FULL = 1
 test-full: test

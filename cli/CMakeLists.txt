@@ -13,6 +13,12 @@ target_link_libraries(tilewave_cli PRIVATE tilewave_cli_parts)
 set_target_properties(tilewave_cli PROPERTIES OUTPUT_NAME tilewave RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(SKBUILD)
+  # The program lies apart from the package and its OpenMP, so it takes its own.
+  find_library(static_openmp libgomp.a HINTS ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+  if(static_openmp AND openmp STREQUAL gomp AND NOT WIN32)
+    target_link_libraries(tilewave_cli PRIVATE tilewave_static ${static_openmp})
+    target_link_options(tilewave_cli PRIVATE LINKER:--as-needed)
+  endif()
   install(TARGETS tilewave_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 else()
   install(TARGETS tilewave_cli)

@@ -54,7 +54,15 @@ def test_a_wheel_built_from_the_sdist(tmp_path):
         assert {"tilewave/py.typed", "tilewave/_native.pyi", "tilewave/torch/__init__.py"} <= set(archive.namelist())
     with tarfile.open(sdist) as archive:
         assert not [name for name in archive.getnames() if name.endswith((".so", ".o", ".pyc"))]
-    check_install(wheel, tmp_path)
+
+    run("auditwheel", "repair", "--wheel-dir", tmp_path / "audited", wheel, cwd=tmp_path)
+    (audited,) = (tmp_path / "audited").glob("*-manylinux_*.whl")
+    with zipfile.ZipFile(audited) as archive:
+        libraries = sorted(name for name in archive.namelist() if ".so" in name)
+        assert libraries == ["tilewave/_native.abi3.so", "tilewave/libgomp.so.1"]
+        metadata = archive.read(f"tilewave-{tilewave.__version__}.dist-info/METADATA").decode()
+        assert 'nvidia-cuda-nvrtc-cu12>=12.1; extra == "cu12"' in metadata
+    check_install(audited, tmp_path)
 
 
 @is_full
