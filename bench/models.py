@@ -1,96 +1,94 @@
 #!/usr/bin/env python3
-"""Times whole models before and after tilewave.torch.optimize, and the host time of one call."""
+"""Times stock models: the backend against torch.compile, and tilewave.torch.optimize against eager PyTorch."""
 
 import argparse
-import copy
 import functools
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "build" / "python"))
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import tilewave
 import tilewave.torch
-from harness import networks
 from harness.case import Call
 from harness.measure import relative_error
-from harness.timing import Clock, CpuClock, CudaClock
+from harness.networks import NETWORKS, TRAINED
+from harness.timing import Clock, CpuClock, CudaClock, Timing
+
+CASES = [*NETWORKS, *(f"{name}-training" for name in TRAINED)]
+ROUTES = ("compiled", "eager")
 
 
-class Contest(NamedTuple):
-    baseline: Callable[[torch.Tensor], torch.Tensor]
-    ours: Callable[[torch.Tensor], torch.Tensor]
-    make_input: Callable[[], torch.Tensor]
+class WallClock(CpuClock):
+    """Eager calls on a GPU, host time included. A turn ends when the GPU has finished."""
+
+    turn_seconds, race_seconds, settling_seconds = 0.05, 1.0, 0.0
+
+    @staticmethod
+    def _time(rival: Any, first_set: int, count: int) -> Timing:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        result = CpuClock._time(rival, first_set, count).last_result
+        torch.cuda.synchronize()
+        return Timing((time.perf_counter() - start) / count, result)
 
 
-def convolutional(network: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) -> Contest:
-    memory_format = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
-    baseline = networks.fold_batch_norms(copy.deepcopy(network.eval()))
-    for module in baseline, network:
-        module.to(dtype=dtype, memory_format=memory_format)  # type: ignore[call-overload]
-    tilewave.torch.optimize(network)
-    return Contest(baseline, network, lambda: torch.randn(shape, dtype=dtype).contiguous(memory_format=memory_format))
+def step(model: nn.Module, inputs: dict[str, Any]) -> Tensor:
+    """A forward pass and, for a model in training, a backward pass. Returns the model's output."""
+    if cache := inputs.get("past_key_values"):
+        for layer in filter(lambda layer: layer.is_initialized, cache.layers):
+            layer.cumulative_length.zero_()  # or it would fill up
+    with torch.set_grad_enabled(model.training):
+        result = model(**inputs)
+        output: Tensor = result if isinstance(result, Tensor) else result[0]
+        if model.training:
+            torch.autograd.grad(output, list(model.parameters()), output.detach())
+    return output.detach()
 
 
-def resnet50(is_gpu: bool) -> Contest:
-    return convolutional(networks.resnet50(), (64 if is_gpu else 4, 3, 224, 224), torch.half if is_gpu else torch.float)
-
-
-def unet3d(is_gpu: bool) -> Contest:
-    shape = (2, 4, 128, 128, 128) if is_gpu else (1, 4, 32, 32, 32)
-    return convolutional(networks.UNet3d(), shape, torch.half if is_gpu else torch.float)
-
-
-def mamba2(is_gpu: bool) -> Contest:
-    """The 2.7B shape, without its output layer. The CPU gets one layer, on transformers' own PyTorch code."""
-    from transformers.models.mamba2 import modeling_mamba2
-
-    if is_gpu:
-        from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
-
-        modeling_mamba2.mamba2_chunk_scan = mamba_chunk_scan_combined
-    shape = {"hidden_size": 2560, "num_heads": 80, "head_dim": 64, "n_groups": 1, "state_size": 128}
-    config = modeling_mamba2.Mamba2Config(
-        num_hidden_layers=64 if is_gpu else 1, chunk_size=256 if is_gpu else 32, **shape
-    )
-    baseline = modeling_mamba2.Mamba2Model(config).to(torch.bfloat16 if is_gpu else torch.float).eval()
-    ours = copy.deepcopy(baseline)
-    tilewave.torch.optimize(ours)
-
-    def prefill(model: Any, tokens: torch.Tensor) -> torch.Tensor:
-        hidden: torch.Tensor = model(tokens, use_cache=False).last_hidden_state
-        return hidden
-
-    make_tokens = functools.partial(torch.randint, config.vocab_size, (1, 8192 if is_gpu else 256))
-    return Contest(functools.partial(prefill, baseline), functools.partial(prefill, ours), make_tokens)
-
-
-MODELS = {"resnet50": resnet50, "unet3d": unet3d, "mamba2": mamba2}
-
-
-def time_model(name: str, clock: Clock, device: str, with_compile: bool) -> None:
+def contestant(case: str, route: str, is_ours: bool, device: str) -> Call:
+    name, _, mode = case.partition("-")
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    torch.manual_seed(0)
     with torch.device(device):
-        contest = MODELS[name](device == "cuda")
-        inputs = [contest.make_input() for _ in range(2)]
-    tilewave.precompile(contest.ours, inputs[0])
-    models = {"PyTorch": contest.baseline, "Tilewave": contest.ours}
-    if with_compile:
-        models["torch.compile"] = torch.compile(contest.baseline)
-    rivals = [[functools.partial(model, x) for x in inputs] for model in models.values()]
-    timings = clock.race(rivals, [clock.estimate(rival) for rival in rivals])
-    for label, timing in zip(models, timings, strict=True):
-        speed = timings[0].seconds / timing.seconds
-        difference = relative_error(timing.last_result, timings[0].last_result.float())
-        print(
-            f"{name:10}{label:24}{timing.seconds * 1e3:9.2f} ms{speed:7.2f}x  difference {difference:.1e}", flush=True
-        )
+        model, draw = NETWORKS[name]()
+        inputs = {key: x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for key, x in draw().items()}
+    model.to(device, dtype).train(bool(mode))
+    if "past_key_values" in inputs:
+        step(model, inputs)  # a cache allocates in its first call
+    if is_ours and (route == "eager" or name == "mamba2"):  # only optimize knows a mixer
+        tilewave.torch.optimize(model)
+    if route == "compiled":
+        model.compile(backend="tilewave" if is_ours else "inductor")
+    return functools.partial(step, model, inputs)
+
+
+def warm_up(call: Call) -> float:
+    """Returns the seconds until the call ran at full speed."""
+    start = time.perf_counter()
+    for _ in range(2):
+        call()
+        tilewave.precompile(lambda: None)
+    return time.perf_counter() - start
+
+
+def race(case: str, route: str, device: str) -> float:
+    clock: Clock = CpuClock() if device == "cpu" else CudaClock(is_chained=True) if route == "compiled" else WallClock()
+    torch.compiler.reset()
+    calls = [contestant(case, route, is_ours, device) for is_ours in (False, True)]
+    _, start_up = map(warm_up, calls)
+    rivals = [[call] for call in calls]
+    theirs, ours = clock.race(rivals, [clock.estimate(rival) for rival in rivals])
+    speed, difference = theirs.seconds / ours.seconds, relative_error(ours.last_result, theirs.last_result.float())
+    times = f"{theirs.seconds * 1e3:12.3f}{ours.seconds * 1e3:10.3f}"
+    print(f"{case:26}{route:9}{times}{speed:7.2f}x{difference:12.1e}{start_up:13.1f}", flush=True)
+    return speed
 
 
 def time_host(device: str) -> None:
@@ -116,21 +114,23 @@ def time_host(device: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MODELS)} and host; default all")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(CASES)} and host; default all")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*MODELS, "host"}:
+    names = arguments.names or [*CASES, "host"]
+    if unknown := set(names) - {*CASES, "host"}:
         parser.error(f"no model is named {unknown.pop()}")
 
-    torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
-    clock = CudaClock() if arguments.device == "cuda" else CpuClock()
-    for name in arguments.names or [*MODELS, "host"]:
-        if name == "host":
-            time_host(arguments.device)
-        else:
-            time_model(name, clock, arguments.device, not arguments.no_compile)
+    print(f"{'':35}{'PyTorch, ms':>12}{'Ours, ms':>10}{'Speed':>8}{'Difference':>12}{'Start-up, s':>13}")
+    for route in arguments.routes:
+        speeds = {case: race(case, route, arguments.device) for case in names if case != "host"}
+        for mode in "inference", "training":
+            if group := [speed for case, speed in speeds.items() if (case.partition("-")[2] or "inference") == mode]:
+                print(f"{route} {mode}: {statistics.geometric_mean(group):.2f}x, at least {min(group):.2f}x")
+    if "host" in names:
+        time_host(arguments.device)
 
 
 if __name__ == "__main__":

@@ -1,76 +1,85 @@
-"""The convolutional networks that models.py times, with random weights."""
+"""The stock models that models.py times, with random weights. Each comes with a function that draws its inputs."""
 
-import itertools
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 
-def _layer(axes: int, inputs: int, outputs: int, taps: int, stride: int = 1) -> nn.Sequential:
-    conv_type, norm_type = (nn.Conv2d, nn.BatchNorm2d) if axes == 2 else (nn.Conv3d, nn.BatchNorm3d)
-    conv, norm = conv_type(inputs, outputs, taps, stride, taps // 2, bias=False), norm_type(outputs)
-    nn.init.kaiming_normal_(conv.weight)
-    nn.init.uniform_(norm.weight, 0.5, 1)  # below 1, so that the residual sums stay within f16
-    nn.init.normal_(norm.bias, std=0.1)
-    return nn.Sequential(conv, norm)
+class Network(NamedTuple):
+    model: nn.Module
+    draw: Callable[[], dict[str, Any]]  # the keywords of a call
 
 
-class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
-        super().__init__()
-        self.shortcut = nn.Identity() if inputs == 4 * width else _layer(2, inputs, 4 * width, 1, stride)
-        self.relu = nn.ReLU(inplace=True)
-        self.body = _layer(2, inputs, width, 1).append(self.relu) + _layer(2, width, width, 3, stride).append(self.relu)
-        self.body += _layer(2, width, 4 * width, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = self.body(x)
-        y += self.shortcut(x)
-        result: Tensor = self.relu(y)
-        return result
+def _tokens(*shape: int) -> Tensor:
+    return torch.randint(1000, shape)
 
 
-def resnet50() -> nn.Module:
-    network, channels = _layer(2, 3, 64, 7, 2) + nn.Sequential(nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)), 64
-    for width, blocks, stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
-        for block in range(blocks):
-            network.append(Bottleneck(channels, width, 1 if block else stride))
-            channels = 4 * width
-    return network + nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+def _from_timm(name: str, batch: int = 64, **settings: Any) -> Network:
+    import timm
+
+    return Network(timm.create_model(name, **settings), lambda: {"x": torch.randn(batch, 3, 224, 224)})
 
 
-def _double_layer(inputs: int, outputs: int) -> nn.Sequential:
-    relu = nn.ReLU(inplace=True)
-    return _layer(3, inputs, outputs, 3).append(relu) + _layer(3, outputs, outputs, 3).append(relu)
+def _whisper() -> Network:
+    from transformers.models.whisper.modeling_whisper import WhisperConfig, WhisperEncoder
+
+    sizes = {"num_mel_bins": 128, "d_model": 1280, "encoder_attention_heads": 20, "encoder_ffn_dim": 5120}
+    config = WhisperConfig(encoder_layers=4, attn_implementation="sdpa", **sizes)
+    return Network(WhisperEncoder(config), lambda: {"input_features": torch.randn(8, 128, 3000)})
 
 
-class UNet3d(nn.Module):
-    """Four levels of two 3x3x3 convolutions, with pooling on the way down and transposed convolutions on the way up."""
+def _llama(batch: int, length: int, cached: int = 0) -> Network:
+    from transformers import LlamaConfig, LlamaModel, StaticCache
 
-    def __init__(self, inputs: int = 4, widths: tuple[int, ...] = (32, 64, 128, 256), classes: int = 4) -> None:
-        super().__init__()
-        self.first, self.pool = _double_layer(inputs, widths[0]), nn.MaxPool3d(2)
-        self.downs = nn.ModuleList(_double_layer(narrow, wide) for narrow, wide in itertools.pairwise(widths))
-        rising = list(itertools.pairwise(reversed(widths)))
-        self.ups = nn.ModuleList(nn.ConvTranspose3d(wide, narrow, 2, 2) for wide, narrow in rising)
-        self.merges = nn.ModuleList(_double_layer(2 * narrow, narrow) for _, narrow in rising)
-        self.head = nn.Conv3d(widths[0], classes, 1)
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8}
+    config = LlamaConfig(num_hidden_layers=2, vocab_size=1000, max_position_embeddings=8192, **sizes)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x, skips = self.first(x), []
-        for down in self.downs:
-            skips.append(x)
-            x = down(self.pool(x))
-        for up, merge in zip(self.ups, self.merges, strict=True):
-            x = merge(torch.cat([skips.pop(), up(x)], 1))
-        result: Tensor = self.head(x)
-        return result
+    def draw() -> dict[str, Any]:
+        cache = StaticCache(config, cached) if cached else None
+        return {"input_ids": _tokens(batch, length), "past_key_values": cache, "use_cache": bool(cached)}
+
+    return Network(LlamaModel(config), draw)
 
 
-def fold_batch_norms(network: nn.Module) -> nn.Module:
-    """What a careful user of plain PyTorch does before inference."""
-    for layers in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
-        for index, (conv, norm) in enumerate(list(itertools.pairwise(layers))):
-            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
-                layers[index], layers[index + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
-    return network
+def _mamba2() -> Network:
+    from transformers import Mamba2Config, Mamba2Model
+
+    sizes = {"hidden_size": 2560, "num_heads": 80, "head_dim": 64, "n_groups": 1, "state_size": 128}
+    config = Mamba2Config(num_hidden_layers=2, vocab_size=1000, chunk_size=64, **sizes)
+    return Network(Mamba2Model(config), lambda: {"input_ids": _tokens(1, 4096), "use_cache": False})
+
+
+def _unet() -> Network:
+    from diffusers import UNet2DConditionModel
+
+    def draw() -> dict[str, Any]:
+        sample, text = torch.randn(4, 4, 64, 64), torch.randn(4, 77, 768)
+        return {"sample": sample, "timestep": _tokens(4), "encoder_hidden_states": text}
+
+    return Network(UNet2DConditionModel(layers_per_block=1, cross_attention_dim=768), draw)
+
+
+def _vae() -> Network:
+    from diffusers.models.autoencoders.vae import Decoder
+
+    model = Decoder(4, 3, ("UpDecoderBlock2D",) * 4, (128, 256, 512, 512))
+    return Network(model, lambda: {"sample": torch.randn(2, 4, 64, 64)})
+
+
+NETWORKS: dict[str, Callable[[], Network]] = {
+    "resnet50": functools.partial(_from_timm, "resnet50", zero_init_last=False),
+    "convnext_t": functools.partial(_from_timm, "convnext_tiny", ls_init_value=0.1),
+    "efficientnet_b0": functools.partial(_from_timm, "efficientnet_b0"),
+    "vit_b16": functools.partial(_from_timm, "vit_base_patch16_224"),
+    "whisper": _whisper,
+    "llama_4096": functools.partial(_llama, 1, 4096),
+    "llama_16": functools.partial(_llama, 1, 16),
+    "llama_decode": functools.partial(_llama, 8, 1, cached=4096),
+    "unet": _unet,
+    "vae": _vae,
+    "mamba2": _mamba2,
+}
+TRAINED = ("resnet50", "convnext_t", "efficientnet_b0", "vit_b16", "llama_4096")
