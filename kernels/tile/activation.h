@@ -1,16 +1,17 @@
-/* The functions of epilogue expressions, over tw_real. All are branch-free, and pass NaN on. Their errors are a few
- * units in the last place of max(|x|, |result|); docs/epilogues.md has the bounds.
+/* The functions of epilogue expressions, over tw_real. All are branch-free. docs/epilogues.md has their bounds, and
+ * what they make of NaN.
  *
  * The includer defines tw_real, TW_REAL_IS_F64 and the primitives of arch/. */
 #ifndef TW_TILE_ACTIVATION_H
 #define TW_TILE_ACTIVATION_H
 
-/* Each precision supplies the same six functions. tw_normal_tail(t) is erfc(t / sqrt 2) / 2, for t >= 0. */
+/* Each precision supplies the same seven functions. tw_normal_tail(t) is erfc(t / sqrt 2) / 2, for t >= 0. */
 #if !TW_REAL_IS_F64
 
 TW_DEVICE float tw_real_min(float a, float b) { return tw_minimum(a, b); }
 TW_DEVICE float tw_real_max(float a, float b) { return tw_maximum(a, b); }
 TW_DEVICE float tw_real_abs(float x) { return tw_abs(x); }
+TW_DEVICE float tw_real_exp(float x) { return tw_exp2(1.44269504f * x); }
 
 /* sigmoid(scale * x). A constant scale folds into the change of base. */
 TW_DEVICE float tw_logistic(float scale, float x) { return tw_reciprocal(1.0f + tw_exp2(-1.44269504f * scale * x)); }
@@ -87,6 +88,9 @@ TW_DEVICE double tw_tanh(double x) {
 #endif
 
 TW_DEVICE tw_real tw_scaled(tw_real factor, tw_real x) { return factor == 0 ? 0 : factor * x; }
+TW_DEVICE tw_real tw_real_less(tw_real a, tw_real b) { return a < b ? 1 : 0; }
+TW_DEVICE tw_real tw_real_less_equal(tw_real a, tw_real b) { return a <= b ? 1 : 0; }
+TW_DEVICE tw_real tw_real_where(tw_real condition, tw_real a, tw_real b) { return condition != 0 ? a : b; }
 TW_DEVICE tw_real tw_clamp(tw_real x, tw_real low, tw_real high) { return tw_real_min(tw_real_max(x, low), high); }
 TW_DEVICE tw_real tw_relu(tw_real x) { return tw_real_max(x, 0); }
 TW_DEVICE tw_real tw_leaky_relu(tw_real x, tw_real slope) { return x > 0 ? x : x * slope; }
@@ -96,6 +100,12 @@ TW_DEVICE tw_real tw_silu(tw_real x) { return x * tw_logistic(1, x); }
 TW_DEVICE tw_real tw_gelu(tw_real x) {
     tw_real tail = tw_normal_tail(tw_real_abs(x));
     return x * (x > 0 ? 1 - tail : tail);
+}
+
+/* The normal distribution up to x, plus x times its density. */
+TW_DEVICE tw_real tw_gelu_slope(tw_real x) {
+    tw_real tail = tw_normal_tail(tw_real_abs(x));
+    return (x > 0 ? 1 - tail : tail) + (tw_real)0.3989422804014327 * x * tw_real_exp((tw_real)-0.5 * x * x);
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u). */

@@ -19,6 +19,11 @@ const tw_operation_info tw_operations[TW_OPERATION_COUNT] = {
     [TW_OP_SILU] = {"silu", TW_ATOM, 1, "tw_silu", 11},
     [TW_OP_SIGMOID] = {"sigmoid", TW_ATOM, 1, "tw_sigmoid", 11},
     [TW_OP_TANH] = {"tanh", TW_ATOM, 1, "tw_tanh", 13},
+    [TW_OP_EXP] = {"exp", TW_ATOM, 1, "tw_real_exp", 5},
+    [TW_OP_GELU_SLOPE] = {"gelu_slope", TW_ATOM, 1, "tw_gelu_slope", 16},
+    [TW_OP_LESS] = {"less", TW_ATOM, 2, "tw_real_less", 1},
+    [TW_OP_LESS_EQUAL] = {"less_equal", TW_ATOM, 2, "tw_real_less_equal", 1},
+    [TW_OP_WHERE] = {"where", TW_ATOM, 3, "tw_real_where", 1},
     [TW_OP_SCALED] = {"*", TW_PRODUCT, 2, "tw_scaled", 2},
 };
 

@@ -32,6 +32,11 @@ typedef enum tw_operation {
     TW_OP_SILU,
     TW_OP_SIGMOID,
     TW_OP_TANH,
+    TW_OP_EXP,
+    TW_OP_GELU_SLOPE,
+    TW_OP_LESS,
+    TW_OP_LESS_EQUAL,
+    TW_OP_WHERE,  /* (condition, if not zero, if zero) */
     TW_OP_SCALED, /* (scalar, tensor): the product, but zero if the scalar is, as with BLAS's beta */
 } tw_operation;
 

@@ -29,6 +29,11 @@ double tw_operation_apply(tw_operation operation, double x, double y, double z) 
     case TW_OP_SILU: return x * sigmoid(x);
     case TW_OP_SIGMOID: return sigmoid(x);
     case TW_OP_TANH: return tanh(x);
+    case TW_OP_EXP: return exp(x);
+    case TW_OP_GELU_SLOPE: return erfc(-x * sqrt(0.5)) / 2 + x * exp(-x * x / 2) / sqrt(2 * acos(-1));
+    case TW_OP_LESS: return x < y;
+    case TW_OP_LESS_EQUAL: return x <= y;
+    case TW_OP_WHERE: return x != 0 ? y : z;
     default: return x;
     }
 }
@@ -50,6 +55,13 @@ static double inherited_error(tw_operation operation, tw_estimate x, tw_estimate
     case TW_OP_GELU_TANH:
     case TW_OP_SILU: return 1.13 * x.error;
     case TW_OP_SIGMOID: return 0.25 * x.error;
+    case TW_OP_EXP: return result * expm1(x.error);
+    case TW_OP_GELU_SLOPE: return 0.8 * x.error;
+    case TW_OP_LESS:
+    case TW_OP_LESS_EQUAL: return x.error + y.error > 0 && fabs(x.value - y.value) <= x.error + y.error;
+    case TW_OP_WHERE:
+        if (x.error > 0 && fabs(x.value) <= x.error) return fabs(y.value - z.value) + fmax(y.error, z.error);
+        return x.value != 0 ? y.error : z.error;
     default: return fmax(x.error, fmax(y.error, z.error));
     }
 }
@@ -61,12 +73,17 @@ static double own_error(tw_operation operation, tw_estimate x, tw_estimate resul
     case TW_OP_MIN:
     case TW_OP_MAX:
     case TW_OP_CLAMP:
+    case TW_OP_LESS:
+    case TW_OP_LESS_EQUAL:
+    case TW_OP_WHERE:
     case TW_OP_RELU: return 0;
     case TW_OP_GELU:
     case TW_OP_GELU_TANH:
     case TW_OP_SILU: return ACTIVATION_EPSILONS * magnitude(x);
     case TW_OP_SIGMOID: return ACTIVATION_EPSILONS * fmin(1, (1 + magnitude(x)) * magnitude(result));
     case TW_OP_TANH: return ACTIVATION_EPSILONS * magnitude(result);
+    case TW_OP_EXP: return (ACTIVATION_EPSILONS + magnitude(x)) * magnitude(result);
+    case TW_OP_GELU_SLOPE: return ACTIVATION_EPSILONS;
     case TW_OP_DIVIDE: return 3 * magnitude(result); /* AMD's division is not correctly rounded */
     default: return magnitude(result);
     }

@@ -150,7 +150,7 @@ static void test_operation(tw_operation operation, tw_dtype real) {
         for (int j = 0; j < 3; j++) arguments[j] = tw_dtype_load(real, inputs[j], i);
         tw_estimate exact =
             tw_expression_estimate(&(tw_expression){steps, arity + 1, arity}, real, (tw_estimate){0, 0}, arguments);
-        if (!CHECK_THAT(isnan(exact.value) ? isnan(got) : fabs(got - exact.value) <= exact.error,
+        if (!CHECK_THAT(isnan(exact.value) ? isnan(got) : got == exact.value || fabs(got - exact.value) <= exact.error,
                         "operation %d of %s %.17g, %.17g gave %.17g, not %.17g", operation, tw_dtype_name(real),
                         arguments[0], arguments[1], got, exact.value))
             break;

@@ -49,6 +49,10 @@ static void test_meaning(void) {
         {"silu(acc)", "silu(acc)", -0.2384058440442351},
         {"sigmoid(acc)", "sigmoid(acc)", 0.11920292202211755},
         {"tanh(acc)", "tanh(acc)", -0.9640275800758169},
+        {"exp(acc)", "exp(acc)", 0.1353352832366127},
+        {"gelu_slope(acc)", "gelu_slope(acc)", -0.08523180107819692},
+        {"where(less(acc,-2),1,s)", "where(less(acc, -2), 1, s)", 3},
+        {"where(less_equal(acc,-2),1,0/0)", "where(less_equal(acc, -2), 1, 0 / 0)", 1},
     };
     for (int i = 0; i < TW_COUNT(cases); i++) {
         double value = tw_expression_evaluate(parse(cases[i].source), -2, (double[]){3, 5});
@@ -85,7 +89,7 @@ static const char *repeat(const char *before, int count, const char *middle, con
 
 static void test_refusals(void) {
     refuses("acc + bias", "column 7: unknown name \"bias\"; the names are acc, s, t_1");
-    refuses("exp(acc)", "column 1: unknown function \"exp\"; there are min, max");
+    refuses("cos(acc)", "column 1: unknown function \"cos\"; there are min, max");
     refuses("acc +", "column 6: expected a name, a number or '(', but the text ends");
     refuses("(acc", "expected an operator or ')'");
     refuses("acc; exit(1)", "column 4: expected an operator, not ';'");

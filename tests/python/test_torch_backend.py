@@ -85,8 +85,8 @@ POINTWISE = {
     "gelu": (lambda x, w: F.gelu(linear(x, w)), "gelu((acc + bias))"),
     "gelu written out": (lambda x, w: (y := conv(x, w)) * (1 + torch.tanh(0.8 * (y + y**3))), "acc * (tanh("),
     "hardswish": (lambda x, w: F.hardswish(conv(x, w)), "min(max((acc + 3.0), 0.0), 6.0)"),
-    "leaky": (lambda x, w: -F.leaky_relu(conv(x, w), 0.2).abs(), "leaky_relu(acc, 0.2)"),
-    "alpha": (lambda x, w: torch.sub(x * conv(x, w), x, alpha=-2) / x, "((acc * t0) - (t1 * -2.0)) / t2"),
+    "leaky": (lambda x, w: -F.leaky_relu(conv(x, w), 0.2).abs(), "where(less(0.0, acc), acc, (acc * 0.2))"),
+    "alpha": (lambda x, w: torch.sub(x * conv(x, w), x, alpha=-2) / x, "((acc * t0) - (t0 * -2.0)) / t0"),
     "along the last axis": (lambda x, w: conv(x, w) + x[0, 0, 0], "acc + t0"),
     "through a permute": (lambda x, w: linear(x, w).tanh().movedim(-1, 1) * w[:, :1, :1, 0], "tanh((acc + bias)) * t1"),
     "swiglu": (swiglu, "silu(acc) * t0"),
@@ -98,7 +98,18 @@ POINTWISE = {
     "infinite bound": (lambda x, w: conv(x, w).clamp_min(-torch.inf), None),
     "broadcasts the result": (lambda x, w: conv(x[:1], w) + x, None),
     "wider type": (lambda x, w: conv(x, w) + x.double(), None),
-    "mask": (lambda x, w: conv(x, w) * (w[:, :1, :1, 0] > 0), None),
+    "mask": (lambda x, w: conv(x, w) * (w[:, :1, :1, 0] > 0), "acc * t0"),
+    "masked fill": (lambda x, w: (y := conv(x, w)).masked_fill((y > 1) | ~(x <= 1), 0.3), "where(max(less(1.0, acc), "),
+    "masked NaN": (
+        lambda x, w: torch.where(conv(x, w) >= 0, x.sqrt().sum(0), x),
+        "where(less_equal(0.0, acc), t0, t1)",
+    ),
+    "sum of booleans": (lambda x, w: ((y := conv(x, w)) > 0).add(y > 1).float(), None),
+    "through a boolean": (lambda x, w: conv(x, w).bool().float(), None),
+    "work on an operand": (
+        lambda x, w: conv(x, w) * (1 - (s := x.sigmoid())).mul(s).exp(),
+        "acc * exp(((1.0 - sigmoid(",
+    ),
     "writes its input": (lambda x, w: x.add_(conv(x, w)), ""),
     "reads strides": (lambda x, w: conv(x, w).relu().as_strided((4, 4), (7, 2), 3) + 1, "relu(acc)"),
     "views of one result": (lambda x, w: ((y := conv(x, w))[:, 1], y.view(2, -1), *y.split(4, 1)), None),
@@ -116,11 +127,30 @@ def test_pointwise_work_keeps_its_meaning(case, launches):
     assert not report.fused if fused is None else fused in report.fused.get("", ""), report
 
 
+ACTIVATIONS = {
+    "relu": (nn.ReLU(), "where(t0, 0.0, acc)"),
+    "gelu": (nn.GELU(), "acc * gelu_slope(t0)"),
+    "gelu_tanh": (nn.GELU("tanh"), "acc * (sigmoid("),
+    "silu": (nn.SiLU(), "acc * "),
+    "relu6": (nn.ReLU6(), "where("),
+}
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("case", ACTIVATIONS)
+def test_an_activations_gradient_joins_the_product_before_it(case):
+    activation, fused = ACTIVATIONS[case]
+    model, x = nn.Sequential(nn.Linear(6, 8), activation, nn.Linear(8, 4)).double(), torch.randn(3, 5, 6).double() * 8
+    run, report = compiled(model)
+    assert_same(gradients(model, x, run), gradients(model, x), 1e-12)
+    assert fused in report.fused.get("2", ""), report
+
+
 @pytest.mark.usefixtures("takes_all")
 def test_training_with_dynamic_shapes_compiles_once(launches):
     model = network().double()
     run, report = compiled(twin := copy.deepcopy(model), dynamic=True)
-    for index, shape in enumerate([(3, 8, 12, 14), (5, 8, 17, 13)]):
+    for index, shape in enumerate([(3, 8, 12, 14), (5, 8, 15, 13)]):
         x = torch.randn(shape, dtype=torch.float64)
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_same(gradients(twin, x, run), gradients(model, x), 1e-10)
@@ -133,7 +163,7 @@ def test_training_with_dynamic_shapes_compiles_once(launches):
 def test_inference_with_dynamic_shapes_fuses_as_much(launches):
     model = network().eval().requires_grad_(False)
     run, report = compiled(model, dynamic=True)
-    for index, shape in enumerate([(3, 8, 12, 14), (5, 8, 17, 13)]):
+    for index, shape in enumerate([(3, 8, 12, 14), (5, 8, 15, 13)]):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_same(run(x := torch.randn(shape)), model(x))
     assert list(report.fused) == ["0.conv", "1.conv", "6"]

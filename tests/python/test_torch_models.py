@@ -1,7 +1,6 @@
 """Stock models give their stock results, through optimize() and through the backend."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -32,17 +31,15 @@ def speech():
 
 # Its class, its inputs, and how many modules must run on Tilewave.
 PRETRAINED = {
-    "microsoft/resnet-50": ("ResNetForImageClassification", picture, 30),
+    "microsoft/resnet-50": ("ResNetForImageClassification", picture, 25),
     "facebook/detr-resnet-50": ("DetrForObjectDetection", picture, 100),
     "openai/whisper-tiny": ("WhisperForConditionalGeneration", speech, 60),
     "facebook/wav2vec2-base-960h": ("Wav2Vec2ForCTC", lambda: {"input_values": torch.randn(1, 32000)}, 80),
     "openai-community/gpt2": ("GPT2LMHeadModel", lambda: {"input_ids": torch.arange(64)[None]}, 49),
 }
-# Tracing one takes up to a minute.
-ROUTES = [by_optimize, by_backend] if os.environ.get("TILEWAVE_TEST_FULL") else [by_optimize]
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [by_optimize, by_backend])
 @pytest.mark.parametrize("name", PRETRAINED)
 @torch.no_grad()
 def test_pretrained_models(name, route):

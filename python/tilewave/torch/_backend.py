@@ -1,6 +1,6 @@
 """The backend of `torch.compile(model, backend="tilewave")`. PyTorch finds it through the package's entry point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +28,7 @@ class Backend:
         *,
         mode: str | None = None,
         options: dict[str, Any] | None = None,
-    ) -> Callable[..., Any]:
+    ) -> Any:
         from . import _compiler  # importing Inductor takes seconds
 
         if not self.inductor:

@@ -38,9 +38,14 @@ def _named(kind: type, function: types.FunctionType, code: types.CodeType) -> It
             yield value
 
 
-@functools.cache
-def functions_called(kind: type) -> list[str]:
+def functions_called(module: object) -> list[str]:
     """Those of FUNCTIONS that a module's forward names, itself or through its methods and helpers."""
+    kind: type = type(module)
+    return _functions_called(kind)
+
+
+@functools.cache
+def _functions_called(kind: type) -> list[str]:
     found, pending, seen = set(), _methods(kind, "forward")[:1], set()
     for value in pending:
         if isinstance(value, types.BuiltinFunctionType) and value in FUNCTIONS:

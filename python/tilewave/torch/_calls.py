@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -47,8 +47,7 @@ class Window(NamedTuple):
 
 def hint(size: Any) -> int:
     """A dynamic size's value in the call that is being compiled. Reading it adds no guard."""
-    value: int = size.node.hint if isinstance(size, torch.SymInt) else size
-    return value
+    return cast(int, size.node.hint if isinstance(size, torch.SymInt) else size)
 
 
 def _reaches(taps: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> list[int]:

@@ -195,7 +195,7 @@ class TilewaveLayer(torch.autograd.Function):
         return *ctx.layer.gradients(ctx.needs_input_grad[:3], dy, *ctx.saved_tensors, is_plain), None
 
 
-_record = super(torch.autograd.Function, TilewaveLayer).apply  # type: ignore[misc]  # without functorch's Python checks
+_record = super(torch.autograd.Function, TilewaveLayer).apply  # without functorch's Python checks
 _layers: dict[tuple[Any, ...], Layer | str] = {}
 os.register_at_fork(after_in_child=_layers.clear)
 

@@ -31,7 +31,7 @@ def _to_channels_last(model: nn.Module) -> None:
 
     def convert(tensor: Tensor) -> Tensor:
         is_image = not nn.parameter.is_lazy(tensor) and tensor.ndim in _FORMATS
-        return tensor.to(memory_format=_FORMATS[tensor.ndim]) if is_image else tensor  # type: ignore[call-overload,no-any-return]
+        return tensor.to(memory_format=_FORMATS[tensor.ndim]) if is_image else tensor
 
     model._apply(convert)
 
@@ -58,7 +58,7 @@ def _called_children(module: nn.Module) -> Iterator[nn.Module]:
 
 def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
     """What can be told before any call."""
-    if not functions_called(type(module)):
+    if not functions_called(module):
         return "its forward calls no function that Tilewave has"
     if switch is None:
         return "it is compiled" if vars(module).get(SLOT) else "it has been restored"
@@ -88,7 +88,7 @@ def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[
             and name not in in_graphs
             and (isinstance(module, _LAYERS) or (switch and switch.takes))
         ):
-            what = type(module).__name__ if isinstance(module, _LAYERS) else ", ".join(functions_called(type(module)))
+            what = type(module).__name__ if isinstance(module, _LAYERS) else ", ".join(functions_called(module))
             if switch and (switch.has_taken or switch.refusal):
                 refusal = "" if switch.has_taken else switch.refusal
             elif module in lenders:
@@ -117,7 +117,7 @@ def optimize(model: nn.Module, *, fuse: bool = False, channels_last: bool = Fals
         remove_switch(module)
     free = [module for module in free if not vars(module).get(SLOT)]
     mixers = {module: switch_mixer(module) for module in free if is_mixer(module)}
-    takers = {module for module in free if module not in mixers and functions_called(type(module))}
+    takers = {module for module in free if module not in mixers and functions_called(module)}
     shielded = {child for module in takers for child in _called_children(module)}
     for module in free:
         if module in takers or module in shielded or (fuse and module is model):

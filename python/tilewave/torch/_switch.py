@@ -131,7 +131,7 @@ class Switch:
         module = sys._getframe(1).f_locals["self"]
         if get_eval_frame_callback():  # a graph break in a compiled model
             return module._call_impl(*args, **kwargs)
-        if self.fuses and is_eager():
+        if self.backend and is_eager():
             self.compiled = self.compiled or torch.compile(_own_call(), backend=self.backend)
             return self.compiled(module, *args, **kwargs)
         if _is_torch_function_mode_enabled():

@@ -18,6 +18,12 @@ TW_INLINE VECTOR TYPED(gelu)(VECTOR x) {
     return x * SELECT(x > 0, 1 - tail, tail);
 }
 
+TW_INLINE VECTOR TYPED(gelu_slope)(VECTOR x) {
+    VECTOR tail = TYPED(normal_tail)(SELECT(x < 0, -x, x));
+    VECTOR bell = TYPED(exponential)(SPLAT(-0.5) * x * x);
+    return MULTIPLY_ADD(x * SPLAT(0.3989422804014327), bell, SELECT(x > 0, 1 - tail, tail));
+}
+
 /* x (1 + tanh u) / 2 is x sigmoid(2 u). */
 TW_INLINE VECTOR TYPED(gelu_tanh)(VECTOR x) {
     const double scale = 1.5957691216057308; /* the root of 8 / pi */
@@ -54,6 +60,11 @@ static void TYPED(apply)(tw_operation operation, int64_t count, void *to, const 
     case TW_OP_SILU: EACH(TYPED(times_sigmoid)(A, A));
     case TW_OP_SIGMOID: EACH(TYPED(times_sigmoid)(SPLAT(1), A));
     case TW_OP_TANH: EACH(TYPED(hyperbolic_tangent)(A));
+    case TW_OP_EXP: EACH(TYPED(exponential)(A));
+    case TW_OP_GELU_SLOPE: EACH(TYPED(gelu_slope)(A));
+    case TW_OP_LESS: EACH(SELECT(A < B, SPLAT(1), zero));
+    case TW_OP_LESS_EQUAL: EACH(SELECT(A <= B, SPLAT(1), zero));
+    case TW_OP_WHERE: EACH(SELECT(A == 0, C, B));
     case TW_OP_SCALED: EACH(SELECT(A == 0, zero, A * B));
     }
 }

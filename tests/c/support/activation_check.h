@@ -33,6 +33,7 @@ TW_DEVICE double tw_bits_f64(uint64_t bits) { return (f64_bits){.bits = bits}.va
 
 static tw_real leaky_relu(tw_real x) { return tw_leaky_relu(x, 0.25); }
 static tw_real clamp(tw_real x) { return tw_clamp(x, -1, 2); }
+static tw_real step(tw_real x) { return tw_real_where(tw_real_less_equal(x, 0), tw_real_less(x, -1), x); }
 static tw_real scaled(tw_real x) { return tw_scaled(3, x); }
 
 static tw_real draw_argument(int i) {
@@ -70,6 +71,9 @@ int main(void) {
     check_function("tanh(x)", tw_tanh);
     check_function("gelu(x)", tw_gelu);
     check_function("gelu_tanh(x)", tw_gelu_tanh);
+    check_function("exp(x)", tw_real_exp);
+    check_function("gelu_slope(x)", tw_gelu_slope);
+    check_function("where(less_equal(x, 0), less(x, -1), x)", step);
     CHECK(tw_scaled(0, NAN) == 0 && isnan(tw_clamp(0, NAN, 1)) && isnan(tw_clamp(0, -1, NAN)));
     return check_finish();
 }

@@ -84,7 +84,7 @@ def compile_eagerly(graph: GraphModule, inputs: Sequence[Any], entries: dict[Ent
 
     def finished(module: GraphModule, _: object) -> Callable[..., Any]:
         _finish(module, entries)
-        return torch._functorch.aot_autograd.make_boxed_func(module.forward)  # type: ignore[attr-defined,no-any-return]
+        return torch._functorch.aot_autograd.make_boxed_func(module.forward)  # type: ignore[attr-defined]
 
     with aot_config.patch(enable_autograd_cache=False):
         return aot_autograd(

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
 CASTS = (prims.convert_element_type.default,)
-# Inductor would take these apart into operators that the language lacks, so they stay whole until `fold` has run.
-WHOLE_FUNCTIONS = (aten.gelu.default, aten.silu.default, aten.leaky_relu.default)
+# Inductor would take these apart into slower operators, or ones that the language lacks, so they wait for `fold`.
+WHOLE_FUNCTIONS = (aten.gelu.default, aten.gelu_backward.default, aten.silu.default)
 
 # Well within the parser's limits, of 512 terms and 32 levels.
 _LONGEST, _DEEPEST = 700, 28
@@ -19,6 +21,14 @@ _LONGEST, _DEEPEST = 700, 28
 
 class _Untranslatable(Exception):
     pass
+
+
+def constant(node: Node) -> Any:
+    """The number that fills a tensor, or None."""
+    if node.target not in (aten.full.default, aten.scalar_tensor.default) or isinstance(node.args[-1], Node):
+        return None
+    with unset_fake_temporarily(), disable_proxy_modes_tracing():
+        return torch.scalar_tensor(node.args[-1], dtype=node.meta["val"].dtype, device="cpu").item()  # type: ignore[arg-type]
 
 
 def _term(item: Any) -> str:
@@ -48,17 +58,28 @@ def _divide(a: Any, b: Any) -> str:
 
 
 def _power(a: Any, exponent: Any) -> str:
-    if exponent not in (2, 3):
+    if exponent not in (1, 2, 3):
         raise _Untranslatable
-    return f"({' * '.join([a] * int(exponent))})"
+    return f"({' * '.join([_term(a)] * int(exponent))})"
 
 
 def _function(name: str) -> Callable[..., str]:
     return lambda *arguments: f"{name}({', '.join(map(_term, arguments))})"
 
 
-def _same(a: str, *_: Any, **__: Any) -> str:
-    return a
+def _same(a: Any, *_: Any, **__: Any) -> str:
+    return _term(a)
+
+
+def _gelu_backward(dy: Any, x: Any, approximate: str = "none") -> str:
+    if approximate == "none":
+        return _times(dy, f"gelu_slope({x})")
+    s = f"sigmoid({x} * (1.5957691216057308 + 0.07135481627260025 * {x} * {x}))"
+    return _times(dy, f"({s} * (1 + (1 - {s}) * {x} * (1.5957691216057308 + 0.21406444881780073 * {x} * {x})))")
+
+
+def _swapped(row: Callable[..., str]) -> Callable[..., str]:
+    return lambda a, b: row(b, a)
 
 
 _ROWS: dict[Any, Callable[..., str]] = {
@@ -70,25 +91,45 @@ _ROWS: dict[Any, Callable[..., str]] = {
     **dict.fromkeys([aten.minimum.default, aten.clamp_max.default], _function("min")),
     # Expressions keep full precision throughout, as Inductor's kernels do. Dropout leaves a copy in eval mode.
     **dict.fromkeys([*CASTS, aten.clone.default], _same),
+    aten.where.self: _function("where"),
     aten.neg.default: lambda a: f"(-{a})",
     aten.abs.default: lambda a: f"max({a}, -{a})",
     aten.reciprocal.default: lambda a: f"(1 / {a})",
     aten.pow.Tensor_Scalar: _power,
     aten.relu.default: _function("relu"),
-    aten.leaky_relu.default: _function("leaky_relu"),
+    aten.exp.default: _function("exp"),
     aten.sigmoid.default: _function("sigmoid"),
     aten.silu.default: _function("silu"),
     aten.tanh.default: _function("tanh"),
     aten.gelu.default: lambda a, approximate="none": f"{'gelu' if approximate == 'none' else 'gelu_tanh'}({a})",
+    aten.gelu_backward.default: _gelu_backward,
 }
+# Booleans are 0 and 1. Arithmetic whose result is boolean means something else, and has no row here.
+_BOOLEAN_ROWS: dict[Any, Callable[..., str]] = {
+    **dict.fromkeys([aten.lt.Tensor, aten.lt.Scalar], _function("less")),
+    **dict.fromkeys([aten.le.Tensor, aten.le.Scalar], _function("less_equal")),
+    **dict.fromkeys([aten.gt.Tensor, aten.gt.Scalar], _swapped(_function("less"))),
+    **dict.fromkeys([aten.ge.Tensor, aten.ge.Scalar], _swapped(_function("less_equal"))),
+    aten.bitwise_and.Tensor: _function("min"),
+    aten.bitwise_or.Tensor: _function("max"),
+    aten.bitwise_not.default: lambda a: _subtract(1, a),
+}
+
+
+def _argument(node: Node, text_of: Callable[[Node], str]) -> Any:
+    number = constant(node)
+    return text_of(node) if number is None else number
 
 
 def translate(node: Node, text_of: Callable[[Node], str]) -> str | None:
     """The node as an expression over its inputs' texts, or None if the language cannot say it."""
-    if node.target not in _ROWS or not all(isinstance(n.meta.get("val"), torch.Tensor) for n in node.all_input_nodes):
+    if not all(isinstance(n.meta.get("val"), torch.Tensor) for n in (node, *node.all_input_nodes)):
+        return None
+    row = (_BOOLEAN_ROWS if node.meta["val"].dtype is torch.bool else _ROWS).get(node.target)
+    if not row:
         return None
     try:
-        text = _ROWS[node.target](*torch.fx.map_arg(node.args, text_of), **node.kwargs)
+        text = row(*torch.fx.map_arg(node.args, lambda n: _argument(n, text_of)), **node.kwargs)
     except _Untranslatable:
         return None
     depth = deepest = 0

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from . import fused, regions
-from .expressions import translate
+from .expressions import constant, translate
 from .graphs import RESHAPES, are_equal, aten, axis_order, emit, inverse, users, value
 from .regions import Region
 from .take import NOTES, ROWS
@@ -23,7 +23,7 @@ def _affine_run(first: Node, region: Region) -> list[Node]:
         before, operand = node.args
         if before not in region.axes or not isinstance(operand, Node) or operand in region.axes:
             break
-        if not regions.is_small(value(operand), value(node)):
+        if constant(operand) is not None or not regions.is_small(value(operand), value(node)):
             break
         if run and not are_equal(value(operand).shape, value(run[0].args[1]).shape):
             break
@@ -56,6 +56,7 @@ class _Writer:
 
     def write(self, region: Region, source: str) -> str:
         texts = {region.source: source}
+        names: dict[tuple[Node, tuple[int, ...]], str] = {}
         for node in region.nodes:
             axes, first = region.axes[node], node.all_input_nodes[0]
             if node in texts:
@@ -65,9 +66,11 @@ class _Writer:
             elif len(run := _affine_run(node, region)) > 2:
                 texts |= dict.fromkeys(run, self.scale_and_shift(run, texts[first], axes))
             else:
-                outside = [n for n in node.all_input_nodes if n not in region.axes]
-                names = {n: self.name(self.tensors[n], axes) for n in outside}
-                texts[node] = translate(node, (texts | names).__getitem__) or ""
+                for operand in node.all_input_nodes:
+                    if operand in self.tensors and operand not in region.axes and (operand, axes) not in names:
+                        names[operand, axes] = self.name(self.tensors[operand], axes)
+                known = texts | {operand: name for (operand, along), name in names.items() if along == axes}
+                texts[node] = translate(node, known.__getitem__) or ""
         return _bare(texts[region.last])
 
 
@@ -84,7 +87,7 @@ def _unflattened(rows: Any, like: Tensor) -> Any:
 
 
 def _fold(product: Node) -> None:
-    function, given = fused.FUNCTIONS[product.target], fused.Arguments(*product.args)
+    function, given = fused.FUNCTIONS[product.target], fused.Arguments._make(product.args)
     has_plain_bias = all(value(operand).ndim < 2 for operand in given.operands)
     result = regions.split_rows(product) if has_plain_bias else product
     after = regions.epilogue(result)

@@ -49,7 +49,8 @@ def _new_result(a: Tensor, b: Tensor, operands: Any, keywords: str, shape: Any, 
 
 def _launch(function: str, a: Tensor, b: Tensor, operands: Sequence[Tensor], text: str, *result: Any) -> Tensor:
     keywords = dict(parse(text))
-    named = dict(zip(keywords.pop("operands"), map(aligned, operands), strict=True))
+    operands = [operand.view(torch.int8) if operand.dtype is torch.bool else aligned(operand) for operand in operands]
+    named = dict(zip(keywords.pop("operands"), operands, strict=True))
     return launch(function, (aligned(a), aligned(b)), keywords, named, _new_result(a, b, operands, text, *result))
 
 

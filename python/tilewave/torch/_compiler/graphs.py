@@ -77,7 +77,7 @@ def inverse(axes: Sequence[int]) -> list[int]:
 
 def in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
     """A dense tensor whose axes lie in `order`. Inductor writes such a copy from the kernel that computes it."""
-    permuted = tensor.permute(order)
+    permuted = tensor.permute(*order)
     if are_equal(permuted.stride(), torch._prims_common.make_contiguous_strides_for(permuted.shape)):
         return tensor
     return permuted.clone(memory_format=torch.contiguous_format).permute(inverse(order))

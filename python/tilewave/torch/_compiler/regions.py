@@ -1,7 +1,7 @@
 """Finds the pointwise work that a product can take in, and that is cheaper there than in a kernel of Inductor's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from .._policy import DTYPES
-from .expressions import CASTS, translate
+from .expressions import CASTS, constant, translate
 from .graphs import RESHAPES, are_equal, aten, axis_order, elements, is_pointwise, is_view, users, value
 
 _MOST_OPERANDS = 12
@@ -33,7 +33,8 @@ class Region(NamedTuple):
 
     @property
     def operands(self) -> list[Node]:
-        return list({n: None for node in self.nodes for n in node.all_input_nodes if n not in self.axes})
+        inputs = {n: None for node in self.nodes for n in node.all_input_nodes}
+        return [n for n in inputs if n not in self.axes and constant(n) is None]
 
     @property
     def has_function(self) -> bool:
@@ -58,11 +59,13 @@ def without_widening(node: Any) -> Node:
     return found
 
 
-def _is_stored(node: Any) -> bool:
+def _base(node: Node) -> Node:
+    return _base(node.all_input_nodes[0]) if is_view(node) else node
+
+
+def _is_stored(node: Node) -> bool:
     """Whether it is in memory anyway. Otherwise taking it as an operand would add a pass over it."""
-    while is_view(node):
-        node = node.args[0]
-    return not is_pointwise(node) or _is_read_whole(node)
+    return not is_pointwise(_base(node)) or _is_read_whole(_base(node))
 
 
 def _is_read_whole(node: Node) -> bool:
@@ -75,7 +78,9 @@ def _is_read_whole(node: Node) -> bool:
 def _fits(node: Node, model: Tensor) -> bool:
     """Whether an expression beside `model` can compute or read it. Only a product of f64 evaluates in f64."""
     tensor = value(node)
-    if not isinstance(tensor, Tensor) or tensor.device != model.device or tensor.dtype not in DTYPES:
+    if not isinstance(tensor, Tensor) or tensor.dtype not in (*DTYPES, torch.bool):
+        return False
+    if tensor.device != model.device and constant(node) is None:
         return False
     return tensor.dtype is not torch.float64 or model.dtype is torch.float64
 
@@ -95,10 +100,29 @@ def _axes_of(node: Any, axes: dict[Node, tuple[int, ...]], model: Tensor) -> tup
         return tuple(axes[inside[0]][axis] for axis in node.args[1])
     if not all(_fits(n, model) for n in (node, *node.all_input_nodes)) or len({axes[n] for n in inside}) > 1:
         return None
-    for operand in node.all_input_nodes:
-        if operand not in axes and not is_small(value(operand), model) and not _is_stored(without_widening(operand)):
-            return None
     return axes[inside[0]] if are_equal(value(node).shape, value(inside[0]).shape) else None
+
+
+def _is_large(node: Node, model: Tensor) -> bool:
+    return constant(node) is None and not is_small(value(node), model)
+
+
+def _with_operands(node: Node, axes: Collection[Node], model: Tensor) -> list[Node] | None:
+    """The node, after the work on its operands that would otherwise need a pass of its own. None if some must."""
+    found, pending = {node}, [node]
+    for reader in pending:
+        for operand in reader.all_input_nodes:
+            if operand in axes or operand in found or not _is_large(operand, model):
+                continue
+            if not _is_stored(stored := without_widening(operand)):
+                fits = all(_fits(n, model) for n in (operand, *operand.all_input_nodes))
+                if not (fits and is_pointwise(operand) and are_equal(value(operand).shape, value(node).shape)):
+                    return None
+                found.add(operand)
+                pending.append(operand)
+            elif reader is not node and len(users(stored)) == 1 and _base(stored).op != "placeholder":
+                return None  # the work belongs in the epilogue of whatever makes this value
+    return sorted(found)
 
 
 def _is_worth_storing(region: Region) -> bool:
@@ -106,7 +130,8 @@ def _is_worth_storing(region: Region) -> bool:
     model, last = value(region.source), region.last
     large = [value(without_widening(n)) for n in region.operands if not is_small(value(n), model)]
     widest = max(tensor.dtype.itemsize for tensor in (model, *large))
-    return value(last).dtype.itemsize <= widest or all(user.op == "output" for user in users(last))
+    is_narrow = value(last).dtype.itemsize <= widest or all(user.op == "output" for user in users(last))
+    return is_narrow and value(last).dtype in DTYPES
 
 
 def _has_side_effect_between(first: Node, last: Node) -> bool:
@@ -118,6 +143,15 @@ def _has_side_effect_between(first: Node, last: Node) -> bool:
     return False
 
 
+def _write(nodes: Sequence[Node], texts: dict[Node, str]) -> bool:
+    """Adds each node's text. False if the language cannot say one."""
+    for node in nodes:
+        texts[node] = translate(node, lambda n: texts.get(n, _ANY_OPERAND)) or ""
+        if not texts[node]:
+            return False
+    return True
+
+
 def epilogue(source: Node) -> Region:
     """The longest region after `source`."""
     best = Region.empty(source)
@@ -125,20 +159,25 @@ def epilogue(source: Node) -> Region:
     while pending:
         pending.remove(node := min(pending))
         is_permute = node.target is aten.permute.default
-        text = texts[node.all_input_nodes[0]] if is_permute else translate(node, lambda n: texts.get(n, _ANY_OPERAND))
-        own_axes = text and _axes_of(node, axes, value(source))
-        if not text or not own_axes or _has_side_effect_between(next(reversed(axes)), node):
+        own_axes = _axes_of(node, axes, value(source))
+        joining = own_axes and _with_operands(node, axes, value(source))
+        if not own_axes or not joining or _has_side_effect_between(min(joining[0], max(axes)), node):
             break
-        axes[node], texts[node] = own_axes, text
-        region = Region(source, dict(axes), text)
+        if is_permute:
+            texts[node] = texts[node.all_input_nodes[0]]
+        elif not _write(joining, texts):
+            break
+        axes |= dict.fromkeys(joining, own_axes)
+        pending = {*pending, *(user for n in joining[:-1] for user in users(n))} - axes.keys()
+        region = Region(source, dict(axes), texts[node])
         if len(region.operands) > _MOST_OPERANDS:
             break
         # A copy in another order ends it: kernels store fastest along their own innermost axis.
         innermost = [axes[n][axis] for n in (source, node) for axis in _innermost(value(n))]
-        is_closed = not pending and not is_permute and len(set(innermost)) <= 1
+        is_closed = not pending and node is max(axes) and not is_permute and len(set(innermost)) <= 1
         if is_closed and _is_worth_storing(region):
             best = region
-        pending |= set(users(node))
+        pending |= set(users(node)) - axes.keys()
     return best
 
 
@@ -146,21 +185,28 @@ def _innermost(tensor: Tensor) -> Sequence[int]:
     return [axis for axis in axis_order(tensor) if not are_equal([tensor.shape[axis]], [1])][-1:]
 
 
-def prologue(top: Node, reader: Node, products: Any) -> Region:
-    """The region that ends in `top`, if `reader` alone uses it and it starts at one input or result of `products`."""
-    nothing, model = Region.empty(top), value(top)
-    inside, pending, sources = {reader: None}, {top}, []
+def _upstream(top: Node, reader: Node) -> tuple[list[Node], list[Node]]:
+    """The pointwise nodes up to `top` that only `reader` needs, in order, and the large values that they start from."""
+    inside, pending, sources, model = [reader], {top}, [], value(top)
     while pending:
         pending.remove(node := max(pending))
         is_inside = all(user in inside for user in node.users) and translate(node, lambda _: _ANY_OPERAND)
-        if is_inside and all(_fits(n, model) for n in (node, *node.all_input_nodes)):
-            inside[node] = None
-            pending |= {n for n in node.all_input_nodes if not is_small(value(n), model)}
+        fits = is_inside and all(_fits(n, model) for n in (node, *node.all_input_nodes))
+        if fits and are_equal(value(node).shape, model.shape):
+            inside.append(node)
+            pending |= {n for n in node.all_input_nodes if _is_large(n, model)}
         else:
             sources.append(node)
-    if len(sources) != 1 or len(inside) == 1:
+    return sorted(inside[1:]), sources
+
+
+def prologue(top: Node, reader: Node, products: Any) -> Region:
+    """The region that ends in `top`, if `reader` alone uses it and it starts at one input or result of `products`."""
+    nothing, model = Region.empty(top), value(top)
+    nodes, sources = _upstream(top, reader)
+    if len(sources) != 1 or not nodes:
         return nothing
-    source, nodes = sources[0], sorted(list(inside)[1:])
+    source = sources[0]
     is_stored = source.op == "placeholder" or source.target in products
     is_alike = value(source).dtype is model.dtype and are_equal(value(source).stride(), model.stride())
     # A norm reads its input for the statistics too, and Inductor then applies it in that same kernel.
@@ -168,10 +214,7 @@ def prologue(top: Node, reader: Node, products: Any) -> Region:
     if not is_stored or not is_alike or is_normalised or _has_side_effect_between(nodes[0], reader):
         return nothing
     texts = {source: "x"}
-    for node in nodes:
-        text = translate(node, lambda n: texts.get(n, _ANY_OPERAND))
-        if not text or not are_equal(value(node).shape, value(source).shape):
-            return nothing
-        texts[node] = text
+    if not are_equal(value(source).shape, model.shape) or not _write(nodes, texts):
+        return nothing
     region = Region(source, dict.fromkeys(texts, nothing.axes[top]), texts[top])
     return region if len(region.operands) <= _MOST_OPERANDS else nothing

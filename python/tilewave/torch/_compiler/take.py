@@ -25,7 +25,7 @@ class Part(NamedTuple):
     call: Call
     order: tuple[int, ...]  # of the result's axes in memory
     bias: Tensor | None = None
-    index: int = 0  # among the operator's results
+    place: int = 0  # among the operator's results
 
 
 class Row(NamedTuple):
@@ -67,10 +67,10 @@ def _convolution_backward(dy: Tensor, x: Tensor, w: Tensor, bias_shape: Any, *se
         return window
     dy, order = _image(dy), _channels_last(x.ndim)
     parts = [
-        Part("input gradient", _calls.input_gradient(dy, x, _filter(w), window), order, index=0),
-        Part("filter gradient", _calls.filter_gradient(dy, _image(x), w, window), order, index=1),
+        Part("input gradient", _calls.input_gradient(dy, x, _filter(w), window), order, place=0),
+        Part("filter gradient", _calls.filter_gradient(dy, _image(x), w, window), order, place=1),
     ]
-    return [part for part in parts if settings[-1][part.index]]
+    return [part for part in parts if settings[-1][part.place]]
 
 
 def _other_gradients(taken: Collection[int], dy: Tensor, x: Tensor, *others: Any) -> list[Tensor | None]:
@@ -105,11 +105,11 @@ def _run(row: Row, taken: Collection[int], kwargs: dict[str, Any], *args: Any) -
     results = row.rest(taken, *args, **kwargs) if row.rest else [None]
     for part in row.parts(*args, **kwargs):
         assert isinstance(part, Part)
-        if part.index in taken:
+        if part.place in taken:
             function, inputs, keywords, shape, _ = part.call
             operands = {} if part.bias is None else {"bias": part.bias}
             keywords = keywords | ({"epilogue": "acc + bias"} if operands else {})
-            results[part.index] = fused.call(function, inputs, operands, keywords, shape, part.order, inputs[0].dtype)
+            results[part.place] = fused.call(function, inputs, operands, keywords, shape, part.order, inputs[0].dtype)
     return results
 
 
@@ -156,12 +156,12 @@ def _take(node: Node, layouts: Layouts) -> bool:
     if isinstance(parts, str):
         node.meta[NOTES] = [(node.target.overloadpacket.__name__, parts)]  # type: ignore[union-attr]
         return False
-    parts = [part for part in parts if part.index in results]
-    refusals = [_policy.loss(part.call, _use(part, results[part.index][0])) for part in parts]
-    taken = [part.index for part, refusal in zip(parts, refusals, strict=True) if not refusal]
+    parts = [part for part in parts if part.place in results]
+    refusals = [_policy.loss(part.call, _use(part, results[part.place][0])) for part in parts]
+    taken = [part.place for part, refusal in zip(parts, refusals, strict=True) if not refusal]
     if taken and _policy.must_race(parts[0].call.inputs[0].device) and (lost := _race(node, taken)):
         refusals, taken = [refusal or lost for refusal in refusals], []
-    notes = {part.index: [(part.what, refusal or "")] for part, refusal in zip(parts, refusals, strict=True)}
+    notes = {part.place: [(part.what, refusal or "")] for part, refusal in zip(parts, refusals, strict=True)}
     if not taken:
         node.meta[NOTES] = [note for part_notes in notes.values() for note in part_notes]
         return False
