@@ -101,6 +101,17 @@ static void choose_sizes(const tw_schema *schema, PyObject *sizes, tw_any_args *
     }
 }
 
+static bool run(const plan_object *plan, const tw_call *call, PyObject *sizes, bool waits) {
+    tw_any_args args;
+    tw_statement_args(plan->statement, call, &args);
+    choose_sizes(plan->statement->schema, sizes, &args);
+    PyThreadState *thread = PyEval_SaveThread();
+    tw_status status = tw_schema_run(plan->statement->schema, plan->plan, &args, call->stream);
+    if (status == TW_OK && waits) status = tw_device_synchronize(plan->device, call->stream);
+    PyEval_RestoreThread(thread);
+    return succeeded(status);
+}
+
 static bool launch(const call_object *self, const plan_object *plan, const array *workspace, PyObject *find_stream,
                    PyObject *sizes) {
     tw_call call = {0};
@@ -114,18 +125,28 @@ static bool launch(const call_object *self, const plan_object *plan, const array
         call.workspace = (char *)workspace->value.data + skipped;
         call.workspace_size = (size_t)workspace->tensor.extents[0] - skipped;
     }
-    tw_any_args args;
-    tw_statement_args(plan->statement, &call, &args);
-    choose_sizes(plan->statement->schema, sizes, &args);
-
-    void *stream = NULL;
     bool waits = false;
-    if (!choose_stream(&self->arrays[0], find_stream, &stream, &waits)) return false;
-    PyThreadState *thread = PyEval_SaveThread();
-    tw_status status = tw_schema_run(plan->statement->schema, plan->plan, &args, stream);
-    if (status == TW_OK && waits) status = tw_device_synchronize(plan->device, stream);
-    PyEval_RestoreThread(thread);
-    return succeeded(status);
+    return choose_stream(&self->arrays[0], find_stream, &call.stream, &waits) && run(plan, &call, sizes, waits);
+}
+
+/* launch(plan, sizes, places, stream, workspace, *addresses), for a caller that vouches for its arrays' signature.
+ * `places` has a byte for each address: the number of its buffer. */
+PyObject *launch_by_address(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    (void)module;
+    enum { PLAN, SIZES, PLACES, STREAM, WORKSPACE, ADDRESSES };
+    if (count < ADDRESSES || !Py_IS_TYPE(arguments[PLAN], plan_type) ||
+        PyBytes_Size(arguments[PLACES]) != count - ADDRESSES)
+        return PyErr_Format(PyExc_TypeError, "launch takes a plan, sizes, places, a stream, a workspace and addresses");
+    const plan_object *plan = (plan_object *)arguments[PLAN];
+    const unsigned char *places = (unsigned char *)PyBytes_AsString(arguments[PLACES]);
+
+    char *workspace = PyLong_AsVoidPtr(arguments[WORKSPACE]);
+    tw_call call = {.stream = PyLong_AsVoidPtr(arguments[STREAM]),
+                    .workspace = workspace ? workspace + -(uintptr_t)workspace % WORKSPACE_ALIGNMENT : NULL,
+                    .workspace_size = tw_plan_workspace_size(plan->plan)};
+    for (Py_ssize_t i = 0; i < count - ADDRESSES; i++)
+        if (places[i] < COUNT(call.buffers)) call.buffers[places[i]] = PyLong_AsVoidPtr(arguments[ADDRESSES + i]);
+    return !PyErr_Occurred() && run(plan, &call, arguments[SIZES], false) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *written_arrays(const call_object *self) {

@@ -66,6 +66,7 @@ extern PyTypeObject *plan_type, *call_type;
 
 PyObject *make_plan(PyObject *module, PyObject *arguments);
 PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *launch_by_address(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 void free_object(PyObject *self);
 
 #endif

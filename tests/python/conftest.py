@@ -30,23 +30,18 @@ def cuda():
 @pytest.fixture
 def takes_all(monkeypatch):
     """The PyTorch layer takes even the calls that it would lose, as tests' tiny ones."""
-    from tilewave.torch import _eager, _policy
+    from tilewave.torch import _policy
 
     monkeypatch.setattr(_policy, "loss", lambda call, use: None)
     monkeypatch.setattr(_policy, "must_race", lambda device: False)
-    monkeypatch.setattr(_eager, "_layers", {})
+    monkeypatch.setattr("tilewave.torch._eager.layers._layers", {})
 
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The names of the products that Tilewave has run."""
-    import tilewave
+    """The names of the functions that the PyTorch layer has launched."""
+    from tilewave.torch._launch import Launcher
 
-    seen = []
-
-    def counted(name, function):
-        return lambda *args, **keywords: (function(*args, **keywords), seen.append(name))[0]
-
-    for name in "gemm", "conv", "conv_transpose", "conv_filter_gradient":
-        monkeypatch.setattr(tilewave, name, counted(name, getattr(tilewave, name)))
+    seen, launch = [], Launcher.__call__
+    monkeypatch.setattr(Launcher, "__call__", lambda self, *tensors: seen.append(self.name) or launch(self, *tensors))
     return seen

@@ -149,6 +149,14 @@ def misaligned(model, x):
     return model(x), gradients(model, image(8, 3, 6, 6))
 
 
+def restrided_in_between(model, x):
+    gradients(model, x)
+    y = model(x.requires_grad_())
+    model.conv.weight.data = model.conv.weight.data.transpose(0, 3).contiguous().transpose(0, 3)
+    model.head.weight.data = model.head.weight.data.t().contiguous().t()
+    return torch.autograd.grad(y.sum(), x)
+
+
 class Doubling(torch.Tensor):
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
@@ -220,6 +228,8 @@ USES = {
     "sparse": lambda model, x: model.head(image(2, 128).to_sparse()),
     "nested": lambda model, x: model.head(torch.nested.nested_tensor([image(2, 128), image(3, 128)])).unbind(),
     "misaligned": misaligned,
+    "negated view": lambda model, x: (model(x), model(torch._neg_view(x))),
+    "weights restrided before the backward pass": restrided_in_between,
     "subclass": lambda model, x: model(x.as_subclass(Doubling)).as_subclass(torch.Tensor),
     "function mode": within(DoublingMode),
     "dispatch mode": flops,

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple, cast
 import torch
 from torch import Tensor
 
-import tilewave
+from tilewave._dispatch import settings
+
+from ._launch import Launcher
 
 _cudnn: Any = torch.backends.cudnn
 
@@ -103,13 +105,18 @@ def precision(function: str, x: Tensor) -> Literal["tf32"] | None:
     return "tf32" if settings.fp32_precision == "tf32" else None
 
 
-def launch(
-    function: str, inputs: Sequence[Tensor], keywords: dict[str, Any], operands: dict[str, Tensor] | None, out: Tensor
-) -> Tensor:
+def launcher(
+    function: str, inputs: Sequence[Tensor], keywords: dict[str, Any], operands: dict[str, Tensor], out: Tensor
+) -> Launcher:
     if function == "conv_transpose":  # with dynamic shapes, only the run knows what the rounding left out
         x, w = inputs
         extra = tuple(a - b for a, b in zip(out.shape[2:], _least_size(x, w, **keywords), strict=True))
         keywords = keywords | {"output_padding": extra}
-    run = getattr(tilewave, function)
-    run(*inputs, operands=operands, precision=precision(function, inputs[0]), out=out, **keywords)
-    return out
+    keywords = keywords | {"operands": operands or None, "precision": precision(function, inputs[0]), "out": out}
+    return Launcher(function, inputs, keywords, [out])
+
+
+def circumstances(x: Tensor) -> tuple[Any, ...]:
+    """What a launcher depends on besides its tensors."""
+    is_f32 = x.dtype is torch.float32 and x.is_cuda
+    return settings.get(), is_f32 and (precision("gemm", x), precision("conv", x))

@@ -36,13 +36,13 @@ def is_transformed() -> bool:
     return is_traced or _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def is_aligned(tensor: Tensor) -> bool:
-    """A mapped checkpoint may hold its weights at any address."""
-    return tensor.data_ptr() % tensor.element_size() == 0
+def is_readable(tensor: Tensor) -> bool:
+    """A mapped checkpoint may hold its weights at any address, and a view may be negated lazily."""
+    return tensor.data_ptr() % tensor.element_size() == 0 and not tensor.is_neg()
 
 
-def aligned(value: Any) -> Any:
-    return value.clone() if isinstance(value, Tensor) and not is_aligned(value) else value
+def readable(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) and not is_readable(value) else value
 
 
 def needs_gradient(*values: object) -> bool:
@@ -57,7 +57,7 @@ def may_skip_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         if (
             type(tensor) not in PLAIN_TYPES
             or (tensor.requires_grad and torch.is_grad_enabled())
-            or not is_aligned(tensor)
+            or not is_readable(tensor)
         ):
             return False
     return not x.is_meta
@@ -93,7 +93,7 @@ def define_product(
 
     `gradients(needed, gradient, *arguments)` returns those of the tensor arguments, or None where not needed.
     """
-    operator: Callable[..., Tensor] = _define(schema, lambda *arguments: run(*map(aligned, arguments)), fake)
+    operator: Callable[..., Tensor] = _define(schema, lambda *arguments: run(*map(readable, arguments)), fake)
     name = schema.partition("(")[0]
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ._callers import functions_called
-from ._eager import unfit
+from ._library import PLAIN_TYPES
 from ._mixers import is_mixer, restore_mixer, switch_mixer
+from ._policy import unfit
 from ._report import Entry, Report
 from ._switch import SLOT, Switch, remove_switch, switch_of
 
@@ -67,7 +68,9 @@ def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
     weights = [module._parameters.get(name) for name in ("weight", "bias")] if isinstance(module, _LAYERS) else [None]
     if weights[0] is None:
         return None
-    return "it is lazy, and has not run yet" if nn.parameter.is_lazy(weights[0]) else unfit(*weights)
+    if nn.parameter.is_lazy(weights[0]):
+        return "it is lazy, and has not run yet"
+    return unfit(*weights) if type(weights[0]) in PLAIN_TYPES else f"its weight is a {type(weights[0]).__name__}"
 
 
 def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[Entry]:

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 import tilewave
+from tilewave._plans import _submit
 
 _CACHED_SECONDS = 0.1  # far more than a plan from the disk cache takes, and far less than a compile
 
@@ -20,9 +20,9 @@ def _say(text: str) -> None:
         print(f"tilewave: {text}", file=sys.stderr, flush=True)
 
 
-def start(run: Callable[..., Any], *arguments: Any) -> Future[tilewave.Plan]:
-    """Plans `run(*arguments)`. With a warm cache every job is done on return, so that results repeat from the start."""
-    job = tilewave.plan_async(run, *arguments)
+def start(key: tuple[Any, ...]) -> Future[tilewave.Plan]:
+    """Plans a call. With a warm cache every job is done on return, so that results repeat from the start."""
+    job = _submit(key)
     if not _compiling:
         with contextlib.suppress(TimeoutError):
             job.exception(_CACHED_SECONDS)

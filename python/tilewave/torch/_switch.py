@@ -25,7 +25,9 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode, _get_
 from torch.utils._device import DeviceContext
 
 from ._backend import Backend
-from ._eager import FUNCTIONS, Convolution, Linear, Outcome, take
+from ._eager import FUNCTIONS
+from ._eager.layers import Outcome, take
+from ._eager.products import Convolution, Linear
 from ._library import is_eager
 
 SLOT = "_compiled_call_impl"
@@ -33,7 +35,7 @@ _KEPT = "_tilewave_switch"  # copies and pickles drop the slot, but keep this at
 
 
 def _linear(module: Any, x: Tensor) -> Outcome:
-    return take(Linear, x, module.weight, module.bias) if F.linear in FUNCTIONS else "F.linear is patched"
+    return take(Linear, (x, module.weight, module.bias)) if F.linear in FUNCTIONS else "F.linear is patched"
 
 
 def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
@@ -41,7 +43,7 @@ def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
         if module.padding_mode != "zeros" or not _is_stock(module._conv_forward) or getattr(F, name) not in FUNCTIONS:
             return None
         window = module.stride, module.padding, module.dilation, False, 0, module.groups
-        return None if list in map(type, window) else take(Convolution, x, module.weight, module.bias, axes, *window)
+        return None if list in map(type, window) else take(Convolution, (x, module.weight, module.bias), axes, *window)
 
     return conv
 

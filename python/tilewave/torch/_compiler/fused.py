@@ -5,6 +5,7 @@ They come after autograd, so they have no gradient. Each is told its result's sh
 
 import ast
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.fx import Graph
 
-from .. import _startup
-from .._calls import launch
-from .._library import aligned
+from .. import _calls, _startup
+from .._launch import SIGNATURES_KEPT, Launcher, signature
+from .._library import is_readable, readable
 from .graphs import real, value, values
 
 # Each function, and what a prologue calls its first input.
@@ -47,17 +48,30 @@ def _new_result(a: Tensor, b: Tensor, operands: Any, keywords: str, shape: Any, 
     return torch.empty_permuted(shape, order, dtype=dtype, device=a.device)
 
 
-def _launch(function: str, a: Tensor, b: Tensor, operands: Sequence[Tensor], text: str, *result: Any) -> Tensor:
+def _new_launcher(function: str, a: Tensor, b: Tensor, operands: Sequence[Tensor], text: str, *result: Any) -> Launcher:
     keywords = dict(parse(text))
-    operands = [operand.view(torch.int8) if operand.dtype is torch.bool else aligned(operand) for operand in operands]
+    operands = [operand.view(torch.int8) if operand.dtype is torch.bool else operand for operand in operands]
     named = dict(zip(keywords.pop("operands"), operands, strict=True))
-    return launch(function, (aligned(a), aligned(b)), keywords, named, _new_result(a, b, operands, text, *result))
+    return _calls.launcher(function, (a, b), keywords, named, _new_result(a, b, operands, text, *result))
 
 
 def _define(function: str) -> Any:
-    def run(*arguments: Any) -> Tensor:
-        _startup.finish()
-        return _launch(function, *arguments)
+    launchers: dict[tuple[Any, ...], Launcher] = {}
+    os.register_at_fork(after_in_child=launchers.clear)
+
+    def run(a: Tensor, b: Tensor, operands: list[Tensor], text: str, shape: Any, order: Any, dtype: Any) -> Tensor:
+        tensors = a, b, *operands
+        key = text, dtype, *shape, *order, _calls.circumstances(a), *map(signature, tensors)
+        if not (launcher := launchers.get(key)):
+            if not all(map(is_readable, tensors)):
+                a, b, *operands = map(readable, tensors)
+                return run(a, b, operands, text, shape, order, dtype)
+            _startup.finish()
+            if len(launchers) >= SIGNATURES_KEPT:
+                launchers.clear()
+            with torch.no_grad():
+                launcher = launchers[key] = _new_launcher(function, a, b, operands, text, shape, order, dtype).finish()
+        return launcher(*tensors)[0]
 
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order
     name = _library.define(f"fused_{function}{_SCHEMA}", tags=tags)
@@ -86,4 +100,4 @@ def start_compiling(graph: Graph) -> None:
     for node in graph.nodes:
         if node.target in FUNCTIONS and value(node).is_cuda:
             with real(values(node.args)) as arguments:
-                _startup.start(_launch, FUNCTIONS[node.target], *arguments)
+                _new_launcher(FUNCTIONS[node.target], *arguments).start()

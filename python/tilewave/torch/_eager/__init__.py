@@ -1,0 +1,10 @@
+"""Runs calls of torch.nn.functional on Tilewave, where nothing but their speed would differ."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import products
+from .layers import Outcome
+
+# One row for each function that we take. A row has that function's parameters.
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Outcome]] = products.FUNCTIONS

@@ -1,0 +1,76 @@
+"""A call of Tilewave's, stripped to its allocations and its launch. Eager models are bound by host time."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tilewave
+from tilewave import Plan, _native
+from tilewave._dispatch import WORKSPACE_ALIGNMENT, prepare
+from tilewave._plans import _key_of
+
+from . import _startup
+
+SIGNATURES_KEPT = 4096
+
+_C: Any = torch._C
+# Inductor's allocators skip the dispatcher. They use the current device.
+_ALLOCATORS = {"cpu": _C._dynamo.guards._empty_strided_cpu, "cuda": _C._dynamo.guards._empty_strided_cuda}
+
+
+def signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
+    """All that a launcher assumes of a tensor."""
+    if tensor is None:
+        return None
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % 16, tensor.is_neg()
+
+
+class Launcher:
+    """Repeats `tilewave.<name>(*inputs, **keywords)` on other tensors of the same signatures.
+
+    `results` are the tensors that it writes. `names` are the schema's for the tensors that a call is given and then
+    for the results; without them, these are a product's two inputs, its operands and its result.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Any],
+        keywords: dict[str, Any],
+        results: Sequence[Tensor],
+        names: Sequence[str] = (),
+    ) -> None:
+        self.name = name
+        self.key = operator, _, operands, *_ = _key_of(getattr(tilewave, name), inputs, keywords)
+        slots = [*operator.names, *operands]
+        self.places = bytes(map(slots.index, names) if names else [0, 1, *range(len(operator.names), len(slots)), 2])
+        self.results = [(tuple(result.shape), result.stride(), result.dtype) for result in results]
+        self.gpu = results[0].device.index if results[0].is_cuda else None
+        self.allocate = _ALLOCATORS[results[0].device.type]
+
+    def start(self) -> Future[Plan]:
+        """Plans on another thread."""
+        return _startup.start(self.key)
+
+    def finish(self) -> "Launcher":
+        prepared = prepare(*self.key)
+        self.plan, self.sizes = prepared.plan, prepared.sizes
+        self.workspace = self.plan.workspace_size and (self.plan.workspace_size + WORKSPACE_ALIGNMENT,)
+        return self
+
+    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+        stream = 0
+        if (gpu := self.gpu) is not None:
+            if gpu != _C._cuda_getDevice():
+                with torch.cuda.device(gpu):
+                    return self(*tensors)
+            stream = _C._cuda_getCurrentRawStream(gpu)
+        allocate = self.allocate
+        results = [allocate(*result) for result in self.results]
+        workspace = allocate(self.workspace, (1,), torch.int8) if self.workspace else None
+        address = 0 if workspace is None else workspace.data_ptr()
+        _native.launch(self.plan, self.sizes, self.places, stream, address, *map(Tensor.data_ptr, (*tensors, *results)))
+        return results
