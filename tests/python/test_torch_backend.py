@@ -221,7 +221,7 @@ def test_through_inductor_by_name(hardware, launches):
         torch.compiler.cudagraph_mark_step_begin()
         assert_same(gradients(model, x + step, run), gradients(model, x + step), 2**-6 if x.is_cuda else 1e-4)
     assert set(launches) == {"conv", "conv_transpose", "conv_filter_gradient"}
-    assert tw.backend.report.fused["2"] == "relu((acc + bias))"
+    assert tw.backend.report.fused["2"].startswith("relu((acc + bias)); (acc * ")
 
 
 @pytest.mark.usefixtures("takes_all")
