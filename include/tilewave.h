@@ -164,8 +164,8 @@ typedef enum tw_precision {
 
 /* ---- GEMM: out = epilogue(a @ b) ---- */
 
-/* With `min_m` or `min_batch` set, the tensors describe the largest problem, and a run may name any M or any extent
- * of the first batch axis from that minimum up. Strides stay as planned. */
+/* With a field such as `min_m` set, the tensors describe the largest problem, and a run may name any size from that
+ * minimum up. `min_batch` is for the first batch axis. Strides stay as planned, as leading dimensions do. */
 typedef struct tw_gemm_problem {
     size_t struct_size;
     tw_tensor a;   /* (*batch, M, K); batch axes broadcast as in NumPy */
@@ -183,6 +183,11 @@ typedef struct tw_gemm_problem {
     /* Set for a grouped GEMM: G + 1 rising, contiguous TW_I32 or TW_I64. a is then (M, K), b (G, K, N) and out (M, N),
      * and rows offsets[g] to offsets[g + 1] - 1 are multiplied by b[g]. Rows of no group are left as they are. */
     tw_tensor group_offsets;
+
+    tw_size min_n;
+    tw_size min_k;      /* at least 1 */
+    int32_t n_multiple; /* divides every run's N. Rows that end at multiples of 16 bytes are the fastest on a GPU */
+    int32_t k_multiple;
 } tw_gemm_problem;
 
 typedef struct tw_gemm_args {
@@ -196,6 +201,7 @@ typedef struct tw_gemm_args {
     tw_size m;     /* default: as planned */
     tw_size batch; /* default: as planned */
     const void *group_offsets;
+    tw_size n, k; /* default: as planned */
 } tw_gemm_args;
 
 /* Validates, chooses an instance and compiles it. `options` may be NULL. */
@@ -232,7 +238,8 @@ typedef enum tw_conv_kind {
     TW_CONV_FILTER_GRADIENT = 2,
 } tw_conv_kind;
 
-/* Per-axis arrays follow the tensors' spatial axes, from index 0. `min_batch` makes N a range, as in GEMM. */
+/* Per-axis arrays follow the tensors' spatial axes, from index 0. As in GEMM, `min_batch` makes N a range, and
+ * `min_size` x's spatial extents. Those of the other image follow from them, and all strides stay as planned. */
 typedef struct tw_conv_problem {
     size_t struct_size;
     tw_tensor x;
@@ -253,6 +260,7 @@ typedef struct tw_conv_problem {
     int64_t output_padding[TW_MAX_SPATIAL_RANK]; /* of a transposed one: further outputs at the high end */
     const char *prologue_x;                      /* padding with zeros comes after it */
     const char *prologue_w;
+    tw_size min_size[TW_MAX_SPATIAL_RANK];
 } tw_conv_problem;
 
 typedef struct tw_conv_args {
@@ -264,6 +272,7 @@ typedef struct tw_conv_args {
     void *workspace;
     size_t workspace_size;
     tw_size batch;
+    tw_size size[TW_MAX_SPATIAL_RANK]; /* of x; default: as planned */
 } tw_conv_args;
 
 /* Writes the output's x.rank extents. Reads neither `out` nor the expressions. The filter gradient's are not

@@ -140,5 +140,8 @@ void tw_block_multiply(const tw_block *block) {
     tabulate(batch, block->box, block->right.strides, block->worker->right_batches);
     tabulate(batch, block->box, block->sums.strides, block->worker->sum_batches);
     tabulate_depth(block->schedule, block->box, block->left.strides, block->worker);
-    tw_clipping_visit(&block->schedule->clipping, block->box, multiply_part, block);
+    tw_clipping clipping = block->schedule->clipping;
+    for (struct tw_clipped_axis *axis = clipping.axes; axis < clipping.axes + clipping.count; axis++)
+        axis->extent = tw_root_extent(axis->root, block->call);
+    tw_clipping_visit(&clipping, block->box, multiply_part, block);
 }

@@ -12,6 +12,7 @@ typedef struct tw_block_operand {
 
 typedef struct tw_block {
     const tw_schedule *schedule;
+    const tw_call *call;
     tw_worker *worker;
     const tw_box *box;
     tw_block_operand left, right, sums; /* of the right one's strides, only the batches' count */

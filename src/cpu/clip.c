@@ -20,7 +20,8 @@ tw_clipping tw_clipping_find(const tw_cpu_operand *operand, const tw_axes *rows,
             found.count == TW_MAX_CLIPPED_AXES)
             return (tw_clipping){0};
         found.axes[found.count++] = (struct tw_clipped_axis){
-            position, tap, bounds->origin, operand->axes[position].step, operand->axes[tap].step, bounds->extent};
+            position,      tap, bounds, bounds->origin, operand->axes[position].step, operand->axes[tap].step,
+            bounds->extent};
     }
     int64_t outer = 1; /* each position of the axes outside a clipped one starts a run */
     for (int i = 0; i < depth->count; outer *= extents[depth->axes[i++]])

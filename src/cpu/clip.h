@@ -13,7 +13,8 @@ typedef struct tw_clipping {
     int count;
     struct tw_clipped_axis {
         int position_axis, tap_axis;
-        int64_t origin, stride, dilation, extent;
+        const struct tw_cpu_root *root;
+        int64_t origin, stride, dilation, extent; /* the last is the root's at a run's size, which each block sets */
     } axes[TW_MAX_CLIPPED_AXES];
 } tw_clipping;
 

@@ -128,7 +128,8 @@ static void begin_patch(tw_transfer *transfer, const run *job, const tw_box *box
 
 static tw_block_operand find_left(const run *job, tw_worker *worker, const tw_box *box) {
     const tw_schedule *schedule = job->schedule;
-    if (schedule->reads_left_in_place && (!tw_schedule_has_patch(schedule) || tw_operand_contains(schedule->left, box)))
+    if (schedule->reads_left_in_place &&
+        (!tw_schedule_has_patch(schedule) || tw_operand_contains(schedule->left, job->call, box)))
         return (tw_block_operand){tw_operand_locate(schedule->left, job->call, box), job->left_strides};
     char *patch = (char *)worker + schedule->patch_at;
     tw_transfer transfer;
@@ -221,7 +222,7 @@ static void contract_item(void *context, int64_t item, int worker_number) {
     tw_lookahead ahead;
     select_columns(job, key, &box);
     select_block(job, TW_MODE_ROW, first_row_block, &box);
-    tw_block block = {.schedule = schedule, .worker = worker, .box = &box};
+    tw_block block = {.schedule = schedule, .call = job->call, .worker = worker, .box = &box};
 
     for (int64_t depth_block = 0; depth_block < job->blocks[TW_MODE_DEPTH]; depth_block++) {
         select_block(job, TW_MODE_DEPTH, depth_block, &box);

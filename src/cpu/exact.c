@@ -65,7 +65,7 @@ static bool is_padding(const tw_block *block, const int64_t *index) {
         int64_t at = left->roots[root].origin;
         for (int axis = 0; axis < left->axis_count; axis++)
             if (left->axes[axis].root == root) at += (block->box->begin[axis] + index[axis]) * left->axes[axis].step;
-        if (at < 0 || at >= left->roots[root].extent) return true;
+        if (at < 0 || at >= tw_root_extent(&left->roots[root], block->call)) return true;
     }
     return false;
 }

@@ -8,9 +8,13 @@ static bool describe_affine(const tw_view *view, const int *axes, bool keeps_bro
     for (int r = 0; r < affine.rank; r++) {
         const struct tw_affine_axis *root = &affine.axes[r];
         if (tw_term_varies(root->origin) || tw_term_varies(root->stride)) return false;
-        if (root->is_padded && tw_term_varies(root->extent)) return false;
-        operand->roots[r] = (struct tw_cpu_root){tw_term_planned(root->origin), tw_term_planned(root->extent),
-                                                 tw_term_planned(root->stride), root->is_padded, root->mode};
+        tw_term run_extent = tw_term_varies(root->extent) ? root->extent : NULL;
+        operand->roots[r] = (struct tw_cpu_root){tw_term_planned(root->origin),
+                                                 tw_term_planned(root->extent),
+                                                 tw_term_planned(root->stride),
+                                                 root->is_padded,
+                                                 root->mode,
+                                                 run_extent};
         if (!root->is_padded && !keeps_broadcasts && operand->roots[r].stride == 0) continue;
 
         int64_t last = operand->roots[r].origin, first = last;
@@ -22,7 +26,7 @@ static bool describe_affine(const tw_view *view, const int *axes, bool keeps_bro
             operand->axes[axes[i]] = (struct tw_cpu_axis){r, step};
             *(step < 0 ? &first : &last) += step * (extent - 1);
         }
-        operand->roots[r].is_padded &= first < 0 || last >= operand->roots[r].extent;
+        operand->roots[r].is_padded &= run_extent || first < 0 || last >= operand->roots[r].extent;
         operand->is_padded |= operand->roots[r].is_padded;
     }
     return true;

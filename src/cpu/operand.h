@@ -29,6 +29,7 @@ typedef struct tw_cpu_operand {
         int64_t origin, extent, stride;
         bool is_padded;
         tw_padding_mode mode;
+        tw_term run_extent; /* NULL unless a run chooses it; `extent` is then the largest */
     } roots[TW_MAX_VIEW_RANK];
 } tw_cpu_operand;
 
@@ -43,6 +44,10 @@ typedef struct tw_cpu_expression {
  * `keeps_broadcasts`: then tensors that are viewed alike have the same steps, as a prologue's must. */
 void tw_operand_describe(tw_arena *arena, const tw_access *access, const int *axes, int axis_count,
                          bool keeps_broadcasts, tw_cpu_operand *operand);
+
+static inline int64_t tw_root_extent(const struct tw_cpu_root *root, const tw_call *call) {
+    return root->run_extent ? tw_term_evaluate(root->run_extent, call->variables) : root->extent;
+}
 
 static inline int64_t tw_operand_stride(const tw_cpu_operand *operand, int axis) {
     return operand->axes[axis].step * operand->roots[operand->axes[axis].root].stride;

@@ -48,15 +48,16 @@ static overlap find_overlap(const tw_transfer *transfer, int *root) {
             if (axis->source.root == r)
                 *(axis->source.step < 0 ? &first : &last) += axis->source.step * (axis->extent - 1);
         }
-        if (first < 0 || last >= bounds->extent) found = ACROSS, *root = r;
-        if (last < 0 || first >= bounds->extent) return OUTSIDE;
+        int64_t extent = tw_root_extent(bounds, transfer->call);
+        if (first < 0 || last >= extent) found = ACROSS, *root = r;
+        if (last < 0 || first >= extent) return OUTSIDE;
     }
     return found;
 }
 
-bool tw_operand_contains(const tw_cpu_operand *operand, const tw_box *box) {
+bool tw_operand_contains(const tw_cpu_operand *operand, const tw_call *call, const tw_box *box) {
     tw_transfer transfer;
-    tw_transfer_begin(&transfer, operand, NULL, box->begin, NULL, operand->dtype);
+    tw_transfer_begin(&transfer, operand, call, box->begin, NULL, operand->dtype);
     for (int i = 0; i < operand->axis_count; i++) tw_transfer_add(&transfer, box->extents[i], 0, operand->axes[i]);
     int root = 0;
     return find_overlap(&transfer, &root) == INSIDE;
@@ -121,10 +122,11 @@ static void copy_outside(const tw_transfer *transfer, direction way) {
 /* All of the transfer lies past one end of `root`, where a padding mode repeats what is inside. */
 static void copy_repeated(const tw_transfer *transfer, int root, direction way) {
     const struct tw_cpu_root *bounds = &transfer->operand->roots[root];
-    int64_t at = transfer->coordinates[root], edge = at < 0 ? 0 : bounds->extent - 1;
+    int64_t extent = tw_root_extent(bounds, transfer->call), at = transfer->coordinates[root],
+            edge = at < 0 ? 0 : extent - 1;
     int64_t slope = bounds->mode == TW_PADDING_CIRCULAR ? 1 : bounds->mode == TW_PADDING_REFLECT ? -1 : 0;
     tw_transfer inside = *transfer;
-    inside.coordinates[root] = slope < 1 ? edge + slope * (at - edge) : at + (at < 0 ? 1 : -1) * bounds->extent;
+    inside.coordinates[root] = slope < 1 ? edge + slope * (at - edge) : at + (at < 0 ? 1 : -1) * extent;
     for (int i = 0; i < inside.rank; i++)
         if (inside.axes[i].source.root == root) inside.axes[i].source.step *= slope;
     copy(&inside, way);
@@ -164,7 +166,7 @@ static void copy_across(tw_transfer *transfer, int root, direction way) {
         for (int64_t i = 0; i < extent; i++) copy_slice(transfer, shortest, i, i + 1, way);
         return;
     }
-    int64_t size = transfer->operand->roots[root].extent;
+    int64_t size = tw_root_extent(&transfer->operand->roots[root], transfer->call);
     int64_t start = step > 0 ? transfer->coordinates[root] : size - 1 - transfer->coordinates[root];
     int64_t enters = tw_ceil_div(tw_max(-start, 0), llabs(step));
     int64_t leaves = tw_min(tw_ceil_div(size - start, llabs(step)), extent);

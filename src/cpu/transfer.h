@@ -6,7 +6,7 @@
 #include "cpu/operand.h"
 
 /* Whether the box keeps out of the padding, and where its first element lies. Not for an irregular operand. */
-bool tw_operand_contains(const tw_cpu_operand *operand, const tw_box *box);
+bool tw_operand_contains(const tw_cpu_operand *operand, const tw_call *call, const tw_box *box);
 void *tw_operand_locate(const tw_cpu_operand *operand, const tw_call *call, const tw_box *box);
 
 /* A part of an operand, laid out in a buffer. */

@@ -37,7 +37,8 @@ typedef struct tw_task {
     tw_buffer *weights; /* the one that may be packed ahead, or NULL */
     bool packs_weights; /* set by the planner */
     tw_variable variables[TW_MAX_VARIABLES];
-    const void *detail; /* the operator's own */
+    int64_t multiples[TW_MAX_VARIABLES]; /* each, if set, divides that variable in every run */
+    const void *detail;                  /* the operator's own */
 
     /* Both are NULL for a task that has no schema. The statement's strings and operands are still the caller's, so
      * they last only as long as planning does. */

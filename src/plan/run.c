@@ -17,6 +17,9 @@ tw_status tw_check_sizes(const tw_task *task, const tw_call *call) {
         if (variable->name && (call->variables[i] < variable->min || call->variables[i] > variable->max))
             return tw_fail(TW_INVALID_ARGUMENT, "%s is %lld, but the plan's range is %lld to %lld", variable->name,
                            (long long)call->variables[i], (long long)variable->min, (long long)variable->max);
+        if (task->multiples[i] > 1 && call->variables[i] % task->multiples[i])
+            return tw_fail(TW_INVALID_ARGUMENT, "%s is %lld, but the plan is for multiples of %lld", variable->name,
+                           (long long)call->variables[i], (long long)task->multiples[i]);
     }
     return TW_OK;
 }

@@ -36,7 +36,7 @@ foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
 endforeach()
 
 # Those problems are the first that each instance serves. These pair the rarer features with random instances.
-foreach(feature grouped transposed gradient prologue)
+foreach(feature grouped transposed gradient prologue ranged)
   add_test(NAME sweep_${feature} COMMAND test_sweep --device sim:sm90 --operator ${feature} --count 6 --sizes 2 --work 1)
 endforeach()
 

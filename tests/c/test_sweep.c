@@ -21,7 +21,7 @@ static const char usage[] =
     "  --sizes N         to run of each structure (default 4; with TILEWAVE_TEST_FULL, 1 means 2)\n"
     "  --shard I/N       run only every Nth structure, from the Ith (0 to N-1)\n"
     "  --dtypes A,B      only these input types\n"
-    "  --operator WORD   only gemm, grouped, conv, transposed, gradient, padded (not with zeros) or prologue\n"
+    "  --operator WORD   only gemm, grouped, conv, transposed, gradient, padded (not with zeros), prologue or ranged\n"
     "  --match TEXT      only instances whose name contains it\n"
     "  --work N          millions of products in one problem, at most (default 2, or 24 with --instances)\n"
     "  --repeats N       further runs of each problem, which must give the same bits (default: support/stress.h)\n"
@@ -92,6 +92,7 @@ static bool is_wanted(const trial *test) {
         : conv->kind == TW_CONV_FILTER_GRADIENT ? "gradient"
                                                 : "",
         conv->padding_mode ? "padded" : "",
+        test->n.is_set || test->k.is_set || test->size[0].is_set || test->size[1].is_set ? "ranged" : "",
         conv->prologue_x || conv->prologue_w || test->gemm.prologue_a || test->gemm.prologue_b ? "prologue" : "",
     };
     bool is_named = !settings.only;
@@ -118,7 +119,9 @@ static void list_instances(drawn_trial *drawn, instance_list *list) {
         tw_target target = device->target;
         if (drawn->max_sms && drawn->max_sms < target.sms) target.sms = drawn->max_sms;
         tw_choice choices[TW_MAX_CHOICES];
-        int count = task.op->assess(&task, &target, (int64_t[]){task.variables[0].max, task.variables[1].max}, choices);
+        int64_t largest[TW_MAX_VARIABLES];
+        for (int i = 0; i < TW_MAX_VARIABLES; i++) largest[i] = task.variables[i].max;
+        int count = task.op->assess(&task, &target, largest, choices);
         for (int refused = 0; refused < 2; refused++) {
             list->serving = list->count;
             for (int i = 0; i < count; i++)

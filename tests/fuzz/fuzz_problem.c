@@ -43,6 +43,8 @@ static tw_status plan_gemm(source *bytes, tw_device *device, tw_plan **plan) {
     problem.a = take_tensor(bytes), problem.b = take_tensor(bytes), problem.out = take_tensor(bytes);
     problem.precision = (tw_precision)take_number(bytes);
     problem.min_m = take_size(bytes), problem.min_batch = take_size(bytes);
+    problem.min_n = take_size(bytes), problem.n_multiple = (int32_t)take_number(bytes);
+    problem.min_k = take_size(bytes), problem.k_multiple = (int32_t)take_number(bytes);
     return tw_gemm_plan(device, &problem, &uncompiled, plan);
 }
 
@@ -60,6 +62,7 @@ static tw_status plan_conv(source *bytes, tw_device *device, tw_plan **plan) {
     problem.kind = (tw_conv_kind)take_number(bytes), problem.padding_mode = (tw_padding_mode)take_number(bytes);
     for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) problem.output_padding[axis] = take_number(bytes);
     if (take_byte(bytes) % 2 == 0) tw_conv_output_extents(&problem, problem.out.extents);
+    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) problem.min_size[axis] = take_size(bytes);
     return tw_conv_plan(device, &problem, &uncompiled, plan);
 }
 

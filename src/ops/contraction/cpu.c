@@ -1,5 +1,5 @@
 /* A contraction on the CPU: its views become plain numbers, and each class of sizes gets a schedule. */
-#include "ops/contraction/contraction.h"
+#include "ops/contraction/problem.h"
 
 #include "core/dtype.h"
 #include "core/integer.h"
@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-/* A run takes the first schedule whose limit none of its variable sizes exceeds, so that a plan for a range of sizes
+/* A run takes the first schedule whose limit neither its batch nor its rows exceed, so that a plan for a range
  * still treats a single row as a matrix-vector product. */
 static const int64_t size_limits[] = {1, 12, 64, INT64_MAX};
 
@@ -135,7 +135,8 @@ tw_status tw_contraction_prepare_cpu(const tw_task *task, int max_threads, tw_cp
         bool is_possible = true, is_last = true;
         for (int v = 0; v < TW_MAX_VARIABLES; v++) {
             const tw_variable *variable = &task->variables[v];
-            largest[v] = variable->min == variable->max ? variable->max : tw_min(variable->max, size_limits[i]);
+            bool is_limited = v <= TW_VARIABLE_M && variable->min < variable->max;
+            largest[v] = is_limited ? tw_min(variable->max, size_limits[i]) : variable->max;
             is_possible &= largest[v] >= variable->min;
             is_last &= largest[v] == variable->max;
         }

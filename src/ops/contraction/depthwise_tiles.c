@@ -44,13 +44,15 @@ int64_t tw_depthwise_vectors(tw_depthwise it) {
     return tw_ceil_div(it.problem->phases * it.problem->groups * it.problem->outputs, it.instance->channels);
 }
 
-static int64_t tiles_along(tw_depthwise it, int side) {
-    return tw_ceil_div(it.problem->sides[side].outputs, it.instance->tile[side]);
+static int64_t tiles_along(tw_depthwise it, int side, const int64_t *variables) {
+    const tw_sliding_side *own = &it.problem->sides[side];
+    return tw_ceil_div(own->run_outputs ? tw_term_evaluate(own->run_outputs, variables) : own->outputs,
+                       it.instance->tile[side]);
 }
 
 int64_t tw_depthwise_tiles(tw_depthwise it, const int64_t *variables) {
     int64_t tiles = tw_term_evaluate(tw_extent(it.problem->x.access.view, 1), variables);
-    for (int i = 0; i < TW_SIDES; i++) tiles *= tiles_along(it, i);
+    for (int i = 0; i < TW_SIDES; i++) tiles *= tiles_along(it, i, variables);
     return tiles;
 }
 
@@ -88,7 +90,7 @@ double tw_depthwise_seconds(tw_depthwise it, const tw_target *target, const int6
     double inputs = (double)tw_term_evaluate(tw_extent(x->access.view, 1), variables) * (double)problem->members;
     double reads = (double)problem->sides[TW_DEPTH].taps, outputs = (double)outputs_of(it);
     for (int i = 0; i < TW_SIDES; i++) {
-        inputs *= i < problem->missing ? 1 : (double)tw_term_planned(problem->sides[i].size);
+        inputs *= i < problem->missing ? 1 : (double)tw_term_evaluate(problem->sides[i].size, variables);
         if (i != TW_DEPTH)
             reads *= __builtin_popcountll((uint64_t)used_inputs(problem->sides[i], it.instance->tile[i]));
     }
@@ -128,7 +130,10 @@ static const tw_view *gather_tiles(const tw_view *view, tw_depthwise it) {
 }
 
 static tw_term tiles_term(tw_arena *arena, tw_depthwise it, int side) {
-    return side < it.problem->missing ? tw_term_constant(arena, 1) : tw_term_argument(arena, tiles_along(it, side));
+    tw_term outputs = it.problem->sides[side].run_outputs;
+    if (outputs) return tw_term_ceil_div(arena, outputs, tw_term_constant(arena, it.instance->tile[side]));
+    return side < it.problem->missing ? tw_term_constant(arena, 1)
+                                      : tw_term_argument(arena, tiles_along(it, side, NULL));
 }
 
 /* (image, depth, height, width, channel), where a group's inputs repeat for each thread that has outputs in it. */
@@ -159,7 +164,7 @@ static tw_access input_access(tw_arena *arena, tw_depthwise it) {
         tw_sliding_side side = it.problem->sides[i];
         int64_t inputs = tw_inputs_of(side, it.instance->tile[i]), pitch = it.instance->tile[i] * side.step;
         int64_t overrun =
-            (tiles_along(it, i) - 1) * pitch + inputs - side.pad - tw_term_planned(tw_extent(access.view, 1 + i));
+            (tiles_along(it, i, NULL) - 1) * pitch + inputs - side.pad - tw_term_planned(tw_extent(access.view, 1 + i));
         if (i >= it.problem->missing || inputs > 1)
             access.view = tw_pad(access.view, 1 + i, tw_term_constant(arena, side.pad),
                                  tw_term_argument(arena, tw_max(overrun, 0)));

@@ -100,6 +100,13 @@ static bool is_worth_swapping(const tw_operands *plain, const int64_t *variables
            tw_mode_size(&plain->out.geometry, TW_ROW, variables) <= MOST_SWAPPED_PIXELS;
 }
 
+/* An arrangement counts the steps of the deepest problem in its range. */
+static int64_t steps_at(const tw_arrangement *it, const int64_t *variables) {
+    const tw_geometry *b = &it->operands->b.geometry;
+    int64_t depth = tw_mode_size(b, TW_COLUMN, variables), deepest = tw_mode_size(b, TW_COLUMN, NULL);
+    return depth == deepest ? it->steps : 1 + (int64_t)((double)(it->steps - 1) * (double)depth / (double)deepest);
+}
+
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     forms all = {.arena = task->arena, .contraction = task->detail};
     const tw_operands *plain = &form_for(&all, false, 0)->operands;
@@ -125,6 +132,7 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
             }
             choice->refusal = arrange(is_staged ? &of_staged : &all, t, instance, target, &arrangement);
             if (choice->refusal) continue;
+            arrangement.steps = steps_at(&arrangement, variables);
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
             choice->variant = arrangement.schedule.parts * KINDS + t;
             choice->workspace_bytes = (size_t)(tw_partials_bytes(&arrangement) + tw_counters_bytes(&arrangement));

@@ -1,5 +1,7 @@
 #include "ops/contraction/problem.h"
 
+#include "view/emit.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -45,6 +47,12 @@ static tw_status check_types(const tw_problem *problem) {
     return TW_OK;
 }
 
+tw_term tw_if_varying(tw_term extent) {
+    int64_t least = 0, most = 0;
+    if (extent) tw_term_bounds(extent, &least, &most);
+    return least < most ? extent : NULL;
+}
+
 tw_status tw_problem_open(const tw_task *task, tw_precision precision, tw_problem *problem) {
     int tensors = task->statement->schema->tensor_count;
     *problem = (tw_problem){task->arena, .first_operand = tensors, task->buffer_count - tensors, precision};
@@ -52,12 +60,8 @@ tw_status tw_problem_open(const tw_task *task, tw_precision precision, tw_proble
         const tw_buffer *buffer = &task->buffers[i];
         tw_side *side = &problem->sides[i];
         *side = (tw_side){buffer->name, buffer->tensor, .address.buffer = i};
-        for (int axis = 0; axis < buffer->tensor.rank; axis++) { /* a range of one size is none, so that axes merge */
-            tw_term extent = buffer->variables[axis];
-            const int64_t least[TW_MAX_VARIABLES] = {task->variables[0].min, task->variables[1].min};
-            if (extent && tw_term_evaluate(extent, least) < buffer->tensor.extents[axis])
-                side->variables[axis] = extent;
-        }
+        for (int axis = 0; axis < buffer->tensor.rank; axis++)
+            side->variables[axis] = tw_if_varying(buffer->variables[axis]);
     }
     return check_types(problem);
 }

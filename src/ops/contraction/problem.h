@@ -8,7 +8,8 @@
 
 /* The numbers of a run's buffers, of which the first three number the sides too, and of its variables. */
 enum { TW_SIDE_A, TW_SIDE_B, TW_SIDE_OUT, TW_SIDE_COUNT, TW_GROUP_OFFSETS = TW_SIDE_COUNT };
-enum { TW_VARIABLE_BATCH, TW_VARIABLE_M };
+enum { TW_VARIABLE_BATCH, TW_VARIABLE_M, TW_VARIABLE_N, TW_VARIABLE_K };
+enum { TW_VARIABLE_SIZE = 1 }; /* a convolution has one for each spatial axis of x */
 
 /* A tensor, with the expression that is applied to its elements and the operands that this reads. */
 typedef struct tw_side {
@@ -60,6 +61,9 @@ tw_precision tw_product_arrange(const tw_value *types);
 void tw_product_spell(tw_value *types);
 void tw_product_workload(const tw_statement *statement, double depth, tw_workload *work);
 
+/* NULL unless the extent differs between runs. A range of one size is none, so that axes merge. */
+tw_term tw_if_varying(tw_term extent);
+
 /* Takes the sides from the task, and checks their types against each other. */
 tw_status tw_problem_open(const tw_task *task, tw_precision precision, tw_problem *problem);
 
@@ -81,6 +85,11 @@ void tw_side_merge(const tw_problem *problem, tw_side *side, int axis);
 void tw_side_reorder(const tw_problem *problem, tw_side *side, int rank, const int *order);
 
 /* ---- Views ---- */
+
+/* `variable`, or where that is NULL an argument. */
+static inline tw_term tw_extent_term(tw_arena *arena, tw_term variable, int64_t extent) {
+    return variable ? variable : tw_term_argument(arena, extent);
+}
 
 /* Gives the view of a side that is needed, from the root view of its tensor or of one of its operands. */
 typedef struct tw_viewer {

@@ -31,7 +31,8 @@ typedef struct staged_axes {
 } staged_axes;
 
 static const tw_view *fold_rows(tw_arena *arena, const tw_view *view, int axis, tw_row_fold fold) {
-    const tw_term extents[] = {tw_term_argument(arena, fold.positions), tw_term_constant(arena, fold.taps)};
+    const tw_term extents[] = {tw_extent_term(arena, fold.run_positions, fold.positions),
+                               tw_term_constant(arena, fold.taps)};
     const tw_term steps[] = {tw_term_constant(arena, fold.stride), tw_term_constant(arena, fold.dilation)};
     return tw_merge(tw_embed(view, axis, 2, extents, steps), axis + 1, 2);
 }
@@ -54,6 +55,12 @@ static int64_t staged_extent(const tw_staged_layout *layout, int axis, int64_t e
     if (layout->fold.taps && axis == layout->inner_axis - 1) return layout->fold.positions;
     if (layout->fold.taps && axis == layout->inner_axis) extent *= layout->fold.taps;
     return layout->margins[axis].low + extent + layout->margins[axis].high;
+}
+
+/* The same for an extent that a run chooses. */
+static tw_term staged_variable(tw_arena *arena, const tw_staged_layout *layout, int axis, tw_term extent) {
+    if (layout->fold.taps && axis == layout->inner_axis - 1) return layout->fold.run_positions;
+    return tw_term_add(arena, extent, tw_term_constant(arena, layout->margins[axis].low + layout->margins[axis].high));
 }
 
 /* Rows start at whole vectors, and long ones at whole cache lines. Returns the bytes, or -1 if they are too many. */
@@ -89,6 +96,9 @@ void tw_recipe_stage(tw_recipe *recipe, tw_problem *problem, int side, const tw_
                              tw_side_is_constant_along(problem, from, axis);
         if (is_broadcast[axis]) from->tensor.extents[axis] = to.tensor.extents[axis] = 1, from->variables[axis] = NULL;
         to.variables[axis] = from->variables[axis];
+        if (!staged->variables[axis]) continue;
+        staged->variables[axis] = staged_variable(problem->arena, layout, axis, staged->variables[axis]);
+        if (!is_broadcast[axis]) to.variables[axis] = staged->variables[axis];
     }
     int64_t bytes = lay_out(&to.tensor, axes.order, row_axes);
     if (bytes < 0) {

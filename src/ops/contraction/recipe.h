@@ -48,6 +48,7 @@ typedef struct tw_margin {
 /* Lays side by side, in each row, the rows that a filter covers: row q gets rows q * stride + tap * dilation. */
 typedef struct tw_row_fold {
     int64_t positions, taps, stride, dilation;
+    tw_term run_positions; /* NULL unless a run chooses them */
 } tw_row_fold;
 
 /* The axes keep their order, but for the inner one. Rows along that start at multiples of 16 bytes. */

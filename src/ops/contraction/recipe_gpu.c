@@ -6,8 +6,6 @@
 #include "ops/contraction/direct.h"
 #include "ops/permute/copy.h"
 
-#include <math.h>
-
 /* The leader's instance, if it serves, and otherwise the cheapest that needs no workspace. NULL if there is none. */
 static const tw_choice *follow(const tw_choice *leader, const tw_choice *choices, int count) {
     const tw_choice *cheapest = NULL;
@@ -40,14 +38,18 @@ static tw_status lower_part(const tw_task *task, const tw_contraction *part, tw_
 /* A later part is always fitted to the largest size, since lowering is told no other. */
 static int assess_follower(const tw_task *task, const tw_contraction *part, const tw_target *target,
                            tw_choice *choices) {
-    return assess_part(task, part, target, (const int64_t[]){task->variables[0].max, task->variables[1].max}, choices);
+    int64_t largest[TW_MAX_VARIABLES];
+    for (int i = 0; i < TW_MAX_VARIABLES; i++) largest[i] = task->variables[i].max;
+    return assess_part(task, part, target, largest, choices);
 }
 
 static int assess_recipe(const tw_task *task, const tw_recipe *recipe, const tw_target *target,
                          const int64_t *variables, tw_choice *choices) {
     if (!recipe->part_count) return 0;
     int count = assess_part(task, &recipe->parts[0], target, variables, choices);
-    double share = (double)variables[TW_VARIABLE_BATCH] / fmax((double)task->variables[TW_VARIABLE_BATCH].max, 1);
+    double share = 1;
+    for (int i = 0; i < TW_MAX_VARIABLES; i++)
+        if (task->variables[i].max) share *= (double)variables[i] / (double)task->variables[i].max;
     for (int part = 1; part < recipe->part_count; part++) {
         tw_choice others[TW_MAX_CHOICES];
         int other_count = assess_follower(task, &recipe->parts[part], target, others);

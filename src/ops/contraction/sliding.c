@@ -9,7 +9,7 @@ static bool read_side(const tw_geometry *x, int axis, int tap_axis, tw_sliding_s
                             .taps = x->planned.extents[tap_axis],
                             .step = 1,
                             .dilation = 1};
-    if (x->planned.varying >> axis & 1) return false;
+    if (x->planned.varying >> axis & 1) it->run_outputs = tw_extent(x->access.view, axis);
     if (x->slide_of[axis] < 0 && it->outputs == 1 && it->taps > 1 && x->slide_of[tap_axis] < 0) {
         it->size = tw_extent(x->access.view, tap_axis), it->stride = x->strides[tap_axis]; /* one window covers it */
         return true;
@@ -77,7 +77,7 @@ bool tw_read_sliding(tw_arena *arena, const tw_contraction *contraction, tw_slid
     it->phases = it->image.planned.sizes[TW_COLUMN] / it->outputs;
     for (int i = 0; i < TW_SIDES; i++) {
         int axis = 2 + i - it->missing;
-        it->sides[i] = (tw_sliding_side){NULL, NULL, 1, 1, 1, 1, 0, 0};
+        it->sides[i] = (tw_sliding_side){.outputs = 1, .taps = 1, .step = 1, .dilation = 1};
         if (i >= it->missing && !read_side(x, axis, axis + rank, &it->sides[i])) return false;
         slides += i >= it->missing && x->slide_of[axis] >= 0;
     }

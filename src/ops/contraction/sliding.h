@@ -14,8 +14,9 @@ enum { TW_DEPTH, TW_HEIGHT, TW_WIDTH, TW_SIDES };
 typedef struct tw_sliding_side {
     tw_term size, stride; /* of the input */
     int64_t outputs, taps, step, dilation;
-    int64_t first; /* tap 0's distance from the lowest tap */
-    int64_t pad;   /* the lowest tap's distance before the input */
+    int64_t first;       /* tap 0's distance from the lowest tap */
+    int64_t pad;         /* the lowest tap's distance before the input */
+    tw_term run_outputs; /* NULL unless a run chooses them */
 } tw_sliding_side;
 
 typedef struct tw_sliding {

@@ -12,6 +12,7 @@ enum { TW_AXIS_IMAGE, TW_AXIS_CHANNEL, TW_AXIS_SPATIAL };
 typedef struct tw_conv_window {
     int64_t size, filter, positions;
     int64_t stride, dilation, pad_low, pad_high;
+    tw_term run_size, run_positions; /* each NULL unless it differs between runs; the numbers are then the largest */
 } tw_conv_window;
 
 typedef struct tw_conv {

@@ -35,7 +35,8 @@ static void sum_from(const tw_conv *conv, terms *each, int axis, tw_sum *sum) {
         return;
     }
     const tw_conv_window *window = &conv->windows[axis - TW_AXIS_SPATIAL];
-    for (int64_t i = 0, out = each->out[axis]; i < conv->problem.sides[TW_SIDE_B].tensor.extents[axis]; i++) {
+    int64_t extent = conv->kind == TW_CONV_FILTER_GRADIENT ? window->positions : window->filter;
+    for (int64_t i = 0, out = each->out[axis]; i < extent; i++) {
         each->w.index[axis] = i;
         each->x.index[axis] = conv->kind == TW_CONV_FORWARD      ? source_of(conv, window, out, i)
                               : conv->kind == TW_CONV_TRANSPOSED ? position_of(window, out, i)
@@ -69,6 +70,10 @@ static bool sum_element(const void *context, int64_t *out, tw_sum *sum) {
 
 tw_status tw_conv_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
     (void)result;
-    const tw_conv *conv = &((const tw_conv_detail *)task->detail)->conv;
-    return tw_problem_reference(task, &conv->problem, call, sum_element, conv, samples, count);
+    tw_conv conv = ((const tw_conv_detail *)task->detail)->conv;
+    for (tw_conv_window *window = conv.windows; window < conv.windows + conv.spatial_rank; window++) {
+        if (window->run_size) window->size = tw_term_evaluate(window->run_size, call->variables);
+        if (window->run_positions) window->positions = tw_term_evaluate(window->run_positions, call->variables);
+    }
+    return tw_problem_reference(task, &conv.problem, call, sum_element, &conv, samples, count);
 }

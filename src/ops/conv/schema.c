@@ -10,7 +10,8 @@
 /* clang-format off */
 enum {
     KIND, TYPES, N = TYPES + TW_PRODUCT_TYPE_COUNT, GROUPS, C, K, SIZE, FILTER, STRIDE, PAD, PAD_HIGH, DILATION,
-    OUTPUT_PADDING, PADDING_MODE, LAYOUTS, OUT_SIZE = LAYOUTS + TW_SIDE_COUNT, EXPRESSIONS
+    OUTPUT_PADDING, PADDING_MODE, LAYOUTS, OUT_SIZE = LAYOUTS + TW_SIDE_COUNT, MIN_SIZE, RUN_SIZES,
+    EXPRESSIONS = RUN_SIZES + TW_MAX_SPATIAL_RANK
 };
 /* clang-format on */
 
@@ -69,6 +70,10 @@ static const tw_parameter parameters[] = {
     {.kind = TW_CHOICE, "w_layout", "of w; default: as x", .like = "layout", .choices = layouts},
     {.kind = TW_CHOICE, "out_layout", "of the output; default: as x", .like = "layout", .choices = layouts},
     [OUT_SIZE] = {.kind = TW_AXES, "out_size", .along = "size"},
+    [MIN_SIZE] = {.kind = TW_LIST, "min_size", "makes the size a range, from here up", .along = "size"},
+    [RUN_SIZES] = {.kind = TW_AXIS, "size_0", TW_RANGE(conv, size[0], TW_VARIABLE_SIZE)},
+    {.kind = TW_AXIS, "size_1", TW_RANGE(conv, size[1], TW_VARIABLE_SIZE + 1)},
+    {.kind = TW_AXIS, "size_2", TW_RANGE(conv, size[2], TW_VARIABLE_SIZE + 2)},
     [EXPRESSIONS] = TW_PRODUCT_EXPRESSIONS(conv, x, w),
 };
 
@@ -127,15 +132,16 @@ static tw_status find_size(tw_conv_window *window, int axis, int64_t output_padd
     return TW_OK;
 }
 
-static tw_status read_window(const tw_value *values, int axis, tw_conv_window *window) {
-    int64_t size = values[SIZE].list[axis], output_padding = values[OUTPUT_PADDING].list[axis];
+/* `size` is x's extent. */
+static tw_status read_window(const tw_value *values, int axis, int64_t size, tw_conv_window *window) {
+    int64_t output_padding = values[OUTPUT_PADDING].list[axis];
     *window = (tw_conv_window){size,
                                values[FILTER].list[axis],
                                size,
                                values[STRIDE].list[axis],
                                values[DILATION].list[axis],
                                values[PAD].list[axis],
-                               values[PAD_HIGH].list[axis]};
+                               .pad_high = values[PAD_HIGH].list[axis]};
     if (window->filter < 1 || window->filter > INT32_MAX)
         return tw_fail(TW_INVALID_ARGUMENT,
                        "the filter has size %" PRId64 " along spatial axis %d; it must be from 1 to 2^31 - 1",
@@ -159,7 +165,8 @@ static tw_status derive(tw_statement *statement) {
                            parameters[channels].name, values[channels].integer, values[GROUPS].integer);
     for (int axis = 0; axis < out_size.count; axis++) {
         tw_conv_window window;
-        TW_TRY(read_window(values, axis, &window));
+        TW_TRY(read_window(values, axis, values[SIZE].list[axis], &window));
+        values[RUN_SIZES + axis] = tw_integer_value(values[SIZE].list[axis]);
         out_size.list[axis] = is_transposed ? window.size : window.positions;
     }
     tw_product_derive(&values[TYPES]);
@@ -169,6 +176,31 @@ static tw_status derive(tw_statement *statement) {
 /* Operands of rank 1 are per channel, which for a filter is its first axis. */
 static int vector_axis(tw_conv_kind kind, int side) { return side == tw_filter_side(kind) ? 0 : TW_AXIS_CHANNEL; }
 
+/* Where a run chooses x's extent, the other image's follows from it. */
+static tw_status follow_size(tw_task *task, tw_conv_kind kind, int axis, tw_conv_window *window) {
+    tw_arena *arena = task->arena;
+    tw_term given = tw_if_varying(tw_task_extent(task, RUN_SIZES + axis));
+    if (!given) return TW_OK;
+    int64_t least = task->variables[TW_VARIABLE_SIZE + axis].min;
+    if (least == 0) return tw_fail(TW_INVALID_ARGUMENT, "min_size[%d] is 0, but must be at least 1", axis);
+    if (read_window(task->statement->values, axis, least, &(tw_conv_window){0}) != TW_OK)
+        return tw_fail(TW_INVALID_ARGUMENT, "min_size[%d] is too small: %s", axis, tw_last_error());
+
+    tw_term stride = tw_term_constant(arena, window->stride), other = NULL;
+    if (kind == TW_CONV_TRANSPOSED) {
+        tw_term rest = tw_term_constant(arena, window->size - window->positions * window->stride);
+        other = tw_term_add(arena, tw_term_mul(arena, given, stride), rest);
+    } else {
+        int64_t rest = window->pad_low + window->pad_high - filter_reach(window) + window->stride;
+        other = tw_if_varying(tw_term_div(arena, tw_term_add(arena, given, tw_term_constant(arena, rest)), stride));
+    }
+    window->run_size = kind == TW_CONV_TRANSPOSED ? other : given;
+    window->run_positions = kind == TW_CONV_TRANSPOSED ? given : other;
+    task->buffers[TW_SIDE_A].variables[TW_AXIS_SPATIAL + axis] = given;
+    task->buffers[kind == TW_CONV_FILTER_GRADIENT ? TW_SIDE_B : TW_SIDE_OUT].variables[TW_AXIS_SPATIAL + axis] = other;
+    return TW_OK;
+}
+
 static tw_status prepare(const tw_statement *statement, tw_task *task) {
     const tw_conv_problem *given = statement->problem;
     tw_conv_detail *detail = TW_NEW(task->arena, tw_conv_detail, 1);
@@ -177,7 +209,8 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
     const tw_value *values = statement->values;
     *conv = (tw_conv){.kind = given->kind, .groups = values[GROUPS].integer, .spatial_rank = values[SIZE].count};
     for (int axis = 0; axis < conv->spatial_rank; axis++) {
-        TW_TRY(read_window(values, axis, &conv->windows[axis]));
+        TW_TRY(read_window(values, axis, values[SIZE].list[axis], &conv->windows[axis]));
+        TW_TRY(follow_size(task, conv->kind, axis, &conv->windows[axis]));
         if (given->pad_low[axis] || given->pad_high[axis]) conv->padding_mode = given->padding_mode;
     }
     int vector_axes[TW_SIDE_COUNT];
@@ -200,12 +233,16 @@ static tw_status arrange(tw_statement *statement) {
     const tw_value *values = statement->values;
     tw_tensor shapes[] = {problem->x, problem->w, problem->out};
     problem->precision = tw_product_arrange(&values[TYPES]);
+    for (int axis = 0; axis < values[MIN_SIZE].count; axis++)
+        problem->min_size[axis] = (tw_size){values[MIN_SIZE].list[axis], true};
     if (values[KIND].integer == DATA_GRADIENT) {
+        if (values[MIN_SIZE].is_set)
+            return tw_fail(TW_INVALID_ARGUMENT, "min_size is for x; write this data_gradient as kind transposed");
         problem->kind = TW_CONV_TRANSPOSED;
         shapes[TW_SIDE_A] = problem->out, shapes[TW_SIDE_OUT] = problem->x;
         for (int axis = 0; axis < values[SIZE].count; axis++) { /* the inputs past the last window */
             tw_conv_window window;
-            TW_TRY(read_window(values, axis, &window));
+            TW_TRY(read_window(values, axis, values[SIZE].list[axis], &window));
             problem->output_padding[axis] =
                 (window.pad_low + window.size + window.pad_high - filter_reach(&window)) % window.stride;
         }
@@ -221,6 +258,13 @@ static tw_status arrange(tw_statement *statement) {
 static void spell(tw_statement *statement, tw_tensor *usual) {
     tw_value *chosen = &statement->values[LAYOUTS];
     tw_product_spell(&statement->values[TYPES]);
+    tw_value least = statement->values[SIZE];
+    for (int axis = 0; axis < least.count; axis++) {
+        tw_size min = statement->values[RUN_SIZES + axis].min;
+        if (!min.is_set || min.value == least.list[axis]) continue;
+        least.list[axis] = min.value;
+        statement->values[MIN_SIZE] = least;
+    }
     for (int side = 0; side < TW_SIDE_COUNT; side++) {
         const tw_tensor *tensor = tw_tensor_in(statement, side);
         int64_t layout = chosen[TW_SIDE_A].integer;

@@ -26,8 +26,8 @@ static int64_t whole_slabs(const tw_conv *conv, int64_t channels) {
 }
 
 static void make_one_tap_wide(tw_conv_window *window) {
-    int64_t positions = window->positions;
-    *window = (tw_conv_window){.size = positions, .filter = 1, .positions = positions, .stride = 1, .dilation = 1};
+    window->size = window->positions;
+    window->filter = window->stride = window->dilation = 1;
 }
 
 /* The filter follows x's form: an input by a copy, and a gradient by its view. */
@@ -52,7 +52,8 @@ static bool stage_folded_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *
 
     tw_staged_layout filter = {.inner_axis = axis, .joins_rows = true, .fold = {1, window->filter, 1, 1}};
     image.joins_rows = true;
-    image.fold = (tw_row_fold){window->positions, window->filter, window->stride, window->dilation};
+    image.fold =
+        (tw_row_fold){window->positions, window->filter, window->stride, window->dilation, window->run_positions};
     image.margins[axis].high = filter.margins[axis].high = slab - window->filter * channels;
     if (window->pad_low || window->pad_high) take_padding(conv, conv->spatial_rank - 1, &image);
     tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
@@ -80,6 +81,7 @@ static bool stage_overlapping_stem(tw_conv *conv, tw_staged_layout image, tw_rec
     tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
     stage_stem_filter(conv, &filter, pitch, recipe);
 
+    conv->problem.sides[TW_SIDE_A].variables[width] = window->run_positions;
     x->extents[width] = window->positions;
     x->strides[width] = window->stride * pitch;
     x->extents[axis] = window->filter * pitch;

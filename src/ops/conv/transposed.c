@@ -24,6 +24,7 @@ typedef struct phase_class {
     int64_t taps, first_tap, tap_spacing;
     int64_t input_spacing;      /* tap j reads input q - j * input_spacing */
     int64_t first_q, positions; /* those q for which some phase is within the output */
+    tw_term run_positions;      /* NULL unless a run chooses them */
 } phase_class;
 
 typedef struct part {
@@ -32,6 +33,14 @@ typedef struct part {
 } part;
 
 static int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
+
+/* Each further input adds a stride of outputs. So a class that overruns a tensor does so as far at every size. */
+static tw_term run_positions_of(tw_arena *arena, const tw_conv_window *window, const phase_class *class) {
+    if (!window->run_positions) return NULL;
+    int64_t each = window->stride / class->period;
+    return tw_term_add(arena, tw_term_mul(arena, window->run_positions, tw_term_constant(arena, each)),
+                       tw_term_constant(arena, class->positions - window->positions * each));
+}
 
 /* False if the class has no outputs. */
 static bool place_class(const tw_conv_window *window, phase_class *class) {
@@ -79,8 +88,8 @@ static const tw_view *embed_at(tw_arena *arena, const tw_view *view, int axis, i
 
 /* One spatial axis of a side, as (position, tap) of x, (phase, tap) of w, or (position, phase) of out. */
 static const tw_view *split_axis(tw_arena *arena, const phase_class *class, int side, const tw_view *view, int axis) {
-    tw_term positions = tw_term_argument(arena, class->positions), phases = tw_term_constant(arena, class->phases);
-    tw_term taps = tw_term_constant(arena, class->taps);
+    tw_term positions = tw_extent_term(arena, class->run_positions, class->positions);
+    tw_term phases = tw_term_constant(arena, class->phases), taps = tw_term_constant(arena, class->taps);
     if (side == TW_SIDE_OUT)
         return embed_at(arena, view, axis, class->first_q * class->period + class->offset,
                         (const tw_term[]){positions, phases}, (const int64_t[]){class->period, class->spacing});
@@ -95,7 +104,8 @@ static const tw_view *split_axis(tw_arena *arena, const phase_class *class, int 
 
 /* An operand that is broadcast along an axis is valid all along it, since kernels read such a one at index zero. */
 static const tw_view *repeat_axis(tw_arena *arena, const phase_class *class, const tw_view *view, int axis) {
-    const tw_term extents[] = {tw_term_argument(arena, class->positions), tw_term_constant(arena, class->phases)};
+    const tw_term extents[] = {tw_extent_term(arena, class->run_positions, class->positions),
+                               tw_term_constant(arena, class->phases)};
     return tw_replicate(tw_freeze(view, axis, tw_term_constant(arena, 0)), axis, 2, extents);
 }
 
@@ -149,6 +159,7 @@ static void add_parts(part *own, int axis, bool has_taps, tw_recipe *recipe) {
     phase_class classes[MOST_CLASSES] = {{.phases = 1, .period = 1, .positions = window->size}};
     for (int i = 0, count = has_taps ? list_classes(window, classes) : 1; i < count; i++) {
         own->classes[axis] = classes[i];
+        own->classes[axis].run_positions = run_positions_of(own->conv->problem.arena, window, &classes[i]);
         add_parts(own, axis + 1, classes[i].taps > 0, recipe);
     }
 }

@@ -39,7 +39,8 @@ static const tw_view *slide_windows(const tw_conv *conv, const tw_view *view) {
     for (int i = 0; i < conv->spatial_rank; i++) {
         const tw_conv_window *window = &conv->windows[i];
         tw_term low = tw_term_constant(arena, window->pad_low), high = tw_term_constant(arena, window->pad_high);
-        const tw_term extents[] = {tw_term_argument(arena, window->positions), tw_term_constant(arena, window->filter)};
+        const tw_term extents[] = {tw_extent_term(arena, window->run_positions, window->positions),
+                                   tw_term_constant(arena, window->filter)};
         const tw_term steps[] = {tw_term_constant(arena, window->stride), tw_term_constant(arena, window->dilation)};
         view = tw_embed(tw_extend(view, 1 + 2 * i, low, high, conv->padding_mode), 1 + 2 * i, 2, extents, steps);
     }

@@ -3,6 +3,9 @@
 
 static tw_status prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job) {
     const tw_problem *problem = &((const tw_gemm *)task->detail)->problem;
+    const tw_variable *n = &task->variables[TW_VARIABLE_N], *k = &task->variables[TW_VARIABLE_K];
+    if (task->packs_weights && (n->min < n->max || k->min < k->max))
+        return tw_fail(TW_UNSUPPORTED, "options.packed_weights is set, but n or k is a range, so b has no one shape");
     if (problem->group_offsets.dtype) return tw_grouped_prepare_cpu(task, problem, max_threads, job);
     return tw_recipes_prepare_cpu(task, max_threads, job);
 }

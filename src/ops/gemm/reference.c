@@ -34,7 +34,7 @@ static bool sum_element(const void *context, int64_t *index, tw_sum *sum) {
     tw_run row = run_from(a, rank, index, index[rank - 2], 0), column = run_from(b, rank, index, 0, index[rank - 1]);
     row.axis = a->rank - 1;
     column.axis = b->rank - 2;
-    tw_sum_runs(sum, &row, &column, a->extents[row.axis]);
+    tw_sum_runs(sum, &row, &column, sum->call->variables[TW_VARIABLE_K]);
     return true;
 }
 

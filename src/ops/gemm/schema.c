@@ -7,7 +7,7 @@
 /* clang-format off */
 enum {
     TYPES, LAYOUT = TYPES + TW_PRODUCT_TYPE_COUNT, BATCH, M, N, K, LEADING, GROUP_ROWS = LEADING + TW_SIDE_COUNT, GROUPS,
-    EXPRESSIONS
+    N_MULTIPLE, K_MULTIPLE, EXPRESSIONS
 };
 /* clang-format on */
 
@@ -22,8 +22,8 @@ static const tw_parameter parameters[] = {
                 .choices = layouts},
     [BATCH] = {.kind = TW_AXES, "batch", "the batch axes", "1", TW_RANGE(gemm, batch, TW_VARIABLE_BATCH)},
     [M] = {.kind = TW_AXIS, "m", "rows of A and the output", .is_required = true, TW_RANGE(gemm, m, TW_VARIABLE_M)},
-    [N] = {.kind = TW_AXIS, "n", "columns of B and the output", .is_required = true},
-    [K] = {.kind = TW_AXIS, "k", "columns of A, rows of B", .is_required = true},
+    [N] = {.kind = TW_AXIS, "n", "columns of B and the output", .is_required = true, TW_RANGE(gemm, n, TW_VARIABLE_N)},
+    [K] = {.kind = TW_AXIS, "k", "columns of A, rows of B", .is_required = true, TW_RANGE(gemm, k, TW_VARIABLE_K)},
     [LEADING] = {.kind = TW_INTEGER, "lda", "elements between stored rows of A; default: packed"},
     {.kind = TW_INTEGER, "ldb", "the same for B"},
     {.kind = TW_INTEGER, "ldc", "the same for the output"},
@@ -32,6 +32,9 @@ static const tw_parameter parameters[] = {
                     "of a grouped GEMM, which add up to m: 512,64x6 is one group of 512 and six of 64",
                     .along = "m"},
     [GROUPS] = {.kind = TW_AXIS, "groups"},
+    [N_MULTIPLE] =
+        {.kind = TW_INTEGER, "n_multiple", "divides every n of a range", "1", TW_MEMBER(gemm, n_multiple), .least = 1},
+    [K_MULTIPLE] = {.kind = TW_INTEGER, "k_multiple", "the same for k", "1", TW_MEMBER(gemm, k_multiple), .least = 1},
     [EXPRESSIONS] = TW_PRODUCT_EXPRESSIONS(gemm, a, b),
 };
 
@@ -63,10 +66,29 @@ static tw_status add_groups(tw_problem *problem, const tw_tensor *offsets) {
     return TW_OK;
 }
 
+/* Spells an extent as its multiple times a count, so that views see how it is aligned. */
+static tw_status take_multiple(tw_task *task, int axis, int64_t multiple) {
+    int number = parameters[axis].range.variable;
+    const tw_variable *variable = &task->variables[number];
+    if (variable->min % multiple || variable->max % multiple)
+        return tw_fail(TW_INVALID_ARGUMENT, "%s_multiple is %" PRId64 ", but %s goes from %" PRId64 " to %" PRId64,
+                       variable->name, multiple, variable->name, variable->min, variable->max);
+    task->multiples[number] = multiple;
+    tw_term unit = tw_term_constant(task->arena, multiple);
+    tw_term extent = tw_term_mul(task->arena, tw_term_div(task->arena, tw_task_extent(task, axis), unit), unit);
+    tw_buffer *b = &task->buffers[TW_SIDE_B], *other = &task->buffers[axis == N ? TW_SIDE_OUT : TW_SIDE_A];
+    b->variables[b->tensor.rank - (axis == N ? 1 : 2)] = other->variables[other->tensor.rank - 1] = extent;
+    return TW_OK;
+}
+
 static tw_status prepare(const tw_statement *statement, tw_task *task) {
     const tw_gemm_problem *given = statement->problem;
     tw_gemm *gemm = TW_NEW(task->arena, tw_gemm, 1);
     if (!gemm) return TW_OUT_OF_MEMORY;
+    if (task->variables[TW_VARIABLE_K].min == 0 && statement->values[K].integer > 0)
+        return tw_fail(TW_INVALID_ARGUMENT, "min_k is 0, but must be at least 1");
+    TW_TRY(take_multiple(task, N, statement->values[N_MULTIPLE].integer));
+    TW_TRY(take_multiple(task, K, statement->values[K_MULTIPLE].integer));
     TW_TRY(tw_problem_open(task, given->precision, &gemm->problem));
     if (given->group_offsets.dtype) TW_TRY(add_groups(&gemm->problem, &given->group_offsets));
     int last_axes[TW_SIDE_COUNT];

@@ -299,6 +299,32 @@ static void draw_range(int64_t max, bool is_whole, tw_size *min, tw_size *actual
     *actual = (tw_size){is_whole ? max : random_between(min->value, max), true};
 }
 
+static void draw_ranges_of_n_and_k(bool is_whole, trial *test) {
+    tw_gemm_problem *gemm = &test->gemm;
+    for (int is_k = 0; is_k < 2; is_k++) {
+        int64_t max = gemm->b.extents[gemm->b.rank - 1 - is_k];
+        if (!max || one_in(3)) continue;
+        int64_t multiple = one_in(2) ? 1 : tw_power_of_two_factor(max, 16);
+        *(is_k ? &gemm->min_k : &gemm->min_n) = (tw_size){multiple, true};
+        *(is_k ? &gemm->k_multiple : &gemm->n_multiple) = (int32_t)multiple;
+        *(is_k ? &test->k : &test->n) = (tw_size){is_whole ? max : random_between(1, max / multiple) * multiple, true};
+    }
+}
+
+static void draw_ranges_of_size(bool is_whole, trial *test) {
+    tw_conv_problem *conv = &test->conv;
+    const tw_tensor *filter = conv->kind == TW_CONV_FILTER_GRADIENT ? &conv->out : &conv->w;
+    for (int axis = 0; axis < conv->x.rank - 2; axis++) {
+        if (one_in(5)) continue;
+        int64_t max = conv->x.extents[2 + axis], low = conv->pad_low[axis], high = conv->pad_high[axis];
+        int64_t least = (filter->extents[2 + axis] - 1) * conv->dilation[axis] + 1 - low - high;
+        if (conv->kind == TW_CONV_TRANSPOSED) least = max - (conv->out.extents[2 + axis] - 1) / conv->stride[axis];
+        least = tw_max(least, conv->padding_mode ? tw_max(low, high) + 1 : 1);
+        conv->min_size[axis] = (tw_size){least, true};
+        test->size[axis] = (tw_size){is_whole ? max : random_between(least, max), true};
+    }
+}
+
 drawn_trial draw_trial(uint64_t seed, int structure_number, int size, double most_products) {
     random_seed(seed << 32 | (uint64_t)structure_number);
     random_seed(random_bits());
@@ -327,5 +353,7 @@ drawn_trial draw_trial(uint64_t seed, int structure_number, int size, double mos
     if (form.varies_batch)
         draw_range((form.is_conv ? a : out)->extents[0], size == 0,
                    form.is_conv ? &test->conv.min_batch : &test->gemm.min_batch, &test->batch);
+    if (drawn.choice >> 61 == 0)
+        (form.is_conv ? draw_ranges_of_size : draw_ranges_of_n_and_k)(size == 0 && drawn.choice & 1 << 20, test);
     return drawn;
 }

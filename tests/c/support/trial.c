@@ -46,12 +46,28 @@ tw_status trial_plan(tw_device *device, trial *test, const tw_plan_options *opti
     return is_conv(test) ? tw_conv_plan(device, problem, options, plan) : tw_gemm_plan(device, problem, options, plan);
 }
 
+/* That of the image other than x, at the trial's size. */
+static int64_t other_extent(const trial *test, int axis) {
+    const tw_conv_problem *conv = &test->conv;
+    const tw_tensor *filter = conv->kind == TW_CONV_FILTER_GRADIENT ? &conv->out : &conv->w;
+    int64_t size = test->size[axis].value, stride = conv->stride[axis] ? conv->stride[axis] : 1;
+    int64_t reach = (filter->extents[2 + axis] - 1) * (conv->dilation[axis] ? conv->dilation[axis] : 1) + 1;
+    int64_t least = reach - conv->pad_low[axis] - conv->pad_high[axis];
+    return conv->kind == TW_CONV_TRANSPOSED ? (size - 1) * stride + least + conv->output_padding[axis]
+                                            : (size - least) / stride + 1;
+}
+
 /* The corner of a tensor that a run at the trial's sizes uses. */
 static tw_tensor used_part(const trial *test, int buffer) {
     tw_tensor part = *tensor_of(test, buffer);
     const tw_tensor *out = tensor_of(test, OUT);
     bool is_gradient = test->conv.kind == TW_CONV_FILTER_GRADIENT;
+    if (test->n.is_set && (buffer == B || buffer == OUT)) part.extents[part.rank - 1] = test->n.value;
+    if (test->k.is_set && buffer <= B) part.extents[part.rank - 1 - buffer] = test->k.value;
     if (buffer != A && buffer != (is_gradient ? B : OUT)) return part;
+    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++)
+        if (test->size[axis].is_set)
+            part.extents[2 + axis] = buffer == A ? test->size[axis].value : other_extent(test, axis);
     if (is_gradient) out = tensor_of(test, B);
     if (test->batch.is_set && part.rank == out->rank && part.extents[0] == out->extents[0])
         part.extents[0] = test->batch.value;
@@ -107,6 +123,7 @@ static tw_status call(trial *test, const guarded_tensor *buffers, const tw_plan 
                              .workspace = pointers[WORKSPACE],
                              .workspace_size = bytes,
                              .batch = test->batch};
+        memcpy(args.size, test->size, sizeof args.size);
         return samples ? tw_conv_reference(trial_problem(test), &args, samples, count) : tw_conv_run(plan, &args, NULL);
     }
     tw_gemm_args args = {.struct_size = sizeof args,
@@ -118,7 +135,9 @@ static tw_status call(trial *test, const guarded_tensor *buffers, const tw_plan 
                          .workspace_size = bytes,
                          .m = test->m,
                          .group_offsets = pointers[OFFSETS],
-                         .batch = test->batch};
+                         .batch = test->batch,
+                         .n = test->n,
+                         .k = test->k};
     return samples ? tw_gemm_reference(trial_problem(test), &args, samples, count) : tw_gemm_run(plan, &args, NULL);
 }
 
@@ -233,5 +252,9 @@ void trial_print(FILE *file, const trial *test) {
             test->gemm.precision || conv->precision ? ", in tf32" : "");
     if (test->batch.is_set) fprintf(file, ", run with batch %d", (int)test->batch.value);
     if (test->m.is_set) fprintf(file, ", run with m %d", (int)test->m.value);
+    if (test->n.is_set) fprintf(file, ", run with n %d", (int)test->n.value);
+    if (test->k.is_set) fprintf(file, ", run with k %d", (int)test->k.value);
+    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++)
+        if (test->size[axis].is_set) fprintf(file, ", run with size[%d] %d", axis, (int)test->size[axis].value);
     fprintf(file, "\n");
 }

@@ -20,7 +20,7 @@ typedef struct trial {
     tw_operand operands[TRIAL_OPERANDS]; /* up to the first without a name. One named "c" is the output itself */
     double scalars[TRIAL_OPERANDS];
     int64_t group_offsets[TRIAL_GROUPS + 1];
-    tw_size batch, m;
+    tw_size batch, m, n, k, size[TW_MAX_SPATIAL_RANK];
     bool integers;               /* small ones, on which results are exact */
     bool leaves_output_poisoned; /* even if an operand reads it */
     int repeats;                 /* further runs, which must give the same bits */
