@@ -46,7 +46,7 @@ static tw_status decode(const char *bytes, size_t size, char **text) {
     if (is_text) return TW_OK;
     int line = 1;
     for (const char *at = *text; *at; at++) line += *at == '\n';
-    return fail("line %d is not UTF-8 text; save the table as \"CSV UTF-8\"", line);
+    return fail("line %d is not UTF-8 text; save the file as UTF-8, or from a spreadsheet as \"CSV UTF-8\"", line);
 }
 
 tw_status parse_rows(const char *bytes, size_t size, cli_rows *list) {

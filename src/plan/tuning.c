@@ -15,12 +15,15 @@ enum { VERSION, ARCH, SMS, COMMAND, MODEL, INSTANCE, TIME, FIELD_COUNT };
 
 /* ---- Parsing ---- */
 
-/* Drops what editors, spreadsheets and PowerShell's `cat` add: quotes, byte-order marks and the zeros of UTF-16. */
+/* Drops what editors, spreadsheets and PowerShell's `cat` add: quotes, byte-order marks and the zeros of UTF-16.
+ * No-break spaces become spaces. */
 static char *plain_text(const char *bytes, size_t size, tw_arena *arena) {
     char *text = TW_NEW(arena, char, size + 1), *end = text;
     for (size_t at = 0; text && at < size; at++) {
         if (size - at >= 3 && memcmp(bytes + at, "\xef\xbb\xbf", 3) == 0)
             at += 2;
+        else if (size - at >= 2 && memcmp(bytes + at, "\xc2\xa0", 2) == 0)
+            *end++ = ' ', at++;
         else if (!strchr("\"\xfe\xff\x1a", bytes[at]))
             *end++ = bytes[at];
     }
@@ -48,6 +51,7 @@ static const char *take_record(const char *at, tw_text *records) {
     if (ends[VERSION] - starts[VERSION] != strlen(FORMAT) || strncmp(starts[VERSION], FORMAT, strlen(FORMAT)) != 0 ||
         strncmp(at, UNIT, strlen(UNIT)) != 0)
         return NULL;
+    if (ends[SMS] == starts[SMS] || starts[SMS] + strspn(starts[SMS], "0123456789") != ends[SMS]) return NULL;
     for (int i = 0; i < FIELD_COUNT; i++) {
         tw_text_append(records, starts[i], (size_t)(ends[i] - starts[i]));
         tw_print(records, i == TIME ? UNIT "\n" : "\t");

@@ -93,6 +93,7 @@ SAVED = {
     "byte-order marks": f"\ufeff{OTHER}\ufeff{RECORD}".encode(),
     "joined by PowerShell": f"{OTHER}\r\n{RECORD}\r\n".encode("utf-16"),
     "spreadsheet": ('"' + RECORD.replace("\t", '" \t "') + '"\t\t\r').encode(),
+    "pasted from a page": RECORD.replace(" --", "\u00a0--").encode(),
     "comments": f"# tuned in March\n{RECORD}  \n#{RECORD.replace('64x128', 'other')}".encode(),
 }
 
@@ -110,8 +111,9 @@ def test_records_read_alike_however_they_were_saved(tilewave, form):
 @pytest.mark.usefixtures("compiler")
 def test_explain_says_why_records_are_passed_over(tilewave):
     assert "no tuning records are read: cannot find" in tilewave(f"{PROBLEM} --arch sm90 --explain").out
-    (tilewave.folder / "tuning.txt").write_text(RECORD.replace("\t", ","))
-    assert "are not tuning records" in tilewave(f"{PROBLEM} --arch sm90 --explain").out
+    for damaged in (RECORD.replace("\t", ","), RECORD.replace("132", "132.0")):
+        (tilewave.folder / "tuning.txt").write_text(damaged)
+        assert "are not tuning records" in tilewave(f"{PROBLEM} --arch sm90 --explain").out
 
 
 @pytest.mark.usefixtures("compiler")
