@@ -23,13 +23,16 @@ static bool prefers_transposed(const tw_cpu_contraction *problem, const int64_t 
     return follows_output;
 }
 
-/* Groups that would each fill a quarter of a vector or less share one, unless they are long dot products. */
+/* Groups that would each fill a quarter of a vector or less share one, unless they are long dot products. That
+ * transposes their channels, which a filter gradient would do to both its images. */
 static bool prefers_lanes(const tw_schedule *schedule, const int64_t *extents) {
     const tw_axes *modes = schedule->problem->modes, *batch = &modes[TW_MODE_BATCH], *depth = &modes[TW_MODE_DEPTH];
     if (batch->count == 0) return false;
     if (tw_axes_are_flat(depth, extents) && tw_axes_size(depth, extents) > 4 * schedule->lanes) return false;
     int64_t columns = tw_axes_size(&modes[TW_MODE_COLUMN], extents);
-    return columns <= tw_max(schedule->lanes / 4, 1) && extents[tw_axes_inner(batch, extents)] > 2 * columns;
+    bool is_gradient = tw_axes_size(&modes[TW_MODE_ROW], extents) < tw_axes_size(depth, extents);
+    int64_t most = tw_max(schedule->lanes / 4, 1);
+    return columns <= (is_gradient ? tw_min(most, 2) : most) && extents[tw_axes_inner(batch, extents)] > 2 * columns;
 }
 
 /* Such groups lie too far apart for that in an image whose channels come first, but its pixels do not. */

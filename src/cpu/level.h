@@ -21,7 +21,8 @@
 #endif
 
 #define TW_DECLARE_LEVELS(type, name) extern const type TW_EACH_LEVEL(, name)
-#define TW_FOR_LEVEL(name) ((const __typeof__(name##_portable) *[]){TW_EACH_LEVEL(&, name)}[tw_cpu_level()])
+#define TW_OF_LEVEL(name, level) ((const __typeof__(name##_portable) *[]){TW_EACH_LEVEL(&, name)}[level])
+#define TW_FOR_LEVEL(name) TW_OF_LEVEL(name, tw_cpu_level())
 
 /* The level in use, counted from the portable one: the best that the processor has, unless another was chosen. */
 int tw_cpu_level(void);

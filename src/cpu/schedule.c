@@ -239,6 +239,18 @@ static const tw_multipliers *multipliers(const tw_cpu_kernels *kernels, tw_dtype
     }
 }
 
+/* Columns that fill half of AVX-512's vector or less run up to twice as fast in AVX2's, which rounds alike. */
+static const tw_cpu_kernels *narrow_vectors(tw_schedule *schedule, const int64_t *extents,
+                                            const tw_cpu_kernels *kernels) {
+    if (kernels->vector_bytes < TW_MAX_VECTOR_BYTES || schedule->form != TW_FORM_OUTER ||
+        2 * extents[schedule->column_axis] > schedule->lanes || schedule->problem->is_b_packed)
+        return kernels;
+    kernels = TW_OF_LEVEL(tw_cpu_kernels, tw_cpu_level() - 1);
+    schedule->lanes = kernels->vector_bytes / schedule->element_bytes;
+    schedule->width = kernels->panel_bytes / schedule->element_bytes;
+    return kernels;
+}
+
 void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents, int max_workers,
                       tw_schedule *schedule) {
     const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);
@@ -252,6 +264,7 @@ void tw_schedule_make(const tw_cpu_contraction *problem, const int64_t *extents,
         sizes[axis] = axis < problem->axis_count ? tw_max(extents[axis], 1) : 1;
 
     tw_schedule_choose_form(schedule, sizes);
+    kernels = narrow_vectors(schedule, sizes, kernels);
     if (size_of(schedule, TW_MODE_DEPTH, extents) == 0) schedule->sums_in_place = false;
     tw_dtype left = tw_schedule_has_patch(schedule) ? problem->accumulator : schedule->left->dtype;
     schedule->multiply = multipliers(kernels, left);

@@ -14,6 +14,11 @@ TW_INLINE void move_runs(int64_t rows, int64_t bytes, byte_matrix to, byte_matri
     for (int64_t i = 0; i < rows; i++) {
         char *target = element(to, i, 0);
         const char *source = element(from, i, 0);
+        if (bytes >= 16 && bytes < TW_VECTOR_BYTES) { /* a narrow group's channels */
+            for (int64_t at = 0; at < bytes - 16; at += 16) memcpy(target + at, source + at, 16);
+            memcpy(target + bytes - 16, source + bytes - 16, 16);
+            continue;
+        }
         if (bytes < TW_VECTOR_BYTES) {
             memcpy(target, source, (size_t)bytes);
             continue;
