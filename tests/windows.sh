@@ -1,17 +1,32 @@
 #!/usr/bin/env bash
-# Builds for Windows, and under Wine runs the CPU's tests and compiles GPU kernels with NVRTC's Windows DLL.
+# Builds for Windows, and under Wine runs the CPU's tests and the Python package, and compiles GPU kernels with NVRTC's Windows DLL.
 set -euo pipefail
 trap 'echo "failed at line $LINENO: $BASH_COMMAND"' ERR
 cd "$(dirname "$0")/.."
 root=$PWD build=$PWD/${BUILD:-build}/windows
 export WINEPREFIX=$build/wine WINEDEBUG=-all WINEDLLOVERRIDES=mscoree,mshtml= LC_ALL=C.UTF-8 OMP_NUM_THREADS=2
 
+python=$build/python-3.11
+[[ -d $python/Lib/site-packages/numpy ]] || {
+    micromamba create --quiet --yes --prefix "$python" --platform win-64 --channel conda-forge python=3.11
+    pip install --quiet --disable-pip-version-check --no-warn-conflicts --target "$python/Lib/site-packages" \
+        --python-version 3.11 --platform win_amd64 --only-binary :all: numpy==1.26.4
+}
+
 cmake -S . -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli --toolchain cmake/mingw.cmake \
-    -DTILEWAVE_TESTS=ON -DTILEWAVE_WERROR=ON
+    -DTILEWAVE_TESTS=ON -DTILEWAVE_WERROR=ON \
+    -DPython_INCLUDE_DIR="$python/include" -DPython_LIBRARY="$python/libs/python311.lib"
 cmake --build "$build" --parallel "$(nproc)"
 wineboot --init 2>/dev/null
 ctest --test-dir "$build" --parallel "$(nproc)" --output-on-failure --no-tests=error --exclude-regex 'sim:|_cuda|_hip|sweep'
 wine "$build/test_sweep.exe" --count 60
+PYTHONPATH=Z:$build/python wine "$python/python.exe" - <<'PYTHON' 2>&1 | cat
+import numpy, tilewave
+a = numpy.arange(6, dtype="float32").reshape(2, 3)
+assert tilewave.plan_async(tilewave.gemm, a, a.T).result() is tilewave.plan(tilewave.gemm, a, a.T)
+assert tilewave.gemm(a, a.T).tolist() == [[5, 14], [14, 50]]
+assert tilewave.reduce(numpy.full(3, 2**30), "sum") == 3 * 2**30
+PYTHON
 
 # The DLL needs only what Windows has, and the headers suit Microsoft's dialect.
 [[ -z $(objdump -p "$build/tilewave.dll" | grep 'DLL Name' | grep -vi 'kernel32\|msvcrt') ]]
