@@ -4,6 +4,7 @@
    split into forward and backward, so that both halves agree on the strides of what is saved.
 2. `fold`, on each half, moves pointwise work into prologues and epilogues. It comes after the split, which decides the
    values that must be stored.
+3. `gather` prepares the parameters of all our operators in one kernel.
 """
 
 import functools
@@ -21,7 +22,7 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
 
 from .._report import Entry
-from . import fold, fused, take
+from . import fold, fused, gather, take
 from .expressions import WHOLE_FUNCTIONS
 from .graphs import decompositions, emit, module_name
 
@@ -53,6 +54,7 @@ def _finish(module: GraphModule, entries: dict[Entry, None]) -> None:
             text = fused.Arguments(*node.args).expressions() if node.target in fused.FUNCTIONS else ""
             for what, refusal in node.meta.get(take.NOTES, ()):
                 entries[Entry(module_name(node), what, "" if refusal else text, refusal)] = None
+        gather.rewrite(part.graph)
         fused.start_compiling(part.graph)
         part.recompile()
 

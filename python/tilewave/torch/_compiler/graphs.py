@@ -61,6 +61,10 @@ def is_view(node: Node) -> bool:
     return getattr(source.target, "is_view", False) or source.target in RESHAPES
 
 
+def base(node: Node) -> Node:
+    return base(node.all_input_nodes[0]) if is_view(node) else node
+
+
 def is_pointwise(node: Node) -> bool:
     return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
@@ -78,8 +82,12 @@ def inverse(axes: Sequence[int]) -> list[int]:
 def in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
     """A dense tensor whose axes lie in `order`. Inductor writes such a copy from the kernel that computes it."""
     permuted = tensor.permute(*order)
-    if are_equal(permuted.stride(), torch._prims_common.make_contiguous_strides_for(permuted.shape)):
+    dense = torch._prims_common.make_contiguous_strides_for(permuted.shape)
+    if are_equal(permuted.stride(), dense):
         return tensor
+    axes = zip(permuted.shape, permuted.stride(), dense, strict=True)
+    if all(are_equal([extent], [1]) or are_equal([stride], [wanted]) for extent, stride, wanted in axes):
+        return permuted.flatten().view(permuted.shape).permute(inverse(order))
     return permuted.clone(memory_format=torch.contiguous_format).permute(inverse(order))
 
 

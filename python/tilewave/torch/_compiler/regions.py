@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from .._policy import DTYPES
 from .expressions import CASTS, constant, translate
-from .graphs import RESHAPES, are_equal, aten, axis_order, elements, is_pointwise, is_view, users, value
+from .graphs import RESHAPES, are_equal, aten, axis_order, base, elements, is_pointwise, is_view, users, value
 
 _MOST_OPERANDS = 12
 _ANY_OPERAND = "operand"
@@ -59,13 +59,9 @@ def without_widening(node: Any) -> Node:
     return found
 
 
-def _base(node: Node) -> Node:
-    return _base(node.all_input_nodes[0]) if is_view(node) else node
-
-
 def _is_stored(node: Node) -> bool:
     """Whether it is in memory anyway. Otherwise taking it as an operand would add a pass over it."""
-    return not is_pointwise(_base(node)) or _is_read_whole(_base(node))
+    return not is_pointwise(base(node)) or _is_read_whole(base(node))
 
 
 def _is_read_whole(node: Node) -> bool:
@@ -120,7 +116,7 @@ def _with_operands(node: Node, axes: Collection[Node], model: Tensor) -> list[No
                     return None
                 found.add(operand)
                 pending.append(operand)
-            elif reader is not node and len(users(stored)) == 1 and _base(stored).op != "placeholder":
+            elif reader is not node and len(users(stored)) == 1 and base(stored).op != "placeholder":
                 return None  # the work belongs in the epilogue of whatever makes this value
     return sorted(found)
 
