@@ -15,7 +15,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { PROBLEMS = 9, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
+enum { PROBLEMS = 10, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
 
 typedef struct problem {
     const char *name;
@@ -78,6 +78,9 @@ int main(int count, char **words) {
     tw_conv_problem grouped = example_conv(TW_F16, 8, 128, 56);
     grouped.groups = 32;
     grouped.w = tw_tensor_channels_last(TW_F16, 4, (int64_t[]){128, 4, 3, 3});
+    tw_conv_problem depthwise = grouped;
+    depthwise.groups = 128;
+    depthwise.w = tw_tensor_channels_last(TW_F16, 4, (int64_t[]){128, 1, 3, 3});
     tw_gemm_problem bytes = example_gemm(TW_I8, 4096, 4096, 4096);
     bytes.out.dtype = TW_I32;
     tw_gemm_problem turned = example_gemm(TW_F32, 1024, 1024, 1024);
@@ -87,6 +90,7 @@ int main(int count, char **words) {
         {"a flat f16 GEMM", .gemm = example_gemm(TW_F16, 16, 4096, 4096)},
         {"a convolution of 256 channels", .conv = example_conv(TW_F16, 8, 256, 56)},
         {"a convolution of 64 channels", .conv = example_conv(TW_BF16, 8, 64, 56)},
+        {"a depthwise convolution", .conv = depthwise},
         {"a convolution of 32 groups", .conv = grouped},
         {"an int8 GEMM", .gemm = bytes},
         {"an f32 GEMM", .gemm = example_gemm(TW_F32, 1024, 1024, 1024)},

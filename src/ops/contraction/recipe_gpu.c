@@ -49,7 +49,8 @@ static int assess_recipe(const tw_task *task, const tw_recipe *recipe, const tw_
     int count = assess_part(task, &recipe->parts[0], target, variables, choices);
     double share = 1;
     for (int i = 0; i < TW_MAX_VARIABLES; i++)
-        if (task->variables[i].max) share *= (double)variables[i] / (double)task->variables[i].max;
+        if (task->variables[i].min < task->variables[i].max)
+            share *= (double)variables[i] / (double)task->variables[i].max;
     for (int part = 1; part < recipe->part_count; part++) {
         tw_choice others[TW_MAX_CHOICES];
         int other_count = assess_follower(task, &recipe->parts[part], target, others);
