@@ -75,3 +75,10 @@ add_test(NAME hiprtc_code COMMAND test_amd_code hiprtc gfx942)
 add_test(NAME sweep_sim:gfx942 COMMAND test_sweep --device sim:gfx942 --dtypes f16,bf16,f32,f64,i8 --count 10 --sizes 1)
 add_test(NAME sweep_hip COMMAND test_sweep --device hip --dtypes f16,bf16,f32,f64,i8 --count 100)
 set_tests_properties(hip_installed hiprtc_code sweep_hip PROPERTIES SKIP_RETURN_CODE 77)
+
+# Every operator, on variations of its schema's examples, which the command's parser reads.
+target_link_libraries(test_operators PRIVATE tilewave_cli_parts)
+foreach(device sim:sm90 sim:gfx942 cuda)
+  add_test(NAME operators_${device} COMMAND test_operators ${device} 3)
+  set_tests_properties(operators_${device} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

@@ -59,7 +59,7 @@ static void test_exact(const subject *s) {
                      &(ssd_case){TW_F16, 1, 150, 2, 64, 1, 64, .features = SSD_RAW_DT | SSD_IN_PLACE}, &test);
     static const tw_ssd_buffer drawn[] = {TW_SSD_X, TW_SSD_B, TW_SSD_C, TW_SSD_DT, TW_SSD_INITIAL_STATES};
     for (int i = 0; i < TW_COUNT(drawn); i++)
-        guarded_randomize(&test.tensors[drawn[i]], &test.tensors[drawn[i]].tensor, 2, true);
+        guarded_randomize(&test.harness.tensors[drawn[i]], &test.harness.tensors[drawn[i]].tensor, 2, true);
     for (int head = 0; head < 2; head++) ssd_trial_set(&test, TW_SSD_A, head, 0);
     test.is_exact = true;
     run_whole(&test, s->instance, FEW_SMS);
@@ -79,7 +79,7 @@ static void test_packed(const subject *s) {
     test.name = "NaN beside a sequence";
     static const tw_ssd_buffer streams[] = {TW_SSD_X, TW_SSD_DT, TW_SSD_B, TW_SSD_C};
     for (int i = 0; i < TW_COUNT(streams); i++) {
-        int64_t token_size = tw_tensor_count(&test.tensors[streams[i]].tensor) / packed.length;
+        int64_t token_size = tw_tensor_count(&test.harness.tensors[streams[i]].tensor) / packed.length;
         for (int64_t at = 0; at < packed.length * token_size; at++)
             if (at / token_size == 40 || at / token_size >= 290) ssd_trial_set(&test, streams[i], at, NAN);
     }

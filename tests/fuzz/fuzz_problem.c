@@ -1,9 +1,9 @@
 /* Any numbers in the fields of a problem: planning gives a plan or a message, on the CPU and for GPUs. */
 #include "devices.h"
+#include "ops/registry.h"
+#include "schema/task.h"
 
-#include <tilewave/permute.h>
-#include <tilewave/reduce.h>
-#include <tilewave/ssd.h>
+#include <math.h>
 
 typedef struct source {
     const uint8_t *next, *end;
@@ -36,81 +36,69 @@ static tw_tensor take_tensor(source *bytes) {
     return tensor;
 }
 
-static tw_status plan_gemm(source *bytes, tw_device *device, tw_plan **plan) {
-    tw_operand operand = {"t", take_tensor(bytes)};
-    tw_gemm_problem problem = {
-        .struct_size = sizeof problem, .epilogue = "acc + t", .operands = &operand, .operand_count = 1};
-    problem.a = take_tensor(bytes), problem.b = take_tensor(bytes), problem.out = take_tensor(bytes);
-    problem.precision = (tw_precision)take_number(bytes);
-    problem.min_m = take_size(bytes), problem.min_batch = take_size(bytes);
-    problem.min_n = take_size(bytes), problem.n_multiple = (int32_t)take_number(bytes);
-    problem.min_k = take_size(bytes), problem.k_multiple = (int32_t)take_number(bytes);
-    return tw_gemm_plan(device, &problem, &uncompiled, plan);
-}
-
-static tw_status plan_conv(source *bytes, tw_device *device, tw_plan **plan) {
-    tw_operand operand = {"t", take_tensor(bytes)};
-    tw_conv_problem problem = {
-        .struct_size = sizeof problem, .epilogue = "acc + t", .operands = &operand, .operand_count = 1};
-    problem.x = take_tensor(bytes), problem.w = take_tensor(bytes), problem.out = take_tensor(bytes);
-    problem.groups = take_number(bytes);
-    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) {
-        problem.stride[axis] = take_number(bytes), problem.dilation[axis] = take_number(bytes);
-        problem.pad_low[axis] = take_number(bytes), problem.pad_high[axis] = take_number(bytes);
+static void take_attribute(source *bytes, const tw_parameter *parameter, tw_statement *statement) {
+    char *member = (char *)statement->problem + parameter->member.offset;
+    const size_t size = parameter->member.size;
+    switch (parameter->kind) {
+    case TW_SWITCH: *(bool *)member = take_byte(bytes) & 1; break;
+    case TW_NUMBER: *(double *)member = take_byte(bytes) == 255 ? NAN : (double)take_number(bytes) / 4; break;
+    case TW_EXPRESSION: {
+        tw_text text = {.arena = statement->arena};
+        if (take_byte(bytes) & 1) tw_print(&text, "%s + t", parameter->subject);
+        *(const char **)member = text.bytes;
+        break;
     }
-    problem.min_batch = take_size(bytes);
-    problem.kind = (tw_conv_kind)take_number(bytes), problem.padding_mode = (tw_padding_mode)take_number(bytes);
-    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) problem.output_padding[axis] = take_number(bytes);
-    if (take_byte(bytes) % 2 == 0) tw_conv_output_extents(&problem, problem.out.extents);
-    for (int axis = 0; axis < TW_MAX_SPATIAL_RANK; axis++) problem.min_size[axis] = take_size(bytes);
-    return tw_conv_plan(device, &problem, &uncompiled, plan);
+    case TW_ORDER: {
+        int32_t *axes = *(int32_t **)member = TW_NEW(statement->arena, int32_t, TW_MAX_RANK);
+        for (int i = 0; i < TW_MAX_RANK; i++) axes[i] = (int32_t)take_number(bytes);
+        break;
+    }
+    default:
+        if (size == sizeof(int32_t))
+            *(int32_t *)member = (int32_t)take_number(bytes);
+        else if (size == sizeof(tw_size) && parameter->kind == TW_INTEGER)
+            *(tw_size *)member = take_size(bytes);
+        else
+            for (size_t i = 0; i < size / sizeof(int64_t); i++) ((int64_t *)member)[i] = take_number(bytes);
+    }
 }
 
-static tw_status plan_ssd(source *bytes, tw_device *device, tw_plan **plan) {
-    tw_ssd_problem problem = {.struct_size = sizeof problem};
-    tw_tensor *tensors[] = {&problem.x,
-                            &problem.dt,
-                            &problem.a,
-                            &problem.b,
-                            &problem.c,
-                            &problem.out,
-                            &problem.d,
-                            &problem.z,
-                            &problem.dt_bias,
-                            &problem.cu_seqlens,
-                            &problem.initial_states,
-                            &problem.final_states,
-                            &problem.read_slots,
-                            &problem.write_slots};
-    for (size_t i = 0; i < sizeof tensors / sizeof *tensors; i++) *tensors[i] = take_tensor(bytes);
-    problem.min_batch = take_size(bytes), problem.min_length = take_size(bytes),
-    problem.min_sequences = take_size(bytes);
-    return tw_ssd_plan(device, &problem, &uncompiled, plan);
+/* A tensor is drawn, is as an earlier one, or if it is a result is what the schema makes it, so that some problems are
+ * sound. Returns those last. */
+static uint32_t take_problem(source *bytes, tw_statement *statement, tw_operand *operand) {
+    const tw_schema *schema = statement->schema;
+    uint32_t new_results = 0;
+    for (int i = 0; i < schema->tensor_count; i++) {
+        const int form = take_byte(bytes);
+        if (schema->tensors[i].is_optional && form % 2 == 0) continue;
+        if (schema->tensors[i].is_output && form < 128)
+            new_results |= 1U << i;
+        else
+            *tw_tensor_in(statement, i) = i && form & 2 ? *tw_tensor_in(statement, form / 4 % i) : take_tensor(bytes);
+    }
+    for (const tw_parameter *each = schema->parameters; each < schema->parameters + schema->parameter_count; each++) {
+        if (each->member.size) take_attribute(bytes, each, statement);
+        if (each->range.name) *(tw_size *)((char *)statement->problem + each->range.min_offset) = take_size(bytes);
+    }
+    *operand = (tw_operand){"t", take_tensor(bytes)};
+    if (schema->operands_offset) *tw_operands_in(statement) = operand, *tw_operand_count_in(statement) = 1;
+    return new_results;
 }
-
-static tw_status plan_reduce(source *bytes, tw_device *device, tw_plan **plan) {
-    tw_reduce_problem problem = {.struct_size = sizeof problem, .op = (tw_reduce_op)(take_byte(bytes) % 12)};
-    problem.x = take_tensor(bytes), problem.out = take_tensor(bytes);
-    return tw_reduce_plan(device, &problem, &uncompiled, plan);
-}
-
-static tw_status plan_permute(source *bytes, tw_device *device, tw_plan **plan) {
-    int32_t axes[TW_MAX_RANK];
-    tw_permute_problem problem = {.struct_size = sizeof problem, .axes = axes};
-    problem.x = take_tensor(bytes), problem.out = take_tensor(bytes);
-    for (int axis = 0; axis < TW_MAX_RANK; axis++) axes[axis] = (int32_t)take_number(bytes);
-    return tw_permute_plan(device, &problem, &uncompiled, plan);
-}
-
-static tw_status (*const planners[])(source *bytes, tw_device *device,
-                                     tw_plan **plan) = {plan_gemm, plan_conv, plan_ssd, plan_reduce, plan_permute};
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     source bytes = {data, data + size};
+    const tw_schema *schema = tw_schemas[take_byte(&bytes) % TW_SCHEMA_COUNT];
+    tw_device *device = pick_device((size_t)take_byte(&bytes));
+    tw_arena arena = {0};
+    tw_statement statement;
+    tw_operand operand;
+    REQUIRE(tw_statement_open(&arena, schema, &statement) == TW_OK);
+    const uint32_t new_results = take_problem(&bytes, &statement, &operand);
     tw_plan *plan = NULL;
-    size_t first = (size_t)take_byte(&bytes), planner_count = sizeof planners / sizeof *planners;
-    tw_status status = planners[first % planner_count](&bytes, pick_device(first / planner_count), &plan);
+    tw_status status = new_results ? tw_statement_check(&statement, new_results) : TW_OK;
+    if (status == TW_OK) status = tw_schema_plan(schema, device, statement.problem, &uncompiled, &plan);
     REQUIRE(status == TW_OK ? plan != NULL : !plan && *tw_last_error());
     tw_plan_destroy(plan);
+    tw_arena_free(&arena);
     return 0;
 }

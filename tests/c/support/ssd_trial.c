@@ -1,46 +1,42 @@
 #include "support/ssd_trial.h"
 
-#include "core/integer.h"
 #include "support/check.h"
 #include "support/layout.h"
 
-#include <tilewave/device.h>
-
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { SPARE_SLOTS = 2, MOST_WHOLE = 40000, SAMPLED_STRIDE = 7 };
+enum { SPARE_SLOTS = 2, SAMPLED_STRIDE = 7 };
 
-static void create_tensor(ssd_trial *test, const ssd_case *shape, tw_ssd_buffer buffer, tw_tensor *tensor,
-                          tw_dtype dtype, int rank, const int64_t *extents) {
-    *tensor = tw_tensor_packed(dtype, rank, extents);
-    if (shape->features & SSD_SLICES && rank >= 3 && buffer < TW_SSD_INITIAL_STATES) {
-        tensor->strides[1] += 24;
-        tensor->strides[0] = extents[1] * tensor->strides[1];
-    }
+static tw_tensor described(const ssd_case *shape, tw_ssd_buffer buffer, tw_dtype dtype, int rank,
+                           const int64_t *extents) {
     if (shape->features & SSD_WILD) {
         layout form = layout_draw(LAYOUT_WILD, rank, rank - 1, true);
-        *tensor = layout_apply(&form, dtype, extents);
+        return layout_apply(&form, dtype, extents);
     }
-    CHECK_OK(tw_tensor_check("a trial's tensor", tensor));
-    guarded_create(test->device, tensor, &test->tensors[buffer]);
-    if (tw_dtype_is_float(dtype) && buffer != TW_SSD_OUT) guarded_randomize(&test->tensors[buffer], tensor, 1.5, false);
+    tw_tensor tensor = tw_tensor_packed(dtype, rank, extents);
+    if (shape->features & SSD_SLICES && rank >= 3 && buffer < TW_SSD_INITIAL_STATES) {
+        tensor.strides[1] += 24;
+        tensor.strides[0] = extents[1] * tensor.strides[1];
+    }
+    return tensor;
 }
 
 #define CREATE(buffer, field, dtype, ...) \
-    create_tensor(test, shape, buffer, &test->problem.field, dtype, TW_COUNT(((int64_t[]){__VA_ARGS__})), \
-                  (int64_t[]){__VA_ARGS__})
+    test->problem.field = \
+        described(shape, buffer, dtype, TW_COUNT(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
 
-static bool has(const ssd_trial *test, tw_ssd_buffer buffer) { return test->tensors[buffer].host != NULL; }
+static bool has(const ssd_trial *test, tw_ssd_buffer buffer) { return test->harness.tensors[buffer].host != NULL; }
 
 double ssd_trial_get(const ssd_trial *test, tw_ssd_buffer buffer, int64_t place) {
-    const guarded_tensor *guarded = &test->tensors[buffer];
+    const guarded_tensor *guarded = &test->harness.tensors[buffer];
     return tw_dtype_load(guarded->tensor.dtype, guarded_host(guarded), element_offset(&guarded->tensor, place));
 }
 
 void ssd_trial_set(ssd_trial *test, tw_ssd_buffer buffer, int64_t place, double value) {
-    const guarded_tensor *guarded = &test->tensors[buffer];
+    const guarded_tensor *guarded = &test->harness.tensors[buffer];
     tw_dtype_store(guarded->tensor.dtype, guarded_host(guarded), element_offset(&guarded->tensor, place), value);
 }
 
@@ -56,16 +52,33 @@ static void create_states(ssd_trial *test, const ssd_case *shape) {
     if (!(features & SSD_SLOTS)) return;
     CREATE(TW_SSD_READ_SLOTS, read_slots, TW_I32, test->sequences);
     CREATE(TW_SSD_WRITE_SLOTS, write_slots, TW_I64, test->sequences);
-    for (int64_t i = 0; i < test->sequences; i++) {
-        ssd_trial_set(test, TW_SSD_READ_SLOTS, i, i == 1 ? -1 : (double)(pool - 1 - i));
-        ssd_trial_set(test, TW_SSD_WRITE_SLOTS, i, i == 2 ? -7 : (double)(pool - 1 - i));
+}
+
+static void fill(ssd_trial *test, const ssd_case *shape) {
+    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS; i++) {
+        guarded_tensor *guarded = &test->harness.tensors[i];
+        if (tw_dtype_is_float(guarded->tensor.dtype) && i != TW_SSD_OUT)
+            guarded_randomize(guarded, &guarded->tensor, 1.5, false);
+    }
+    for (int i = 0; shape->sequences && i <= shape->sequences; i++)
+        ssd_trial_set(test, TW_SSD_CU_SEQLENS, i, (double)shape->offsets[i]);
+    for (int64_t i = 0, last = test->sequences + SPARE_SLOTS - 1; shape->features & SSD_SLOTS && i < test->sequences;
+         i++) {
+        ssd_trial_set(test, TW_SSD_READ_SLOTS, i, i == 1 ? -1 : (double)(last - i));
+        ssd_trial_set(test, TW_SSD_WRITE_SLOTS, i, i == 2 ? -7 : (double)(last - i));
+    }
+
+    /* Heads remember from a few tokens to a thousand, so that every term of the chunked form matters. */
+    for (int64_t head = 0; head < shape->heads; head++) {
+        ssd_trial_set(test, TW_SSD_A, head, -0.02 * pow(7, (double)(head % 4)));
+        if (has(test, TW_SSD_DT_BIAS)) ssd_trial_set(test, TW_SSD_DT_BIAS, head, -3 + 0.1 * (double)(head % 8));
     }
 }
 
 void ssd_trial_create(const char *name, tw_device *device, const ssd_case *shape, ssd_trial *test) {
     int64_t batch = shape->batch, length = shape->length, heads = shape->heads;
     unsigned features = shape->features;
-    *test = (ssd_trial){name, device, {.struct_size = sizeof test->problem}, .length = length};
+    *test = (ssd_trial){name, {.struct_size = sizeof test->problem}, .length = length};
     test->sequences = shape->sequences ? shape->sequences : batch;
     CREATE(TW_SSD_X, x, shape->dtype, batch, length, heads, shape->head_dim);
     CREATE(TW_SSD_OUT, out, shape->dtype, batch, length, heads, shape->head_dim);
@@ -79,153 +92,80 @@ void ssd_trial_create(const char *name, tw_device *device, const ssd_case *shape
     if (!(features & SSD_RAW_DT)) CREATE(TW_SSD_DT_BIAS, dt_bias, TW_F32, heads);
     if (shape->sequences)
         CREATE(TW_SSD_CU_SEQLENS, cu_seqlens, features & SSD_SLOTS ? TW_I32 : TW_I64, test->sequences + 1);
-    for (int i = 0; shape->sequences && i <= shape->sequences; i++)
-        ssd_trial_set(test, TW_SSD_CU_SEQLENS, i, (double)shape->offsets[i]);
     create_states(test, shape);
 
-    /* Heads remember from a few tokens to a thousand, so that every term of the chunked form matters. */
-    for (int64_t head = 0; head < heads; head++) {
-        ssd_trial_set(test, TW_SSD_A, head, -0.02 * pow(7, (double)(head % 4)));
-        if (has(test, TW_SSD_DT_BIAS)) ssd_trial_set(test, TW_SSD_DT_BIAS, head, -3 + 0.1 * (double)(head % 8));
-    }
     tw_ssd_problem *problem = &test->problem;
     problem->dt_softplus = !(features & SSD_RAW_DT);
     problem->has_dt_limit = features & SSD_DT_LIMIT;
     problem->dt_min = 0.03;
     problem->dt_max = 0.12;
-    if (!(features & SSD_ANY_SIZE)) return;
-    problem->min_length.is_set = true;
-    (shape->sequences ? &problem->min_sequences : &problem->min_batch)->is_set = true;
+    problem->min_length.is_set = features & SSD_ANY_SIZE;
+    (shape->sequences ? &problem->min_sequences : &problem->min_batch)->is_set = features & SSD_ANY_SIZE;
+    if (!harness_open(&test->harness, device, &tw_ssd_schema, problem)) exit(check_finish());
+    if (features & SSD_IN_PLACE) harness_share(&test->harness, TW_SSD_FINAL_STATES, TW_SSD_INITIAL_STATES);
+    test->harness.excuses_nan = true;
+    test->harness.sample_stride = SAMPLED_STRIDE;
+    fill(test, shape);
 }
 
 void ssd_trial_destroy(ssd_trial *test) {
-    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS; i++)
-        if (has(test, i)) guarded_destroy(&test->tensors[i]);
+    harness_close(&test->harness);
     tw_plan_destroy(test->plan);
 }
 
-static tw_ssd_buffer holder_of(const ssd_trial *test, tw_ssd_buffer buffer) {
-    bool is_in_place = buffer == TW_SSD_FINAL_STATES && test->problem.final_states.dtype && !has(test, buffer);
-    return is_in_place ? TW_SSD_INITIAL_STATES : buffer;
-}
-
-static tw_ssd_args args_of(const ssd_trial *test, bool on_host, int64_t first, int64_t count) {
-    char *at[TW_SSD_BUFFERS] = {0};
-    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS; i++) {
-        const guarded_tensor *guarded = &test->tensors[holder_of(test, i)];
-        if (!guarded->host) continue;
-        at[i] = on_host ? guarded_host(guarded) : guarded_pointer(guarded);
-        if (guarded->tensor.rank >= 3 && i < TW_SSD_INITIAL_STATES)
-            at[i] += first * guarded->tensor.strides[1] * (int64_t)tw_dtype_size(guarded->tensor.dtype);
-    }
-    tw_ssd_args args = {sizeof args, at[0], at[1], at[2],  at[3],  at[4],  at[5],  at[6],
-                        at[7],       at[8], at[9], at[10], at[11], at[12], at[13], .length = {count, true}};
-    *(has(test, TW_SSD_CU_SEQLENS) ? &args.sequences : &args.batch) = (tw_size){test->sequences, true};
+static tw_ssd_args args_of(ssd_trial *test, bool on_host, int64_t length) {
+    harness_set_size(&test->harness, "length", (tw_size){length, true});
+    harness_set_size(&test->harness, has(test, TW_SSD_CU_SEQLENS) ? "sequences" : "batch",
+                     (tw_size){test->sequences, true});
+    tw_any_args any;
+    tw_ssd_args args;
+    harness_args(&test->harness, on_host, &any);
+    memcpy(&args, any.bytes, sizeof args);
     return args;
 }
 
-tw_ssd_args ssd_trial_host_args(const ssd_trial *test) { return args_of(test, true, 0, test->length); }
+tw_ssd_args ssd_trial_host_args(ssd_trial *test) { return args_of(test, true, test->length); }
 
 bool ssd_trial_start(ssd_trial *test, const char *instance, int max_sms) {
     tw_plan_options options = {sizeof options, .max_sms = max_sms, .instance = instance};
     tw_plan_destroy(test->plan);
     test->plan = NULL;
-    tw_status status = tw_ssd_plan(test->device, &test->problem, &options, &test->plan);
-    bool is_ready = CHECK_THAT(status == TW_OK, "%s: %s", test->name, tw_last_error());
-    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS; i++)
-        if (has(test, i)) is_ready &= guarded_upload(&test->tensors[i]);
-    return is_ready;
+    tw_status status = tw_ssd_plan(test->harness.device, &test->problem, &options, &test->plan);
+    return CHECK_THAT(status == TW_OK, "%s: %s", test->name, tw_last_error()) && harness_reopen(&test->harness) &&
+           harness_upload(&test->harness, test->plan);
+}
+
+static bool told(const ssd_trial *test, bool passes) {
+    if (!passes) fprintf(stderr, "  %s, on %s\n", test->name, tw_plan_instance(test->plan));
+    return passes;
 }
 
 bool ssd_trial_run(ssd_trial *test, int64_t first, int64_t count) {
-    tw_ssd_args args = args_of(test, false, first, count);
-    args.workspace_size = tw_plan_workspace_size(test->plan);
-    tw_tensor bytes = tw_tensor_packed(TW_I8, 1, (int64_t[]){(int64_t)args.workspace_size});
-    bytes.alignment = 256;
-    guarded_tensor workspace;
-    if (!guarded_create(test->device, &bytes, &workspace)) return false;
-    args.workspace = guarded_pointer(&workspace);
-    tw_status status = guarded_upload(&workspace) ? tw_ssd_run(test->plan, &args, NULL) : TW_DEVICE_ERROR;
-    if (status == TW_OK) status = tw_device_synchronize(test->device, NULL);
-    bool is_right =
-        CHECK_THAT(status == TW_OK, "%s on %s: %s", test->name, tw_plan_instance(test->plan), tw_last_error());
-    char *image = is_right ? guarded_download(&workspace) : NULL;
-    is_right = image && guarded_is_intact(&workspace, "workspace", image, &bytes);
-    free(image);
-    guarded_destroy(&workspace);
-    return is_right;
-}
-
-/* The part of an output that the run's sizes cover. */
-static tw_tensor written_part(const ssd_trial *test, tw_ssd_buffer output) {
-    tw_tensor part = test->tensors[holder_of(test, output)].tensor;
-    if (output == TW_SSD_OUT) part.extents[1] = test->length;
-    if (!has(test, output == TW_SSD_OUT ? TW_SSD_CU_SEQLENS : TW_SSD_WRITE_SLOTS)) part.extents[0] = test->sequences;
-    return part;
-}
-
-static bool compare(const ssd_trial *test, tw_ssd_buffer output, const tw_tensor *part, const char *results) {
-    const char *name = output == TW_SSD_OUT ? "out" : "final_states", *instance = tw_plan_instance(test->plan);
-    int64_t stride = tw_tensor_count(part) > MOST_WHOLE ? SAMPLED_STRIDE : 1;
-    size_t count = (size_t)tw_ceil_div(tw_tensor_count(part), stride), out_count = output == TW_SSD_OUT ? count : 0;
-    tw_sample *samples = calloc(count + 1, sizeof *samples);
-    for (size_t i = 0; i < count; i++) samples[i].index = (int64_t)i * stride;
-    tw_ssd_args args = ssd_trial_host_args(test);
-    bool is_right = CHECK_OK(tw_ssd_reference(&test->problem, &args, samples, out_count, samples, count - out_count));
-
-    double error = 0, norm = 0;
-    for (const tw_sample *sample = samples; sample < samples + count && is_right; sample++) {
-        if (isnan(sample->value)) continue;
-        double result = tw_dtype_load(part->dtype, results, element_offset(part, sample->index));
-        double rounded = tw_dtype_decode(part->dtype, tw_dtype_encode(part->dtype, sample->value));
-        is_right = CHECK_THAT(test->is_exact ? result == rounded : fabs(result - sample->value) <= sample->tolerance,
-                              "%s on %s: %s[%lld] is %g, and should be %g within %g", test->name, instance, name,
-                              (long long)sample->index, result, sample->value, sample->tolerance);
-        error += (result - sample->value) * (result - sample->value);
-        norm += sample->value * sample->value;
+    tw_ssd_args args = args_of(test, false, count);
+    for (tw_ssd_buffer i = 0; i < TW_SSD_INITIAL_STATES; i++) {
+        const tw_tensor *tensor = &test->harness.tensors[i].tensor;
+        char **pointer = (char **)((char *)&args + tw_ssd_schema.tensors[i].pointer_offset);
+        if (tensor->rank >= 3) *pointer += first * tensor->strides[1] * (int64_t)tw_dtype_size(tensor->dtype);
     }
-    free(samples);
-
-    /* The bound of docs/ssd.md. */
-    static const double bounds[] = {[TW_BF16] = 0x1p-8, [TW_F16] = 0x1p-11, [TW_F32] = 0x1p-17};
-    double bound = fmax(bounds[test->problem.x.dtype], bounds[part->dtype]);
-    return is_right && CHECK_THAT(sqrt(error) <= bound * sqrt(norm), "%s on %s: %s has a relative error of %g",
-                                  test->name, instance, name, sqrt(error / norm));
+    return told(test, harness_launch(&test->harness, test->plan, &args));
 }
 
 bool ssd_trial_check(ssd_trial *test) {
-    bool is_right = true;
-    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS; i++) {
-        if (!has(test, i)) continue;
-        tw_ssd_buffer output = i == holder_of(test, TW_SSD_FINAL_STATES) ? TW_SSD_FINAL_STATES : i;
-        bool is_output = output == TW_SSD_OUT || output == TW_SSD_FINAL_STATES;
-        tw_tensor part = written_part(test, output);
-        char *image = guarded_download(&test->tensors[i]);
-        is_right &= image && guarded_is_intact(&test->tensors[i], test->name, image, is_output ? &part : NULL) &&
-                    (!is_output || compare(test, output, &part, image + test->tensors[i].origin));
-        free(image);
+    args_of(test, true, test->length);
+    test->harness.is_exact = test->is_exact;
+    bool passes = harness_check(&test->harness);
+
+    /* The bound of docs/ssd.md. */
+    static const double bounds[TW_DTYPE_COUNT] = {[TW_BF16] = 0x1p-8, [TW_F16] = 0x1p-11, [TW_F32] = 0x1p-17};
+    for (tw_ssd_buffer i = 0; i < TW_SSD_BUFFERS && passes; i++) {
+        const tw_buffer *buffer = &test->harness.task.buffers[i];
+        const double error = test->harness.relative_errors[i];
+        passes = CHECK_THAT(error <= fmax(bounds[test->problem.x.dtype], bounds[buffer->tensor.dtype]),
+                            "%s has a relative error of %g", buffer->name, error);
     }
-    return is_right;
+    return told(test, passes);
 }
 
 bool ssd_trial_repeat(ssd_trial *test, int repeats) {
-    const guarded_tensor *outputs[] = {&test->tensors[TW_SSD_OUT],
-                                       &test->tensors[holder_of(test, TW_SSD_FINAL_STATES)]};
-    char *first[TW_COUNT(outputs)] = {0};
-    int count = outputs[1]->host ? 2 : 1;
-    bool is_same = true;
-    for (int i = 0; i < count && is_same; i++) is_same = (first[i] = guarded_download(outputs[i])) != NULL;
-    for (int repeat = 1; repeat <= repeats && is_same; repeat++) {
-        for (int i = 0; i < count && is_same; i++) is_same = guarded_upload(outputs[i]);
-        is_same = is_same && ssd_trial_run(test, 0, test->length);
-        for (int i = 0; i < count && is_same; i++) {
-            char *again = guarded_download(outputs[i]);
-            is_same = again &&
-                      CHECK_THAT(memcmp(first[i], again, outputs[i]->bytes) == 0, "%s on %s: repeat %d gave other bits",
-                                 test->name, tw_plan_instance(test->plan), repeat);
-            free(again);
-        }
-    }
-    for (int i = 0; i < count; i++) free(first[i]);
-    return is_same;
+    return told(test, harness_repeat(&test->harness, test->plan, repeats));
 }

@@ -1,9 +1,9 @@
-/* An SSD problem on random data in guarded memory, run through the public API and held against the reference. */
+/* An SSD problem on random data, for the harness. */
 #ifndef TESTS_SSD_TRIAL_H
 #define TESTS_SSD_TRIAL_H
 
 #include "ops/ssd/ssd.h"
-#include "support/guarded.h"
+#include "support/harness.h"
 
 enum {
     SSD_D = 1 << 0,
@@ -32,9 +32,8 @@ typedef struct ssd_case {
 
 typedef struct ssd_trial {
     const char *name;
-    tw_device *device;
     tw_ssd_problem problem;
-    guarded_tensor tensors[TW_SSD_BUFFERS]; /* the final states are absent if in place */
+    harness harness;
     tw_plan *plan;
     int64_t sequences, length; /* of the next run, and of its check */
     bool is_exact;             /* the results must equal the reference's, rounded */
@@ -48,7 +47,7 @@ void ssd_trial_destroy(ssd_trial *test);
 double ssd_trial_get(const ssd_trial *test, tw_ssd_buffer buffer, int64_t place);
 void ssd_trial_set(ssd_trial *test, tw_ssd_buffer buffer, int64_t place, double value);
 
-tw_ssd_args ssd_trial_host_args(const ssd_trial *test);
+tw_ssd_args ssd_trial_host_args(ssd_trial *test);
 
 /* Makes the plan, with that instance or NULL for the default, and uploads the tensors. */
 bool ssd_trial_start(ssd_trial *test, const char *instance, int max_sms);

@@ -1,5 +1,4 @@
-/* A trial runs one GEMM or convolution through the public API, on random data in guarded memory, and holds every
- * element of the output against the reference. */
+/* A trial is one GEMM or convolution on random data, for the harness. */
 #ifndef TESTS_TRIAL_H
 #define TESTS_TRIAL_H
 

@@ -4,6 +4,7 @@
 #include "ops/permute/permute.h"
 #include "ops/reduce/reduce.h"
 #include "support/check.h"
+#include "support/harness.h"
 #include "support/stress.h"
 #include "support/turns.h"
 
@@ -33,82 +34,19 @@ void random_extents(int rank, int64_t elements, int64_t *extents) {
     const tw_reduce_problem reduce = {sizeof reduce, (test)->x, (test)->out, (test)->op}; \
     const tw_permute_problem permute = {sizeof permute, (test)->x, (test)->out, (test)->axes}
 
-static bool compare(const unary *test, const guarded_tensor *x, const void *out) {
-    PROBLEMS(test);
-    for (int64_t place = 0, count = tw_tensor_count(&test->out); place < count;) {
-        tw_sample samples[256];
-        size_t batch = 0;
-        for (; batch < 256 && place < count; place++)
-            samples[batch++] = (tw_sample){.index = place, .value = test->expected ? test->expected[place] : 0};
-        tw_reduce_args reduce_args = {.struct_size = sizeof reduce_args, .x = guarded_host(x)};
-        tw_permute_args permute_args = {.struct_size = sizeof permute_args, .x = guarded_host(x)};
-        if (!test->expected &&
-            !CHECK_OK(test->is_reduce ? tw_reduce_reference(&reduce, &reduce_args, samples, batch)
-                                      : tw_permute_reference(&permute, &permute_args, samples, batch)))
-            return false;
-        for (const tw_sample *s = samples; s < samples + batch; s++) {
-            double found = tw_dtype_load(test->out.dtype, out, element_offset(&test->out, s->index));
-            if (found == s->value || fabs(found - s->value) <= s->tolerance || (isnan(found) && isnan(s->value)))
-                continue;
-            return CHECK_THAT(false, "element %lld is %.17g, not %.17g within %g", (long long)s->index, found, s->value,
-                              s->tolerance);
-        }
-    }
-    return true;
-}
-
-static char *run_once(const unary *test, const tw_plan *plan, guarded_tensor *buffers) {
-    const void *x = guarded_pointer(&buffers[0]);
-    void *out = guarded_pointer(&buffers[1]), *workspace = guarded_pointer(&buffers[2]);
-    size_t size = tw_plan_workspace_size(plan);
-    tw_status status =
-        test->is_reduce
-            ? tw_reduce_run(plan, &(tw_reduce_args){sizeof(tw_reduce_args), x, out, workspace, size}, NULL)
-            : tw_permute_run(plan, &(tw_permute_args){sizeof(tw_permute_args), x, out, workspace, size}, NULL);
-    return CHECK_OK(status) ? guarded_download(&buffers[1]) : NULL;
-}
-
-static bool run_plan(tw_device *device, const unary *test, const tw_plan *plan) {
-    tw_tensor workspace = {.dtype = TW_F8E4M3,
-                           .rank = 1,
-                           .extents = {(int64_t)tw_plan_workspace_size(plan)},
-                           .strides = {1},
-                           .alignment = 256};
-    guarded_tensor buffers[3] = {0};
-    bool passes = guarded_create(device, &test->x, &buffers[0]) && guarded_create(device, &test->out, &buffers[1]) &&
-                  guarded_create(device, &workspace, &buffers[2]);
-    if (passes) test->fill(test, &buffers[0]);
-    for (int i = 0; i < 3; i++) passes = passes && guarded_upload(&buffers[i]);
-    bool is_done = passes && only_compiles(device); /* only now, so that the same random numbers are drawn */
-    char *first = passes && !is_done ? run_once(test, plan, buffers) : NULL;
-    passes = first && compare(test, &buffers[0], first + buffers[1].origin) &&
-             guarded_is_intact(&buffers[1], "out", first, &test->out);
-    for (int repeat = 1; repeat <= stress_repeats && passes; repeat++) {
-        char *again = guarded_upload(&buffers[1]) ? run_once(test, plan, buffers) : NULL;
-        passes = again && CHECK_THAT(memcmp(first, again, buffers[1].bytes) == 0, "repeat %d gave other bits", repeat);
-        free(again);
-    }
-    char *scratch = passes ? guarded_download(&buffers[2]) : NULL;
-    passes = scratch && guarded_is_intact(&buffers[2], "workspace", scratch, &workspace);
-    free(first);
-    free(scratch);
-    for (int i = 0; i < 3; i++) guarded_destroy(&buffers[i]);
-    return passes || is_done;
-}
-
 bool unary_run(tw_device *device, const unary *test, const char *instance) {
     PROBLEMS(test);
+    const tw_schema *schema = test->is_reduce ? &tw_reduce_schema : &tw_permute_schema;
+    const void *problem = test->is_reduce ? (const void *)&reduce : &permute;
     tw_plan_options options = {.struct_size = sizeof options, .max_sms = test->max_sms, .instance = instance};
     tw_plan *plan = NULL;
-    bool passes = CHECK_OK(test->is_reduce ? tw_reduce_plan(device, &reduce, &options, &plan)
-                                           : tw_permute_plan(device, &permute, &options, &plan)) &&
-                  run_plan(device, test, plan);
-    if (!passes) {
-        fprintf(stderr, "  %s on %s, %s\n", test->is_reduce ? tw_reduce_op_name(test->op) : "permute", device->name,
-                plan ? tw_plan_instance(plan) : "");
-        for (const tw_tensor *t = &test->x; t; t = t == &test->x ? &test->out : NULL)
-            fprintf(stderr, "  %s %s by %s\n", tw_dtype_name(t->dtype), TW_SHAPE(t), TW_STRIDES(t));
-    }
+    harness run;
+    bool passes = harness_open(&run, device, schema, problem) &&
+                  CHECK_OK(tw_schema_plan(schema, device, problem, &options, &plan));
+    run.expected = test->expected;
+    if (passes) test->fill(test, &run.tensors[TW_INPUT]); /* in any case, so that the same numbers are drawn */
+    passes = passes && (only_compiles(device) || harness_run(&run, plan, stress_repeats));
+    harness_close(&run);
     tw_plan_destroy(plan);
     return passes;
 }

@@ -1,5 +1,4 @@
-/* Runs a permute or a reduction through the public API, in guarded memory, and holds every element of the output
- * against the reference. */
+/* Permutes and reductions, for the harness. */
 #ifndef TESTS_UNARY_H
 #define TESTS_UNARY_H
 
