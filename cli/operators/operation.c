@@ -8,7 +8,7 @@ static cli_field field_of(const tw_parameter *parameter) {
     static const cli_field_kind kinds[] = {
         [TW_TYPE] = DTYPE,    [TW_AXIS] = INTEGER,    [TW_AXES] = LIST,     [TW_INTEGER] = INTEGER,
         [TW_LIST] = LIST,     [TW_ORDER] = LIST,      [TW_NUMBER] = NUMBER, [TW_SWITCH] = SWITCH,
-        [TW_CHOICE] = CHOICE, [TW_EXPRESSION] = TEXT, [TW_LENGTHS] = TEXT,
+        [TW_CHOICE] = CHOICE, [TW_EXPRESSION] = TEXT, [TW_LENGTHS] = TEXT,  [TW_AXIS_SET] = LIST,
     };
     return (cli_field){parameter->name,           kinds[parameter->kind],
                        parameter->help,           parameter->fallback,

@@ -68,6 +68,7 @@ static bool read_value(tw_arena *arena, const tw_parameter *parameter, PyObject 
         return true;
     case TW_AXES:
     case TW_LIST:
+    case TW_AXIS_SET:
     case TW_ORDER: return read_list(name, object, value->list, &value->count);
     case TW_NUMBER:
         if (!PyNumber_Check(object)) return refuse(PyExc_TypeError, name, object, "must be a number");

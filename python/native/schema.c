@@ -25,7 +25,7 @@ static PyObject *describe_parameter(const tw_schema *schema, int index) {
         [TW_LIST] = "list",       [TW_ORDER] = "list",
         [TW_NUMBER] = "number",   [TW_SWITCH] = "switch",
         [TW_CHOICE] = "choice",   [TW_EXPRESSION] = "expression",
-        [TW_LENGTHS] = "lengths",
+        [TW_LENGTHS] = "lengths", [TW_AXIS_SET] = "list",
     };
     const tw_parameter *parameter = &schema->parameters[index];
     return Py_BuildValue("sszziizz", parameter->name, kinds[parameter->kind], parameter->help, parameter->fallback,

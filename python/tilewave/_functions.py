@@ -1,6 +1,7 @@
 """An operator's Python function, written from its schema."""
 
 import functools
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -24,12 +25,15 @@ def default_of(parameter: Parameter) -> object:
 
 
 def keywords_of(schema: Schema) -> list[Parameter]:
-    """The attributes, and the types that no input has."""
-    input_types = {tensor.type for tensor in schema.tensors.values() if not tensor.is_output or tensor.is_updated}
+    """The attributes, the types that no required input has, and the flags' axes that no input has."""
+    inputs = [tensor for tensor in schema.tensors.values() if not tensor.is_output]
+    given = {tensor.type for tensor in inputs if not tensor.is_optional}
+    given.update(name for tensor in inputs for name in re.findall(r"\w+", tensor.shape))
     return [
         parameter
         for parameter in schema.parameters
-        if parameter.is_attribute or (parameter.kind == "type" and parameter.name not in input_types)
+        if parameter.is_attribute
+        or (parameter.kind in ("type", "axis", "axes") and parameter.help and parameter.name not in given)
     ]
 
 

@@ -49,7 +49,7 @@ def _with_sizes(
     resized = {name: _resize(problem[name], extents[name]) for name in tensors}
     operands = tuple(
         (name, layout and _resize(layout, [operand_extent(layout, axis) for axis in range(-layout.rank, 0)]))
-        for name, layout in problem.get("operands", {}).items()
+        for name, layout in (problem.get("operands") or {}).items()
     )
     return problem | resized | {"operands": operands or None}
 

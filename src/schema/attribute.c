@@ -54,6 +54,14 @@ static tw_value read_member(const tw_statement *statement, const tw_parameter *p
     case TW_NUMBER: return (tw_value){true, .number = *(const double *)member};
     case TW_SWITCH: return tw_integer_value(*(const bool *)member);
     case TW_EXPRESSION: return (tw_value){*(const char *const *)member != NULL, .text = *(const char *const *)member};
+    case TW_AXIS_SET: {
+        tw_value set = {true, .count = 0};
+        uint32_t bits = *(const uint32_t *)member;
+        for (bits = bits ? bits : 1U << 31; bits && set.count < TW_MAX_RANK; bits &= bits - 1)
+            set.list[set.count++] = (__builtin_ctz(bits) + 16) % 32 - 16;
+        if (bits) set.list[0] = TW_MAX_RANK; /* too many: out of bounds */
+        return set;
+    }
     case TW_ORDER: {
         const int32_t *axes = *(const int32_t *const *)member;
         tw_value order = {true, .count = length_of(statement, parameter)};
@@ -91,6 +99,10 @@ static void write_member(tw_statement *statement, const tw_parameter *parameter,
     case TW_NUMBER: *(double *)member = value->number; break;
     case TW_SWITCH: *(bool *)member = value->integer; break;
     case TW_EXPRESSION: *(const char **)member = value->text; break;
+    case TW_AXIS_SET:
+        *(uint32_t *)member = 0;
+        for (int i = 0; i < value->count; i++) *(uint32_t *)member |= 1U << (value->list[i] + 32) % 32;
+        break;
     case TW_ORDER: {
         int32_t *axes = *(int32_t **)member = TW_NEW(statement->arena, int32_t, TW_MAX_RANK);
         for (int i = 0; axes && i < value->count; i++) axes[i] = (int32_t)value->list[i];
@@ -113,6 +125,25 @@ tw_status tw_attributes_store(tw_statement *statement) {
         if (!parameter->member.size || !value->is_set) continue;
         if (parameter->kind != TW_CHOICE) TW_TRY(check_bounds(parameter, value)); /* flags may have further choices */
         write_member(statement, parameter, value);
+        if (parameter->kind == TW_AXIS_SET && (!value->count || read_member(statement, parameter).count < value->count))
+            return tw_fail(TW_INVALID_ARGUMENT, "%s is %s, but must name some axes, each once", parameter->name,
+                           TW_TUPLE(value->count, value->list));
     }
     return statement->arena->status;
+}
+
+tw_status tw_resolve_axis_set(tw_statement *statement, int parameter, int rank, uint32_t *axes) {
+    tw_value *set = &statement->values[parameter];
+    *axes = 0;
+    for (const int64_t *axis = set->list; axis < set->list + set->count; axis++) {
+        bool is_inside = *axis >= -rank && *axis < rank;
+        if (!is_inside || *axes >> (*axis + rank) % rank & 1)
+            return tw_fail(TW_INVALID_ARGUMENT, "%s is %s, but must name some of the %d axes, each once",
+                           statement->schema->parameters[parameter].name, TW_TUPLE(set->count, set->list), rank);
+        *axes |= 1U << (*axis + rank) % rank;
+    }
+    *set = (tw_value){.is_set = true};
+    for (int axis = 0; axis < rank; axis++)
+        if (*axes >> axis & 1) set->list[set->count++] = axis - rank;
+    return TW_OK;
 }

@@ -13,4 +13,7 @@ tw_status tw_attributes_store(tw_statement *statement);
 /* Gives a list an entry for each axis that it is `along`, or refuses its length. */
 tw_status tw_spread(tw_statement *statement, int parameter);
 
+/* For `derive`: a bit for each axis that a TW_AXIS_SET names. Its value becomes those, in order and from the end. */
+tw_status tw_resolve_axis_set(tw_statement *statement, int parameter, int rank, uint32_t *axes);
+
 #endif

@@ -30,6 +30,7 @@ typedef enum tw_parameter_kind {
     TW_INTEGER,    /* int32_t, int64_t, or tw_size if it may be unset */
     TW_LIST,       /* int64_t[] */
     TW_ORDER,      /* const int32_t *, with NULL for 0, 1, 2... */
+    TW_AXIS_SET,   /* uint32_t, with bit (axis + 32) % 32 for each, and zero for the last alone */
     TW_NUMBER,     /* double */
     TW_SWITCH,     /* bool */
     TW_CHOICE,     /* an enum */

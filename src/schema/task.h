@@ -47,6 +47,17 @@ void tw_args_set_size(tw_any_args *args, const tw_range *range, int64_t size);
         return tw_schema_reference(&tw_##op##_schema, problem, args, result, samples, count); \
     }
 
+/* The same, for one with several results, which the caller names. */
+#define TW_NAMED_REFERENCE_ENTRY_POINT(op) \
+    tw_status tw_##op##_reference(const tw_##op##_problem *problem, const tw_##op##_args *args, const char *result, \
+                                  tw_sample *samples, size_t count) { \
+        TW_REQUIRE(result); \
+        int tensor = tw_find_tensor(&tw_##op##_schema, result); \
+        if (tensor < 0 || !tensors[tensor].is_output) \
+            return tw_fail(TW_INVALID_ARGUMENT, #op " has no result called \"%s\"", result); \
+        return tw_schema_reference(&tw_##op##_schema, problem, args, tensor, samples, count); \
+    }
+
 /* ---- For an operator's hooks ---- */
 
 /* The extent of a TW_AXIS parameter: the run's choice if it has a range, and else an argument. */

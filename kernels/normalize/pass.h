@@ -1,0 +1,164 @@
+/* One pass of a normalization: fold each line to a state, and apply what that concludes to the line's elements.
+ * src/ops/normalize/normalize.h says what the flags of a pass mean. The includer has defined the rule:
+ *
+ *     state, nothing, merged         what a part of a line comes to, and how two parts combine
+ *     parameters, load_parameters    the other tensors of a step
+ *     folded                         the state of one line's values in a step
+ *     record, concluded              given a whole line's state: writes what the caller wants of it; readies it
+ *     result                         one element's
+ *     gradient                       with ACCUMULATES: one element's part in its parameters' gradients
+ *
+ * A line's steps are dealt out among `shares` blocks: those of a cluster, or with IS_SPLIT any. */
+#ifndef NORMALIZE_PASS_H
+#define NORMALIZE_PASS_H
+
+#include "normalize/ends.h"
+#include "normalize/join.h"
+
+/* HOLD: where inputs wait for their line's total. In registers, a block has one step. */
+enum { IN_REGISTERS, IN_SHARED, NOWHERE };
+
+TW_DEVICE spot at_step(spot first, tw_index number) {
+    const spot at = {first.line, first.depth + number * STEP};
+    return at;
+}
+
+TW_DEVICE state read_state(tw_place place) {
+    const state found = state_of(tw_read_global(place.at, STATE_BYTES, place.valid));
+    return place.valid ? found : nothing();
+}
+
+TW_DEVICE void write_state(tw_place place, state value) {
+    tw_write_global(place.at, words_of(value), STATE_BYTES, place.valid);
+}
+
+/* A step of the parts that an earlier pass left. */
+TW_DEVICE state merged_parts(const tw_args *args, spot at) {
+    state parts[UNROLL];
+    loaded weights;
+    EACH(n, UNROLL) parts[n] = read_state(place_of(args, PARTS, at, n));
+    if (WEIGHS_PARTS) load(args, WEIGHT, at, &weights);
+    EACH(n, WEIGHS_PARTS ? UNROLL : 0) {
+        tw_bytes words = words_of(parts[n]);
+        EACH(i, STATE_WORDS) words.word[i] = tw_f32_bits(tw_bits_f32(words.word[i]) * value_of(WEIGHT, &weights, n, 1));
+        parts[n] = state_of(words);
+    }
+    EACH(n, UNROLL - 1) parts[0] = merged(parts[0], parts[n + 1]);
+    return parts[0];
+}
+
+/* All that a thread has loaded for a step. */
+typedef struct {
+    step inputs;
+    parameters given;
+    epilogue_operands operands;
+} in_hand;
+
+TW_DEVICE void fold_share(const tw_args *args, spot first, int share, in_hand *hand, state *totals) {
+    if (HOLD == IN_REGISTERS) {
+        const spot at = at_step(first, share);
+        load_parameters(args, at, true, &hand->given);
+        load_for_epilogue(args, at, &hand->operands);
+        read_step(args, at, false, &hand->inputs);
+        EACH(line, LINES) totals[line] = folded(args, &hand->inputs, &hand->given, line);
+        return;
+    }
+    EACH(line, LINES) totals[line] = nothing();
+    int round = 0;
+    TW_NO_UNROLL
+    for (tw_index number = share; number < args->steps; number += args->shares) {
+        const spot at = at_step(first, number);
+        if (MERGES) {
+            totals[0] = merged(totals[0], merged_parts(args, at));
+            continue;
+        }
+        load_parameters(args, at, false, &hand->given);
+        read_step(args, at, false, &hand->inputs);
+        if (PREFETCHES) prefetch_step(args, at_step(at, args->shares));
+        if (HOLD == IN_SHARED) move_step(round++, &hand->inputs, true);
+        EACH(line, LINES) totals[line] = merged(totals[line], folded(args, &hand->inputs, &hand->given, line));
+    }
+}
+
+TW_DEVICE void apply_step(const tw_args *args, spot at, const in_hand *hand, const state *totals) {
+    tw_real results[VALUES];
+    EACH(v, VALUES) results[v] = result(args, &hand->inputs, &hand->given, totals[v % LINES], v);
+    write_step(args, at, hand->inputs.valid, &hand->operands, results);
+}
+
+/* From the last step back, as that is the likeliest to be in the cache still. */
+TW_DEVICE void apply_share(const tw_args *args, spot first, int share, in_hand *hand, const state *totals) {
+    if (HOLD == IN_REGISTERS) {
+        apply_step(args, at_step(first, share), hand, totals);
+        return;
+    }
+    TW_NO_UNROLL
+    for (int round = args->rounds - 1; round >= 0; round--) {
+        const tw_index number = (tw_index)round * args->shares + share;
+        if (number >= args->steps) continue;
+        const spot at = at_step(first, number);
+        load_parameters(args, at, true, &hand->given);
+        load_for_epilogue(args, at, &hand->operands);
+        if (HOLD == IN_SHARED) move_step(round, &hand->inputs, false), find_valid(args, at, &hand->inputs);
+        if (HOLD == NOWHERE) read_step(args, at, FOLDS, &hand->inputs);
+        apply_step(args, at, hand, totals);
+    }
+}
+
+TW_DEVICE void pass_over_tile(const tw_args *args, spot first, int share, in_hand *hand) {
+    const spot start = {first.line, 0}, part = {first.line, share};
+    const bool leads = first.depth == 0;
+    state totals[LINES];
+    if (FOLDS) {
+        fold_share(args, first, share, hand, totals);
+        if (ACCUMULATES && PREFETCHES) {
+            const spot next = {first.line + tw_blocks() * ACROSS, first.depth};
+            prefetch_step(args, next);
+        }
+        join(totals, LINES, DOWN, IN_ROWS ? 1 : ACROSS, tw_shared_base() + TABLE);
+        if (IS_SPLIT) {
+            if (leads) EACH(line, LINES) write_state(place_of(args, PARTS, part, line), totals[line]);
+            return;
+        }
+        if (leads && share == 0) EACH(line, LINES) record(args, totals[line], first.line + line);
+        EACH(line, LINES) totals[line] = concluded(args, totals[line], first.line + line);
+        if (has(TOTALS) && leads) EACH(line, LINES) write_state(place_of(args, TOTALS, start, line), totals[line]);
+    } else {
+        EACH(line, LINES) totals[line] = has(TOTALS) ? read_state(place_of(args, TOTALS, start, line)) : nothing();
+    }
+    if (APPLIES) apply_share(args, first, share, hand, totals);
+}
+
+TW_DEVICE void normalize(const tw_args *args) {
+    const tw_u32 thread = tw_thread(), block = tw_block();
+    const int across = IN_ROWS ? thread / DOWN : thread % ACROSS, down = IN_ROWS ? thread % DOWN : thread / ACROSS;
+    const int share = IS_SPLIT ? tw_divide32(block, args->tiles) : block % TW_CLUSTER;
+    const tw_index tile = IS_SPLIT ? block - share * args->tiles.value : block / TW_CLUSTER;
+    spot first = {(tile * ACROSS + across) * LINES, down * RUN};
+    in_hand hand;
+    tw_await_predecessor();
+    tw_admit_successor();
+#if !ACCUMULATES
+    pass_over_tile(args, first, share, &hand);
+#else
+    /* A block takes many tiles, and leaves one part for each parameter. */
+    state sums[VALUES];
+    EACH(v, VALUES) sums[v] = nothing();
+    TW_NO_UNROLL
+    for (tw_u32 next = block; next < args->tiles.value; next += tw_blocks(), first.line += tw_blocks() * ACROSS) {
+        pass_over_tile(args, first, 0, &hand);
+        EACH(v, VALUES) sums[v] = merged(sums[v], gradient(args, &hand.inputs, &hand.given, v));
+    }
+    const spot part = {(tw_index)block, first.depth};
+    EACH(n, UNROLL) join(sums + n * VECTOR, VECTOR, ACROSS, DOWN, tw_shared_base() + GRADIENT_TABLE);
+    const int width = tw_least(VECTOR, 16 / STATE_BYTES);
+    EACH(access, VALUES / width) {
+        tw_bytes data = tw_word(0);
+        EACH(i, width) tw_insert(&data, i * STATE_BYTES, words_of(sums[access * width + i]), STATE_BYTES);
+        const tw_place place = place_of(args, PARTS, part, access * width);
+        tw_write_global(place.at, data, width * STATE_BYTES, place.valid && across == 0);
+    }
+#endif
+}
+
+#endif

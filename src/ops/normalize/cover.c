@@ -1,0 +1,232 @@
+/* How an instance covers a pass: its steps, its registers and its time. */
+#include "core/integer.h"
+#include "jit/prelude.h"
+#include "ops/normalize/gpu.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_UNROLL = 16, MOST_VALUES = 64, MOST_SM_THREADS = 2048, MOST_REGISTERS = 255 };
+
+static int bytes_of(const tw_array *array) { return array->dtype ? (int)tw_dtype_size(array->dtype) : 0; }
+
+static int64_t run_along(const tw_normalization *of, const tw_axis_list *list) {
+    int64_t run = 1;
+    for (int i = list->count - 1; i >= 0 && llabs(of->arrays[TW_X].strides[list->axes[i]]) == run; i--)
+        run *= of->extents[list->axes[i]];
+    return tw_max(run, 1);
+}
+
+tw_normal_shape tw_normal_shape_of(const tw_task *task, const tw_pass *pass, const int64_t *variables) {
+    const tw_normalization *of = &pass->of;
+    const tw_axis_list *const lists[] = {&pass->lines, &pass->depth};
+    tw_normal_shape shape = {
+        pass, tw_list_volume(of, &pass->lines, variables), tw_list_volume(of, &pass->depth, variables), {1, 1}, {1, 1}};
+    for (int in_rows = 0; in_rows < 2; in_rows++) {
+        const tw_axis_list *inner = lists[in_rows];
+        if (pass->merges) {
+            bool is_next = inner->count && pass->parts.strides[inner->axes[inner->count - 1]] * 4 == tw_state_bytes(of);
+            if (is_next) shape.runs[in_rows] = of->extents[inner->axes[inner->count - 1]];
+            continue;
+        }
+        tw_access x = tw_array_access(task, of, &of->arrays[TW_X], lists[!in_rows], inner);
+        shape.vectors[in_rows] = tw_access_vector(&x, 2);
+        shape.runs[in_rows] = run_along(of, inner);
+    }
+    return shape;
+}
+
+int tw_join_table_bytes(const tw_normalization *of, int threads, int count, int members, int spacing, int wave_size) {
+    int groups = members / (int)tw_min(members, tw_max(1, wave_size / spacing));
+    return members == 1 ? 0 : (groups + 1) * count * (threads / members) * tw_state_bytes(of);
+}
+
+/* ---- Registers ---- */
+
+static bool moves_along(const tw_array *array, const tw_axis_list *list) {
+    for (int i = 0; i < list->count; i++)
+        if (array->strides[list->axes[i]]) return true;
+    return false;
+}
+
+/* That a step of it takes, as loaded. */
+static int words_of(const tw_array *array, const tw_pass *pass, const tw_normal_cover *c) {
+    bool is_vector = moves_along(array, c->instance->in_rows ? &pass->depth : &pass->lines);
+    return (moves_along(array, &pass->depth) ? c->unroll : 1) *
+           (int)tw_ceil_div((int64_t)bytes_of(array) * (is_vector ? c->vector : 1), 4);
+}
+
+static int expression_words(const tw_array_expression *expression, const tw_pass *pass, const tw_normal_cover *c) {
+    int words = 0;
+    for (int i = 0; expression->program && i < pass->of.operand_count; i++)
+        words += words_of(&expression->operands[i], pass, c);
+    return words;
+}
+
+static int count_registers(const tw_pass *pass, const tw_normal_cover *c, bool accumulates) {
+    const tw_normalization *of = &pass->of;
+    const int values = c->unroll * c->vector, lines = c->instance->in_rows ? 1 : c->vector;
+    if (pass->merges) return 64;
+    int words = 24 + 2 * c->unroll + lines * (of->state_words + 1) + accumulates * values * (of->state_words + 1);
+    for (int i = TW_WEIGHT; i <= TW_VARIANCE; i++)
+        if (i <= TW_BIAS || tw_has_array(of, TW_DY) || !pass->folds) words += words_of(&of->arrays[i], pass, c);
+    words += expression_words(&of->prologue, pass, c) + expression_words(&of->epilogue, pass, c);
+    if (!tw_has_array(of, TW_DY)) return words + values;
+    return words + values +
+           (c->instance->hold == TW_HELD_IN_REGISTERS ? values : words_of(&of->arrays[TW_DY], pass, c));
+}
+
+/* ---- Time: that of memory, of issuing instructions, or of the round trips that each block waits for ---- */
+
+static const double share_of_peak = 0.9, cache_speedup = 2.2, hidden_share = 0.15;
+
+static double expression_bytes(const tw_array_expression *expression, const tw_pass *pass) {
+    double bytes = 0;
+    for (int i = 0; expression->program && i < pass->of.operand_count; i++) {
+        const tw_array *operand = &expression->operands[i];
+        if (moves_along(operand, &pass->lines) && moves_along(operand, &pass->depth)) bytes += bytes_of(operand);
+    }
+    return bytes;
+}
+
+static double memory_seconds(const tw_normal_shape *shape, const tw_normal_cover *c, const tw_target *target) {
+    const tw_pass *pass = shape->pass;
+    const tw_normal_instance *instance = c->instance;
+    const tw_array *arrays = pass->of.arrays;
+    const double elements = (double)shape->lines * (double)shape->depth;
+    const double size = pass->merges ? tw_state_bytes(&pass->of) : bytes_of(&arrays[TW_X]);
+    const double in =
+        pass->merges ? size : size + bytes_of(&arrays[TW_DY]) + expression_bytes(&pass->of.prologue, pass);
+    const double out = pass->applies ? bytes_of(&arrays[TW_OUT]) + expression_bytes(&pass->of.epilogue, pass) : 0;
+
+    /* Memory serves whole sectors, and likes long bursts. */
+    const double run = (double)shape->runs[instance->in_rows] * size;
+    const double lanes = instance->in_rows ? instance->down : instance->threads / instance->down;
+    const double burst = fmin(run, lanes * c->vector * size);
+    const bool is_dense = instance->in_rows
+                              ? run >= (double)shape->depth * size && tw_lies_in_rows(pass) && shape->runs[1] > 1
+                              : burst >= run && shape->runs[0] > 1;
+    const double waste =
+        is_dense && burst >= run ? 1 : fmax(1, 32 / burst) * (1 + (is_dense ? 2 : 12) / fmax(burst, 32));
+
+    /* A second reading finds in the cache what was read last. */
+    const bool rereads = pass->applies && instance->hold == TW_NOT_HELD && !tw_has_array(&pass->of, TW_VARIANCE);
+    const double at_once = pass->folds ? fmin(1, (double)c->resident / fmax((double)c->blocks, 1)) : 1;
+    const double hits = fmin(1, 0.4 * (double)target->cache_bytes / fmax(elements * in * at_once, 1));
+    const double first = pass->merges ? in / cache_speedup : pass->folds || !rereads ? in : 0;
+    const double second = rereads ? in * (1 - hits + hits / cache_speedup) : 0;
+    return elements * (first + second + out) * waste / (share_of_peak * target->memory_bytes_per_second);
+}
+
+static double seconds_of(const tw_normal_shape *shape, const tw_normal_cover *c, bool accumulates,
+                         const tw_target *target) {
+    const tw_pass *pass = shape->pass;
+    const tw_normal_instance *instance = c->instance;
+    const double lines = instance->in_rows ? 1 : c->vector,
+                 in_turn = ceil((double)c->tiles * (double)c->shares / fmax((double)c->blocks, 1));
+    const double visits = instance->hold == TW_HELD_IN_REGISTERS ? 1 : pass->folds + pass->applies;
+    const double merge = 4.0 * pass->of.state_words, joins = pass->folds ? log2(instance->down) : 0;
+
+    /* Of one thread, for one tile. */
+    const double element = pass->of.rule->instructions * (pass->folds + pass->applies) / 2.0 +
+                           tw_expression_cost(pass->of.prologue.program) +
+                           tw_expression_cost(pass->of.epilogue.program);
+    const double instructions =
+        40 + lines * merge * fmin(joins, 6) +
+        (double)c->rounds * (c->unroll * (c->vector * element + 14 * visits) + (visits > 1) * lines * merge);
+    const double busiest_blocks = ceil((double)c->blocks / target->sms);
+    const double issue = busiest_blocks * in_turn * instance->threads * instructions / (100 * target->clock_hz);
+
+    const bool meets =
+        pass->folds && instance->down * (instance->in_rows ? 1 : instance->threads / instance->down) > 32;
+    const double trips = (double)c->rounds * (instance->hold == TW_NOT_HELD ? visits : 1) + !pass->folds;
+    const double life =
+        (trips * (accumulates ? 1 : 1.5) + 0.5) * target->costs->latency_seconds +
+        (40 * joins + meets * (100 + instance->down / 2.0) + 1200 * (instance->cluster > 1) + 2 * instructions) /
+            target->clock_hz;
+    const double waiting = fmax(1, (double)c->blocks / (double)c->resident) * in_turn * life;
+
+    const double memory =
+        memory_seconds(shape, c, target) * fmax(1, 0.6 * target->sms * busiest_blocks / fmax((double)c->blocks, 1));
+    const double most = fmax(memory, fmax(issue, waiting));
+    return target->costs->launch_seconds + most + hidden_share * (memory + issue + waiting - most);
+}
+
+/* ---- Geometry ---- */
+
+static const char *cover_scales(const tw_normal_shape *shape, tw_normal_cover *c) {
+    const tw_normalization *of = &shape->pass->of;
+    const tw_normal_instance *instance = c->instance;
+    c->scale_threads = c->scale_vectors = 1;
+    if (!tw_has_array(of, TW_SCALES) || shape->pass->merges) return NULL;
+    if (!instance->in_rows) return "scales need lanes that lie along the line";
+    const int64_t block = tw_volume_of(of, of->reduced & ~of->arrays[TW_SCALES].axes, NULL);
+    if (block == shape->depth && instance->hold == TW_HELD_IN_REGISTERS && instance->cluster == 1) {
+        c->scale_threads = instance->down, c->scale_vectors = c->unroll;
+        return NULL;
+    }
+    if (block & (block - 1) || block < c->vector || block > (int64_t)c->vector * instance->down)
+        return "a scale's elements must be in the registers of one block";
+    c->scale_threads = (int)(block / c->vector);
+    return NULL;
+}
+
+static const char *cover_depth(const tw_normal_shape *shape, tw_normal_cover *c) {
+    const tw_normal_instance *instance = c->instance;
+    const tw_pass *pass = shape->pass;
+    const int64_t vectors = tw_ceil_div(shape->depth, (int64_t)instance->down * (instance->in_rows ? c->vector : 1));
+    const int64_t own = tw_max(1, tw_ceil_div(vectors, instance->cluster));
+    if (instance->hold == TW_HELD_IN_REGISTERS && (own > MOST_UNROLL || own * c->vector > MOST_VALUES))
+        return "a line is too long for its registers";
+    const int size = pass->merges ? 4 : c->vector * bytes_of(&pass->of.arrays[TW_X]);
+    const int usual = size < 8 ? 8 : 4;
+    c->unroll = (int)(instance->hold == TW_HELD_IN_REGISTERS ? own : usual);
+    c->steps = tw_ceil_div(vectors, c->unroll);
+    return NULL;
+}
+
+tw_normal_cover tw_normal_cover_of(const tw_normal_instance *instance, const tw_normal_shape *shape, bool accumulates,
+                                   const tw_target *target) {
+    const tw_pass *pass = shape->pass;
+    const tw_normalization *of = &pass->of;
+    const int across = instance->threads / instance->down;
+    tw_normal_cover c = {instance, .vector = shape->vectors[instance->in_rows], .seconds = INFINITY};
+    if (instance->cluster > 1 && !tw_has(target, TW_HAS_CLUSTERS)) c.refusal = "the target has no clusters";
+    if (instance->hold != TW_NOT_HELD && !pass->folds) c.refusal = "the statistics are given, so nothing has to wait";
+    if (c.refusal || (c.refusal = cover_depth(shape, &c)) || (c.refusal = cover_scales(shape, &c))) return c;
+
+    const int file = 4 * target->lane_registers * target->wave_size;
+    const int registers = (int)tw_round_up(count_registers(pass, &c, accumulates), 8);
+    if (registers > tw_min(MOST_REGISTERS, file / instance->threads)) {
+        if (instance->hold != TW_NOT_HELD) return c.refusal = "it would need too many registers", c;
+        c.steps *= c.unroll, c.unroll = 1;
+    }
+    c.blocks_per_sm = (int)tw_max(1, tw_min(file / registers, MOST_SM_THREADS) / instance->threads);
+    c.tiles = tw_ceil_div(shape->lines, (int64_t)across * (instance->in_rows ? 1 : c.vector));
+    c.resident = (int64_t)c.blocks_per_sm * target->sms;
+
+    const int64_t filling = tw_max(1, tw_min(c.steps, c.resident / tw_max(c.tiles, 1)));
+    c.shares = !instance->is_split ? instance->cluster : pass->splits ? pass->splits : filling;
+    c.rounds = tw_ceil_div(c.steps, c.shares);
+    if (c.rounds > INT32_MAX) return c.refusal = "a line is too long for one block", c;
+    c.blocks = !accumulates ? c.tiles * c.shares : tw_max(1, tw_min(c.tiles, c.resident));
+
+    c.held_dtype = tw_has_array(of, TW_KEPT) ? of->arrays[TW_KEPT].dtype
+                   : of->prologue.program    ? TW_F32
+                                             : of->arrays[TW_X].dtype;
+    if (instance->hold == TW_HELD_IN_SHARED) {
+        const int lines = instance->in_rows ? 1 : c.vector;
+        c.held_bytes = c.rounds * instance->threads * c.unroll * c.vector *
+                       ((int64_t)tw_dtype_size(c.held_dtype) + bytes_of(&of->arrays[TW_DY]));
+        const int64_t bytes = c.held_bytes + 256 + 16 * (int64_t)instance->cluster * lines * across +
+                              tw_join_table_bytes(of, instance->threads, lines, instance->down,
+                                                  instance->in_rows ? 1 : across, target->wave_size);
+        if (bytes > target->shared_bytes) return c.refusal = "a line is too long for shared memory", c;
+        c.resident = tw_min(c.blocks_per_sm, (target->shared_bytes + 1024) / (bytes + 1024)) * target->sms;
+    }
+    if (instance->cluster > 1)
+        c.resident =
+            c.resident / target->sms * instance->cluster * tw_resident_clusters(target->sms, instance->cluster);
+    c.seconds = seconds_of(shape, &c, accumulates, target);
+    return c;
+}

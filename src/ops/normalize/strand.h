@@ -1,0 +1,118 @@
+/* For a rule's vector code, which cpu/level.h compiles for each level. */
+#include "ops/normalize/cpu.h"
+
+typedef struct state {
+    tw_f32s words[3];
+} state;
+
+typedef struct strand {
+    const tw_cpu_tile *tile;
+    int64_t number, vectors;
+    float count;  /* of a line's elements */
+    tw_i32s last; /* the lanes of the last vector that count */
+} strand;
+
+/* A tensor along a strand. */
+typedef struct track {
+    float *data;
+    int64_t step;
+} track;
+
+TW_INLINE track track_of(const strand *s, int array) {
+    const tw_plane *plane = &s->tile->planes[array];
+    const int64_t column_step = plane->is_repeated ? 0 : TW_LANES;
+    if (s->tile->in_rows) return (track){plane->data + s->number * plane->row_step, column_step};
+    return (track){plane->data + s->number * column_step, plane->row_step};
+}
+
+TW_INLINE tw_f32s at(track along, int64_t i) { return tw_load(along.data + i * along.step); }
+TW_INLINE void put(track along, int64_t i, tw_f32s value) { tw_store(along.data + i * along.step, value); }
+
+TW_INLINE tw_f32s plus(tw_f32s a, tw_f32s b) { return a + b; }
+TW_INLINE tw_f32s greater(tw_f32s a, tw_f32s b) { return tw_select(a > b, a, b); }
+
+/* Each lane takes the one whose number differs by `mask`. */
+TW_INLINE tw_f32s exchanged(tw_f32s values, int mask) {
+    tw_f32s others = values;
+    TW_UNROLL
+    for (int lane = 0; lane < TW_LANES; lane++) others[lane] = values[lane ^ mask];
+    return others;
+}
+
+TW_INLINE tw_i32s lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (tw_i32s)tw_load(numbers);
+}
+
+/* Sets `total` to the terms, which are in `i`, combined for each line. Four chains hide the latency. */
+#define TW_FOLD(total, s, combine, identity, term) \
+    do { \
+        tw_f32s chains[4] = {tw_splat(identity), tw_splat(identity), tw_splat(identity), tw_splat(identity)}; \
+        int64_t i = 0; \
+        while (i + 4 < (s)->vectors) { \
+            TW_UNROLL \
+            for (int chain = 0; chain < 4; chain++, i++) chains[chain] = combine(chains[chain], term); \
+        } \
+        for (; i + 1 < (s)->vectors; i++) chains[0] = combine(chains[0], term); \
+        chains[1] = combine(chains[1], tw_select((s)->last, term, tw_splat(identity))); \
+        (total) = combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])); \
+        if (!(s)->tile->in_rows) break; \
+        TW_UNROLL \
+        for (int mask = 1; mask < TW_LANES; mask *= 2) (total) = combine(total, exchanged(total, mask)); \
+    } while (0)
+
+TW_INLINE state added(state a, state b) { return (state){{a.words[0] + b.words[0], a.words[1] + b.words[1]}}; }
+
+/* ---- A rule's table ---- */
+
+TW_INLINE strand first_strand(const tw_cpu_tile *tile) {
+    if (!tile->in_rows) return (strand){tile, 0, tile->rows, (float)tile->rows, lane_numbers() >= 0};
+    const int64_t vectors = tw_ceil_div(tile->columns, TW_LANES);
+    const int32_t in_last = (int32_t)(tile->columns - (vectors - 1) * TW_LANES);
+    return (strand){tile, 0, vectors, (float)tile->columns, lane_numbers() < in_last};
+}
+
+TW_INLINE int64_t strand_count(const tw_cpu_tile *tile) {
+    return tile->in_rows ? tile->rows : tw_ceil_div(tile->columns, TW_LANES);
+}
+
+TW_INLINE state state_of(const strand *s, int count) {
+    state own = {0};
+    TW_UNROLL
+    for (int word = 0; word < count; word++) {
+        const float *words = s->tile->states[word];
+        own.words[word] = s->tile->in_rows ? tw_splat(words[s->number]) : tw_load(words + s->number * TW_LANES);
+    }
+    return own;
+}
+
+TW_INLINE void keep_state(const strand *s, int count, state total) {
+    TW_UNROLL
+    for (int word = 0; word < count; word++) {
+        if (s->tile->in_rows) s->tile->states[word][s->number] = total.words[word][0];
+        if (!s->tile->in_rows) tw_store(s->tile->states[word] + s->number * TW_LANES, total.words[word]);
+    }
+}
+
+TW_INLINE state in_all_lanes(const tw_state *s) {
+    return (state){{tw_splat(s->words[0]), tw_splat(s->words[1]), tw_splat(s->words[2])}};
+}
+
+/* From the words of a state, the first word of an empty one, and three functions as kernels/normalize/pass.h has them,
+ * but over strands. The tile is copied so that no store can seem to change it. */
+#define TW_CPU_RULE(name, count, empty, merged, folded, apply_to) \
+    static void name##_merge(tw_state *into, const tw_state *part) { \
+        const state both = merged(in_all_lanes(into), in_all_lanes(part)); \
+        *into = (tw_state){{both.words[0][0], both.words[1][0], both.words[2][0]}}; \
+    } \
+    static void name##_fold(const tw_cpu_tile *given) { \
+        const tw_cpu_tile tile = *given; \
+        for (strand s = first_strand(&tile); s.number < strand_count(&tile); s.number++) \
+            keep_state(&s, count, merged(state_of(&s, count), folded(&s))); \
+    } \
+    static void name##_apply(const tw_cpu_tile *given) { \
+        const tw_cpu_tile tile = *given; \
+        for (strand s = first_strand(&tile); s.number < strand_count(&tile); s.number++) \
+            apply_to(&s, state_of(&s, count)); \
+    } \
+    const tw_cpu_rule TW_AT_LEVEL(name) = {{{empty}}, name##_merge, name##_fold, name##_apply}
