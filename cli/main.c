@@ -83,7 +83,7 @@ static const command commands[] = {
      compile_tables},
     {"layout", "[ATOM] [--svg]", "draw which thread holds which element; with no atom, list them", draw_layout},
     {"ck", "ARGUMENTS", "run a ckProfiler line: gemm or grouped_conv_fwd", NULL},
-    {"miopen", "ARGUMENTS", "run an MIOpenDriver line: conv, convfp16, convbfp16 or convint8", NULL},
+    {"miopen", "ARGUMENTS", "run an MIOpenDriver line: a convolution, a norm, softmax or pooling", NULL},
     {"devices", "", "list the devices", list_devices},
 };
 

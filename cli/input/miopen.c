@@ -1,14 +1,8 @@
 /* The flags of MIOpenDriver's convolutions, with its defaults. */
-#include "input/input.h"
+#include "input/miopen.h"
 
 #include <string.h>
 
-typedef struct driver_flag {
-    char letter;
-    const char *name, *fallback;
-} driver_flag;
-
-/* Those without a fallback steer the driver and not the problem, and are passed over. */
 static const driver_flag driver_flags[] = {
     {'n', "batchsize", "100"},
     {'c', "in_channels", "3"},
@@ -61,23 +55,28 @@ static const driver_flag driver_flags[] = {
     {'D', "dout_data"},
     {'S', "solution"},
     {'G', "gpualloc"},
+    {0},
 };
 
-/* Each flag's text, by its letter. */
-typedef const char *driver_line[128];
-
-static const driver_flag *find_driver_flag(const char *word) {
-    for (const driver_flag *flag = driver_flags; word[0] == '-' && flag < driver_flags + COUNT(driver_flags); flag++)
+static const driver_flag *find_driver_flag(const driver_flag *flags, const char *word) {
+    for (const driver_flag *flag = flags; word[0] == '-' && flag->letter; flag++)
         if (word[1] == '-' ? strcmp(word + 2, flag->name) == 0 : word[1] == flag->letter && !word[2]) return flag;
     return NULL;
 }
 
-/* Words that are not the driver's go to `others`. */
-static tw_status read_line(cli_words given, driver_line line, cli_words *others) {
-    for (int i = 0; i < COUNT(driver_flags); i++) line[(int)driver_flags[i].letter] = driver_flags[i].fallback;
+/* "1.000000" is "1". */
+static bool is_same_setting(const char *given, const char *fallback) {
+    const size_t length = strlen(fallback);
+    if (strncmp(given, fallback, length) != 0) return false;
+    return !given[length] || (given[length] == '.' && !given[length + 1 + strspn(given + length + 1, "0")]);
+}
+
+tw_status read_driver_line(const driver_flag *flags, const char *fixed, cli_words given, driver_line line,
+                           cli_words *others) {
+    for (const driver_flag *flag = flags; flag->letter; flag++) line[(int)flag->letter] = flag->fallback;
     for (int at = 1; at < given.count; at++) {
         const char *word = given.items[at];
-        const driver_flag *flag = find_driver_flag(word);
+        const driver_flag *flag = find_driver_flag(flags, word);
         if (!flag && word[0] == '-' && word[1] != '-') return fail("there is no flag %s", word);
         if (flag && at + 1 == given.count) return fail("%s needs a value", word);
         if (flag)
@@ -85,13 +84,13 @@ static tw_status read_line(cli_words given, driver_line line, cli_words *others)
         else
             add_word(others, word);
     }
-    for (const driver_flag *flag = driver_flags; flag < driver_flags + COUNT(driver_flags); flag++)
-        if (strchr("URTrZL", flag->letter) && strcmp(line[(int)flag->letter], flag->fallback) != 0)
+    for (const driver_flag *flag = flags; flag->letter; flag++)
+        if (strchr(fixed, flag->letter) && !is_same_setting(line[(int)flag->letter], flag->fallback))
             return set_failure("--%s %s has no counterpart here", flag->name, line[(int)flag->letter]), NO_COUNTERPART;
     return TW_OK;
 }
 
-static tw_status read_integers(const driver_line line, const char *letters, int64_t least, int64_t *integers) {
+tw_status read_integers(const driver_line line, const char *letters, int64_t least, int64_t *integers) {
     for (const cli_field integer_field = {.kind = INTEGER, .least = least}; *letters; letters++) {
         cli_value parsed;
         if (parse_value(&integer_field, line[(int)*letters], &parsed))
@@ -164,7 +163,9 @@ static const char *const commands[] = {"conv|convfp32", "convfp16", "convbfp16",
                                        "convfp8",       "convbfp8", NULL};
 static const cli_field command_field = {.kind = CHOICE, .choices = commands};
 
-bool is_miopen_operation(const char *name) { return parse_value(&command_field, name, &(cli_value){0}) == TW_OK; }
+bool is_miopen_operation(const char *name) {
+    return is_miopen_layer(name) || parse_value(&command_field, name, &(cli_value){0}) == TW_OK;
+}
 
 tw_status translate_miopen(cli_words given, cli_words *ours) {
     static const char *const dtypes[] = {"f32", "f16", "bf16", "i8", "f8e4m3", "f8e5m2"};
@@ -173,8 +174,9 @@ tw_status translate_miopen(cli_words given, cli_words *ours) {
     driver_line line = {0};
     cli_words others = {0};
     int64_t directions, has_bias, is_pedantic;
+    if (given.count && is_miopen_layer(given.items[0])) return translate_miopen_layer(given, ours);
     TRY(parse_value(&command_field, given.count ? given.items[0] : "", &command));
-    TRY(read_line(given, line, &others));
+    TRY(read_driver_line(driver_flags, "URTrZL", given, line, &others));
     TRY(read_integers(line, "F", 0, &directions));
     TRY(read_integers(line, "b", 0, &has_bias));
     TRY(read_integers(line, "M", 0, &is_pedantic));

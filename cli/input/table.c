@@ -91,12 +91,15 @@ static void match_line(scanner text, match *best) {
     if (scan_record(&tried.rest, &tried.header) != TW_OK) return;
     for (int i = 0; operation_at(i); i++) {
         tried.operation = operation_at(i), tried.known = 0, tried.has_required = false, tried.missing = NULL;
+        int required = 0;
         for (const cli_field *field = operation_at(i)->fields; field->name; field++) {
+            required += field->is_required;
             bool is_there = find_column(&tried.header, field->name) >= 0;
             tried.known += is_there;
             tried.has_required |= is_there && field->is_required;
             if (!is_there && field->is_required && !tried.missing) tried.missing = field->name;
         }
+        if (required < 2) continue; /* so little tells no operation; the column `op` may name it */
         if (is_better(&tried, best)) *best = tried;
     }
 }
@@ -194,16 +197,28 @@ static void skip_comment(match *table) {
     skip_line(&table->rest);
 }
 
+static bool has_op(const cli_operation *operation, const char *name) {
+    int field = find_field(operation->fields, "op");
+    return field >= 0 && parse_value(&operation->fields[field], name, &(cli_value){0}) == TW_OK;
+}
+
+/* The column `op` may name another operation, or an op of another, so that one table holds reductions and permutes. */
+static const cli_operation *operation_for(const cli_operation *usual, const char *op) {
+    if (find_operation(op)) return find_operation(op);
+    for (int i = 0; find_field(usual->fields, "op") >= 0 && !has_op(usual, op) && operation_at(i); i++)
+        if (has_op(operation_at(i), op)) return operation_at(i);
+    return usual;
+}
+
 static tw_status parse_record(const record *cells, const match *table, cli_rows *list) {
     const record *header = &table->header;
     if (cells->count > header->count)
         return fail("line %d, column %d: '%s' has no header; quote a cell that holds a delimiter", cells->line,
                     cells->count, cells->cells[cells->count - 1]);
 
-    /* The column `op` may name another operation, so that one table holds reductions and permutes. */
     int op = find_column(header, "op");
-    const cli_operation *named = op >= 0 && op < cells->count ? find_operation(cells->cells[op]) : NULL;
-    cli_row problem = new_row(named ? named : table->operation);
+    cli_row problem =
+        new_row(op >= 0 && op < cells->count ? operation_for(table->operation, cells->cells[op]) : table->operation);
     cli_notation notation = table->rest.delimiter == ',' ? CELL : DECIMAL_COMMA_CELL;
     for (int column = 0; column < cells->count; column++) {
         int index = find_field(problem.operation->fields, header->cells[column]);

@@ -38,6 +38,23 @@ CK_FIELDS |= {"dilation": "1x2", "pad": "1x0", "pad_high": "2x0"}
         ("miopen conv -n 1 -F 1 -M 0", {"dtype": "tf32"}),
         ("miopen conv -n 1 -F 1 -M 1", {"dtype": "f32"}),
         ("miopen convfp16 -n 1 -F 1 -M 0", {"dtype": "f16"}),
+        (
+            "miopen bnormfp16fp32 -n 2 -c 4 -H 5 -W 6 -m 1 --forw 1 -b 0 -s 1 -r 1 --layout NHWC",
+            {"op": "batch", "dtype": "f16", "shape": "2x4x5x6", "layout": "nhwc", "dtypes": "weight=f32,bias=f32"},
+        ),
+        ("miopen bnorm -n 2 -c 4 -H 5 -W 6 --forw 0 -b 1", {"shape": "2x120", "weight_dtype": None}),
+        ("miopen groupnormbfp16 -n 2 -c 8 -D 0 -g 2 -m 1", {"op": "group", "shape": "2x8x14x14", "groups": 2}),
+        ("miopen layernorm --input 2x3x4x5 -o 2", {"op": "layer", "axes": "2x3", "dtypes": "weight=none,bias=none"}),
+        ("miopen t5layernormfp16 --input 2x3x40 -m 6 -F 2", {"op": "rms", "shape": "2x3x40"}),
+        (
+            "miopen softmax -n 2 -c 9 -H 1 -W 3 -F 1 -a 2 -m 1 -A 1.000000 -B 0.000000",
+            {"shape": "2x9x1x3", "axis": 1, "log": True},
+        ),
+        (
+            "miopen poolfp16 -M 0 --input 1x3x8x9,216x1x27x3 -y 3 -x 2 -p 1 -q 0 -v 2 -u 1 -m avg -F 1 -t 1",
+            {"op": "average", "size": "8x9", "filter": "3x2", "stride": "2x1", "pad": "1x0", "excludes_pad": True},
+        ),
+        ("miopen pool --input 1x3x8x9 -F 2", {"op": "max", "index_dtype": "i64", "layout": "nchw"}),
         ("miopen convint8 -n 1 -g 0 -F 1", {"dtype": "i8", "groups": 1}),
         ("miopen conv -n 1 -H 8 -W 9 -y 5 -x 5 -u 2 -v 2 -z same -b 1 -F 1", {"pad": "1x2", "epilogue": "acc + bias"}),
     ],
@@ -56,7 +73,9 @@ def test_foreign_lines(tilewave, line, fields):
         ("ck gemm 1 4 1 1 0 1 5 6 7 -1 -1 -1", "layout 4"),
         ("ck gemm 1 0 1 1 0 1 5 6 7 3 -1 -1", "lda is 3, but a stored row has 7"),
         (f"ck grouped_conv_fwd 1 1 0 1 1 0 1 3 {CK_CONV}", "24 numbers do not fit"),
-        ("miopen pool -n 1", "'pool' is not one of conv"),
+        ("miopen lrn -n 1", "'lrn' is not one of conv"),
+        ("miopen softmax -A 2", "--alpha 2 has no counterpart"),
+        ("miopen pool -m min", "is not max, avg or avg_in"),
         ("miopen conv -A 1", "there is no flag -A"),
         ("miopen conv -F 1 -u 0", "-u: 0 is too small"),
         ("miopen conv -Z 1 -L 4", "--tensor_vect 1 has no counterpart"),
@@ -121,8 +140,8 @@ def test_a_bad_command_names_its_line(tilewave):
         r'{{"log":"./bin/MIOpenDriver {}\n","stream":"stderr"}}',
         "\033[32m[rank #0]\033[0m MIOpenDriver {}\033[0m",
         "     12 ./bin/MIOpenDriver {},,,",
-        "MIOpenDriver bnorm -n 1 -M 1 && MIOpenDriver {}; echo done",
-        "MIOpenDriver {}\nMIOpenDriver poolfp16 -M 0 --input 1x3x8x8,192x64x8x1\nckProfiler softmax 1 1",
+        "MIOpenDriver lrn -n 1 -M 1 && MIOpenDriver {}; echo done",
+        "MIOpenDriver {}\nMIOpenDriver activfp16 -M 0 --input 1x3x8x8,192x64x8x1\nckProfiler softmax 1 1",
         "# m,n,k\nsee tilewave gemm --help\n| name | shape |\nMIOpenDriver {}",
     ],
 )
@@ -132,9 +151,9 @@ def test_logged_lines_read_alike(tilewave, line):
 
 
 def test_what_a_log_leaves_out_is_named(tilewave):
-    log = "MIOpenDriver bnorm -n 1\nMIOpenDriver bnorm -n 2\nMIOpenDriver conv -Z 1\nMIOpenDriver conv -n 1 -F 1\n"
+    log = "MIOpenDriver lrn -n 1\nMIOpenDriver lrn -n 2\nMIOpenDriver conv -Z 1\nMIOpenDriver conv -n 1 -F 1\n"
     outcome = tilewave("run - --device cpu --time-ms 0 --json", log)
     assert (outcome.status, [row["name"] for row in outcome.results]) == (2, ["line 4"])
-    assert outcome.err.count("ignoring the lines of MIOpenDriver bnorm") == 1
+    assert outcome.err.count("ignoring the lines of MIOpenDriver lrn") == 1
     assert "line 3: MIOpenDriver: --tensor_vect 1 has no counterpart" in outcome.err
-    assert "none of its commands can run" in tilewave.refuses("run -", "MIOpenDriver bnorm -n 1\n")
+    assert "none of its commands can run" in tilewave.refuses("run -", "MIOpenDriver lrn -n 1\n")

@@ -148,3 +148,8 @@ def test_control_characters_do_not_reach_the_terminal(tilewave, form):
     assert "\\x1b]0;title\\x07" in outcome.err
     if form == "--json":
         assert outcome.results[0]["name"] == "a\033[2J\x9b\b\x7f"
+
+
+def test_the_op_tells_a_norm_from_a_reduction(tilewave):
+    results = tilewave.verify("run -", "op,shape\nsum,4x8\nlayer,4x8\nsoftmax,4x8\nsoftmax_backward,4x8\n")
+    assert [result["operator"] for result in results] == ["reduce", "norm", "softmax", "softmax_backward"]
