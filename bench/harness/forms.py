@@ -3,6 +3,7 @@
 from .case import Case
 from .conv_forms import ChannelsFirst, DataGradient, FilterGradient, StoredWeights
 from .fused import ConvResidual, GemmBiasGelu
+from .layers import FusedNorm, NormBackward, PoolBackward
 from .ssd import SsdEinsum
 
 FORMS: dict[str, tuple[type[Case], ...]] = {
@@ -11,7 +12,8 @@ FORMS: dict[str, tuple[type[Case], ...]] = {
     "stored-weights": (StoredWeights,),
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
-    "fused": (GemmBiasGelu, ConvResidual),
+    "fused": (GemmBiasGelu, ConvResidual, FusedNorm),
+    "backward": (NormBackward, PoolBackward),
     "einsum": (SsdEinsum,),
 }
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from .case import Case, matches
 from .conv import Conv
 from .gemm import Gemm
+from .layers import Norm, Pool
 from .memory import Memory
 from .ssd import Ssd
 
-FAMILIES: tuple[type[Case], ...] = (Gemm, Conv, Ssd, Memory)
+FAMILIES: tuple[type[Case], ...] = (Gemm, Pool, Conv, Ssd, Memory, Norm)
 
 
 def _read_table(path: Path, device: str) -> list[Case]:

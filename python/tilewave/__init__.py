@@ -9,7 +9,18 @@ from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._gemm import gemm
 from ._memory import permute, reduce
 from ._native import Plan, UnsupportedError
+from ._norm import (
+    batch_norm,
+    batch_norm_backward,
+    group_norm,
+    group_norm_backward,
+    layer_norm,
+    layer_norm_backward,
+    rms_norm,
+    rms_norm_backward,
+)
 from ._plans import plan, plan_async, plan_options, precompile
+from ._pool import average_pool, average_pool_backward, max_pool, max_pool_backward
 from ._ssd import ssd, ssd_step
 
 __version__ = _native.version
@@ -19,6 +30,10 @@ __all__ = [
     "Device",
     "Plan",
     "UnsupportedError",
+    "average_pool",
+    "average_pool_backward",
+    "batch_norm",
+    "batch_norm_backward",
     "cache_counters",
     "conv",
     "conv_filter_gradient",
@@ -26,12 +41,20 @@ __all__ = [
     "device",
     "devices",
     "gemm",
+    "group_norm",
+    "group_norm_backward",
+    "layer_norm",
+    "layer_norm_backward",
+    "max_pool",
+    "max_pool_backward",
     "permute",
     "plan",
     "plan_async",
     "plan_options",
     "precompile",
     "reduce",
+    "rms_norm",
+    "rms_norm_backward",
     "ssd",
     "ssd_step",
 ]

@@ -30,6 +30,9 @@ OPERATORS = {
     "transposed convolution": lambda t, **to: tilewave.conv_transpose(image(2, 64, t), image(64, 64, t), **to),
     "filter gradient": lambda t, **to: tilewave.conv_filter_gradient(image(2, 64, t), image(2, 64, t), 1, **to),
     "SSD": lambda t, **to: tilewave.ssd(*ssd_inputs(t), **to),
+    "norms": lambda t, **to: tilewave.layer_norm(torch.empty(64, 64, dtype=t), **to),
+    "softmax": lambda t, **to: tilewave.softmax(torch.empty(64, 64, dtype=t), **to),
+    "pooling": lambda t, **to: tilewave.max_pool(image(2, 64, t), 1, **to),
     "reduce": lambda t, **to: tilewave.reduce(torch.empty(64, 64, dtype=t), "sum", 1, **to),
     "permute": lambda t, **to: tilewave.permute(torch.empty(64, 64, dtype=t), (1, 0), **to),
 }
