@@ -7,9 +7,8 @@
 
 /* ---- In ---- */
 
-#ifdef TW_PROLOGUE_TENSORS
-/* What is kept is normalized as it was stored, so that a backward pass sees the same. */
 TW_DEVICE void apply_prologue(const tw_args *args, spot at, tw_real *x) {
+#ifdef TW_PROLOGUE_TENSORS
     loaded operands[TW_PROLOGUE_TENSORS + 1];
 #define LOAD_FOR_PROLOGUE(t, view) load(args, view, at, &operands[t]);
 #define PROLOGUE_VALUE(t, view) value_of(view, &operands[t], v, 0),
@@ -18,16 +17,18 @@ TW_DEVICE void apply_prologue(const tw_args *args, spot at, tw_real *x) {
         const tw_real tensors[] = {TW_EACH_PROLOGUE_TENSOR(PROLOGUE_VALUE) 0};
         x[v] = tw_prologue(args, x[v], tensors);
     }
-    if (!has(KEPT)) return;
+#endif
+}
+
+/* What is kept is normalized as it was stored, so that a backward pass sees the same. */
+TW_DEVICE void keep(const tw_args *args, spot at, tw_real *x) {
     store(args, KEPT, at, x);
-    EACH(v, VALUES) {
-        const int within = v % width_of(KEPT);
-        x[v] = tw_unpack(KEPT.dtype, tw_pack(KEPT.dtype, &x[v - within], width_of(KEPT)), within);
+    EACH(access, VALUES / width_of(KEPT)) {
+        tw_real *values = x + access * width_of(KEPT);
+        const tw_bytes stored = tw_pack(KEPT.dtype, values, width_of(KEPT));
+        EACH(i, width_of(KEPT)) values[i] = tw_unpack(KEPT.dtype, stored, i);
     }
 }
-#else
-TW_DEVICE void apply_prologue(const tw_args *args, spot at, tw_real *x) {}
-#endif
 
 TW_DEVICE void find_valid(const tw_args *args, spot at, step *s) {
     EACH(n, UNROLL) s->valid[n] = place_of(args, X, at, n * VECTOR).valid;
@@ -41,6 +42,7 @@ TW_DEVICE void read_step(const tw_args *args, spot at, bool is_second, step *s) 
     load(args, DY, at, &dy);
     EACH(v, VALUES) s->x[v] = value_of(was_kept ? KEPT : X, &x, v, 0), s->dy[v] = value_of(DY, &dy, v, 0);
     if (!was_kept) apply_prologue(args, at, s->x);
+    if (!was_kept && has(KEPT)) keep(args, at, s->x);
     find_valid(args, at, s);
 }
 
