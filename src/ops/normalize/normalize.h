@@ -9,11 +9,11 @@
 enum { TW_PART_AXIS = TW_MAX_RANK + 1, TW_NORMAL_AXES };
 
 /* Kernels know each by this name, less the prefix. */
+/* clang-format off */
 #define TW_EACH_ARRAY(F) \
-    F(X) \
-    F(DY) \
-    F(OUT) F(KEPT) F(SCALES) F(WEIGHT) F(BIAS) F(MEAN) F(RSTD) F(VARIANCE) F(RUNNING_MEAN) F(RUNNING_VARIANCE) \
-        F(DWEIGHT) F(DBIAS)
+    F(X) F(DY) F(OUT) F(KEPT) F(SCALES) \
+    F(WEIGHT) F(BIAS) F(MEAN) F(RSTD) F(VARIANCE) F(RUNNING_MEAN) F(RUNNING_VARIANCE) F(DWEIGHT) F(DBIAS)
+/* clang-format on */
 
 #define TW_ARRAY_NUMBER(name) TW_##name,
 enum { TW_EACH_ARRAY(TW_ARRAY_NUMBER) TW_ARRAY_COUNT };
