@@ -18,3 +18,15 @@ foreach(name IN LISTS on_any_device custom_kernels)
     set_tests_properties(example_${name}_${device} PROPERTIES SKIP_REGULAR_EXPRESSION "no device: ")
   endforeach()
 endforeach()
+
+if(NOT WIN32) # it reaches CUDA's graphs through dlopen
+  add_executable(runtime runtime/main.c runtime/model.c runtime/graph.c)
+  target_link_libraries(runtime PRIVATE tilewave m ${CMAKE_DL_LIBS})
+endif()
+if(NOT WIN32 AND TILEWAVE_TESTS)
+  foreach(device cpu sim:sm90 cuda hip)
+    add_test(NAME example_runtime_${device}
+             COMMAND sh -c "$0 pack ${device}.pack ${device} && $0 serve ${device}.pack ${device}" $<TARGET_FILE:runtime>)
+    set_tests_properties(example_runtime_${device} PROPERTIES SKIP_REGULAR_EXPRESSION "no device: ")
+  endforeach()
+endif()
