@@ -33,8 +33,9 @@ def takes_all(monkeypatch):
     from tilewave.torch import _policy
 
     monkeypatch.setattr(_policy, "loss", lambda call, use: None)
+    monkeypatch.setattr(_policy, "layer_loss", lambda what, x, use: None)
     monkeypatch.setattr(_policy, "must_race", lambda device: False)
-    monkeypatch.setattr("tilewave.torch._eager.layers._layers", {})
+    monkeypatch.setattr("tilewave.torch._eager.core._layers", {})
 
 
 @pytest.fixture

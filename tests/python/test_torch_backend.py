@@ -167,7 +167,30 @@ def test_inference_with_dynamic_shapes_fuses_as_much(launches):
         with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
             assert_same(run(x := torch.randn(shape)), model(x))
     assert list(report.fused) == ["0.conv", "1.conv", "6"]
-    assert len(launches) == 2 * 5
+    assert len(launches) == 2 * 6
+
+
+@pytest.mark.usefixtures("takes_all")
+def test_a_group_norm_takes_in_its_activation(launches):
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 1), nn.GroupNorm(2, 8), nn.SiLU()), torch.randn(2, 8, 6, 6)
+    run, report = compiled(model)
+    with torch.no_grad():
+        assert_same(run(x), model(x))
+    assert (launches, report.fused) == (["conv", "norm"], {"1": "silu(acc)"})
+    assert_same(gradients(model, x, run), gradients(model, x))
+    assert "the input of its activation" in report.left["1"]
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_norms_and_pooling_train(dynamic, launches):
+    model = nn.Sequential(Block(), Block(2), nn.MaxPool2d(3, 2, 1), nn.GroupNorm(4, 8))
+    run, report = compiled(twin := copy.deepcopy(model), dynamic=dynamic)
+    x = torch.randn(3, 8, 12, 14)
+    assert_same(gradients(twin, x, run), gradients(model, x), 1e-3)
+    assert_same(twin.state_dict(), model.state_dict())
+    assert [launches.count(name) for name in ("norm", "norm_backward", "pool", "pool_backward")] == [3, 3, 1, 1]
+    assert report.fused["0.norm"] == "relu((acc + t0))"
 
 
 @pytest.mark.usefixtures("takes_all")
@@ -212,16 +235,15 @@ def test_an_unfitted_card_races_each_problem_once(verdict, monkeypatch, launches
 
 @pytest.mark.usefixtures("takes_all")
 def test_through_inductor_by_name(hardware, launches):
-    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.SiLU(), nn.Conv2d(8, 8, 1), nn.ReLU()).to(
-        hardware.home, hardware.dtypes[0]
-    )
+    model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.SiLU(), nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU())
+    model.to(hardware.home, hardware.dtypes[0])
     x = torch.randn(2, 8, 6, 6).to(hardware.home, hardware.dtypes[0])
     run = torch.compile(model, backend="tilewave", mode="reduce-overhead" if x.is_cuda else None)
     for step in range(3):  # CUDA graphs warm up, record and replay
         torch.compiler.cudagraph_mark_step_begin()
         assert_same(gradients(model, x + step, run), gradients(model, x + step), 2**-6 if x.is_cuda else 1e-4)
-    assert set(launches) == {"conv", "conv_transpose", "conv_filter_gradient"}
-    assert tw.backend.report.fused["2"].startswith("relu((acc + bias)); (acc * ")
+    assert set(launches) == {"conv", "conv_transpose", "conv_filter_gradient", "norm", "norm_backward"}
+    assert tw.backend.report.fused["3"] == "relu(acc)"
 
 
 @pytest.mark.usefixtures("takes_all")

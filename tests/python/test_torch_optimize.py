@@ -60,7 +60,9 @@ def gradients(model, x, forward=None):
 def test_forward_and_backward_run_on_tilewave(launches):
     stock, switched = pair()
     assert_same(gradients(switched, image()), gradients(stock, image()))
-    assert sorted(launches) == sorted(["conv", "conv_transpose", "conv_filter_gradient"] * 2 + ["gemm"] * 3)
+    assert sorted(launches) == sorted(
+        ["conv", "conv_transpose", "conv_filter_gradient"] * 2 + ["gemm"] * 3 + ["norm", "norm_backward"]
+    )
     assert_same(switched.state_dict(), stock.state_dict())
 
 
@@ -92,6 +94,47 @@ def test_any_layer_gives_pytorchs_values_and_strides(hardware):
             torch.testing.assert_close(*results, rtol=2**-6, atol=2**-6)
             assert switched(x).stride() == stock(x).stride()
             tilewave.precompile(lambda: None)
+
+
+LAYERS = {
+    "layer norm": lambda: nn.LayerNorm([6, 7]),
+    "layer norm without bias": lambda: nn.LayerNorm(7, bias=False),
+    "rms norm": lambda: nn.RMSNorm(7),
+    "group norm": lambda: nn.GroupNorm(2, 8),
+    "group norm without weights": lambda: nn.GroupNorm(8, 8, affine=False),
+    "batch norm": lambda: nn.BatchNorm2d(8, momentum=0.3),
+    "batch norm in eval mode": lambda: nn.BatchNorm2d(8).eval(),
+    "batch norm without statistics": lambda: nn.BatchNorm2d(8, track_running_stats=False).eval(),
+    "batch norm's subclass": lambda: type("Own", (nn.BatchNorm2d,), {})(8),
+    "max pooling": lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True),
+    "average pooling": lambda: nn.AvgPool2d((2, 3), padding=1, count_include_pad=False),
+}
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("case", LAYERS)
+def test_norms_and_pooling_give_pytorchs_values_strides_and_state(case, memory_format, hardware, launches):
+    stock = LAYERS[case]().to(hardware.home)
+    for tensor in stock.state_dict().values():
+        tensor.copy_(torch.rand(tensor.shape) + 0.5)
+    tw.optimize(switched := copy.deepcopy(stock))
+    x = image(3, 8, 6, 7).to(hardware.home, memory_format=memory_format)
+    results = []
+    for model in switched, stock:
+        tilewave.precompile(gradients, model, x)
+        launches.clear()
+        y, first = gradients(model, x)
+        assert len(launches) == (2 if model is switched else 0)
+        (dx,) = torch.autograd.grad(model(x.requires_grad_()).pow(3).mean(), x, create_graph=True)
+        second = torch.autograd.grad(dx.square().sum(), [x, *model.parameters()])
+        results.append((y, [each.contiguous() for each in (*first, *second)], model.state_dict()))
+    assert_same(*results)
+
+
+def test_a_cumulative_average_stays_right():
+    stock, switched = (model.train() for model in pair(lambda: nn.BatchNorm2d(3, momentum=None)))
+    for step in range(4):
+        assert_same((switched(image() + step), switched.state_dict()), (stock(image() + step), stock.state_dict()))
 
 
 def lbfgs(model, x):
@@ -283,7 +326,7 @@ def test_autocast(launches):
     stock, switched = pair()
     results = [gradients(model, image(), torch.autocast("cpu")(model)) for model in (switched, stock)]
     torch.testing.assert_close(*results, rtol=2**-4, atol=2**-3, check_stride=True)
-    assert len(launches) == 9
+    assert len(launches) == 11
 
 
 @pytest.mark.parametrize("x", [image(2, 5, 6, 6), image(2, 3, 1, 1), image().double(), None])
@@ -306,7 +349,7 @@ def test_copies_are_switched_and_independent(launches):
     assert alive() is None
     for twin in twins:
         assert_same(twin(image()), stock(image()))
-    assert len(launches) == 6
+    assert len(launches) == 8
 
 
 def test_a_model_that_the_last_release_pickled_opens():
@@ -394,4 +437,4 @@ def test_a_gpu_model_is_right_while_it_compiles_and_after(cuda, launches):
         torch.testing.assert_close(gradients(switched, x), gradients(stock, x), rtol=2**-5, atol=2**-4)
         count = len(launches)
         tilewave.precompile(gradients, switched, x)
-    assert count == 9
+    assert count == 11

@@ -13,6 +13,7 @@ from torch import nn
 from ._eager import FUNCTIONS
 
 _LIBRARIES = {"torch", "tilewave", *sys.stdlib_module_names}
+_NAMES = {id(function): function.__name__ for function in FUNCTIONS}
 
 
 def _methods(kind: type, name: str) -> list[Any]:
@@ -34,7 +35,7 @@ def _named(kind: type, function: types.FunctionType, code: types.CodeType) -> It
             value = None
             yield from _named(kind, function, step.argval) if isinstance(step.argval, types.CodeType) else ()
         is_helper = isinstance(value, types.FunctionType) and str(value.__module__).partition(".")[0] not in _LIBRARIES
-        if is_helper or isinstance(value, types.BuiltinFunctionType):
+        if is_helper or id(value) in _NAMES:
             yield value
 
 
@@ -48,8 +49,8 @@ def functions_called(module: object) -> list[str]:
 def _functions_called(kind: type) -> list[str]:
     found, pending, seen = set(), _methods(kind, "forward")[:1], set()
     for value in pending:
-        if isinstance(value, types.BuiltinFunctionType) and value in FUNCTIONS:
-            found.add(value.__name__)
+        if id(value) in _NAMES:
+            found.add(_NAMES[id(value)])
         elif isinstance(value, types.FunctionType | staticmethod | classmethod):
             function = inspect.unwrap(value)  # type: ignore[arg-type]
             if isinstance(function, types.FunctionType) and function not in seen:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, cast
 import torch
 from torch import Tensor
 
+import tilewave
 from tilewave._dispatch import settings
 
 from ._launch import Launcher
@@ -97,6 +98,29 @@ def product(a: Tensor, b: Tensor) -> Call:
     return Call("gemm", (a, b), {}, (*a.shape[:-1], b.shape[-1]), a.shape[-1])
 
 
+def _pooling(op: str, window: Any, stride: Any, padding: Any, ceil_mode: bool) -> dict[str, Any]:
+    extents = (_single(values) for values in (window, stride or window, padding))
+    return {"op": op, **dict(zip(("filter", "stride", "pad"), extents, strict=True)), "ceil_mode": bool(ceil_mode)}
+
+
+def _single(values: Any) -> Any:
+    """ATen takes a list of one for all axes."""
+    return values if isinstance(values, int) else values[0] if len(values) == 1 else tuple(values)
+
+
+def max_pooling(
+    window: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+) -> dict[str, Any]:
+    """ATen's settings as the library's."""
+    return _pooling("max", window, stride, padding, ceil_mode) | {"dilation": _single(dilation)}
+
+
+def average_pooling(
+    window: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False, count_include_pad: bool = True
+) -> dict[str, Any]:
+    return _pooling("average", window, stride, padding, ceil_mode) | {"excludes_pad": not count_include_pad}
+
+
 def precision(function: str, x: Tensor) -> Literal["tf32"] | None:
     """What PyTorch's settings allow at this moment."""
     if x.dtype is not torch.float32 or not x.is_cuda:
@@ -113,7 +137,7 @@ def launcher(
         extra = tuple(a - b for a, b in zip(out.shape[2:], _least_size(x, w, **keywords), strict=True))
         keywords = keywords | {"output_padding": extra}
     keywords = keywords | {"operands": operands or None, "precision": precision(function, inputs[0]), "out": out}
-    return Launcher(function, inputs, keywords, [out])
+    return Launcher(getattr(tilewave, function), inputs, keywords, [out])
 
 
 def circumstances(x: Tensor) -> tuple[Any, ...]:

@@ -1,15 +1,15 @@
 """A call of Tilewave's, stripped to its allocations and its launch. Eager models are bound by host time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import tilewave
 from tilewave import Plan, _native
 from tilewave._dispatch import WORKSPACE_ALIGNMENT, prepare
+from tilewave._functions import function as operator_function
 from tilewave._plans import _key_of
 
 from . import _startup
@@ -29,7 +29,7 @@ def signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
 
 
 class Launcher:
-    """Repeats `tilewave.<name>(*inputs, **keywords)` on other tensors of the same signatures.
+    """Repeats `function(*inputs, **keywords)` on other tensors of the same signatures.
 
     `results` are the tensors that it writes. `names` are the schema's for the tensors that a call is given and then
     for the results; without them, these are a product's two inputs, its operands and its result.
@@ -37,14 +37,14 @@ class Launcher:
 
     def __init__(
         self,
-        name: str,
+        function: Callable[..., Any],
         inputs: Sequence[Any],
         keywords: dict[str, Any],
         results: Sequence[Tensor],
         names: Sequence[str] = (),
     ) -> None:
-        self.name = name
-        self.key = operator, _, operands, *_ = _key_of(getattr(tilewave, name), inputs, keywords)
+        self.name = function.__name__
+        self.key = operator, _, operands, *_ = _key_of(function, inputs, keywords)
         slots = [*operator.names, *operands]
         self.places = bytes(map(slots.index, names) if names else [0, 1, *range(len(operator.names), len(slots)), 2])
         self.results = [(tuple(result.shape), result.stride(), result.dtype) for result in results]
@@ -74,3 +74,17 @@ class Launcher:
         address = 0 if workspace is None else workspace.data_ptr()
         _native.launch(self.plan, self.sizes, self.places, stream, address, *map(Tensor.data_ptr, (*tensors, *results)))
         return results
+
+
+def named_launcher(
+    operator: str,
+    inputs: dict[str, Any],
+    keywords: dict[str, Any],
+    results: dict[str, Tensor],
+    operands: dict[str, Tensor] | None = None,
+) -> Launcher:
+    """By the names in an operator's schema. A call is given the inputs that are not None, and then the operands."""
+    inputs = {name: tensor for name, tensor in inputs.items() if tensor is not None}
+    keywords = keywords | inputs | results | ({"operands": operands} if operands else {})
+    names = [*inputs, *(operands or ()), *results]
+    return Launcher(operator_function(operator), (), keywords, list(results.values()), names)

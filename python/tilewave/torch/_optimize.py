@@ -57,6 +57,11 @@ def _called_children(module: nn.Module) -> Iterator[nn.Module]:
             yield child
 
 
+def _is_light(module: nn.Module) -> bool:
+    """One of PyTorch's leaves, such as an activation: a mode costs its one call less than a shield does."""
+    return type(module).__module__.startswith("torch.nn.") and not module._modules
+
+
 def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
     """What can be told before any call."""
     if not functions_called(module):
@@ -79,7 +84,7 @@ def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[
     compiled = root.backend.entries if root and root.backend else {}
     in_graphs = {entry.module for entry in compiled}
     yield from compiled
-    has_run = bool(compiled) or any(switch and (switch.has_taken or switch.refusal) for switch in switches.values())
+    has_run = bool(compiled) or any(switch and (switch.calls_taken or switch.refusal) for switch in switches.values())
     lenders = {module.out_proj for module in switches if isinstance(module, nn.MultiheadAttention)}
     in_mixers = {mixer.conv1d for mixer, refusal in mixers.items() if not refusal}
     for name, module in model.named_modules():
@@ -92,8 +97,10 @@ def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[
             and (isinstance(module, _LAYERS) or (switch and switch.takes))
         ):
             what = type(module).__name__ if isinstance(module, _LAYERS) else ", ".join(functions_called(module))
-            if switch and (switch.has_taken or switch.refusal):
-                refusal = "" if switch.has_taken else switch.refusal
+            if switch and (switch.calls_taken or switch.refusal):
+                refusal = "" if switch.calls_taken else switch.refusal
+            elif compiled and not isinstance(module, _LAYERS):  # a graph has only the pointwise work that it comes to
+                continue
             elif module in lenders:
                 refusal = "its parent uses its weights, and never calls it"
             else:
@@ -107,7 +114,7 @@ def _check(model: object) -> None:
 
 
 def optimize(model: nn.Module, *, fuse: bool = False, channels_last: bool = False) -> Report:
-    """Runs the model's convolutions, linear layers and Mamba-2 mixers on Tilewave, and changes nothing but its speed.
+    """Runs the model's products, norms, pooling and Mamba-2 mixers on Tilewave, and changes nothing but its speed.
 
     `fuse` also compiles the model in place, with the backend "tilewave". `channels_last` stores its 4-D and 5-D tensors
     so, as `model.to(memory_format=...)` does.
@@ -121,7 +128,7 @@ def optimize(model: nn.Module, *, fuse: bool = False, channels_last: bool = Fals
     free = [module for module in free if not vars(module).get(SLOT)]
     mixers = {module: switch_mixer(module) for module in free if is_mixer(module)}
     takers = {module for module in free if module not in mixers and functions_called(module)}
-    shielded = {child for module in takers for child in _called_children(module)}
+    shielded = {child for module in takers for child in _called_children(module) if not _is_light(child)}
     for module in free:
         if module in takers or module in shielded or (fuse and module is model):
             Switch(module, takes=module in takers, fuses=fuse and module is model)

@@ -118,6 +118,17 @@ def unfit(*tensors: Tensor | None) -> str | None:
     return None
 
 
+def unfit_layer(*tensors: Tensor | None) -> str | None:
+    """As `unfit`, for a norm or a pooling, whose tensors may differ in type."""
+    first, *_ = given = [tensor for tensor in tensors if tensor is not None]
+    for tensor in given:
+        if reason := unfit(tensor) or (tensor.device != first.device and f"a tensor is on {tensor.device}"):
+            return reason
+        if tensor.dtype is torch.float64:
+            return "a tensor has torch.float64"
+    return None
+
+
 def unfit_window(window: Window) -> str | None:
     if any(extra >= step for extra, step in zip(window.output_padding, window.stride, strict=True)):
         return "its output padding is a whole stride"
@@ -143,7 +154,25 @@ def loss(call: Call, use: Use) -> str | None:
     for functions, what, applies in _GPU_LOSSES if a.is_cuda else _CPU_LOSSES:
         if call.function in functions and applies(problem):
             return f"PyTorch is faster for {what}"
-    if must_race(a.device) and torch.are_deterministic_algorithms_enabled():
+    return _unraced(a.device)
+
+
+def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
+    """As `loss`, for a norm or a pooling."""
+    microseconds = 2 * math.prod(map(hint, x.shape)) * x.dtype.itemsize / 2.5e6
+    if not x.is_cuda:
+        return "PyTorch is faster on the CPU"
+    if use is Use.FUSED and must_race(x.device):
+        return "Inductor's kernels cannot be raced on this card"
+    if use is Use.RECORDED and microseconds < 8:
+        return "PyTorch is faster for a short layer in eager training"
+    if what in ("layer norm", "rms norm") and microseconds < 3:
+        return "PyTorch is faster for a small norm"
+    return _unraced(x.device)
+
+
+def _unraced(device: torch.device) -> str | None:
+    if must_race(device) and torch.are_deterministic_algorithms_enabled():
         return "this card needs a race, which deterministic algorithms rule out"
     return None
 

@@ -26,7 +26,7 @@ from torch.utils._device import DeviceContext
 
 from ._backend import Backend
 from ._eager import FUNCTIONS
-from ._eager.layers import Outcome, take
+from ._eager.core import Outcome, take
 from ._eager.products import Convolution, Linear
 from ._library import is_eager
 
@@ -40,12 +40,37 @@ def _linear(module: Any, x: Tensor) -> Outcome:
 
 def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
     def conv(module: Any, x: Tensor) -> Outcome | None:
-        if module.padding_mode != "zeros" or not _is_stock(module._conv_forward) or getattr(F, name) not in FUNCTIONS:
+        if (
+            module.padding_mode != "zeros"
+            or not _is_stock(module._conv_forward, module)
+            or getattr(F, name) not in FUNCTIONS
+        ):
             return None
         window = module.stride, module.padding, module.dilation, False, 0, module.groups
         return None if list in map(type, window) else take(Convolution, (x, module.weight, module.bias), axes, *window)
 
     return conv
+
+
+def _layer_norm(module: Any, x: Tensor) -> Outcome | None:
+    row = FUNCTIONS.get(F.layer_norm)
+    return row(x, module.normalized_shape, module.weight, module.bias, module.eps) if row else None
+
+
+def _group_norm(module: Any, x: Tensor) -> Outcome | None:
+    row = FUNCTIONS.get(F.group_norm)
+    return row(x, module.num_groups, module.weight, module.bias, module.eps) if row else None
+
+
+def _batch_norm(module: Any, x: Tensor) -> Outcome | None:
+    row, mean, is_training = FUNCTIONS.get(F.batch_norm), module.running_mean, module.training
+    if not row or mean is None or module.momentum is None or not module.track_running_stats:
+        return None
+    module._check_input_dim(x)
+    outcome = row(x, mean, module.running_var, module.weight, module.bias, is_training, module.momentum, module.eps)
+    if is_training and not isinstance(outcome, str) and module.num_batches_tracked is not None:
+        module.num_batches_tracked.add_(1)
+    return outcome
 
 
 # A mode costs some microseconds a call, so stock modules go straight to their row. None means "through the mode".
@@ -54,12 +79,16 @@ _SHORTCUTS: dict[type, Callable[[Any, Tensor], Outcome | None]] = {
     nn.Conv1d: _conv(1, "conv1d"),
     nn.Conv2d: _conv(2, "conv2d"),
     nn.Conv3d: _conv(3, "conv3d"),
+    nn.LayerNorm: _layer_norm,
+    nn.GroupNorm: _group_norm,
+    **dict.fromkeys([nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d], _batch_norm),
 }
 _STOCK_SCOPES = {id(vars(sys.modules[kind.__module__])) for kind in _SHORTCUTS}
 
 
-def _is_stock(method: Any) -> bool:
-    return id(getattr(method, "__globals__", None)) in _STOCK_SCOPES and type(method) is types.MethodType
+def _is_stock(method: Any, module: nn.Module) -> bool:
+    is_own = type(method) is types.MethodType and method.__self__ is module
+    return is_own and id(getattr(method, "__globals__", None)) in _STOCK_SCOPES
 
 
 def _has_hooks(module: nn.Module) -> bool:
@@ -111,7 +140,7 @@ class Switch:
         self.mode = _Mode(self) if takes else None
         self.backend = Backend() if fuses else None
         self.compiled: Callable[..., Any] | None = None
-        self.has_taken, self.refusal = False, ""
+        self.calls_taken, self.refusal = 0, ""
         self.lost: tuple[Any, ...] = ()  # the latest input for which PyTorch is faster
         vars(module).update({SLOT: self, _KEPT: self})
 
@@ -123,7 +152,7 @@ class Switch:
         if isinstance(outcome, str):
             self.refusal = outcome
             return False
-        self.has_taken = True
+        self.calls_taken += 1
         return True
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -136,26 +165,33 @@ class Switch:
         if self.backend and is_eager():
             self.compiled = self.compiled or torch.compile(_own_call(), backend=self.backend)
             return self.compiled(module, *args, **kwargs)
-        if _is_torch_function_mode_enabled():
-            if isinstance(_get_current_function_mode(), _Mode):
-                outer = _pop_torch_function_stack()
-                try:
-                    return self.watch(module, args, kwargs)
-                finally:
-                    _push_on_torch_function_stack(outer)
-        elif (shortcut := _SHORTCUTS.get(type(module))) and len(args) == 1 and type(x := args[0]) is Tensor:
-            forward = module.forward
-            if not (kwargs or x.is_nested or _has_hooks(module)) and _is_stock(forward):
-                signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
-                if signature == self.lost:
-                    return forward(x)
-                outcome = shortcut(module, x) if forward.__self__ is module else None
-                if outcome is not None:
-                    if self.note(outcome):
-                        return outcome
-                    self.lost = signature if self.refusal.startswith("PyTorch is faster") else ()
-                    return forward(x)
-        return self.watch(module, args, kwargs)
+        if not _is_torch_function_mode_enabled():
+            return self.run(module, args, kwargs)
+        if not isinstance(_get_current_function_mode(), _Mode):
+            return self.watch(module, args, kwargs)
+        outer = _pop_torch_function_stack()
+        try:
+            return (self.watch if _is_torch_function_mode_enabled() else self.run)(module, args, kwargs)
+        finally:
+            _push_on_torch_function_stack(outer)
+
+    def run(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        """With no mode at work. A module whose calls were all lost for this input is not watched again."""
+        if not (self.takes and args) or type(x := args[0]) is not Tensor or x.is_nested:
+            return self.watch(module, args, kwargs)
+        signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
+        is_bare = not (len(args) > 1 or kwargs or _has_hooks(module))
+        if signature == self.lost:
+            return module.forward(x) if is_bare else module._call_impl(*args, **kwargs)
+        taken, forward, shortcut = self.calls_taken, module.forward, _SHORTCUTS.get(type(module))
+        outcome = shortcut(module, x) if shortcut and is_bare and _is_stock(forward, module) else None
+        if outcome is None:
+            outcome = self.watch(module, args, kwargs)
+        elif not self.note(outcome):
+            outcome = forward(x)
+        if self.calls_taken == taken and self.refusal.startswith("PyTorch is faster"):
+            self.lost = signature
+        return outcome
 
     def watch(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         if not self.mode:

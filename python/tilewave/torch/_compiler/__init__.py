@@ -1,6 +1,6 @@
 """Tilewave's passes, and where they run among AOTAutograd's and Inductor's.
 
-1. `take`, on the joint graph, turns ATen's products into ours and makes activations channels-last. It comes before the
+1. `take`, on the joint graph, turns ATen's operators into ours and makes activations channels-last. It comes before the
    split into forward and backward, so that both halves agree on the strides of what is saved.
 2. `fold`, on each half, moves pointwise work into prologues and epilogues. It comes after the split, which decides the
    values that must be stored.
@@ -22,9 +22,13 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
 
 from .._report import Entry
-from . import fold, fused, gather, take
+from . import fold, fused, gather, graphs, layers, take
 from .expressions import WHOLE_FUNCTIONS
-from .graphs import decompositions, emit, module_name
+from .graphs import emit, module_name
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    return {target: parts for target, parts in graphs.decompositions().items() if target not in layers.ROWS}
 
 
 class _Take(CustomGraphPass):
@@ -51,7 +55,7 @@ def _finish(module: GraphModule, entries: dict[Entry, None]) -> None:
                 node.replace_all_uses_with(emit(node, function, *node.args, table=select_decomp_table()))
                 part.graph.erase_node(node)
                 continue
-            text = fused.Arguments(*node.args).expressions() if node.target in fused.FUNCTIONS else ""
+            text = fused.expressions(node)
             for what, refusal in node.meta.get(take.NOTES, ()):
                 entries[Entry(module_name(node), what, "" if refusal else text, refusal)] = None
         gather.rewrite(part.graph)

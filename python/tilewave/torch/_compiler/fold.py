@@ -1,5 +1,6 @@
-"""Moves the regions around each of our products into its prologue and epilogue."""
+"""Moves the regions around each of our operators into its prologue and epilogue."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.fx import Graph, Node
 
 from . import fused, regions
 from .expressions import constant, translate
-from .graphs import RESHAPES, are_equal, aten, axis_order, emit, inverse, users, value
+from .graphs import RESHAPES, are_equal, aten, axis_order, emit, inverse, results, users, value
 from .regions import Region
 from .take import NOTES, ROWS
 
@@ -104,7 +105,7 @@ def _fold(product: Node) -> None:
     outside = [*before.operands, *after.operands]
 
     def build(a: Tensor, b: Tensor, operands: list[Tensor], shape: Any, batch: Any, tensors: list[Tensor]) -> Tensor:
-        keywords = dict(fused.parse(given.keywords))
+        keywords = fused.keywords_of(product)
         named = dict(zip(keywords.pop("operands"), operands, strict=True))
         writer = _Writer(named, dict(zip(outside, tensors, strict=True)))
         if before.nodes:
@@ -125,6 +126,49 @@ def _fold(product: Node) -> None:
     (new if new.target in fused.FUNCTIONS else new.args[0]).meta[NOTES] = product.meta.get(NOTES, ())
     last.replace_all_uses_with(new)
     _erase_unused(last)
+
+
+def _descendants(nodes: Iterable[Node], end: Node) -> list[Node]:
+    """These nodes and all that follow from them, up to `end`, in order."""
+    found, pending = set(), list(nodes)
+    for node in pending:
+        if node < end and node not in found:
+            found.add(node)
+            pending += node.users
+    return sorted(found)
+
+
+def _fold_norm(norm: Node) -> None:
+    made = results(norm)
+    if len(made.get(0, ())) != 1:
+        return
+    after = regions.epilogue(made.pop(0)[0])
+    last, axes = after.last, after.axes[after.last]
+    statistics = [node for nodes in made.values() for node in nodes]
+    moved = _descendants(statistics, last)  # the norm moves down to `last`, and these with it
+    is_free = not any(node.is_impure() or node in after.axes or node in after.operands for node in moved)
+    if not after.nodes or not is_free or list(axes) != sorted(axes):
+        return
+
+    def build(inputs: list[Tensor], tensors: list[Tensor], extents: Any) -> list[Tensor]:
+        keywords, rest = fused.keywords_of(norm), iter(extents)
+        operator, names, _, layouts = map(keywords.pop, ("operator", "inputs", "operands", "results"))
+        writer = _Writer({}, dict(zip(after.operands, tensors, strict=True)))
+        keywords["epilogue"] = writer.write(after, "acc")
+        wanted = {
+            name: fused.Result([next(rest) for _ in order], order, getattr(torch, dtype))
+            for name, (order, dtype) in layouts.items()
+        }
+        wanted["out"] = wanted["out"]._replace(order=axis_order(value(last)), dtype=value(last).dtype)
+        return fused.call_layer(operator, dict(zip(names, inputs, strict=True)), writer.operands, keywords, wanted)
+
+    new = emit(last, build, norm.args[0], [*map(regions.without_widening, after.operands)], norm.args[2], like=norm)
+    new[0].args[0].meta[NOTES] = norm.meta.get(NOTES, ())
+    for node in moved:
+        last.prepend(node)
+    for old in *statistics, last:
+        old.replace_all_uses_with(new[0 if old is last else old.args[1]])
+        _erase_unused(old)
 
 
 def _erase_unused(node: Node) -> None:
@@ -152,5 +196,8 @@ def _free_sizes(graph: Graph) -> None:
 
 def rewrite(graph: Graph) -> None:
     _free_sizes(graph)
-    for product in [node for node in graph.nodes if node.target in fused.FUNCTIONS]:
-        _fold(product)
+    for node in list(graph.nodes):
+        if node.target in fused.FUNCTIONS:
+            _fold(node)
+        elif fused.keywords_of(node).get("operator") == "norm":
+            _fold_norm(node)

@@ -75,6 +75,10 @@ def axis_order(tensor: Tensor) -> list[int]:
     return sorted(range(tensor.ndim), key=lambda axis: (-(hint(strides[axis]) or 0), hint(shape[axis]) == 1))
 
 
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
 def inverse(axes: Sequence[int]) -> list[int]:
     return sorted(range(len(axes)), key=axes.__getitem__)
 
@@ -134,6 +138,17 @@ def emit(
     for copy in set(copies.values()) - found.keys():
         copy.meta.update({key: source[key] for key in _INHERITED if key in source})
     return results
+
+
+def results(node: Node) -> dict[int, list[Node]]:
+    """The nodes that stand for each result that is used."""
+    if not isinstance(value(node), list | tuple):
+        return {0: [node]}
+    found: dict[Any, list[Node]] = {}
+    for user in node.users:
+        assert user.target is operator.getitem
+        found.setdefault(user.args[1], []).append(user)
+    return found
 
 
 def module_name(node: Node) -> str:

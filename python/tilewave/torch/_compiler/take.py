@@ -1,18 +1,17 @@
-"""Turns ATen's operators into ours. One more operator is one more row of ROWS."""
+"""Turns ATen's operators into ours. One more product is one more row of ROWS."""
 
 import functools
-import operator
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
 from .. import _calls, _policy
 from .._calls import Call, Window, hint
 from .._policy import Use
-from . import fused, regions
-from .graphs import aten, emit, faking, in_order, real, value, values
+from . import fused, graphs, layers, regions
+from .graphs import aten, channels_last, emit, faking, in_order, real, value, values
 from .layout import Layouts
 
 NOTES = "tilewave"  # in a node's meta: (what, refusal) pairs for the report
@@ -35,13 +34,9 @@ class Row(NamedTuple):
     rest: Callable[..., Any] | None = None
 
 
-def _channels_last(rank: int) -> tuple[int, ...]:
-    return (0, *range(2, rank), 1)
-
-
 def _image(x: Tensor) -> Tensor:
     """With few channels, such as a picture's three, the library stages it anyway."""
-    return x if hint(x.shape[1]) < 8 else in_order(x, _channels_last(x.ndim))
+    return x if hint(x.shape[1]) < 8 else in_order(x, channels_last(x.ndim))
 
 
 def _filter(w: Tensor) -> Tensor:
@@ -59,13 +54,13 @@ def _window(x: Tensor, w: Tensor, bias: Tensor | None, settings: Any) -> Window 
 def _convolution(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> list[Part] | str:
     if isinstance(window := _window(x, w, bias, settings), str):
         return window
-    return [Part("convolution", _calls.convolution(_image(x), _filter(w), window), _channels_last(x.ndim), bias)]
+    return [Part("convolution", _calls.convolution(_image(x), _filter(w), window), channels_last(x.ndim), bias)]
 
 
 def _convolution_backward(dy: Tensor, x: Tensor, w: Tensor, bias_shape: Any, *settings: Any) -> list[Part] | str:
     if isinstance(window := _window(x, w, dy, settings[:-1]), str):
         return window
-    dy, order = _image(dy), _channels_last(x.ndim)
+    dy, order = _image(dy), channels_last(x.ndim)
     parts = [
         Part("input gradient", _calls.input_gradient(dy, x, _filter(w), window), order, place=0),
         Part("filter gradient", _calls.filter_gradient(dy, _image(x), w, window), order, place=1),
@@ -113,16 +108,6 @@ def _run(row: Row, taken: Collection[int], kwargs: dict[str, Any], *args: Any) -
     return results
 
 
-def _results(node: Node) -> dict[int, list[Node]]:
-    if not ROWS[node.target].rest:
-        return {0: [node]}
-    found: dict[Any, list[Node]] = {}
-    for user in node.users:
-        assert user.target is operator.getitem
-        found.setdefault(user.args[1], []).append(user)
-    return found
-
-
 def _use(part: Part, result: Node) -> Use:
     """Inductor adds a residual to a product in the next kernel, for nothing, so only an activation counts there."""
     region = regions.epilogue(regions.split_rows(result))
@@ -150,7 +135,7 @@ def _race(node: Node, taken: Collection[int]) -> str | None:
 
 
 def _take(node: Node, layouts: Layouts) -> bool:
-    row, results = ROWS[node.target], _results(node)
+    row, results = ROWS[node.target], graphs.results(node)
     with faking(args := values(node.args)):
         parts = row.parts(*args, **node.kwargs)
     if isinstance(parts, str):
@@ -174,9 +159,44 @@ def _take(node: Node, layouts: Layouts) -> bool:
     return True
 
 
+def _take_layer(node: Node, layouts: Layouts) -> None:
+    row, results = layers.ROWS[node.target], graphs.results(node)
+    olds = {place: value(nodes[0]) for place, nodes in results.items()}
+
+    def run(*args: Any) -> dict[int, Tensor]:
+        made: Any = row.run([place in olds for place in range(5)], *args)
+        return {place: made[place].to(old.dtype) for place, old in olds.items()}
+
+    new = emit(node, run, *map_arg(node.args, layers.source))
+    made = node.prev
+    while made.target is not fused.LAYER:
+        made = made.prev
+    made.meta[NOTES] = [(row.what, "")]
+    for place, nodes in results.items():
+        for old in nodes:
+            layouts.replace(old, new[place])
+
+
+def _take_apart(node: Node, refusal: str) -> None:
+    """As Inductor would have done."""
+    new = emit(node, node.target, *node.args)  # type: ignore[arg-type]
+    node.prev.meta[NOTES] = [(layers.ROWS[node.target].what, refusal)]
+    for place, nodes in graphs.results(node).items():
+        for old in nodes:
+            old.replace_all_uses_with(new if old is node else new[place])
+
+
 def rewrite(graph: Graph) -> None:
+    refusals = {node: layers.refusal(node) for node in graph.nodes if node.target in layers.ROWS}
+    for node, refusal in refusals.items():  # first, while all strides are the traced ones
+        if refusal:
+            _take_apart(node, refusal)
+    graph.eliminate_dead_code()
     layouts = Layouts()
     for node in list(graph.nodes):
+        if node in refusals:
+            _take_layer(node, layouts)
+            continue
         is_taken = node.target in ROWS and node.users and value(node) is not None and _take(node, layouts)
         if not is_taken and (node.users or node.is_impure()):
             layouts.update(node)

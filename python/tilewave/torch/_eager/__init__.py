@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import products
-from .layers import Outcome
+from . import observed, products
+from .core import Outcome
 
 # One row for each function that we take. A row has that function's parameters.
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Outcome]] = products.FUNCTIONS
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Outcome]] = products.FUNCTIONS | observed.FUNCTIONS

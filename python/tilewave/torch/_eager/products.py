@@ -13,7 +13,7 @@ from .._calls import Call, Window, circumstances
 from .._launch import Launcher, signature
 from .._library import PLAIN_TYPES, autocast
 from .._policy import Use
-from .layers import Kernel, Layer, Outcome, Tensors, frozen, require, take
+from .core import Kernel, Layer, Outcome, Tensors, frozen, require, take
 
 _UNNEEDED = Kernel("no gradient is needed")
 

@@ -40,19 +40,22 @@ class Kernel:
         except _PLAN_ERRORS as error:
             self.refusal = str(error)
 
+    def is_planned(self) -> bool:
+        """It waits for the compiler only where a result must not depend on how long that takes."""
+        if self.refusal or self.is_ready:
+            return self.is_ready
+        if self.job.done() or torch.cuda.is_current_stream_capturing() or torch.are_deterministic_algorithms_enabled():
+            if error := self.job.exception():
+                self.refusal = str(error)
+            return not error and bool(self.launcher.finish())
+        return False
+
     def settle(self, tensors: Tensors, theirs: Callable[[], object]) -> bool:
         """Whether it is ready now. A race runs both on these tensors."""
-        if self.refusal:
+        if not self.is_planned():
             return False
-        device, is_captured = tensors[0].device, torch.cuda.is_current_stream_capturing()
-        if not (self.job.done() or is_captured or torch.are_deterministic_algorithms_enabled()):
-            return False
-        if error := self.job.exception():
-            self.refusal = str(error)
-            return False
-        self.launcher.finish()
-        if _policy.must_race(device):
-            if is_captured:
+        if _policy.must_race(device := tensors[0].device):
+            if torch.cuda.is_current_stream_capturing():
                 return False
             self.refusal = _policy.race(device, lambda: self.launcher(*tensors), theirs)
         self.is_ready = not self.refusal
@@ -74,6 +77,10 @@ class Layer(abc.ABC):
     @staticmethod
     def autocast(value: Any) -> Any:
         return value
+
+    def refusal(self, tensors: Tensors) -> str | None:
+        """Why this call stays with PyTorch, or None."""
+        return self.kernel.refusal
 
     @abc.abstractmethod
     def forward(self, *tensors: Any) -> Tensor: ...
@@ -126,6 +133,8 @@ def _new_layer(kind: Any, tensors: Tensors, use: Use, settings: Any) -> Layer | 
     except _PLAN_ERRORS as error:  # if the fault is the caller's, PyTorch will raise its own error
         return str(error)
     unreadable = [tensor for tensor in tensors if tensor is not None and not is_readable(tensor)]
+    if any(tensor is not None and tensor.data_ptr() % 16 for tensor in tensors[3:]):  # which it may update
+        return "its statistics are misaligned"
     if any(tensors[0].numel() < 64 * tensor.shape[1:].numel() for tensor in unreadable):
         return "a tensor is misaligned, and the input too short to pay for a copy"
     layer.copies = bool(unreadable)
@@ -153,8 +162,8 @@ def take(kind: type[Layer], tensors: Tensors, *settings: Any) -> Outcome:
         layer = _layers[key] = _new_layer(kind, tensors, Use.RECORDED if is_recorded else Use.PLAIN, settings)
     if isinstance(layer, str):
         return layer
-    if layer.kernel.refusal:
-        return layer.kernel.refusal
+    if refusal := layer.refusal(tensors):
+        return refusal
     if cast:
         tensors = list(map(kind.autocast, tensors))
     if layer.copies:
