@@ -160,7 +160,7 @@ def keywords_of(node: Node) -> dict[str, Any]:
     """Those of one of our nodes; any other has none."""
     if node.target is not LAYER and node.target not in FUNCTIONS:
         return {}
-    return dict(parse(node.args[1 if node.target is LAYER else 3]))
+    return dict(parse(str(node.args[1 if node.target is LAYER else 3])))
 
 
 def expressions(node: Node) -> str:
