@@ -1,5 +1,7 @@
 """The drop-in functions, against PyTorch's own samples and checkers."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -46,6 +48,43 @@ def test_op_info_samples(op_infos, name):
             torch.testing.assert_close(*(torch.autograd.grad(y, tensors, dy) for y in (result, expected)))
             with torch.no_grad():
                 torch.testing.assert_close(OURS[name](*arguments, **sample.kwargs), expected)
+
+
+LAYERS = [
+    *("layer_norm", "rms_norm", "group_norm", "batch_norm", "softmax", "log_softmax"),
+    *(f"{kind}_pool{axes}d" for kind in ("max", "avg") for axes in (1, 2, 3)),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", LAYERS)
+def test_op_info_samples_of_norms_and_pooling(op_infos, name, launches):
+    info = op_infos.get(f"nn.functional.{name}") or op_infos[name]
+    for sample in info.sample_inputs("cpu", torch.float32, requires_grad=True):
+        keywords = {key: False if key == "return_indices" else value for key, value in sample.kwargs.items()}
+        results = []
+        for function in getattr(tw, name), getattr(F, name):
+            torch.manual_seed(0)
+            arguments, named = copy.deepcopy(((sample.input, *sample.args), keywords))
+            y = function(*arguments, **named)
+            leaves = [value for value in (*arguments, *named.values()) if getattr(value, "requires_grad", False)]
+            results.append((y, torch.autograd.grad(y, leaves, torch.randn(y.shape), allow_unused=True), arguments))
+        assert results[0][0].stride() == results[1][0].stride()
+        given = [[value for value in arguments if torch.is_tensor(value)] for *_, arguments in results]
+        torch.testing.assert_close(*given)
+        torch.testing.assert_close(results[0][:2], results[1][:2], rtol=1e-4, atol=1e-4, equal_nan=True)
+    assert sum(launch.endswith("_backward") for launch in launches) >= 2
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax_has_second_derivatives_and_compiles(name, launches):
+    (x,), results = tensors((3, 5), requires_grad=True), []
+    for function in getattr(tw, name), getattr(F, name):
+        (dx,) = torch.autograd.grad(function(x, 0).square().sum(), x, create_graph=True)
+        compiled = torch.compile(lambda x, function=function: function(x, 0), backend="eager", fullgraph=True)
+        results.append((torch.autograd.grad(dx.square().sum(), x), compiled(x)))
+    torch.testing.assert_close(*results, rtol=1e-5, atol=1e-5)
+    assert launches[0] == "softmax"
 
 
 def tensors(*shapes, **keywords):

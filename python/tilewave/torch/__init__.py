@@ -1,6 +1,20 @@
 """Tilewave for PyTorch: a backend for torch.compile, `optimize` for eager models, and drop-in functions."""
 
 from ._backend import Backend, backend
+from ._eager.drop_ins import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    batch_norm,
+    group_norm,
+    layer_norm,
+    log_softmax,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    rms_norm,
+    softmax,
+)
 from ._functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
 from ._mamba import mamba_chunk_scan_combined, selective_state_update
 from ._optimize import optimize, restore
@@ -9,16 +23,28 @@ from ._report import Report
 __all__ = [
     "Backend",
     "Report",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "backend",
+    "batch_norm",
     "conv1d",
     "conv2d",
     "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "group_norm",
+    "layer_norm",
     "linear",
+    "log_softmax",
     "mamba_chunk_scan_combined",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "optimize",
     "restore",
+    "rms_norm",
     "selective_state_update",
+    "softmax",
 ]

@@ -1,5 +1,6 @@
 """Which calls stay with PyTorch: those that we cannot run, and those that docs/performance.md shows we lose."""
 
+import contextvars
 import enum
 import functools
 import math
@@ -15,6 +16,8 @@ from ._calls import Call, Window, hint, precision
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 FITTED = ("cpu", "sm90")  # where the rules below were measured; any other card races each problem
+
+insists = contextvars.ContextVar("tilewave.torch.insists", default=False)  # the caller named a function of ours
 
 
 class Use(enum.Enum):
@@ -160,6 +163,8 @@ def loss(call: Call, use: Use) -> str | None:
 def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
     """As `loss`, for a norm or a pooling."""
     microseconds = 2 * math.prod(map(hint, x.shape)) * x.dtype.itemsize / 2.5e6
+    if insists.get():
+        return None
     if not x.is_cuda:
         return "PyTorch is faster on the CPU"
     if use is Use.FUSED and must_race(x.device):

@@ -15,7 +15,7 @@ from .. import _policy
 from .._calls import circumstances
 from .._launch import SIGNATURES_KEPT, Launcher, signature
 from .._library import PLAIN_TYPES, is_eager, is_readable, readable
-from .._policy import Use
+from .._policy import Use, insists
 
 Outcome: TypeAlias = Tensor | str  # the result, or why the call is left to PyTorch
 Tensors: TypeAlias = Sequence[Any]  # an absent one is None
@@ -33,7 +33,7 @@ class Kernel:
             return
         try:
             self.launcher = make()
-            if self.launcher.gpu is None:
+            if self.launcher.gpu is None or insists.get():
                 self.is_ready = bool(self.launcher.finish())
             else:
                 self.job = self.launcher.start()
@@ -151,7 +151,7 @@ def take(kind: type[Layer], tensors: Tensors, *settings: Any) -> Outcome:
         return "hooks are watching the saved tensors"
     cast = _is_any_autocast_enabled() and _autocast_state()
     try:
-        backends = _get_cudnn_enabled(), _get_mkldnn_enabled()
+        backends = _get_cudnn_enabled(), _get_mkldnn_enabled(), insists.get()
         key = kind, settings, is_recorded, cast, backends, circumstances(tensors[0]), *map(signature, tensors)
         layer = _layers.get(key)
     except (RuntimeError, TypeError):  # sparse, nested and opaque tensors have no strides or no address

@@ -1,4 +1,4 @@
-"""Norms and pooling. PyTorch runs each signature once, to check the call and show its result's type and strides."""
+"""Norms, softmax and pooling. PyTorch runs each signature once, to check it and show its result's type and strides."""
 
 import abc
 import functools
@@ -68,7 +68,10 @@ class _Observed(Layer):
     def gradients(self, needed: Sequence[bool], is_plain: bool, dy: Tensor, *saved: Any) -> Tensors:
         if is_plain and (dy := self.arranged(dy)).data_ptr() % 16 == 0 and (found := self.our_gradients(dy, *saved)):
             return found
-        # PyTorch's, from its own forward pass. Autocast may have widened the first one.
+        return self.their_gradients(needed, dy, *saved)
+
+    def their_gradients(self, needed: Sequence[bool], dy: Tensor, *saved: Any) -> Tensors:
+        """From PyTorch's own forward pass. Autocast may have widened the first one."""
         tensors, is_recorded = self.inputs(*saved), torch.is_grad_enabled()
         wanted = [tensor for tensor, is_needed in zip(tensors, needed, strict=True) if is_needed]
         with torch.enable_grad():
@@ -174,6 +177,41 @@ class Pool(_Observed):
         return self.backward.launcher(dy, *saved[1:])
 
 
+class Softmax(_Observed):
+    def __init__(self, x: Tensor, use: Use, function: Callable[..., Tensor], axis: int, dtype: Any) -> None:
+        self.function = functools.partial(function, dim=axis, dtype=dtype)
+        require(None if dtype in (None, x.dtype, torch.float32) else "its input is rounded first")
+        out, x = self.observe("softmax", (x,), use), self.arranged(x)
+        keywords = {"axis": axis, "log": function is F.log_softmax}
+        self.kernel = Kernel(None, lambda: named_launcher("softmax", {"x": x}, keywords, {"out": out}))
+        if use is Use.RECORDED:
+            sources, dx = {"dy": out, "y": out}, {"out": torch.empty_like(x)}
+            self.backward = Kernel(None, lambda: named_launcher("softmax_backward", sources, keywords, dx))
+
+    def theirs(self, *tensors: Any) -> Tensor:
+        return self.function(*tensors)
+
+    def record(self, needed: Sequence[bool], *tensors: Any) -> tuple[Tensor, Tensors]:
+        out = self.forward(*tensors)
+        return out, (out,)
+
+    def our_gradients(self, dy: Tensor, *saved: Any) -> Tensors | None:
+        assert self.backward
+        return self.backward.launcher(dy, *saved)
+
+    def their_gradients(self, needed: Sequence[bool], dy: Tensor, *saved: Any) -> Tensors:
+        is_log = self.function.func is F.log_softmax
+        backward = torch._log_softmax_backward_data if is_log else torch._softmax_backward_data
+        return [backward(dy, saved[0], self.function.keywords["dim"], dy.dtype)]
+
+
+def softmax(function: Callable[..., Tensor]) -> Callable[..., Outcome]:
+    def row(input: Any, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Outcome:
+        return "it names no axis" if dim is None else take(Softmax, (input,), function, dim, dtype)
+
+    return row
+
+
 def layer_norm(input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Outcome:
     return take(Norm, (input, weight, bias, None, None), "layer", *frozen(normalized_shape), eps, 0)
 
@@ -234,6 +272,7 @@ def average_pool(
     return take(Pool, (input,), function, *window, ceil_mode, count_include_pad)
 
 
+# Softmax is not among them: every attention layer names it, and watching one costs more than it gains.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Outcome]] = {
     F.layer_norm: layer_norm,
     F.rms_norm: rms_norm,
