@@ -1,5 +1,6 @@
-/* The passes of a normalization on the CPU. A worker widens a tile of each tensor to f32, and the rule's vector code
- * works on those. Work is cut by the sizes alone, so the threads do not change a result. */
+/* The passes of a normalization on the CPU. The rule's vector code works on a tile at a time: where it lies,
+ * if it is in whole vectors of one type, and else on a copy in f32. Work is cut by the sizes alone, so the threads do
+ * not change a result. */
 #include "ops/normalize/cpu.h"
 
 #include "core/integer.h"
@@ -14,10 +15,12 @@ enum {
     LANES = TW_MAX_VECTOR_BYTES / sizeof(float),
     ROW_TILE = 4096,     /* elements, where rows are shorter */
     LONGEST_ROW = 16384, /* of a tile */
-    WIDEST_COLUMNS = 256,
-    COLUMN_TILE = 8192,
+    WIDEST_COLUMNS = 2048,
+    COLUMN_TILE = 4096,
+    LEAST_ROWS = 8,       /* of a tile in columns */
     CACHED = 1 << 17,     /* elements that a second reading finds in the cache */
     LEAST_WORK = 1 << 14, /* elements that are worth a worker */
+    LEAST_PART = 384,     /* and of a line, that are worth a state in memory */
     ENOUGH_WORKERS = 64,
 };
 
@@ -27,12 +30,14 @@ enum {
 typedef struct side {
     const tw_axis_list *list;
     int64_t run, piece;
+    uint32_t uneven; /* those that do not: statistics, which the channels of a group share */
 } side;
 
 typedef struct tiling {
     bool in_rows;
     side lines, depth;
     int64_t rows, pitch; /* of a plane */
+    bool is_direct;      /* x, dy and out serve as planes */
 } tiling;
 
 typedef struct job {
@@ -49,18 +54,21 @@ static bool continues(const tw_array *array, const tw_normalization *of, int out
     return !array->dtype || array->strides[outer] == array->strides[inner] * of->extents[inner];
 }
 
-static side side_of(const tw_normalization *of, const tw_axis_list *list) {
-    side s = {list, list->count ? of->extents[list->axes[list->count - 1]] : 1, 0};
+/* `excused` arrays may be uneven. */
+static side side_of(const tw_normalization *of, const tw_axis_list *list, uint32_t excused) {
+    side s = {list, list->count ? of->extents[list->axes[list->count - 1]] : 1, 0, 0};
     for (int i = list->count - 1; i > 0; i--) {
         const int outer = list->axes[i - 1], inner = list->axes[i];
-        bool is_even = true;
-        for (int array = 0; array < TW_ARRAY_COUNT; array++) is_even &= continues(&of->arrays[array], of, outer, inner);
+        uint32_t uneven = 0;
+        for (int array = 0; array < TW_ARRAY_COUNT; array++)
+            uneven |= (uint32_t)!continues(&of->arrays[array], of, outer, inner) << array;
+        bool is_even = !(uneven & ~excused);
         for (int operand = 0; operand < of->operand_count; operand++) {
             is_even &= !of->prologue.program || continues(&of->prologue.operands[operand], of, outer, inner);
             is_even &= !of->epilogue.program || continues(&of->epilogue.operands[operand], of, outer, inner);
         }
         if (!is_even) break;
-        s.run *= of->extents[outer];
+        s.run *= of->extents[outer], s.uneven |= uneven;
     }
     s.run = tw_max(s.run, 1);
     return s;
@@ -80,22 +88,47 @@ static int64_t find_piece(const tw_normalization *of, const side *s, int64_t vol
     return tw_min(s->piece, tw_min(s->run - along, volume - first));
 }
 
+static int64_t stride_along(const tw_array *array, const side *s) {
+    return s->list->count ? array->strides[s->list->axes[s->list->count - 1]] : 0;
+}
+
+static bool is_direct(const tw_pass *pass, const side *inner) {
+    const tw_normalization *of = &pass->of;
+    bool is = inner->run % LANES == 0 && !of->prologue.program && !tw_has_array(of, TW_KEPT) &&
+              !(pass->applies && of->epilogue.program) && !(of->has_range && inner->list->axes[0] == 0);
+    for (int i = TW_X; i <= (pass->applies ? TW_OUT : TW_DY); i++) {
+        const tw_array *array = &of->arrays[i];
+        is &= !array->dtype || (array->dtype == of->arrays[TW_X].dtype && stride_along(array, inner) == 1);
+    }
+    return is;
+}
+
 static tiling tiling_of(const tw_pass *pass) {
     const tw_normalization *of = &pass->of;
     const bool has_scales = tw_has_array(of, TW_SCALES); /* a tile has all of a scale's elements */
-    tiling t = {tw_lies_in_rows(pass) || has_scales, side_of(of, &pass->lines), side_of(of, &pass->depth), 0, 0};
+    uint32_t of_lines = 0;
+    for (int i = TW_MEAN; i < TW_ARRAY_COUNT; i++)
+        of_lines |= (uint32_t) !(of->arrays[i].axes & tw_axes_in(&pass->depth)) << i;
+    tiling t = {tw_lies_in_rows(pass) || has_scales,
+                side_of(of, &pass->lines, of_lines),
+                side_of(of, &pass->depth, 0),
+                0,
+                0,
+                false};
     if (t.in_rows) {
         const int64_t depth = tw_max(tw_list_volume(of, &pass->depth, NULL), 1);
         t.depth.piece = has_scales ? t.depth.run : tw_min(t.depth.run, LONGEST_ROW);
         t.lines.piece = tw_min(ROW_TILE / tw_round_up(t.depth.piece, LANES), CACHED / depth);
         t.lines.piece = tw_max(1, tw_min(t.lines.piece, t.lines.run));
     } else {
-        t.lines.piece = tw_min(t.lines.run, WIDEST_COLUMNS);
-        t.depth.piece = tw_min(t.depth.run, COLUMN_TILE / tw_round_up(t.lines.piece, LANES));
+        t.lines.piece =
+            tw_min(t.lines.run, tw_round_up(tw_ceil_div(t.lines.run, tw_ceil_div(t.lines.run, WIDEST_COLUMNS)), LANES));
+        t.depth.piece = tw_min(t.depth.run, tw_max(LEAST_ROWS, COLUMN_TILE / tw_round_up(t.lines.piece, LANES)));
     }
     t.rows = t.in_rows ? t.lines.piece : t.depth.piece;
     t.pitch = tw_round_up(t.in_rows ? t.depth.piece : t.lines.piece, LANES);
     if (t.pitch % 128 == 0 && t.rows > 1) t.pitch += LANES; /* so that a column spreads over the cache's sets */
+    t.is_direct = is_direct(pass, t.in_rows ? &t.depth : &t.lines);
     return t;
 }
 
@@ -113,8 +146,8 @@ typedef struct run {
 typedef struct worker {
     const run *run;
     float *scratch;
-    tw_spot corner;
-    int64_t lines; /* of the tile */
+    tw_spot corner, next;  /* of this step, and of the one after */
+    int64_t number, lines; /* of the tile */
     tw_cpu_tile tile;
     struct {
         const void *data;
@@ -123,8 +156,10 @@ typedef struct worker {
     const tw_array_expression *expression;
 } worker;
 
-static int64_t stride_along(const tw_array *array, const side *s) {
-    return s->list->count ? array->strides[s->list->axes[s->list->count - 1]] : 0;
+/* To the next in the list's order. */
+static void advance(tw_spot *at, const tw_axis_list *list) {
+    for (int i = list->count - 1; i >= 0 && ++at->index[list->axes[i]] == at->normalization->extents[list->axes[i]];)
+        at->index[list->axes[i--]] = 0;
 }
 
 static char *address_of(const tw_spot *at, const tw_array *array) {
@@ -148,8 +183,15 @@ static void copy_tile(const worker *w, tw_matrix to, tw_matrix from) {
     tw_matrix_copy(w->tile.rows, w->tile.columns, to, from);
 }
 
-static bool serves_as_plane(const worker *w, tw_matrix matrix) {
-    return matrix.dtype == TW_F32 && matrix.column_stride == 1 && w->tile.columns % LANES == 0 && w->tile.in_rows;
+static tw_plane plane_of(tw_matrix matrix) {
+    return (tw_plane){matrix.data, matrix.row_stride * (int64_t)tw_dtype_size(matrix.dtype), false, 0};
+}
+
+static void take_directly(worker *w, int number) {
+    const tw_array *array = &w->run->pass->of.arrays[number];
+    tw_plane *plane = &w->tile.planes[number];
+    *plane = plane_of(matrix_of(w, array));
+    plane->ahead = address_of(&w->next, array) - plane->data;
 }
 
 static void read_operand(const void *context, const tw_cpu_operand *stand_in, void *buffer, tw_dtype real) {
@@ -166,28 +208,38 @@ static void evaluate(worker *w, const tw_array_expression *arrays, const tw_cpu_
                     scratch, read_operand, w);
 }
 
-/* True if the plane was filled anew. What is broadcast is widened once. */
-static bool read_plane(worker *w, int array, const tw_array *source, bool must_copy) {
-    const tw_matrix from = matrix_of(w, source), to = own_plane(w, array);
-    tw_plane *plane = &w->tile.planes[array];
-    const int64_t rows = from.row_stride || must_copy ? w->tile.rows : 1;
-    const bool is_repeated = !from.column_stride && !must_copy;
-    const int64_t columns = is_repeated ? 1 : w->tile.columns;
-    if (!must_copy && serves_as_plane(w, from)) {
-        *plane = (tw_plane){from.data, from.row_stride, false};
-        return false;
-    }
-    *plane = (tw_plane){to.data, rows == 1 ? 0 : is_repeated ? LANES : to.row_stride, is_repeated};
-    if (!must_copy && w->held[array].data == from.data && w->held[array].rows == rows &&
+/* What is broadcast is widened once, unless the plane must be whole. */
+static void read_plane(worker *w, int array, const tw_array *source, bool is_whole) {
+    const tw_matrix from = matrix_of(w, source);
+    tw_matrix to = own_plane(w, array);
+    const bool is_repeated = !from.column_stride && !is_whole;
+    const int64_t rows = from.row_stride || is_whole ? w->tile.rows : 1, columns = is_repeated ? 1 : w->tile.columns;
+    to.row_stride = rows == 1 && !is_whole ? 0 : is_repeated ? LANES : to.row_stride;
+    w->tile.planes[array] = plane_of(to);
+    w->tile.planes[array].is_repeated = is_repeated;
+    if (!is_whole && w->held[array].data == from.data && w->held[array].rows == rows &&
         w->held[array].columns == columns)
-        return false;
+        return;
     w->held[array].data = from.data, w->held[array].rows = rows, w->held[array].columns = columns;
-    tw_matrix_copy(rows, columns, (tw_matrix){to.data, TW_F32, is_repeated ? LANES : to.row_stride, 1}, from);
-    for (int64_t row = 0; is_repeated && row < rows; row++) {
-        const float value = plane->data[row * LANES];
-        for (int lane = 0; lane < LANES; lane++) plane->data[row * LANES + lane] = value;
+    if (is_repeated && from.dtype == TW_F32) {
+        tw_matrix_copy(rows, LANES, to, from);
+        return;
     }
-    return true;
+    tw_matrix_copy(rows, columns, to, from);
+    for (float *row = to.data; is_repeated && row < (float *)to.data + rows * LANES; row += LANES)
+        for (int lane = 1; lane < LANES; lane++) row[lane] = row[0];
+}
+
+/* For an array that has one element to a line, and no one stride. It serves all the tile's steps. */
+static void gather_plane(worker *w, int array) {
+    const tw_matrix to = own_plane(w, array);
+    const int lanes = w->tile.in_rows ? LANES : 1;
+    tw_spot line = w->corner;
+    for (int64_t i = 0; i < w->lines; i++, advance(&line, &w->run->pass->lines)) {
+        const float value = (float)tw_read_at(&line, array, 0);
+        for (int lane = 0; lane < lanes; lane++) ((float *)to.data)[i * lanes + lane] = value;
+    }
+    w->tile.planes[array] = (tw_plane){to.data, w->tile.in_rows ? LANES * sizeof(float) : 0, w->tile.in_rows, 0};
 }
 
 static void read_x(worker *w, bool is_second) {
@@ -200,18 +252,27 @@ static void read_x(worker *w, bool is_second) {
     if (kept->dtype) read_plane(w, TW_X, kept, true);
 }
 
+static bool reads_statistics(const tw_normalization *of) {
+    return tw_has_array(of, TW_DY) || tw_has_array(of, TW_VARIANCE);
+}
+
 static void read_step(worker *w, int64_t step, bool is_second, bool to_apply) {
     const run *r = w->run;
     const tw_normalization *of = &r->pass->of;
     const int64_t depth = find_piece(of, &r->tiling->depth, r->depth, step, w->corner.index);
     w->tile.rows = w->tile.in_rows ? w->lines : depth;
     w->tile.columns = w->tile.in_rows ? depth : w->lines;
-    read_x(w, is_second);
-    const bool reads_statistics = tw_has_array(of, TW_DY) || tw_has_array(of, TW_VARIANCE);
+    w->next = w->corner;
+    find_piece(of, &r->tiling->depth, r->depth, (step + 1) % r->steps, w->next.index);
+    if (step + 1 == r->steps) find_piece(of, &r->tiling->lines, r->lines, (w->number + 1) % r->tiles, w->next.index);
+    if (r->tiling->is_direct) take_directly(w, TW_X);
+    if (r->tiling->is_direct && tw_has_array(of, TW_DY)) take_directly(w, TW_DY);
+    if (!r->tiling->is_direct) read_x(w, is_second);
     for (int array = TW_DY; array <= TW_VARIANCE; array++) {
-        bool is_read = array == TW_DY || (array == TW_WEIGHT && w->tile.weighs) ||
-                       (array >= TW_MEAN ? reads_statistics : array >= TW_WEIGHT && to_apply);
-        if (is_read && tw_has_array(of, array)) read_plane(w, array, &of->arrays[array], false);
+        bool is_read = (array == TW_DY && !r->tiling->is_direct) || (array == TW_WEIGHT && w->tile.weighs) ||
+                       (array >= TW_MEAN ? reads_statistics(of) : array >= TW_WEIGHT && to_apply);
+        if (is_read && tw_has_array(of, array) && !(r->tiling->lines.uneven >> array & 1))
+            read_plane(w, array, &of->arrays[array], false);
     }
 }
 
@@ -234,14 +295,13 @@ static void apply_scales(worker *w) {
 
 static void apply_step(worker *w) {
     const tw_normalization *of = &w->run->pass->of;
-    const tw_matrix out = matrix_of(w, &of->arrays[TW_OUT]), own = own_plane(w, TW_OUT);
-    const bool is_direct = serves_as_plane(w, out) && !of->epilogue.program;
-    w->tile.planes[TW_OUT] =
-        (tw_plane){is_direct ? out.data : own.data, is_direct ? out.row_stride : own.row_stride, false};
+    const bool is_direct = w->run->tiling->is_direct;
+    w->tile.planes[TW_OUT] = w->tile.spare;
+    if (is_direct) take_directly(w, TW_OUT);
     w->run->rule->apply(&w->tile);
     if (of->epilogue.program) evaluate(w, &of->epilogue, &w->run->job->epilogue, TW_OUT);
     if (tw_has_array(of, TW_SCALES)) apply_scales(w);
-    if (!is_direct) copy_tile(w, out, own);
+    if (!is_direct) copy_tile(w, matrix_of(w, &of->arrays[TW_OUT]), own_plane(w, TW_OUT));
 }
 
 /* ---- States ---- */
@@ -262,12 +322,6 @@ static void clear_states(const run *r, float *const *states, int64_t count) {
         for (int64_t i = 0; i < tw_round_up(count, LANES); i++) states[word][i] = none.words[word];
 }
 
-/* To the next in the list's order. */
-static void advance(tw_spot *at, const tw_axis_list *list) {
-    for (int i = list->count - 1; i >= 0 && ++at->index[list->axes[i]] == at->normalization->extents[list->axes[i]];)
-        at->index[list->axes[i--]] = 0;
-}
-
 /* Between the fold and the apply: each line's state goes to its part, is concluded, or comes from its total. */
 static void settle_states(worker *w, tw_spot line) {
     const tw_pass *pass = w->run->pass;
@@ -284,15 +338,6 @@ static void settle_states(worker *w, tw_spot line) {
     }
 }
 
-/* Folds the step along its lines instead, into sums for its part of the depth. */
-static void accumulate(const worker *w, float *const *sums, int64_t step) {
-    const side *depth = &w->run->tiling->depth;
-    tw_cpu_tile crosswise = w->tile;
-    crosswise.in_rows = !w->tile.in_rows, crosswise.weighs = false;
-    for (int word = 0; word < 3; word++) crosswise.states[word] = sums[word] + step * tw_round_up(depth->piece, LANES);
-    w->run->rule->fold(&crosswise);
-}
-
 static void leave_sums(const worker *w, float *const *sums, int64_t chunk) {
     const run *r = w->run;
     tw_spot at = {&r->pass->of, r->call, .index[TW_PART_AXIS] = chunk};
@@ -300,7 +345,7 @@ static void leave_sums(const worker *w, float *const *sums, int64_t chunk) {
         const int64_t first = step * tw_round_up(r->tiling->depth.piece, LANES);
         const int64_t end = first + find_piece(&r->pass->of, &r->tiling->depth, r->depth, step, at.index);
         for (int64_t i = first; i < end; i++, advance(&at, &r->pass->depth))
-            leave_state(&at, &r->pass->parts, &(tw_state){{sums[0][i], sums[1][i], sums[2][i]}});
+            leave_state(&at, &r->pass->parts, &(tw_state){{sums[0][i], sums[1][i]}});
     }
 }
 
@@ -317,7 +362,10 @@ static void pass_over_tiles(void *context, int64_t item, int number) {
                 .tile = {&pass->of, .in_rows = r->tiling->in_rows, pass->weighing == TW_WEIGHS_ELEMENTS}};
     static const float ones[LANES] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}, zeros[LANES] = {0};
     for (int array = 0; array < TW_ARRAY_COUNT; array++)
-        w.tile.planes[array] = (tw_plane){(float *)(array == TW_WEIGHT ? ones : zeros), 0, true};
+        w.tile.planes[array] = (tw_plane){(char *)(array == TW_WEIGHT ? ones : zeros), 0, true, 0};
+    w.tile.spare = plane_of(own_plane(&w, TW_OUT));
+    w.tile.dtype = r->tiling->is_direct ? pass->of.arrays[TW_X].dtype : TW_F32;
+    w.tile.is_whole = r->steps == 1 && pass->folds && pass->applies;
     float *sums[3];
     for (int word = 0; word < 3; word++) {
         w.tile.states[word] = w.scratch + j->plane_count * j->plane_floats + word * (j->line_floats + j->sum_floats);
@@ -327,16 +375,21 @@ static void pass_over_tiles(void *context, int64_t item, int number) {
 
     for (int64_t tile = r->tiles * chunk / r->chunks; tile < r->tiles * (chunk + 1) / r->chunks; tile++) {
         w.corner = (tw_spot){&pass->of, r->call, .index[TW_PART_AXIS] = split};
+        w.number = tile;
         w.lines = find_piece(&pass->of, &r->tiling->lines, r->lines, tile, w.corner.index);
         const tw_spot first_line = w.corner;
-        clear_states(r, w.tile.states, w.lines);
+        for (int array = TW_MEAN; array <= TW_VARIANCE && reads_statistics(&pass->of); array++)
+            if (r->tiling->lines.uneven >> array & 1) gather_plane(&w, array);
+        if (first_step == end_step || !pass->folds) clear_states(r, w.tile.states, w.lines);
         for (int64_t step = first_step; pass->folds && step < end_step; step++) {
             read_step(&w, step, false, false);
+            w.tile.is_first = step == first_step;
             r->rule->fold(&w.tile);
-            if (pass->accumulators) accumulate(&w, sums, step);
         }
         settle_states(&w, first_line);
-        for (int64_t step = end_step - 1; pass->applies && step >= first_step; step--) {
+        for (int64_t step = first_step; pass->applies && step < end_step; step++) {
+            for (int word = 0; word < 2 && pass->accumulators; word++)
+                w.tile.sums[word] = sums[word] + step * tw_round_up(r->tiling->depth.piece, LANES);
             read_step(&w, step, pass->folds, true);
             apply_step(&w);
         }
@@ -348,16 +401,22 @@ static void merge_parts(void *context, int64_t chunk, int number) {
     (void)number;
     const run *r = context;
     const tw_pass *pass = r->pass;
-    const side each_line = {&pass->lines, 1, 1};
+    const side each_line = {&pass->lines, 1, 1, 0};
     for (int64_t line = r->lines * chunk / r->chunks; line < r->lines * (chunk + 1) / r->chunks; line++) {
         tw_spot at = {&pass->of, r->call, {0}};
         find_piece(&pass->of, &each_line, r->lines, line, at.index);
         tw_state total = r->rule->nothing;
-        for (bool more = r->depth > 0; more; more = tw_next_spot(&at, tw_axes_in(&pass->depth))) {
-            tw_state part = state_at(&at, &pass->parts);
+        const int64_t words = tw_state_bytes(&pass->of) / 4, parts = pass->of.extents[TW_PART_AXIS];
+        for (bool more = r->depth > 0; more;
+             more = tw_next_spot(&at, tw_axes_in(&pass->depth) & ~(1U << TW_PART_AXIS))) {
+            const float *first = (const float *)address_of(&at, &pass->parts);
             const float weight = pass->weighing == TW_WEIGHS_PARTS ? (float)tw_read_at(&at, TW_WEIGHT, 1) : 1;
-            for (int word = 0; word < 3; word++) part.words[word] *= weight;
-            r->rule->merge(&total, &part);
+            for (int64_t i = 0; i < parts; i++) {
+                tw_state part = {{0}};
+                for (int word = 0; word < words; word++)
+                    part.words[word] = first[i * pass->parts.strides[TW_PART_AXIS] + word] * weight;
+                r->rule->merge(&total, &part);
+            }
         }
         pass->of.rule->conclude(pass, &at, &total);
         if (pass->totals.dtype) leave_state(&at, &pass->totals, &total);
@@ -395,7 +454,7 @@ static int64_t splits_for(const tw_pass *pass) {
     const int64_t lines = tw_list_volume(&pass->of, &pass->lines, NULL);
     const int64_t depth = tw_list_volume(&pass->of, &pass->depth, NULL);
     const int64_t wanted = workers_for(lines * depth) / tw_max(piece_count(&t.lines, lines), 1);
-    return tw_max(1, tw_min(wanted, piece_count(&t.depth, depth)));
+    return tw_max(1, tw_min(tw_min(wanted, depth / LEAST_PART), piece_count(&t.depth, depth)));
 }
 
 static tw_way way_for(const tw_normalization *of) {
@@ -406,7 +465,7 @@ static tw_way way_for(const tw_normalization *of) {
     tw_way way = {.gradient_splits = splits_for(&gradients)};
     if (must_split || (splits_for(&whole) > 1 && depth > LONGEST_ROW / 16))
         way.splits = splits_for(&split);
-    else if (tw_may_accumulate(of) && lines >= 32)
+    else if (tw_may_accumulate(of) && tw_lies_in_rows(&whole) && lines >= 32)
         way.accumulators = tw_max(1, tw_min(workers_for(lines * depth), tw_max(lines / 256, 4)));
     return way;
 }

@@ -1,4 +1,6 @@
 /* For a rule's vector code, which cpu/level.h compiles for each level. */
+#include "cpu/lookahead.h"
+#include "cpu/simd/lanes.h"
 #include "ops/normalize/cpu.h"
 
 typedef struct state {
@@ -7,6 +9,8 @@ typedef struct state {
 
 typedef struct strand {
     const tw_cpu_tile *tile;
+    tw_dtype dtype; /* the tile's, as a constant */
+    tw_dtype_info type;
     int64_t number, vectors;
     float count;  /* of a line's elements */
     tw_i32s last; /* the lanes of the last vector that count */
@@ -14,19 +18,43 @@ typedef struct strand {
 
 /* A tensor along a strand. */
 typedef struct track {
-    float *data;
+    char *data;
     int64_t step;
+    tw_dtype dtype;
+    const tw_dtype_info *type;
+    uintptr_t ahead; /* this strand's share of the next tile */
+    int64_t ahead_step;
 } track;
 
-TW_INLINE track track_of(const strand *s, int array) {
-    const tw_plane *plane = &s->tile->planes[array];
-    const int64_t column_step = plane->is_repeated ? 0 : TW_LANES;
-    if (s->tile->in_rows) return (track){plane->data + s->number * plane->row_step, column_step};
-    return (track){plane->data + s->number * column_step, plane->row_step};
+TW_INLINE track track_in(const strand *s, const tw_plane *plane, tw_dtype dtype) {
+    const int64_t column_step = plane->is_repeated ? 0 : dtype == TW_F32 ? TW_VECTOR_BYTES : TW_VECTOR_BYTES / 2;
+    const int64_t across = s->tile->in_rows ? plane->row_step : column_step;
+    track along = {
+        plane->data + s->number * across, s->tile->in_rows ? column_step : plane->row_step, dtype, &s->type, 0, 0};
+
+    /* Memory likes to be read in order, which a tile without gaps can be. */
+    const bool is_packed = plane->row_step * TW_LANES == s->tile->columns * column_step;
+    along.ahead = (uintptr_t)plane->data +
+                  (uintptr_t)(plane->ahead + s->number * (is_packed ? s->vectors * column_step : across));
+    along.ahead_step = is_packed ? column_step : along.step;
+    return along;
 }
 
-TW_INLINE tw_f32s at(track along, int64_t i) { return tw_load(along.data + i * along.step); }
-TW_INLINE void put(track along, int64_t i, tw_f32s value) { tw_store(along.data + i * along.step, value); }
+TW_INLINE track track_of(const strand *s, int array) {
+    return track_in(s, &s->tile->planes[array], array <= TW_OUT ? s->dtype : TW_F32);
+}
+
+TW_INLINE tw_f32s at(track along, int64_t i) { return widen(along.data + i * along.step, along.dtype, *along.type); }
+
+TW_INLINE void fetch(track along, int64_t i) { tw_prefetch_line(along.ahead + (uintptr_t)(i * along.ahead_step)); }
+
+/* The same, and it fetches ahead. */
+TW_INLINE tw_f32s take(track along, int64_t i) { return fetch(along, i), at(along, i); }
+
+TW_INLINE void put(track along, int64_t i, tw_f32s value) {
+    fetch(along, i);
+    narrow(along.data + i * along.step, value, along.dtype, *along.type);
+}
 
 TW_INLINE tw_f32s plus(tw_f32s a, tw_f32s b) { return a + b; }
 TW_INLINE tw_f32s greater(tw_f32s a, tw_f32s b) { return tw_select(a > b, a, b); }
@@ -42,6 +70,13 @@ TW_INLINE tw_f32s exchanged(tw_f32s values, int mask) {
 TW_INLINE tw_i32s lane_numbers(void) {
     static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return (tw_i32s)tw_load(numbers);
+}
+
+TW_INLINE tw_f32s sum_of_line(const strand *s, tw_f32s total) {
+    if (!s->tile->in_rows) return total;
+    TW_UNROLL
+    for (int mask = 1; mask < TW_LANES; mask *= 2) total += exchanged(total, mask);
+    return total;
 }
 
 /* Sets `total` to the terms, which are in `i`, combined for each line. Four chains hide the latency. */
@@ -65,11 +100,16 @@ TW_INLINE state added(state a, state b) { return (state){{a.words[0] + b.words[0
 
 /* ---- A rule's table ---- */
 
-TW_INLINE strand first_strand(const tw_cpu_tile *tile) {
-    if (!tile->in_rows) return (strand){tile, 0, tile->rows, (float)tile->rows, lane_numbers() >= 0};
-    const int64_t vectors = tw_ceil_div(tile->columns, TW_LANES);
-    const int32_t in_last = (int32_t)(tile->columns - (vectors - 1) * TW_LANES);
-    return (strand){tile, 0, vectors, (float)tile->columns, lane_numbers() < in_last};
+TW_INLINE strand first_strand(const tw_cpu_tile *tile, tw_dtype dtype) {
+    const int64_t vectors = tile->in_rows ? tw_ceil_div(tile->columns, TW_LANES) : tile->rows;
+    const int32_t in_last = tile->in_rows ? (int32_t)(tile->columns - (vectors - 1) * TW_LANES) : TW_LANES;
+    return (strand){tile,
+                    dtype,
+                    *tw_dtype_get(dtype),
+                    0,
+                    vectors,
+                    (float)(tile->in_rows ? tile->columns : tile->rows),
+                    lane_numbers() < in_last};
 }
 
 TW_INLINE int64_t strand_count(const tw_cpu_tile *tile) {
@@ -98,21 +138,25 @@ TW_INLINE state in_all_lanes(const tw_state *s) {
     return (state){{tw_splat(s->words[0]), tw_splat(s->words[1]), tw_splat(s->words[2])}};
 }
 
+/* A copy of the loop for each type. The tile is copied too, so that no store can seem to change it. */
+#define TW_EACH_STRAND_OF(type, statement) \
+    if (tile.dtype == (type)) \
+        for (strand s = first_strand(&tile, type); s.number < strand_count(&tile); s.number++) statement;
+#define TW_EACH_STRAND(given, statement) \
+    const tw_cpu_tile tile = *(given); \
+    TW_EACH_STRAND_OF(TW_F32, statement) TW_EACH_STRAND_OF(TW_F16, statement) TW_EACH_STRAND_OF(TW_BF16, statement)
+
 /* From the words of a state, the first word of an empty one, and three functions as kernels/normalize/pass.h has them,
- * but over strands. The tile is copied so that no store can seem to change it. */
+ * but over strands. */
 #define TW_CPU_RULE(name, count, empty, merged, folded, apply_to) \
     static void name##_merge(tw_state *into, const tw_state *part) { \
         const state both = merged(in_all_lanes(into), in_all_lanes(part)); \
         *into = (tw_state){{both.words[0][0], both.words[1][0], both.words[2][0]}}; \
     } \
-    static void name##_fold(const tw_cpu_tile *given) { \
-        const tw_cpu_tile tile = *given; \
-        for (strand s = first_strand(&tile); s.number < strand_count(&tile); s.number++) \
-            keep_state(&s, count, merged(state_of(&s, count), folded(&s))); \
+    TW_INLINE void name##_fold_strand(const strand *s) { \
+        const state own = folded(s); \
+        keep_state(s, count, s->tile->is_first ? own : merged(state_of(s, count), own)); \
     } \
-    static void name##_apply(const tw_cpu_tile *given) { \
-        const tw_cpu_tile tile = *given; \
-        for (strand s = first_strand(&tile); s.number < strand_count(&tile); s.number++) \
-            apply_to(&s, state_of(&s, count)); \
-    } \
+    static void name##_fold(const tw_cpu_tile *given) { TW_EACH_STRAND(given, name##_fold_strand(&s)) } \
+    static void name##_apply(const tw_cpu_tile *given) { TW_EACH_STRAND(given, apply_to(&s, state_of(&s, count))) } \
     const tw_cpu_rule TW_AT_LEVEL(name) = {{{empty}}, name##_merge, name##_fold, name##_apply}
