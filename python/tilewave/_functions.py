@@ -8,6 +8,7 @@ from typing import Any
 
 from ._dispatch import Operator, Request
 from ._layout import parse_dtype
+from ._rows import as_rows
 from ._schema import SCHEMAS, Parameter, Schema, Tensor
 
 _READERS: dict[str, Callable[[str], object]] = {
@@ -46,7 +47,9 @@ def _describe(request: Request, wanted: tuple[bool, ...], *values: Any) -> dict[
     for parameter, value in zip(keywords_of(request.schema), values, strict=True):
         problem[parameter.name] = parse_dtype(value) if parameter.kind == "type" and value is not None else value
     results = [tensor.name for tensor, is_wanted in zip(results_of(request.schema), wanted, strict=True) if is_wanted]
-    return request.complete(problem, *results)
+    problem = request.complete(problem, *results)
+    request.schema.complete(problem)  # so that a refusal is of the caller's own shapes
+    return as_rows(problem) if "shape" in (axis.name for axis in request.schema.ranges) else problem
 
 
 def _signature(schema: Schema) -> str:

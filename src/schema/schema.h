@@ -64,6 +64,7 @@ typedef struct tw_parameter {
     int64_t least, most;        /* of each integer, unless `most` is zero. In C, a zero below `least` stands for it */
     int least_rank, most_rank;  /* of TW_AXES, unless `most_rank` is zero */
     const char *along;          /* the axes that a list has one entry for, or the axis that lengths cut up */
+    const char *follows;        /* the axes whose first is also the first of these, if it is as long */
     const char *const *choices; /* in the enum's order, each as "usual|other|spellings"; NULL ends them */
     const char *subject;        /* the name that an expression has for an element of */
     int tensor;                 /* this tensor */

@@ -185,6 +185,7 @@ tw_status tw_derive_axes(tw_statement *statement, int parameter, tw_value value)
 
 tw_status tw_shape_resolve(tw_statement *statement, int tensor) {
     const tw_tensor_rule *rule = &statement->schema->tensors[tensor];
+    const tw_schema *schema = statement->schema;
     const char *rest = rule->shape, *bound = statement->patterns[tensor];
     pattern wanted = parse(statement->schema, bound ? bound : next_pattern(statement, &rest));
     TW_TRY(check_divisors(statement, &wanted));
@@ -202,6 +203,10 @@ tw_status tw_shape_resolve(tw_statement *statement, int tensor) {
                                        &shape.extents[shape.rank]))
                 return tw_fail(TW_INVALID_ARGUMENT, "the extents of %s overflow", rule->name);
             shape.axes[shape.rank] = (struct tw_named_axis){part->divisor < 0 ? part->parameter : -1, i, part->plus};
+            int leader =
+                i || part->parameter < 0 ? -1 : tw_find_axis(schema, schema->parameters[part->parameter].follows);
+            if (leader >= 0 && statement->values[leader].integer == value->integer)
+                shape.axes[shape.rank].parameter = (int8_t)leader;
         }
     }
     const tw_tensor *given = tw_tensor_in(statement, tensor);

@@ -179,10 +179,23 @@ def test_empty_tensors(target):
     assert not torch.cat(tilewave.batch_norm_backward(x, x, *saved, device=target.device)[1:]).any()
 
 
-def test_new_rows_share_plans():
-    x, weight = torch.randn(64, 24), torch.randn(24)
-    assert len({id(tilewave.plan(tilewave.rms_norm, x[:rows], weight)) for rows in range(33, 64)}) <= 10
-    assert torch.equal(tilewave.rms_norm(x[:50], weight), tilewave.rms_norm(x, weight)[:50])
+def test_new_lengths_share_plans(target):
+    weight, bias = random(target, 24), random(target, 1, 1, 24)
+    keywords = {"prologue": "x + r", "epilogue": "acc + b", "return_statistics": True, "device": target.device}
+    plans = []
+    for length in range(25, 48):
+        x, r = random(target, 2, length, 24), random(target, 2, length, 24)
+        plans.append(tilewave.plan(tilewave.rms_norm, x, weight, operands={"r": r, "b": bias}, **keywords))
+        y, rstd = tilewave.rms_norm(x, weight, operands={"r": r, "b": bias}, **keywords)
+        assert_close(y, functional.rms_norm(x + r, (24,), weight, 1e-6) + bias)
+        assert_close(rstd, (x + r).square().mean(-1, keepdim=True).rsqrt())
+    assert len(set(map(id, plans))) <= 10
+
+
+def test_rows_that_are_not_evenly_spaced():
+    x, mask = torch.randn(3, 5, 8), torch.randn(5, 8)
+    assert_close(tilewave.softmax(x[:, :4]), x[:, :4].softmax(-1))
+    assert_close(tilewave.layer_norm(x, prologue="x + m", operands={"m": mask}), functional.layer_norm(x + mask, (8,)))
 
 
 IMAGE, ONES = np.ones((2, 6, 5), np.float32), np.ones(6, np.float32)

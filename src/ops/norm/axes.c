@@ -90,10 +90,3 @@ tw_status tw_norm_open(tw_task *task, int x, int64_t scale_block, tw_normalizati
     }
     return tw_normalization_check(made);
 }
-
-void tw_norm_place_statistics(tw_task *task, tw_normalization *normalization, int array, int buffer,
-                              tw_norm_axes axes) {
-    tw_normalization_place(normalization, task, array, buffer, axes.statistics);
-    if (normalization->has_range)
-        task->buffers[buffer].variables[0] = task->buffers[normalization->arrays[TW_X].address.buffer].variables[0];
-}

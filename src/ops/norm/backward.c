@@ -49,9 +49,9 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
     tw_normalization_place(normalization, task, TW_WEIGHT, WEIGHT, axes.features);
     tw_normalization_place(normalization, task, TW_DWEIGHT, DWEIGHT, axes.features);
     tw_normalization_place(normalization, task, TW_DBIAS, DBIAS, axes.features);
-    tw_norm_place_statistics(task, normalization, TW_MEAN, MEAN, axes);
-    tw_norm_place_statistics(task, normalization, TW_RSTD, RSTD, axes);
-    tw_norm_place_statistics(task, normalization, TW_VARIANCE, VARIANCE, axes);
+    tw_normalization_place(normalization, task, TW_MEAN, MEAN, axes.statistics);
+    tw_normalization_place(normalization, task, TW_RSTD, RSTD, axes.statistics);
+    tw_normalization_place(normalization, task, TW_VARIANCE, VARIANCE, axes.statistics);
     return TW_OK;
 }
 

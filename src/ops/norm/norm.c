@@ -22,7 +22,7 @@ static const tw_parameter parameters[] = {
                      "elements to a scale; 0 for a whole row",
                      "0",
                      TW_MEMBER(norm, scale_block)},
-    [BLOCKS] = {.kind = TW_AXES, "blocks"},
+    [BLOCKS] = {.kind = TW_AXES, "blocks", .follows = "shape"},
     [PROLOGUE] = {.kind = TW_EXPRESSION,
                   "prologue",
                   "an expression such as 'x + residual'",
@@ -133,7 +133,7 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
         {TW_SCALES, SCALES},
     };
     for (int i = 0; i < TW_COUNT(statistics); i++)
-        tw_norm_place_statistics(task, normalization, statistics[i][0], statistics[i][1], axes);
+        tw_normalization_place(normalization, task, statistics[i][0], statistics[i][1], axes.statistics);
     return bind_expressions(task, normalization, problem);
 }
 

@@ -33,7 +33,7 @@ enum {
     {.kind = TW_CHOICE, "layout", "of group and batch norm: nhwc or nchw", "nhwc", .choices = tw_image_layouts}, \
     {.kind = TW_SWITCH, "given", "batch norm takes a mean and a variance, as in inference"}, \
     {.kind = TW_AXES, "features"}, \
-    {.kind = TW_AXES, "statistics"}
+    {.kind = TW_AXES, "statistics", .follows = "shape"}
 /* clang-format on */
 
 /* x's own axes. */
@@ -48,8 +48,5 @@ void tw_norm_spell(tw_statement *statement, uint32_t whole, tw_tensor *usual);
 
 /* Starts the normalization. With `scale_block`, the last axis is cut into such blocks. */
 tw_status tw_norm_open(tw_task *task, int x, int64_t scale_block, tw_normalization **normalization, tw_norm_axes *axes);
-
-/* Gives a role to a tensor of statistics, whose first axis is then x's if a run chooses that. */
-void tw_norm_place_statistics(tw_task *task, tw_normalization *normalization, int array, int buffer, tw_norm_axes axes);
 
 #endif
