@@ -166,13 +166,37 @@ static tw_status prepare(const tw_device *device, const tw_launch *launch, void 
     return TW_CUDA(cuKernelGetFunction, &function, ((const loaded_library *)code)->kernel);
 }
 
+/* Where a stream's capture has got to. */
+typedef struct capture_point {
+    bool is_capturing;
+    uint64_t capture;
+    CUgraphNode node; /* NULL unless the next one will follow exactly one */
+} capture_point;
+
+static capture_point capture_point_of(CUstream stream) {
+    capture_point point = {0};
+    unsigned status = 0;
+    const CUgraphNode *nodes = NULL;
+    size_t count = 0;
+    if (tw_cuda.cuStreamGetCaptureInfo_v2(stream, &status, &point.capture, NULL, &nodes, &count)) return point;
+    point.is_capturing = status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    point.node = point.is_capturing && count == 1 ? nodes[0] : NULL;
+    return point;
+}
+
+/* In a graph, a dependent launch gains about a microsecond behind a kernel that admits it early, as ours do, and loses
+ * half of one behind any other. Outside a capture there is no telling which came before. */
 static tw_status launch_kernel(const tw_device *device, const tw_dispatch *dispatch) {
+    static _Thread_local capture_point ours; /* after this thread's last kernel that admits a successor */
     const tw_launch *launch = dispatch->launch;
+    bool may_overlap = launch->overlaps_predecessor && tw_has(&device->target, TW_HAS_DEPENDENT_LAUNCH);
+    capture_point before = may_overlap ? capture_point_of(dispatch->stream) : (capture_point){0};
+    bool follows_ours = before.node && before.node == ours.node && before.capture == ours.capture;
     tw_cuda_attribute attributes[2];
     unsigned count = 0;
     if (launch->cluster > 1)
         attributes[count++] = (tw_cuda_attribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {launch->cluster, 1, 1}};
-    if (launch->overlaps_predecessor && tw_has(&device->target, TW_HAS_DEPENDENT_LAUNCH))
+    if (may_overlap && (follows_ours || !before.is_capturing))
         attributes[count++] = (tw_cuda_attribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     tw_cuda_launch configuration = {.grid = {(unsigned)dispatch->blocks, 1, 1},
                                     .block = {launch->threads, 1, 1},
@@ -181,8 +205,10 @@ static tw_status launch_kernel(const tw_device *device, const tw_dispatch *dispa
                                     .attributes = attributes,
                                     .attribute_count = count};
     void *parameters[] = {dispatch->arguments};
-    return TW_CUDA(cuLaunchKernelEx, &configuration, ((const loaded_library *)dispatch->code)->kernel, parameters,
-                   NULL);
+    TW_TRY(
+        TW_CUDA(cuLaunchKernelEx, &configuration, ((const loaded_library *)dispatch->code)->kernel, parameters, NULL));
+    if (before.is_capturing) ours = capture_point_of(dispatch->stream);
+    return TW_OK;
 }
 
 /* ---- Tensor maps ---- */

@@ -19,6 +19,7 @@
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
     X(CU_STREAM_NON_BLOCKING, 1) \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1) \
+    X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1) \
     X(CU_EVENT_RECORD_EXTERNAL, 1) \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0) \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1) \
@@ -53,7 +54,7 @@ enum { TW_CUDA_CONSTANTS(TW_ENUMERATOR) };
 typedef unsigned CUresult;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
-typedef void *CUcontext, *CUlibrary, *CUkernel, *CUfunction, *CUstream, *CUevent, *CUgraph, *CUgraphExec;
+typedef void *CUcontext, *CUlibrary, *CUkernel, *CUfunction, *CUstream, *CUevent, *CUgraph, *CUgraphNode, *CUgraphExec;
 typedef void CUtensorMap;
 typedef tw_cuda_launch CUlaunchConfig;
 #endif
@@ -96,6 +97,8 @@ typedef tw_cuda_launch CUlaunchConfig;
     X(cuStreamDestroy_v2, CUresult, (CUstream)) \
     X(cuStreamSynchronize, CUresult, (CUstream)) \
     X(cuStreamBeginCapture_v2, CUresult, (CUstream, unsigned)) \
+    X(cuStreamGetCaptureInfo_v2, CUresult, \
+      (CUstream, unsigned *, uint64_t *, CUgraph *, const CUgraphNode **, size_t *)) \
     X(cuStreamEndCapture, CUresult, (CUstream, CUgraph *)) \
     X(cuGraphInstantiateWithFlags, CUresult, (CUgraphExec *, CUgraph, unsigned long long)) \
     X(cuGraphLaunch, CUresult, (CUgraphExec, CUstream)) \

@@ -211,6 +211,26 @@ static void test_driver_failures(void) {
     CHECK(mock.launches == launches + 4 && seconds[0] == 0.25e-3 && seconds[2] == 0.25e-3 && mock.objects == 0);
 }
 
+/* The first launch follows the timing's event. */
+static tw_status queue_twice(void *plan, void *stream) {
+    for (unsigned launch = 0; launch < 2; launch++) {
+        TW_TRY(queue_plan(plan, stream));
+        CHECK(mock_last_launch.overlaps == launch);
+    }
+    return TW_OK;
+}
+
+static void test_a_captured_kernel_overlaps_only_ours(void) {
+    tw_plan *plan = NULL;
+    double seconds = 0;
+    CHECK_OK(toy_plan("cuda", large, defaults, &plan));
+    for (int capture = 0; capture < 2; capture++)
+        CHECK_OK(tw_device_time(open_device("cuda"), queue_twice, plan, 1, &seconds));
+    CHECK_OK(queue_plan(plan, NULL));
+    CHECK(mock_last_launch.overlaps);
+    tw_plan_destroy(plan);
+}
+
 static void test_release(void) {
     tw_device *device = open_device("cuda");
     tw_plan *live = NULL, *dead = NULL;
@@ -235,6 +255,7 @@ int main(void) {
     test_maps();
     test_memory();
     test_driver_failures();
+    test_a_captured_kernel_overlaps_only_ours();
     test_release();
     return check_finish();
 }

@@ -5,6 +5,11 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#if CUDA_VERSION >= 13000 /* which declares only its successor, though drivers keep both */
+CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **,
+                                   size_t *);
+#endif
+
 #define TW_VENDOR_TYPES
 #include "device/cuda_driver.h"
 #include "jit/nvrtc.h"

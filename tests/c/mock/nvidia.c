@@ -92,6 +92,8 @@ typedef struct library {
 } library;
 
 typedef struct graph {
+    uint64_t number;
+    CUgraphNode last_node;
     int launch_count;
     const library *kernels[MOST_CAPTURED];
 } graph;
@@ -164,10 +166,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
             INVALID_VALUE);
     mock_last_launch = launch;
     graph *capture = config->stream ? ((stream *)config->stream)->capture : NULL;
-    if (capture)
+    if (capture) {
+        capture->last_node = (void *)&capture->kernels[capture->launch_count];
         capture->kernels[capture->launch_count++] = kernel;
-    else
+    } else {
         mock.launches++;
+    }
     return 0;
 }
 
@@ -184,7 +188,19 @@ CUresult cuStreamSynchronize(CUstream handle) {
 CUresult cuStreamBeginCapture_v2(CUstream handle, unsigned mode) {
     IN_CONTEXT();
     REQUIRE(handle && mode <= 2, INVALID_VALUE);
-    return create((void **)&((stream *)handle)->capture, sizeof(graph));
+    static _Atomic uint64_t captures;
+    create((void **)&((stream *)handle)->capture, sizeof(graph));
+    return ((stream *)handle)->capture->number = ++captures, 0;
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, unsigned *status, uint64_t *number, CUgraph *captured,
+                                   const CUgraphNode **nodes, size_t *count) {
+    IN_CONTEXT();
+    REQUIRE(!captured, INVALID_VALUE);
+    const graph *capture = handle ? ((stream *)handle)->capture : NULL;
+    *status = capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : 0;
+    if (capture) *number = capture->number, *nodes = &capture->last_node, *count = capture->last_node != NULL;
+    return 0;
 }
 
 CUresult cuStreamEndCapture(CUstream handle, CUgraph *result) {
@@ -217,7 +233,9 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 /* Without the flag, a captured event only orders work, and has no time. */
 CUresult cuEventRecordWithFlags(CUevent event, CUstream handle, unsigned flags) {
     IN_CONTEXT();
-    return *(bool *)event = (flags == CU_EVENT_RECORD_EXTERNAL) == (((stream *)handle)->capture != NULL), 0;
+    graph *capture = ((stream *)handle)->capture;
+    if (capture && flags == CU_EVENT_RECORD_EXTERNAL) capture->last_node = event;
+    return *(bool *)event = (flags == CU_EVENT_RECORD_EXTERNAL) == (capture != NULL), 0;
 }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
