@@ -49,7 +49,7 @@ def _mamba2() -> Network:
 
     sizes = {"hidden_size": 2560, "num_heads": 80, "head_dim": 64, "n_groups": 1, "state_size": 128}
     config = Mamba2Config(num_hidden_layers=2, vocab_size=1000, chunk_size=64, **sizes)
-    return Network(Mamba2Model(config), lambda: {"input_ids": _tokens(1, 4096), "use_cache": False})
+    return Network(Mamba2Model(config), lambda: {"input_ids": _tokens(1, 2048), "use_cache": False})
 
 
 def _unet() -> Network:

@@ -92,6 +92,7 @@ POINTWISE = {
     "swiglu": (swiglu, "silu(acc) * t0"),
     "prologue": (lambda x, w: conv((y := conv(x, w)) * y.mean((2, 3), keepdim=True).sigmoid(), w), "x * t0"),
     "prologue of a product": (lambda x, w: F.linear((x + 1).relu(), w[0, :, 0].repeat(1, 2)), "relu((a + 1.0))"),
+    "work that Inductor does for nothing": (lambda x, w: (conv(x, w) * x.sigmoid()).cos(), None),
     "used twice": (lambda x, w: ((y := conv(x, w) * 2).relu(), y), "acc * 2.0"),
     "no such function": (lambda x, w: F.gelu(conv(x, w).relu().cos()), "relu(acc)"),
     "zero times NaN": (lambda x, w: torch.add(conv(x, w), w[:, :1, :1, 0].sqrt(), alpha=0), None),
@@ -99,7 +100,10 @@ POINTWISE = {
     "broadcasts the result": (lambda x, w: conv(x[:1], w) + x, None),
     "wider type": (lambda x, w: conv(x, w) + x.double(), None),
     "mask": (lambda x, w: conv(x, w) * (w[:, :1, :1, 0] > 0), "acc * t0"),
-    "masked fill": (lambda x, w: (y := conv(x, w)).masked_fill((y > 1) | ~(x <= 1), 0.3), "where(max(less(1.0, acc), "),
+    "masked fill": (
+        lambda x, w: conv((y := conv(x, w)).masked_fill((y > 1) | ~(x <= 1), 0.3), w),
+        "where(max(less(1.0, acc), ",
+    ),
     "masked NaN": (
         lambda x, w: torch.where(conv(x, w) >= 0, x.sqrt().sum(0), x),
         "where(less_equal(0.0, acc), t0, t1)",
@@ -107,7 +111,7 @@ POINTWISE = {
     "sum of booleans": (lambda x, w: ((y := conv(x, w)) > 0).add(y > 1).float(), None),
     "through a boolean": (lambda x, w: conv(x, w).bool().float(), None),
     "work on an operand": (
-        lambda x, w: conv(x, w) * (1 - (s := x.sigmoid())).mul(s).exp(),
+        lambda x, w: conv(conv(x, w) * (1 - (s := x.sigmoid())).mul(s).exp(), w),
         "acc * exp(((1.0 - sigmoid(",
     ),
     "writes its input": (lambda x, w: x.add_(conv(x, w)), ""),
@@ -238,10 +242,11 @@ def test_through_inductor_by_name(hardware, launches):
     model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.SiLU(), nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU())
     model.to(hardware.home, hardware.dtypes[0])
     x = torch.randn(2, 8, 6, 6).to(hardware.home, hardware.dtypes[0])
-    run = torch.compile(model, backend="tilewave", mode="reduce-overhead" if x.is_cuda else None)
+    run = torch.compile(twin := copy.deepcopy(model), backend="tilewave", mode="reduce-overhead" if x.is_cuda else None)
     for step in range(3):  # CUDA graphs warm up, record and replay
         torch.compiler.cudagraph_mark_step_begin()
-        assert_same(gradients(model, x + step, run), gradients(model, x + step), 2**-6 if x.is_cuda else 1e-4)
+        assert_same(gradients(twin, x + step, run), gradients(model, x + step), 2**-6 if x.is_cuda else 1e-4)
+        assert_same(twin.state_dict(), model.state_dict(), 2**-9 if x.is_cuda else 1e-4)
     assert set(launches) == {"conv", "conv_transpose", "conv_filter_gradient", "norm", "norm_backward"}
     assert tw.backend.report.fused["3"] == "relu(acc)"
 

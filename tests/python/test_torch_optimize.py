@@ -119,15 +119,17 @@ def test_norms_and_pooling_give_pytorchs_values_strides_and_state(case, memory_f
         tensor.copy_(torch.rand(tensor.shape) + 0.5)
     tw.optimize(switched := copy.deepcopy(stock))
     x = image(3, 8, 6, 7).to(hardware.home, memory_format=memory_format)
-    results = []
+    results, reference = [], gradients(copy.deepcopy(stock).cpu(), x.cpu())[1]
     for model in switched, stock:
         tilewave.precompile(gradients, model, x)
         launches.clear()
         y, first = gradients(model, x)
         assert len(launches) == (2 if model is switched else 0)
+        if model is switched:  # on a GPU, PyTorch 2.11's gradient of padded, channels-last average pooling is wrong
+            torch.testing.assert_close(first, reference, rtol=1e-4, atol=1e-4, check_device=False)
         (dx,) = torch.autograd.grad(model(x.requires_grad_()).pow(3).mean(), x, create_graph=True)
         second = torch.autograd.grad(dx.square().sum(), [x, *model.parameters()])
-        results.append((y, [each.contiguous() for each in (*first, *second)], model.state_dict()))
+        results.append((y, [each.contiguous() for each in second], model.state_dict()))
     assert_same(*results)
 
 

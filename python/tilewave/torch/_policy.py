@@ -55,6 +55,15 @@ class _Problem(NamedTuple):
         return self.groups > 1 and self.filter[1] == 1
 
     @property
+    def is_small_stem(self) -> bool:
+        return self.filter[1:] == (3, 3, 3) and self.groups == 1
+
+    @property
+    def is_regular(self) -> bool:
+        """A product that suits cuBLAS: aligned, and with too many rows to be a stream of weights."""
+        return self.is_aligned and math.prod(self.a[:-1]) > 32
+
+    @property
     def is_aligned(self) -> bool:
         return all(extent * self.dtype.itemsize % 16 == 0 for extent in self.b[-2:])
 
@@ -74,16 +83,15 @@ _Rules = list[tuple[tuple[str, ...], str, Callable[[_Problem], bool]]]
 _GPU_LOSSES: _Rules = [
     (_ALL, "float64", lambda p: p.dtype is torch.float64),
     (_CONVS + _FILTER, "float32 without TF32", lambda p: p.is_exact_f32),
-    (_FILTER, "a filter gradient with groups or few channels", lambda p: p.groups > 1 or p.channels < 256),
-    (_CONVS, "a channel multiplier", lambda p: p.is_depthwise and p.filter[0] > p.groups),
-    (_CONVS, "a small depthwise layer", lambda p: p.is_depthwise and p.use is not Use.FUSED and p.microseconds < 2),
+    (_FILTER, "a filter gradient with groups", lambda p: p.groups > 1 and not p.is_depthwise),
+    (_FILTER, "a narrow filter's gradient", lambda p: p.filter[1] >= 8 and p.channels < 128 and max(p.filter[2:]) > 1),
     (_CONVS, "a dilated 1-D layer", lambda p: len(p.dilation) == 1 and p.dilation[0] > 1),
-    (_CONVS, "a filter along time only", lambda p: p.filter[3:] == (1, 1) and p.filter[2] > 1),
+    (_CONVS + _FILTER, "a filter along time only", lambda p: p.filter[3:] == (1, 1) and p.filter[2] > 1),
     (_CONVS, "a narrow 1x1 layer", lambda p: p.use is not Use.FUSED and p.channels < 32 and max(p.filter[2:]) == 1),
-    (_CONVS, "a small stem", lambda p: p.use is not Use.FUSED and p.filter[1:] == (3, 3, 3) and p.groups == 1),
+    (_CONVS, "a small stem", lambda p: p.dtype is torch.float16 and p.use is not Use.FUSED and p.is_small_stem),
     (_CONVS, "a short layer in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 20),
     (_GEMM, "a short product in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 150),
-    (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.microseconds < (30 if p.is_aligned else 2)),
+    (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.microseconds < (30 if p.is_regular else 2)),
 ]
 _CPU_LOSSES: _Rules = [
     (_ALL, "bfloat16 on a CPU with AMX", lambda p: p.dtype is torch.bfloat16 and torch.cpu._is_amx_tile_supported()),

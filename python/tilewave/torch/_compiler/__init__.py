@@ -4,7 +4,7 @@
    split into forward and backward, so that both halves agree on the strides of what is saved.
 2. `fold`, on each half, moves pointwise work into prologues and epilogues. It comes after the split, which decides the
    values that must be stored.
-3. `gather` prepares the parameters of all our operators in one kernel.
+3. `gather` joins the tiny kernels that are left between ours.
 """
 
 import functools

@@ -13,7 +13,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 
 CASTS = (prims.convert_element_type.default,)
 # Inductor would take these apart into slower operators, or ones that the language lacks, so they wait for `fold`.
-WHOLE_FUNCTIONS = (aten.gelu.default, aten.gelu_backward.default, aten.silu.default)
+WHOLE_FUNCTIONS = (aten.gelu.default, aten.gelu_backward.default, aten.silu.default, aten.silu_backward.default)
 
 # Well within the parser's limits, of 512 terms and 32 levels.
 _LONGEST, _DEEPEST = 700, 28
@@ -103,6 +103,7 @@ _ROWS: dict[Any, Callable[..., str]] = {
     aten.tanh.default: _function("tanh"),
     aten.gelu.default: lambda a, approximate="none": f"{'gelu' if approximate == 'none' else 'gelu_tanh'}({a})",
     aten.gelu_backward.default: _gelu_backward,
+    aten.silu_backward.default: lambda dy, x: _times(dy, f"(sigmoid({x}) * (1 + {x} * (1 - sigmoid({x}))))"),
 }
 # Booleans are 0 and 1. Arithmetic whose result is boolean means something else, and has no row here.
 _BOOLEAN_ROWS: dict[Any, Callable[..., str]] = {

@@ -101,7 +101,7 @@ def _fold(product: Node) -> None:
         return
     last, axes = after.last, after.axes[after.last]
     if not before.nodes:
-        before = Region.empty(given.a)
+        before = Region.empty(top)  # Inductor cannot see through a flattening and its inverse
     outside = [*before.operands, *after.operands]
 
     def build(a: Tensor, b: Tensor, operands: list[Tensor], shape: Any, batch: Any, tensors: list[Tensor]) -> Tensor:

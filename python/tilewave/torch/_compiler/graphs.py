@@ -69,6 +69,10 @@ def is_pointwise(node: Node) -> bool:
     return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
+def is_write(node: Node) -> bool:
+    return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
+
+
 def axis_order(tensor: Tensor) -> list[int]:
     """Its axes as they lie in memory, outermost first."""
     strides, shape = tensor.stride(), tensor.shape

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from .._policy import DTYPES
 from .expressions import CASTS, constant, translate
-from .graphs import RESHAPES, are_equal, aten, axis_order, base, elements, is_pointwise, is_view, users, value
+from .graphs import RESHAPES, are_equal, aten, axis_order, base, elements, is_pointwise, is_view, is_write, users, value
 
 _MOST_OPERANDS = 12
 _ANY_OPERAND = "operand"
@@ -69,6 +69,11 @@ def _is_read_whole(node: Node) -> bool:
         _is_read_whole(user) if is_view(user) or user.target in (*CASTS, aten.clone.default) else not is_pointwise(user)
         for user in users(node)
     )
+
+
+def feeds_inductor(node: Node) -> bool:
+    """Whether only Inductor's own kernels read it."""
+    return all(feeds_inductor(user) if is_view(user) else is_pointwise(user) for user in users(node))
 
 
 def _fits(node: Node, model: Tensor) -> bool:
@@ -134,7 +139,7 @@ def _has_side_effect_between(first: Node, last: Node) -> bool:
     """A product that takes in later nodes moves down to them, and must not pass a write to its inputs."""
     while first is not last:
         first = first.next
-        if getattr(getattr(first.target, "_schema", None), "is_mutable", False):
+        if is_write(first):
             return True
     return False
 
@@ -150,7 +155,7 @@ def _write(nodes: Sequence[Node], texts: dict[Node, str]) -> bool:
 
 def epilogue(source: Node) -> Region:
     """The longest region after `source`."""
-    best = Region.empty(source)
+    best, has_operand_work = Region.empty(source), False
     axes, texts, pending = dict(best.axes), {source: "(acc + bias)"}, set(users(source))
     while pending:
         pending.remove(node := min(pending))
@@ -171,7 +176,8 @@ def epilogue(source: Node) -> Region:
         # A copy in another order ends it: kernels store fastest along their own innermost axis.
         innermost = [axes[n][axis] for n in (source, node) for axis in _innermost(value(n))]
         is_closed = not pending and node is max(axes) and not is_permute and len(set(innermost)) <= 1
-        if is_closed and _is_worth_storing(region):
+        has_operand_work |= len(joining) > 1  # which would cost nothing in a kernel of Inductor's that runs anyway
+        if is_closed and _is_worth_storing(region) and not (has_operand_work and feeds_inductor(node)):
             best = region
         pending |= set(users(node)) - axes.keys()
     return best

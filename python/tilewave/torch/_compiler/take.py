@@ -73,7 +73,8 @@ def _other_gradients(taken: Collection[int], dy: Tensor, x: Tensor, *others: Any
     dw = None
     if (mask[0] and 0 not in taken) or (mask[1] and 1 not in taken):
         left = [mask[0] and 0 not in taken, mask[1] and 1 not in taken, False]
-        dx, dw, _ = aten.convolution_backward(_image(dy), _image(x), *middle, left)
+        images = (in_order(image, channels_last(x.ndim)) for image in (dy, x))  # or cuDNN would convert both
+        dx, dw, _ = aten.convolution_backward(*images, *middle, left)
     else:
         dx = None
     return [dx, dw, dy.sum((0, *range(2, dy.ndim))) if mask[2] else None]
@@ -109,9 +110,10 @@ def _run(row: Row, taken: Collection[int], kwargs: dict[str, Any], *args: Any) -
 
 
 def _use(part: Part, result: Node) -> Use:
-    """Inductor adds a residual to a product in the next kernel, for nothing, so only an activation counts there."""
+    """Inductor adds a residual to a product in the norm that follows, for nothing."""
     region = regions.epilogue(regions.split_rows(result))
-    saves_kernel = region.nodes and (part.call.function != "gemm" or region.has_function)
+    is_free = part.call.function == "gemm" and not region.has_function and regions.feeds_inductor(region.last)
+    saves_kernel = region.nodes and not is_free
     return Use.FUSED if saves_kernel else Use.PLAIN
 
 
