@@ -20,10 +20,13 @@ TW_DEVICE state merged(state a, state b) {
     return a;
 }
 
-/* What is not valid has read as zero. */
 TW_DEVICE state folded(const tw_args *args, const step *s, const parameters *given, int line) {
     state own = nothing();
-    EACH(i, VALUES / LINES) own.sum += s->dy[i * LINES + line] * (IS_LOG ? 1 : s->x[i * LINES + line]);
+    EACH(n, UNROLL) {
+        tw_real sum = own.sum;
+        EACH(i, RUN) sum += s->dy[n * VECTOR + line + i] * (IS_LOG ? 1 : s->x[n * VECTOR + line + i]);
+        if (s->valid[n]) own.sum = sum;
+    }
     return own;
 }
 

@@ -151,8 +151,8 @@ static tw_status add_direction(const driver_line line, int direction, cli_words 
         {{"transposed", "IfO"}, {"forward", "OfI"}, {"filter_gradient", "OIf"}},
     };
     static const char *const layout_flags[] = {"--layout", "--w-layout", "--out-layout"};
-    bool is_transposed = strcmp(line['m'], "trans") == 0;
-    if (!is_transposed && strcmp(line['m'], "conv") != 0) return fail("-m: '%s' is not conv or trans", line['m']);
+    bool is_transposed = is_spelling_of(line['m'], "trans");
+    if (!is_transposed && !is_spelling_of(line['m'], "conv")) return fail("-m: '%s' is not conv or trans", line['m']);
     add_word(ours, keep_text("--kind=%s", directions[is_transposed][direction].kind));
     for (int i = 0; i < COUNT(layout_flags); i++)
         add_word(ours, keep_text("%s=%s", layout_flags[i], line[(int)directions[is_transposed][direction].layouts[i]]));

@@ -15,7 +15,8 @@
 #include "normalize/ends.h"
 #include "normalize/join.h"
 
-/* HOLD: where inputs wait for their line's total. In registers, a block has one step. */
+/* HOLD: where inputs wait for their line's total. In registers, a block has one step, and with LOADS_EARLY the weights
+ * wait there too, which saves a trip to memory but leaves room for fewer threads. */
 enum { IN_REGISTERS, IN_SHARED, NOWHERE };
 
 TW_DEVICE spot at_step(spot first, tw_index number) {
@@ -57,7 +58,7 @@ typedef struct {
 TW_DEVICE void fold_share(const tw_args *args, spot first, int share, in_hand *hand, state *totals) {
     if (HOLD == IN_REGISTERS) {
         const spot at = at_step(first, share);
-        load_parameters(args, at, true, &hand->given);
+        load_parameters(args, at, LOADS_EARLY, &hand->given);
         load_for_epilogue(args, at, &hand->operands);
         read_step(args, at, false, &hand->inputs);
         EACH(line, LINES) totals[line] = folded(args, &hand->inputs, &hand->given, line);
@@ -89,6 +90,7 @@ TW_DEVICE void apply_step(const tw_args *args, spot at, const in_hand *hand, con
 /* From the last step back, as that is the likeliest to be in the cache still. */
 TW_DEVICE void apply_share(const tw_args *args, spot first, int share, in_hand *hand, const state *totals) {
     if (HOLD == IN_REGISTERS) {
+        if (!LOADS_EARLY) load_parameters(args, at_step(first, share), true, &hand->given);
         apply_step(args, at_step(first, share), hand, totals);
         return;
     }

@@ -125,7 +125,7 @@ static void print_pattern(tw_text *text, const tw_statement *statement, const ch
         if (!value->is_set && least && least < most) tw_print(text, " of rank %d to %d", least, most);
         if (!value->is_set) continue;
         if (part->is_group) tw_print(text, " = %s", TW_TUPLE(value->count, value->list));
-        if (!part->is_group) tw_print(text, " = %lld", (long long)(value->integer / divisor + part->plus));
+        if (!part->is_group) tw_print(text, " = %lld", (long long)value->integer / divisor + part->plus);
         if (part->broadcasts) tw_print(text, part->is_group ? " or what broadcasts" : " or 1");
     }
     tw_print(text, ")");

@@ -54,7 +54,7 @@ static void vary_flag(const tw_parameter *parameter, cli_value *value) {
 }
 
 static bool draw_flags(const tw_schema *schema, int turn, cli_workload *work) {
-    int examples = 0;
+    int examples = 1;
     while (schema->examples[examples]) examples++;
     cli_words words = {0};
     add_word(&words, schema->name);

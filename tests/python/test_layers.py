@@ -124,6 +124,11 @@ def test_softmax_and_its_gradient(target, axis, log):
     assert_close(tilewave.softmax_backward(dy, y, axis, log=log, device=target.device), dx)
 
 
+def test_a_gradient_that_is_broadcast_counts_once_for_each_element(target):
+    y, dy = random(target, 3, 1100).log_softmax(-1), torch.ones(1, device=target.home).expand(3, 1100)
+    assert_close(tilewave.softmax_backward(dy, y, log=True, device=target.device), 1 - 1100 * wide(y).exp())
+
+
 @pytest.mark.parametrize("log", [False, True])
 def test_softmax_of_infinities(target, log):
     x = torch.full((4, 4096), -INFINITY, device=target.home)

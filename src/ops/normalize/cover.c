@@ -66,19 +66,23 @@ static int expression_words(const tw_array_expression *expression, const tw_pass
 static int count_registers(const tw_pass *pass, const tw_normal_cover *c, bool accumulates) {
     const tw_normalization *of = &pass->of;
     const int values = c->unroll * c->vector, lines = c->instance->in_rows ? 1 : c->vector;
+    const bool weights_wait = c->loads_early || c->instance->hold != TW_HELD_IN_REGISTERS;
     if (pass->merges) return 64;
-    int words = 24 + 2 * c->unroll + lines * (of->state_words + 1) + accumulates * values * (of->state_words + 1);
-    for (int i = TW_WEIGHT; i <= TW_VARIANCE; i++)
-        if (i <= TW_BIAS || tw_has_array(of, TW_DY) || !pass->folds) words += words_of(&of->arrays[i], pass, c);
-    words += expression_words(&of->prologue, pass, c) + expression_words(&of->epilogue, pass, c);
-    if (!tw_has_array(of, TW_DY)) return words + values;
-    return words + values +
-           (c->instance->hold == TW_HELD_IN_REGISTERS ? values : words_of(&of->arrays[TW_DY], pass, c));
+    int words = 20 + 2 * c->unroll + lines * of->state_words + (1 + accumulates * of->state_words) * values;
+    if (accumulates && c->instance->down < c->instance->threads) words += c->vector * of->state_words; /* to join */
+    for (int i = TW_WEIGHT; i <= TW_BIAS; i++)
+        words += words_of(&of->arrays[i], pass, c) / (weights_wait ? 1 : c->unroll);
+    for (int i = TW_MEAN; i <= TW_VARIANCE && (tw_has_array(of, TW_DY) || !pass->folds); i++)
+        words += words_of(&of->arrays[i], pass, c);
+    return words + words_of(&of->arrays[TW_DY], pass, c) + expression_words(&of->prologue, pass, c) +
+           expression_words(&of->epilogue, pass, c);
 }
 
-/* ---- Time: that of memory, of issuing instructions, or of the round trips that each block waits for ---- */
+/* ---- Time: a soft maximum of memory's, that of issuing instructions, and the lives of the blocks ---- */
 
-static const double share_of_peak = 0.9, cache_speedup = 2.2, hidden_share = 0.15;
+static const double share_of_peak = 0.93, cache_speedup = 2.2;
+static const double block_bytes_per_clock = 40, instructions_per_clock = 100; /* of one multiprocessor */
+static const double step_trips = 1.2, cluster_clocks = 1500;
 
 static double expression_bytes(const tw_array_expression *expression, const tw_pass *pass) {
     double bytes = 0;
@@ -118,38 +122,39 @@ static double memory_seconds(const tw_normal_shape *shape, const tw_normal_cover
     return elements * (first + second + out) * waste / (share_of_peak * target->memory_bytes_per_second);
 }
 
+/* Of one thread, for one tile. */
+static double count_instructions(const tw_pass *pass, const tw_normal_cover *c) {
+    const double lines = c->instance->in_rows ? 1 : c->vector, merge = lines * 4 * pass->of.state_words;
+    const double visits = c->instance->hold == TW_HELD_IN_REGISTERS ? 1 : pass->folds + pass->applies;
+    const double element = pass->of.rule->instructions * (pass->folds + pass->applies) / 2.0 +
+                           tw_expression_cost(pass->of.prologue.program) +
+                           tw_expression_cost(pass->of.epilogue.program);
+    return 40 + pass->folds * merge * fmin(log2(c->instance->down), 6) +
+           (double)c->rounds * (c->unroll * (c->vector * element + 14 * visits) + (visits > 1) * merge);
+}
+
 static double seconds_of(const tw_normal_shape *shape, const tw_normal_cover *c, bool accumulates,
                          const tw_target *target) {
     const tw_pass *pass = shape->pass;
     const tw_normal_instance *instance = c->instance;
-    const double lines = instance->in_rows ? 1 : c->vector,
-                 in_turn = ceil((double)c->tiles * (double)c->shares / fmax((double)c->blocks, 1));
-    const double visits = instance->hold == TW_HELD_IN_REGISTERS ? 1 : pass->folds + pass->applies;
-    const double merge = 4.0 * pass->of.state_words, joins = pass->folds ? log2(instance->down) : 0;
+    const double blocks = fmax((double)c->blocks, 1), in_turn = ceil((double)c->tiles * (double)c->shares / blocks);
+    const double memory = memory_seconds(shape, c, target), instructions = count_instructions(pass, c);
+    const double issue_clocks = instance->threads * instructions / instructions_per_clock;
+    const double issue = ceil(blocks / target->sms) * in_turn * issue_clocks / target->clock_hz;
 
-    /* Of one thread, for one tile. */
-    const double element = pass->of.rule->instructions * (pass->folds + pass->applies) / 2.0 +
-                           tw_expression_cost(pass->of.prologue.program) +
-                           tw_expression_cost(pass->of.epilogue.program);
-    const double instructions =
-        40 + lines * merge * fmin(joins, 6) +
-        (double)c->rounds * (c->unroll * (c->vector * element + 14 * visits) + (visits > 1) * lines * merge);
-    const double busiest_blocks = ceil((double)c->blocks / target->sms);
-    const double issue = busiest_blocks * in_turn * instance->threads * instructions / (100 * target->clock_hz);
-
-    const bool meets =
-        pass->folds && instance->down * (instance->in_rows ? 1 : instance->threads / instance->down) > 32;
-    const double trips = (double)c->rounds * (instance->hold == TW_NOT_HELD ? visits : 1) + !pass->folds;
-    const double life =
-        (trips * (accumulates ? 1 : 1.5) + 0.5) * target->costs->latency_seconds +
-        (40 * joins + meets * (100 + instance->down / 2.0) + 1200 * (instance->cluster > 1) + 2 * instructions) /
-            target->clock_hz;
-    const double waiting = fmax(1, (double)c->blocks / (double)c->resident) * in_turn * life;
-
-    const double memory =
-        memory_seconds(shape, c, target) * fmax(1, 0.6 * target->sms * busiest_blocks / fmax((double)c->blocks, 1));
-    const double most = fmax(memory, fmax(issue, waiting));
-    return target->costs->launch_seconds + most + hidden_share * (memory + issue + waiting - most);
+    /* A block's phases follow each other, and only other blocks overlap them. */
+    const int apart = instance->in_rows ? 1 : instance->threads / instance->down;
+    const bool meets = pass->folds && instance->down * apart > target->wave_size;
+    const double visits = instance->hold == TW_NOT_HELD ? pass->folds + pass->applies : 1;
+    const double trips = (double)c->rounds * visits * (accumulates ? 0.5 : step_trips) + 0.5 * (1 + !pass->folds);
+    const double moving_clocks = memory * target->memory_bytes_per_second / (blocks * in_turn * block_bytes_per_clock);
+    const double clocks = 40 * log2(instance->down) * pass->folds + meets * (100 + instance->down / 2.0) +
+                          cluster_clocks * (instance->cluster > 1) + fmax(issue_clocks, 2 * instructions) +
+                          moving_clocks;
+    const double waves = blocks / (double)c->resident;
+    const double waiting = (waves < 4 ? ceil(waves) : waves) * in_turn *
+                           (trips * target->costs->latency_seconds + clocks / target->clock_hz);
+    return target->costs->launch_seconds + pow(pow(memory, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
 }
 
 /* ---- Geometry ---- */
@@ -182,6 +187,7 @@ static const char *cover_depth(const tw_normal_shape *shape, tw_normal_cover *c)
     const int usual = size < 8 ? 8 : 4;
     c->unroll = (int)(instance->hold == TW_HELD_IN_REGISTERS ? own : usual);
     c->steps = tw_ceil_div(vectors, c->unroll);
+    c->loads_early = c->unroll <= 2 || tw_has_array(&pass->of, TW_DY);
     return NULL;
 }
 

@@ -24,7 +24,8 @@ static const tw_normal_instance instances[] = {
     ROWS(32, "_split", SPLIT), ROWS(256, "_split", SPLIT),
 
     COLUMNS(256, 1, "", HELD(1)), COLUMNS(32, 8, "", HELD(1)), COLUMNS(8, 32, "", HELD(1)),
-    COLUMNS(8, 32, "_shared", SHARED(1)), COLUMNS(2, 128, "_shared", SHARED(1)),
+    COLUMNS(8, 32, "_shared", SHARED(1)), COLUMNS(2, 256, "_shared", SHARED(1)),
+    COLUMNS(4, 128, "_shared_c2", SHARED(2)), COLUMNS(8, 64, "_shared_c4", SHARED(4)),
     COLUMNS(4, 64, "_shared_c4", SHARED(4)), COLUMNS(4, 64, "_shared_c8", SHARED(8)),
     COLUMNS(8, 32, "_shared_c8", SHARED(8)),
     COLUMNS(256, 1, "_twice", TWICE), COLUMNS(32, 8, "_twice", TWICE), COLUMNS(8, 32, "_twice", TWICE),

@@ -27,6 +27,7 @@ typedef struct tw_normal_cover {
     const tw_normal_instance *instance;
     const char *refusal;
     int vector, unroll;
+    bool loads_early;
     int64_t tiles, steps, shares, rounds, blocks;
     int scale_threads, scale_vectors;
     tw_dtype held_dtype;

@@ -122,6 +122,7 @@ static void bind_constants(tw_prelude *prelude, const tw_pass *pass, const tw_no
         {"VECTOR", cover->vector},
         {"UNROLL", cover->unroll},
         {"HOLD", instance->hold},
+        {"LOADS_EARLY", cover->loads_early},
         {"HELD_DTYPE", cover->held_dtype},
         {"PREFETCHES", instance->hold == TW_HELD_IN_SHARED || pass->accumulators},
         {"SCALE_THREADS", cover->scale_threads},

@@ -169,14 +169,14 @@ typedef struct tw_passes {
     int64_t workspace_bytes;
 } tw_passes;
 
-void tw_find_passes(const tw_normalization *normalization, tw_way way, tw_passes *passes);
+void tw_find_passes(const tw_normalization *of, tw_way way, tw_passes *passes);
 
 /* The pass that applies, if the way splits or does not, and the one that would find the gradients. */
-tw_pass tw_main_pass(const tw_normalization *normalization, bool is_split);
-tw_pass tw_gradient_pass(const tw_normalization *normalization);
+tw_pass tw_main_pass(const tw_normalization *of, bool is_split);
+tw_pass tw_gradient_pass(const tw_normalization *of);
 
 /* Whether gradients are wanted, of weights that lie along the whole depth and nothing else. */
-bool tw_may_accumulate(const tw_normalization *normalization);
+bool tw_may_accumulate(const tw_normalization *of);
 
 static inline uint32_t tw_axes_in(const tw_axis_list *list) {
     uint32_t axes = 0;
@@ -191,9 +191,7 @@ static inline int64_t tw_list_volume(const tw_normalization *of, const tw_axis_l
 /* Whether x's closest elements are neighbours in the depth. */
 bool tw_lies_in_rows(const tw_pass *pass);
 
-static inline int tw_state_bytes(const tw_normalization *normalization) {
-    return normalization->state_words == 3 ? 16 : 4 * normalization->state_words;
-}
+static inline int tw_state_bytes(const tw_normalization *of) { return of->state_words == 3 ? 16 : 4 * of->state_words; }
 
 /* A scale is for a greatest magnitude of at least this, so that zeros have one too. */
 #define TW_LEAST_SCALED_SIZE 0x1p-100

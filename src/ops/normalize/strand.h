@@ -141,7 +141,7 @@ TW_INLINE state in_all_lanes(const tw_state *s) {
 /* A copy of the loop for each type. The tile is copied too, so that no store can seem to change it. */
 #define TW_EACH_STRAND_OF(type, statement) \
     if (tile.dtype == (type)) \
-        for (strand s = first_strand(&tile, type); s.number < strand_count(&tile); s.number++) statement;
+        for (strand s = first_strand(&tile, type); s.number < strand_count(&tile); s.number++) (statement);
 #define TW_EACH_STRAND(given, statement) \
     const tw_cpu_tile tile = *(given); \
     TW_EACH_STRAND_OF(TW_F32, statement) TW_EACH_STRAND_OF(TW_F16, statement) TW_EACH_STRAND_OF(TW_BF16, statement)

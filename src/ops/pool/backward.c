@@ -35,7 +35,7 @@ static tw_status workload(tw_statement *statement, tw_workload *work) {
     const tw_tensor *indices = tw_tensor_in(statement, TW_POOL_INDICES);
     const tw_value *values = statement->values, *size = &values[TW_POOL_SIZE];
     const int64_t count = indices->dtype ? tw_tensor_count(indices) : 0;
-    if (count == 0 || count > 1 << 28) return TW_OK;
+    if (count == 0 || count > 1 << 25) return TW_OK; /* then random ones will do */
     double *contents = TW_NEW(statement->arena, double, count);
     for (int64_t place = 0; contents && place < count; place++) {
         int64_t rest = place, pitch = 1;

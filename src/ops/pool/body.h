@@ -32,7 +32,7 @@ TW_INLINE window window_at(const tw_pool_tile *tile, const int64_t *at) {
     return w;
 }
 
-#define EACH_WINDOW(tile, at) \
+#define EACH_WINDOW(tile) \
     for (int64_t at[3] = {0}; at[0] < (tile)->windows.extents[0]; at[0]++) \
         for (at[1] = 0; at[1] < (tile)->windows.extents[1]; at[1]++) \
             for (at[2] = 0; at[2] < (tile)->windows.extents[2]; at[2]++)
@@ -96,7 +96,7 @@ TW_INLINE void scatter(const tw_pool_tile *tile, const window *w, int64_t channe
 #define OVER_TILE(given, take, how) \
     do { \
         const tw_pool_tile tile = *(given); \
-        EACH_WINDOW(&tile, at) { \
+        EACH_WINDOW(&tile) { \
             const window w = window_at(&tile, at); \
             int64_t channel = 0; \
             for (; channel + (GROUP - 1) * TW_LANES < tile.channels; channel += GROUP * TW_LANES) \

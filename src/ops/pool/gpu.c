@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { THREADS = 256, MOST_VALUES = 64, MOST_UNROLLED = 64, BATCH_WORDS = 48 };
+enum { THREADS = 256, MOST_VALUES = 64, MOST_UNROLLED = 64, BATCH_WORDS = 48, MOST_STRIP_WORDS = 400 };
 
 /* Going backward, a box is of whole *cells*, each a stride long, so that the taps that reach it are constants. */
 typedef struct instance {
@@ -78,15 +78,16 @@ static cover cover_of(const tw_task *task, const instance *row) {
     const int64_t values = c.results * c.vector * (index_bytes(pool) && !pool->is_backward ? 2 : 1);
     if (row->strip == 1 && !pool->is_backward) c.refusal = "going forward, that is a single result";
     if (values > MOST_VALUES || c.results > 16) c.refusal = "a box has too many results";
-    if (row->strip > 1 && c.sources > MOST_UNROLLED) c.refusal = "a box has too many sources";
     const int element = (int)tw_dtype_size(pool->tensors[TW_POOL_SOURCE].dtype);
     const int64_t words = tw_ceil_div((int64_t)c.vector * (element + pool->is_backward * index_bytes(pool)), 4);
+    if (row->strip > 1 && (c.sources > MOST_UNROLLED || c.sources * words > MOST_STRIP_WORDS))
+        c.refusal = "a box has too many sources";
     c.batch = (int)tw_ceil_div(c.sources, tw_ceil_div(c.sources, tw_min(12, BATCH_WORDS / words)));
     c.blocks_per_sm = (int)tw_max(1, tw_min(6, 256 / (28 + values + c.batch * (words + 1))));
     return c;
 }
 
-/* ---- Costs: the greatest of memory's time, the instructions' and the round trips', and some of the others ---- */
+/* ---- Costs: a soft maximum of the times of memory, of the cache, of the instructions and of the blocks' lives ---- */
 
 static double seconds_of(const tw_pool *pool, const cover *c, int64_t images, const tw_target *target) {
     double elements[2], taps = 1;
@@ -107,12 +108,11 @@ static double seconds_of(const tw_pool *pool, const cover *c, int64_t images, co
     const double instructions = 60 + (double)c->sources * (8 + c->vector) +
                                 (double)c->results * (12 + c->vector * (1 + taps * (index_bytes(pool) ? 3 : 1)));
     const double issue = ceil(blocks / target->sms) * THREADS * instructions / (100 * target->clock_hz);
-    const double waiting = fmax(1, blocks / (c->blocks_per_sm * target->sms)) *
-                           ((1 + 0.5 * ceil((double)c->sources / c->batch)) * target->costs->latency_seconds +
-                            2 * instructions / target->clock_hz);
-    const double memory = bytes / (0.9 * target->memory_bytes_per_second);
-    const double most = fmax(fmax(memory, cache), fmax(issue, waiting));
-    return target->costs->launch_seconds + most + 0.15 * (memory + cache + issue + waiting - most);
+    const double life = (0.5 + 0.5 * ceil((double)c->sources / c->batch)) * target->costs->latency_seconds +
+                        4 * instructions / target->clock_hz;
+    const double waiting = (blocks / (c->blocks_per_sm * target->sms) + 1) * life;
+    const double memory = bytes / (0.93 * target->memory_bytes_per_second);
+    return target->costs->launch_seconds + pow(pow(memory, 4) + pow(cache, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
 }
 
 int tw_pool_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
