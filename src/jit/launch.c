@@ -22,6 +22,9 @@ static tw_status pack_map(const tw_map_plan *plan, bool is_edge, const tw_call *
         layout.extents[i] = tw_term_evaluate(plan->extents[i], call->variables);
         layout.stride_bytes[i] = tw_term_evaluate(plan->strides[i], call->variables) * layout.element_bytes;
     }
+    for (int i = 0; i < TW_COUNT(plan->upper_corner); i++)
+        if (plan->upper_corner[i])
+            layout.upper_corner[i] = (int)tw_term_evaluate(plan->upper_corner[i], call->variables);
     return encode(device, &layout, map);
 }
 

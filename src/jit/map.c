@@ -127,7 +127,7 @@ static const char *sketch_im2col(sketch *map) {
         int slide = geometry->slide_of[axis];
         int64_t step = slide < 0 ? 1 : geometry->slides[slide].steps[map->across], limit = corner_limits[rank];
         if (step < 1 || step > LARGEST_STEP) return "its stride is past the engine's 8";
-        if (axis > image && (geometry->planned.varying >> axis & 1)) return "its image size varies";
+        if (slide >= 0 && tw_term_varies(geometry->slides[slide].extent)) limit -= step - 1; /* so does a corner */
         add_axis(map, axis, 1, (int)step);
         corners range = corners_of(map, map->axes[map->rank - 1]);
         if (tw_min(range.lower, range.upper) < -limit || tw_max(range.lower, range.upper) >= limit ||
@@ -241,6 +241,11 @@ static void plan_slide(tw_arena *arena, const sketch *map, const tw_box_shape *s
         plan->tap[i - 1] = tap;
         plan->layout.lower_corner[i - 1] = (int)range.lower;
         plan->layout.upper_corner[i - 1] = (int)range.upper;
+        if (!tw_term_varies(slide->extent)) return;
+        tw_term pixels =
+            scaled(arena, tw_extent(map->geometry->access.view, slide->axes[map->across]), map->axes[i].step);
+        plan->upper_corner[i - 1] = tw_term_add(arena, tw_term_sub(arena, pixels, slide->extent),
+                                                tw_term_constant(arena, range.lower + 1 - map->axes[i].step));
     } else if (tap_axis >= 0 && shape->patch[tap_axis] == 1) {
         plan->at[i] = tw_term_add(arena, plan->at[i], tap);
     }

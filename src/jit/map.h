@@ -24,7 +24,8 @@ typedef struct tw_map_plan {
     tw_map_layout layout; /* but for the base, extents and strides */
     tw_address address;
     tw_term origin, extents[TW_MAP_RANK], strides[TW_MAP_RANK]; /* in elements */
-    tw_term at[TW_MAP_RANK], tap[TW_MAP_RANK - 2];              /* of a box, from the index of its corner */
+    tw_term upper_corner[TW_MAP_RANK - 2];         /* of im2col, where it depends on a run's sizes; else NULL */
+    tw_term at[TW_MAP_RANK], tap[TW_MAP_RANK - 2]; /* of a box, from the index of its corner */
 
     /* Set if the boxes' lines or slabs count off the kernel's rows, so that those past the last can be left out. */
     tw_term rows;

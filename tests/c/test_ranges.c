@@ -89,7 +89,26 @@ static void test_a_split_depth_may_be_shorter_than_its_parts(tw_device *device) 
     }
 }
 
-static void test_on(tw_device *device) { test_a_split_depth_may_be_shorter_than_its_parts(device); }
+/* With a stride of two, the last window ends in the padding at every other size. */
+static void test_strided_images_of_either_parity(tw_device *device) {
+    trial test = {.conv = with_output((tw_conv_problem){.x = CHANNELS_LAST(TW_F16, 2, 64, 12, 12),
+                                                        .w = CHANNELS_LAST(TW_F16, 16, 64, 3, 3),
+                                                        .stride = {2, 2},
+                                                        .pad_low = {1, 1},
+                                                        .pad_high = {1, 1},
+                                                        .min_size = {SIZE(1), SIZE(1)}})};
+    tw_plan *plan = plan_on(device, &test, "64x128");
+    for (int64_t size = 1; plan && size <= 12; size += 3) {
+        test.size[0] = SIZE(size), test.size[1] = SIZE(13 - size);
+        trial_run_plan(device, &test, plan);
+    }
+    tw_plan_destroy(plan);
+}
+
+static void test_on(tw_device *device) {
+    test_a_split_depth_may_be_shorter_than_its_parts(device);
+    test_strided_images_of_either_parity(device);
+}
 
 int main(int count, char **words) {
     if (!CHECK_OK(tw_device_open("cpu", &cpu))) return check_finish();

@@ -290,7 +290,7 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
     const tw_schedule_spec *schedule = &it->schedule;
     int64_t rows = tw_mode_size(out, TW_ROW, variables);
     for (int i = 1; i <= 2 && rows && it->instance->loader == TW_PATCH; i++) {
-        int64_t side = out->planned.extents[out->first_axis[TW_COLUMN] - i];
+        int64_t side = tw_term_evaluate(tw_extent(out->access.view, out->first_axis[TW_COLUMN] - i), variables);
         rows = rows / side * tw_round_up(side, TW_PATCH_SIDE);
     }
     int64_t batches = tw_mode_size(out, TW_BATCH, variables), height = (int64_t)schedule->rows * schedule->row_blocks;

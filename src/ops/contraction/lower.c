@@ -107,6 +107,14 @@ static void bind_patching(tw_prelude *prelude, const tw_arrangement *it) {
     tw_bind_constant(prelude, "TAP_RIGHT", patching->tap_right);
 }
 
+/* A run takes the steps of its own depth, but one at least for each part of a tile. */
+static tw_term steps_term(tw_arena *arena, const tw_arrangement *it, const tw_view *b) {
+    tw_term depth = tw_extent(b, TW_COLUMN);
+    if (!tw_term_varies(depth)) return tw_term_argument(arena, it->steps);
+    return tw_term_max(arena, tw_term_ceil_div(arena, depth, tw_term_constant(arena, it->b.columns)),
+                       tw_term_argument(arena, tw_max(it->schedule.parts, 1)));
+}
+
 tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_arena *arena = program->arena;
@@ -133,7 +141,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     tw_window_spec out = it->out;
     out.offset = tw_reserve_shared(&prelude, it->math_waves * out.buffers * tw_window_bytes(&out), 1024);
     bind_window(&prelude, "A", it->a);
-    bind_window(&prelude, "B", it->b);
+    const tw_view *b = bind_window(&prelude, "B", it->b);
     const tw_view *output = bind_window(&prelude, "OUT", out);
     tw_bind_ring(&prelude, has_patches ? "PATCHES" : "RING", &it->ring);
     tw_bind_product(&prelude, "PRODUCT", &it->product);
@@ -151,6 +159,5 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     }
     tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
     if (contraction->segments.view) bind_segments(&prelude, it, extents);
-    return tw_prelude_close(&prelude,
-                            tw_bind_schedule(&prelude, &it->schedule, extents, tw_term_argument(arena, it->steps)));
+    return tw_prelude_close(&prelude, tw_bind_schedule(&prelude, &it->schedule, extents, steps_term(arena, it, b)));
 }
