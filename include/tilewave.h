@@ -138,9 +138,9 @@ TW_API void tw_plan_destroy(tw_plan *plan);
 /* ---- Epilogues and prologues ----
  *
  * An epilogue is an expression over `acc` and named operands, such as "silu(acc * scale + bias) + residual".
- * It is evaluated in f32 (f64 for f64 inputs) and rounded once. A prologue is such an expression over an input's own
- * name, such as "x * scale + shift"; its result, rounded to the input's type, stands in for that input. All of a
- * problem's expressions share its operands. docs/epilogues.md has the grammar. */
+ * It is evaluated in f32 (f64 where docs/epilogues.md says) and rounded once. A prologue is such an expression over an
+ * input's own name, such as "x * scale + shift"; its result, rounded to the input's type, stands in for that input. All
+ * of a problem's expressions share its operands. docs/epilogues.md has the grammar. */
 
 #define TW_MAX_OPERANDS 64
 

@@ -96,6 +96,10 @@ TW_DEVICE tw_bytes tw_pack(int dtype, const tw_result *values, int count) {
             data.word[i] = tw_f32_bits((float)x);
         } else if (dtype == TW_F64) {
             tw_insert(&data, 8 * i, tw_double_word(tw_f64_bits((double)x)), 8);
+        } else if (dtype == TW_I32 && TW_REAL_IS_F64) {
+            const double rounder = 6755399441055744.0, limit = 2147483648.0; /* 1.5 * 2^52 and 2^31 */
+            const double whole = x != x ? 0 : x > limit - 1 ? limit - 1 : x < -limit ? -limit : x + rounder - rounder;
+            data.word[i] = (int)whole;
         } else if (dtype == TW_I32) {
             data.word[i] = TW_RESULT_IS_INTEGER ? (int)x : tw_narrow_integer((float)x, 0x7fffffff);
         } else {

@@ -46,10 +46,15 @@ void tw_cpu_finish(const tw_schedule *schedule, const tw_call *call, const tw_bo
         count *= tw_axes_size(&schedule->modes[mode], box->extents);
 
     tw_dtype dtype = problem->accumulator;
+    const tw_dtype real = tw_epilogue_real(dtype, problem->out.dtype);
     bool is_identity = tw_expression_is_identity(problem->epilogue.program);
-    if (dtype == TW_I32 && !(is_identity && problem->out.dtype == TW_I32)) {
+    if (dtype == TW_I32 && real == TW_F32) {
         convert_to_f32(sums, count);
-        dtype = TW_F32;
+        dtype = real;
+    } else if (dtype == TW_I32 && !is_identity) { /* doubles need more room, at the scratch's start */
+        tw_matrix_copy(1, count, (tw_matrix){scratch, real, 0, 1}, (tw_matrix){sums, dtype, 0, 1});
+        sums = scratch, dtype = real;
+        scratch = (double *)scratch + schedule->sum_elements;
     }
     if (!is_identity) tw_cpu_evaluate(&problem->epilogue, call, dtype, sums, count, scratch, read_dense, &it);
 

@@ -113,9 +113,11 @@ void tw_schedule_lay_out(tw_schedule *schedule, const int64_t *extents) {
     tw_schedule_lay_out_patch(schedule);
     lay_out_panels(schedule, problem->is_b_packed ? extents : schedule->block);
     int64_t scratch_bytes = tw_max(tw_prologue_scratch_bytes(&problem->a), tw_prologue_scratch_bytes(&problem->b));
+    tw_dtype real = tw_epilogue_real(problem->accumulator, problem->out.dtype);
+    int64_t widened_bytes = real == TW_F64 && problem->accumulator == TW_I32 ? schedule->sum_elements * 8 : 0;
     if (!tw_expression_is_identity(problem->epilogue.program))
-        scratch_bytes = tw_max(scratch_bytes, tw_expression_scratch_bytes(&problem->epilogue, problem->accumulator,
-                                                                          schedule->sum_elements));
+        scratch_bytes = tw_max(scratch_bytes, widened_bytes + tw_expression_scratch_bytes(&problem->epilogue, real,
+                                                                                          schedule->sum_elements));
 
     schedule->worker_bytes = (size_t)tw_round_up(sizeof(tw_worker), TW_CACHE_LINE);
     schedule->panels_at =

@@ -60,6 +60,12 @@ int tw_operation_arity(tw_operation operation);
 tw_status tw_expression_parse(tw_arena *arena, const char *source, const char *subject, const tw_operand *operands,
                               int operand_count, const tw_expression **expression);
 
+/* The type that an epilogue is evaluated in. f32 would drop an integer sum's low bits, which i32 and f64 results show.
+ */
+static inline tw_dtype tw_epilogue_real(tw_dtype sum, tw_dtype out) {
+    return sum == TW_F64 || (sum == TW_I32 && (out == TW_I32 || out == TW_F64)) ? TW_F64 : TW_F32;
+}
+
 bool tw_expression_is_identity(const tw_expression *expression);
 bool tw_expression_uses(const tw_expression *expression, int operand);
 

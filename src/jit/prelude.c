@@ -80,8 +80,10 @@ void tw_bind_pointer(tw_prelude *prelude, const char *name, tw_address address) 
     tw_add_field(prelude, "char *", name, (tw_field){.kind = TW_FIELD_POINTER, .address = address});
 }
 
+static bool has_doubles(const tw_kernel_spec *kernel) { return kernel->sum == TW_F64 || kernel->has_wide_reals; }
+
 static void bind_real(tw_prelude *prelude, const char *name, int scalar, double value) {
-    tw_field_kind kind = prelude->kernel.sum == TW_F64 ? TW_FIELD_F64 : TW_FIELD_F32;
+    tw_field_kind kind = has_doubles(&prelude->kernel) ? TW_FIELD_F64 : TW_FIELD_F32;
     tw_add_field(prelude, "tw_real", name, (tw_field){.kind = kind, .real = {scalar, value}});
 }
 
@@ -104,7 +106,7 @@ static void append(tw_text *text, const tw_text *part) { tw_text_append(text, tw
 static void print_settings(tw_text *text, const tw_prelude *prelude) {
     const tw_target *target = prelude->program->target;
     const tw_kernel_spec *kernel = &prelude->kernel;
-    bool is_f64 = kernel->sum == TW_F64;
+    bool is_f64 = has_doubles(kernel);
     tw_print_target(text, target);
     tw_print(text, "#define TW_THREADS %d\n#define TW_BLOCKS_PER_SM %d\n#define TW_CLUSTER %d\n", kernel->threads,
              kernel->blocks_per_sm, kernel->cluster);

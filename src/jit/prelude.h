@@ -19,6 +19,7 @@ typedef struct tw_kernel_spec {
     int blocks_per_sm; /* that the compiler leaves registers for; default 1 */
     bool overlaps_predecessor;
     tw_dtype sum;          /* tw_sum; default TW_F32. With TW_F64, tw_real is double too */
+    bool has_wide_reals;   /* tw_real is double, whatever tw_sum is */
     bool has_exact_result; /* integer sums are stored as they are, and never pass through a float */
 } tw_kernel_spec;
 

@@ -58,6 +58,15 @@ def test_prologues_transform_the_inputs(target):
         assert_exact(result, wide(a * operands["s"]) @ wide(b - operands["t"]).relu())
 
 
+@pytest.mark.parametrize("out_dtype", [torch.int32, torch.float64])
+def test_large_integer_sums_keep_their_low_bits_under_an_epilogue(target, out_dtype):
+    a = torch.full((3, 2064), 127, dtype=torch.int8, device=target.home)
+    bias = torch.tensor([1, 2, 2**30 + 3], dtype=torch.int32, device=target.home)
+    keywords = {"epilogue": "acc + bias", "operands": {"bias": bias}, "device": target.device}
+    result = tilewave.gemm(a, a.T, out_dtype=out_dtype, **keywords)
+    assert result.tolist() == [[33290257, 33290258, 1107032083]] * 3
+
+
 def test_each_group_of_rows_takes_its_own_matrix(target):
     a, b, bias = target.integers(50, 32), target.integers(3, 32, 24), target.integers(3, 1, 24)
     keywords = {"epilogue": "acc + bias", "operands": {"bias": bias}, "device": target.device}

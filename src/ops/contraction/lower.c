@@ -119,6 +119,8 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_arena *arena = program->arena;
     tw_dtype sum = it->atom.operands[TW_ATOM_D].dtype;
+    bool is_exact =
+        sum == TW_I32 && contraction->out.dtype == TW_I32 && tw_expression_is_identity(contraction->epilogue);
     bool has_patches = it->instance->loader == TW_PATCH;
     tw_prelude prelude;
     tw_prelude_open(&prelude, program,
@@ -135,8 +137,8 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
                         .blocks_per_sm = it->instance->blocks_per_sm,
                         .overlaps_predecessor = true,
                         .sum = sum,
-                        .has_exact_result = sum == TW_I32 && contraction->out.dtype == TW_I32 &&
-                                            tw_expression_is_identity(contraction->epilogue),
+                        .has_wide_reals = !is_exact && tw_epilogue_real(sum, contraction->out.dtype) == TW_F64,
+                        .has_exact_result = is_exact,
                     });
     tw_window_spec out = it->out;
     out.offset = tw_reserve_shared(&prelude, it->math_waves * out.buffers * tw_window_bytes(&out), 1024);

@@ -25,7 +25,8 @@ static tw_estimate apply_expression(const tw_sum *sum, int side, const int64_t *
         operands[i] =
             tensor->dtype ? tw_dtype_load(tensor->dtype, data, tw_offset_at(tensor, index)) : sum->call->scalars[i];
     }
-    tw_dtype real = problem->sides[TW_SIDE_A].tensor.dtype == TW_F64 ? TW_F64 : TW_F32;
+    tw_dtype real = tw_epilogue_real(tw_dtype_accumulator(problem->sides[TW_SIDE_A].tensor.dtype),
+                                     problem->sides[side].tensor.dtype);
     return tw_expression_estimate(problem->sides[side].expression, real, subject, operands);
 }
 
