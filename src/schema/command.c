@@ -38,7 +38,7 @@ bool tw_is_stored_as(const tw_tensor *tensor, const tw_tensor *usual) {
 }
 
 static void add_tensor(command *line, const char *name, const tw_tensor *tensor, const tw_tensor *usual) {
-    int64_t strides[TW_MAX_RANK];
+    int64_t strides[TW_MAX_RANK] = {0};
     if (tensor->dtype != usual->dtype)
         tw_print(start_setting(&line->dtypes, name), "%s", tensor->dtype ? tw_dtype_name(tensor->dtype) : "none");
     if (!tensor->dtype) return;
@@ -164,7 +164,7 @@ const char *tw_statement_command(const tw_statement *statement) {
     const tw_schema *schema = statement->schema;
     tw_statement spelt = *statement; /* with copies that the operator's hook may change */
     tw_value values[TW_MAX_PARAMETERS];
-    tw_tensor usual[TW_MAX_TENSORS];
+    tw_tensor usual[TW_MAX_TENSORS] = {0};
     spelt.values = memcpy(values, statement->values, sizeof *values * (size_t)schema->parameter_count);
     spelt.problem = tw_arena_allocate(statement->arena, schema->problem_size);
     if (!spelt.problem) return "";

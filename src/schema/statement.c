@@ -72,7 +72,7 @@ static tw_status bind_dtype(tw_statement *statement, int tensor) {
 /* Packs the tensor with its axes in the order of the model's strides. Axes that have no say stay where they are. */
 static void store_like(tw_tensor *tensor, const tw_tensor *model) {
     if (model->rank != tensor->rank) return;
-    int order[TW_MAX_RANK], places[TW_MAX_RANK], count = 0;
+    int order[TW_MAX_RANK] = {0}, places[TW_MAX_RANK], count = 0;
     for (int axis = 0; axis < model->rank; axis++) {
         order[axis] = axis;
         if (model->extents[axis] <= 1 || !model->strides[axis]) continue;
