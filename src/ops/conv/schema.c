@@ -1,6 +1,7 @@
 /* What a convolution is, and how its command spells it. */
 #include "core/integer.h"
 #include "ops/conv/conv.h"
+#include "ops/images.h"
 #include "schema/shape.h"
 
 #include <inttypes.h>
@@ -20,9 +21,6 @@ enum { DATA_GRADIENT = TW_CONV_FILTER_GRADIENT + 1 };
 static const char *const kinds[] = {"forward|fwd", "transposed|transpose", "filter_gradient|wgrad",
                                     "data_gradient|dgrad", NULL};
 static const char *const padding_modes[] = {"zeros", "replicate", "reflect", "circular", NULL};
-
-enum { CHANNELS_LAST, CHANNELS_FIRST };
-static const char *const layouts[] = {"nhwc|nwc|ndhwc|channels_last", "nchw|ncw|ncdhw|channels_first", NULL};
 
 #define PER_AXIS(field) TW_MEMBER(conv, field), .along = "size", .most = INT32_MAX
 
@@ -66,9 +64,10 @@ static const tw_parameter parameters[] = {
                       "zeros",
                       TW_MEMBER(conv, padding_mode),
                       .choices = padding_modes},
-    [LAYOUTS] = {.kind = TW_CHOICE, "layout", "of x: nhwc or nchw, in any dimension", "nhwc", .choices = layouts},
-    {.kind = TW_CHOICE, "w_layout", "of w; default: as x", .like = "layout", .choices = layouts},
-    {.kind = TW_CHOICE, "out_layout", "of the output; default: as x", .like = "layout", .choices = layouts},
+    [LAYOUTS] =
+        {.kind = TW_CHOICE, "layout", "of x: nhwc or nchw, in any dimension", "nhwc", .choices = tw_image_layouts},
+    {.kind = TW_CHOICE, "w_layout", "of w; default: as x", .like = "layout", .choices = tw_image_layouts},
+    {.kind = TW_CHOICE, "out_layout", "of the output; default: as x", .like = "layout", .choices = tw_image_layouts},
     [OUT_SIZE] = {.kind = TW_AXES, "out_size", .along = "size"},
     [MIN_SIZE] = {.kind = TW_LIST, "min_size", "makes the size a range, from here up", .along = "size"},
     [RUN_SIZES] = {.kind = TW_AXIS, "size_0", TW_RANGE(conv, size[0], TW_VARIABLE_SIZE)},
@@ -225,7 +224,8 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
 /* ---- The command ---- */
 
 static tw_tensor stored_as(int64_t layout, tw_dtype dtype, const tw_tensor *shape) {
-    return (layout == CHANNELS_LAST ? tw_tensor_channels_last : tw_tensor_packed)(dtype, shape->rank, shape->extents);
+    return (layout == TW_CHANNELS_LAST ? tw_tensor_channels_last : tw_tensor_packed)(dtype, shape->rank,
+                                                                                     shape->extents);
 }
 
 static tw_status arrange(tw_statement *statement) {
