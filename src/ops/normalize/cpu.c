@@ -176,7 +176,7 @@ static void describe_expression(tw_normal_job *j, const tw_normalization *of, co
 
 tw_status tw_normalize_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *cpu_job) {
     const tw_normalization *of = task->detail;
-    tw_normal_job *j = TW_NEW(task->arena, job, 1);
+    tw_normal_job *j = TW_NEW(task->arena, tw_normal_job, 1);
     if (!j) return task->arena->status;
     const tw_way way = way_for(of);
     tw_find_passes(of, way, &j->passes);
