@@ -13,6 +13,11 @@ class Network(NamedTuple):
     draw: Callable[[], dict[str, Any]]  # the keywords of a call
 
 
+def _count(full: int) -> int:
+    """Of pictures or tokens. The CPU gets a sixteenth."""
+    return full if torch.get_default_device().type != "cpu" else max(full // 16, 1)
+
+
 def _tokens(*shape: int) -> Tensor:
     return torch.randint(1000, shape)
 
@@ -20,7 +25,7 @@ def _tokens(*shape: int) -> Tensor:
 def _from_timm(name: str, batch: int = 64, **settings: Any) -> Network:
     import timm
 
-    return Network(timm.create_model(name, **settings), lambda: {"x": torch.randn(batch, 3, 224, 224)})
+    return Network(timm.create_model(name, **settings), lambda: {"x": torch.randn(_count(batch), 3, 224, 224)})
 
 
 def _whisper() -> Network:
@@ -28,7 +33,7 @@ def _whisper() -> Network:
 
     sizes = {"num_mel_bins": 128, "d_model": 1280, "encoder_attention_heads": 20, "encoder_ffn_dim": 5120}
     config = WhisperConfig(encoder_layers=4, attn_implementation="sdpa", **sizes)
-    return Network(WhisperEncoder(config), lambda: {"input_features": torch.randn(8, 128, 3000)})
+    return Network(WhisperEncoder(config), lambda: {"input_features": torch.randn(_count(8), 128, 3000)})
 
 
 def _llama(batch: int, length: int, cached: int = 0) -> Network:
@@ -39,7 +44,11 @@ def _llama(batch: int, length: int, cached: int = 0) -> Network:
 
     def draw() -> dict[str, Any]:
         cache = StaticCache(config, cached) if cached else None
-        return {"input_ids": _tokens(batch, length), "past_key_values": cache, "use_cache": bool(cached)}
+        return {
+            "input_ids": _tokens(batch, max(_count(length), min(length, 16))),
+            "past_key_values": cache,
+            "use_cache": bool(cached),
+        }
 
     return Network(LlamaModel(config), draw)
 
@@ -49,7 +58,7 @@ def _mamba2() -> Network:
 
     sizes = {"hidden_size": 2560, "num_heads": 80, "head_dim": 64, "n_groups": 1, "state_size": 128}
     config = Mamba2Config(num_hidden_layers=2, vocab_size=1000, chunk_size=64, **sizes)
-    return Network(Mamba2Model(config), lambda: {"input_ids": _tokens(1, 2048), "use_cache": False})
+    return Network(Mamba2Model(config), lambda: {"input_ids": _tokens(1, _count(2048)), "use_cache": False})
 
 
 def _unet() -> Network:
@@ -66,7 +75,7 @@ def _vae() -> Network:
     from diffusers.models.autoencoders.vae import Decoder
 
     model = Decoder(4, 3, ("UpDecoderBlock2D",) * 4, (128, 256, 512, 512))
-    return Network(model, lambda: {"sample": torch.randn(2, 4, 64, 64)})
+    return Network(model, lambda: {"sample": torch.randn(_count(2), 4, 64, 64)})
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {

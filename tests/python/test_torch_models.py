@@ -31,7 +31,7 @@ def speech():
 
 # Its class, its inputs, and how many modules must run on Tilewave.
 PRETRAINED = {
-    "microsoft/resnet-50": ("ResNetForImageClassification", picture, 25),
+    "microsoft/resnet-50": ("ResNetForImageClassification", picture, 20),
     "facebook/detr-resnet-50": ("DetrForObjectDetection", picture, 100),
     "openai/whisper-tiny": ("WhisperForConditionalGeneration", speech, 60),
     "facebook/wav2vec2-base-960h": ("Wav2Vec2ForCTC", lambda: {"input_values": torch.randn(1, 32000)}, 80),
@@ -39,6 +39,7 @@ PRETRAINED = {
 }
 
 
+@pytest.mark.usefixtures("takes_all")
 @pytest.mark.parametrize("route", [by_optimize, by_backend])
 @pytest.mark.parametrize("name", PRETRAINED)
 @torch.no_grad()

@@ -59,9 +59,17 @@ class _Problem(NamedTuple):
         return self.filter[1:] == (3, 3, 3) and self.groups == 1
 
     @property
+    def rows(self) -> int:
+        return math.prod(self.a[:-1])
+
+    @property
+    def is_large(self) -> bool:
+        return self.rows > 128 and min(self.b[-2:]) >= 512
+
+    @property
     def is_regular(self) -> bool:
         """A product that suits cuBLAS: aligned, and with too many rows to be a stream of weights."""
-        return self.is_aligned and math.prod(self.a[:-1]) > 32
+        return self.is_aligned and self.rows > 32
 
     @property
     def is_aligned(self) -> bool:
@@ -97,6 +105,8 @@ _CPU_LOSSES: _Rules = [
     (_ALL, "bfloat16 on a CPU with AMX", lambda p: p.dtype is torch.bfloat16 and torch.cpu._is_amx_tile_supported()),
     (_FILTER, "a filter gradient with narrow groups", lambda p: p.groups > 1 and p.channels < 16),
     (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.products < 2**19),
+    (_GEMM, "one row of float32 or float64", lambda p: p.dtype.itemsize >= 4 and p.rows == 1 and p.products >= 2**19),
+    (_GEMM, "a large product of float32 or float64", lambda p: p.dtype.itemsize >= 4 and p.is_large),
 ]
 
 

@@ -234,8 +234,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Outcome:
-    if not isinstance(momentum, int | float) or round(momentum, 4) != momentum:  # as with momentum=None
-        return "its momentum changes with each step"
+    if not isinstance(momentum, int | float) or abs(round(momentum, 4) - momentum) > 1e-12:  # 1 / steps
+        return "its momentum seems to change with each step"
     if getattr(running_mean, "requires_grad", False) or getattr(running_var, "requires_grad", False):
         return "its statistics require a gradient"
     return take(Norm, (input, weight, bias, running_mean, running_var), "batch", training, eps, momentum)
