@@ -54,9 +54,10 @@ test-programs:
 	@$(call configure,$(BUILD),-DTILEWAVE_TESTS=ON)
 	@cmake --build $(BUILD) --parallel $(JOBS)
 
+# pytest keeps to one core, so it runs beside ctest, and prints last.
 test: test-programs venv
-	$(call ctest,$(BUILD))
-	@$(MAKE) --jobs=2 --output-sync test-command-line test-python
+	@$(MAKE) --keep-going test-python test-command-line >$(BUILD)/pytest.log 2>&1 & \
+	    $(call ctest,$(BUILD)); status=$$?; wait $$! || status=1; cat $(BUILD)/pytest.log; exit $$status
 
 test-command-line:
 	$(call test_program,$(BUILD))
