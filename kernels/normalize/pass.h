@@ -75,7 +75,7 @@ TW_DEVICE void fold_share(const tw_args *args, spot first, int share, in_hand *h
         }
         load_parameters(args, at, false, &hand->given);
         read_step(args, at, false, &hand->inputs);
-        if (PREFETCHES) prefetch_step(args, at_step(at, args->shares));
+        if (HOLD == IN_SHARED) prefetch_step(args, at_step(at, args->shares));
         if (HOLD == IN_SHARED) move_step(round++, &hand->inputs, true);
         EACH(line, LINES) totals[line] = merged(totals[line], folded(args, &hand->inputs, &hand->given, line));
     }
@@ -107,26 +107,40 @@ TW_DEVICE void apply_share(const tw_args *args, spot first, int share, in_hand *
     }
 }
 
+/* Where the parts are few, each block merges them for itself, and no launch has to. */
+TW_DEVICE void merge_own_parts(const tw_args *args, spot first, state *totals) {
+    EACH(line, LINES) totals[line] = nothing();
+    TW_NO_UNROLL
+    for (spot at = {first.line, first.depth / RUN}; at.depth < args->shares; at.depth += DOWN) {
+        state parts[LINES];
+        EACH(line, LINES) parts[line] = read_state(place_of(args, PARTS, at, line));
+        EACH(line, LINES) totals[line] = merged(totals[line], parts[line]);
+    }
+}
+
 TW_DEVICE void pass_over_tile(const tw_args *args, spot first, int share, in_hand *hand) {
     const spot start = {first.line, 0}, part = {first.line, share};
     const bool leads = first.depth == 0;
     state totals[LINES];
-    if (FOLDS) {
-        fold_share(args, first, share, hand, totals);
-        if (ACCUMULATES && PREFETCHES) {
-            const spot next = {first.line + tw_blocks() * ACROSS, first.depth};
-            prefetch_step(args, next);
-        }
-        join(totals, LINES, DOWN, IN_ROWS ? 1 : ACROSS, tw_shared_base() + TABLE);
-        if (IS_SPLIT) {
-            if (leads) EACH(line, LINES) write_state(place_of(args, PARTS, part, line), totals[line]);
-            return;
-        }
+    if (FOLDS) fold_share(args, first, share, hand, totals);
+    if (MERGES_OWN) merge_own_parts(args, first, totals);
+    if (ACCUMULATES) {
+        const spot next = {first.line + tw_blocks() * ACROSS, first.depth};
+        prefetch_step(args, next);
+    }
+    if (FOLDS || MERGES_OWN) join(totals, LINES, DOWN, IN_ROWS ? 1 : ACROSS, tw_shared_base() + TABLE);
+
+    if (FOLDS && IS_SPLIT) {
+        if (leads) EACH(line, LINES) write_state(place_of(args, PARTS, part, line), totals[line]);
+    } else if (FOLDS || MERGES_OWN) {
         if (leads && share == 0) EACH(line, LINES) record(args, totals[line], first.line + line);
         EACH(line, LINES) totals[line] = concluded(args, totals[line], first.line + line);
         if (has(TOTALS) && leads) EACH(line, LINES) write_state(place_of(args, TOTALS, start, line), totals[line]);
     } else {
-        EACH(line, LINES) totals[line] = has(TOTALS) ? read_state(place_of(args, TOTALS, start, line)) : nothing();
+        EACH(line, LINES) {
+            const tw_place place = place_of(args, TOTALS, start, line);
+            totals[line] = has(TOTALS) ? state_of(tw_read_global(place.at, STATE_BYTES, place.valid)) : nothing();
+        }
     }
     if (APPLIES) apply_share(args, first, share, hand, totals);
 }

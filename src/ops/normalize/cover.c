@@ -82,6 +82,7 @@ static int count_registers(const tw_pass *pass, const tw_normal_cover *c, bool a
 
 static const double share_of_peak = 0.93, cache_speedup = 2.2;
 static const double block_bytes_per_clock = 40, instructions_per_clock = 100; /* of one multiprocessor */
+static const double handover_seconds = 0.8e-6; /* from one pass's last store to the next one's first load */
 static const double step_trips = 1.2, cluster_clocks = 1500;
 
 static double expression_bytes(const tw_array_expression *expression, const tw_pass *pass) {
@@ -129,7 +130,7 @@ static double count_instructions(const tw_pass *pass, const tw_normal_cover *c) 
     const double element = pass->of.rule->instructions * (pass->folds + pass->applies) / 2.0 +
                            tw_expression_cost(pass->of.prologue.program) +
                            tw_expression_cost(pass->of.epilogue.program);
-    return 40 + pass->folds * merge * fmin(log2(c->instance->down), 6) +
+    return 40 + (pass->folds || pass->merges_own) * merge * fmin(log2(c->instance->down), 6) +
            (double)c->rounds * (c->unroll * (c->vector * element + 14 * visits) + (visits > 1) * merge);
 }
 
@@ -144,17 +145,18 @@ static double seconds_of(const tw_normal_shape *shape, const tw_normal_cover *c,
 
     /* A block's phases follow each other, and only other blocks overlap them. */
     const int apart = instance->in_rows ? 1 : instance->threads / instance->down;
-    const bool meets = pass->folds && instance->down * apart > target->wave_size;
+    const bool joins = pass->folds || pass->merges_own, meets = joins && instance->down * apart > target->wave_size;
     const double visits = instance->hold == TW_NOT_HELD ? pass->folds + pass->applies : 1;
-    const double trips = (double)c->rounds * visits * (accumulates ? 0.5 : step_trips) + 0.5 * (1 + !pass->folds);
+    const double trips = (double)c->rounds * visits * (accumulates ? 0.5 : step_trips) + 0.5 + pass->merges_own;
     const double moving_clocks = memory * target->memory_bytes_per_second / (blocks * in_turn * block_bytes_per_clock);
-    const double clocks = 40 * log2(instance->down) * pass->folds + meets * (100 + instance->down / 2.0) +
+    const double clocks = 40 * log2(instance->down) * joins + meets * (100 + instance->down / 2.0) +
                           cluster_clocks * (instance->cluster > 1) + fmax(issue_clocks, 2 * instructions) +
                           moving_clocks;
     const double waves = blocks / (double)c->resident;
     const double waiting = (waves < 4 ? ceil(waves) : waves) * in_turn *
                            (trips * target->costs->latency_seconds + clocks / target->clock_hz);
-    return target->costs->launch_seconds + pow(pow(memory, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
+    return target->costs->launch_seconds + !(pass->is_main && pass->folds) * handover_seconds +
+           pow(pow(memory, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
 }
 
 /* ---- Geometry ---- */

@@ -66,7 +66,8 @@ static void take_survey(const tw_task *task, const tw_target *target, const int6
 /* A choice's variant: the splits or the accumulators, and the splits of the gradients. */
 static tw_way way_of(const tw_normal_instance *instance, int64_t variant) {
     int64_t count = variant >> 32;
-    return (tw_way){instance->is_split ? count : 0, instance->is_split ? 0 : count, variant & INT32_MAX};
+    return (tw_way){instance->is_split ? count : 0, instance->is_split ? 0 : count,
+                    (int64_t)instance->down * (instance->in_rows ? 4 : 1), variant & INT32_MAX};
 }
 
 static tw_normal_cover cover_pass(const tw_task *task, const survey *s, const tw_normal_instance *instance,

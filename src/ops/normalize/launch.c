@@ -110,6 +110,7 @@ static void bind_constants(tw_prelude *prelude, const tw_pass *pass, const tw_no
         {"STATE_WORDS", pass->of.state_words},
         {"FOLDS", pass->folds},
         {"MERGES", pass->merges},
+        {"MERGES_OWN", pass->merges_own},
         {"IS_SPLIT", pass->splits > 0},
         {"APPLIES", pass->applies},
         {"GIVES_GRADIENTS", pass->gives_gradients},
@@ -124,7 +125,6 @@ static void bind_constants(tw_prelude *prelude, const tw_pass *pass, const tw_no
         {"HOLD", instance->hold},
         {"LOADS_EARLY", cover->loads_early},
         {"HELD_DTYPE", cover->held_dtype},
-        {"PREFETCHES", instance->hold == TW_HELD_IN_SHARED || pass->accumulators},
         {"SCALE_THREADS", cover->scale_threads},
         {"SCALE_VECTORS", cover->scale_vectors},
     };
@@ -148,7 +148,7 @@ static void reserve_shared(tw_prelude *prelude, const tw_pass *pass, const tw_no
     const int table = tw_join_table_bytes(&pass->of, threads, lines, down, instance->in_rows ? 1 : across, wave);
     const int gradient_table = tw_join_table_bytes(&pass->of, threads, cover->vector, across, down, wave);
     const int inbox = instance->cluster > 1 ? 16 + 16 * instance->cluster * lines * across : 0;
-    tw_bind_constant(prelude, "TABLE", tw_reserve_shared(prelude, pass->folds ? table : 0, 16));
+    tw_bind_constant(prelude, "TABLE", tw_reserve_shared(prelude, pass->folds || pass->merges_own ? table : 0, 16));
     tw_bind_constant(prelude, "GRADIENT_TABLE",
                      tw_reserve_shared(prelude, pass->accumulators ? gradient_table : 0, 16));
     tw_bind_constant(prelude, "INBOX", tw_reserve_shared(prelude, inbox, 16));

@@ -147,6 +147,7 @@ typedef struct tw_pass {
     bool is_main;         /* it reads x along the lines that have statistics */
     bool folds;           /* else it reads `totals`, if it has any */
     bool merges;          /* it folds `parts`, and not elements */
+    bool merges_own;      /* in place of reading totals, each worker merges its lines' parts */
     int64_t splits;       /* unless zero, so many workers share a line; folding, each leaves one of `parts` */
     bool applies;         /* else it writes `totals`, if it has any */
     bool gives_gradients; /* its lines are the weights' elements, and its totals their gradients */
@@ -158,6 +159,7 @@ typedef struct tw_pass {
 /* What a device decides. */
 typedef struct tw_way {
     int64_t splits, accumulators;
+    int64_t few_parts;       /* so many to a line need no pass of their own to merge them */
     int64_t gradient_splits; /* of the pass that finds the weights' gradients, where they need one of their own */
 } tw_way;
 

@@ -142,10 +142,15 @@ void tw_find_passes(const tw_normalization *of, tw_way way, tw_passes *passes) {
     tw_pass *fold = add(passes, whole);
     fold->applies = false;
     fold->parts = reserve(passes, of, &whole.lines, way.splits, true);
-    tw_pass *merge = add_merge(passes, fold, ~of->reduced, members);
-    merge->weighing = whole.weighing, merge->gives_gradients = whole.gives_gradients;
-    whole.totals = merge->totals = reserve(passes, of, &merge->lines, 1, true);
-    whole.totals.strides[TW_PART_AXIS] = merge->totals.strides[TW_PART_AXIS] = 0;
+    if (!members && way.splits <= way.few_parts) {
+        whole.merges_own = true, whole.parts = fold->parts;
+    } else {
+        tw_pass *merge = add_merge(passes, fold, ~of->reduced, members);
+        merge->weighing = whole.weighing, merge->gives_gradients = whole.gives_gradients;
+        merge->totals = reserve(passes, of, &merge->lines, 1, true);
+        merge->totals.strides[TW_PART_AXIS] = 0;
+        whole.totals = merge->totals;
+    }
     whole.folds = false;
     read_what_was_kept(&whole.of);
     add(passes, whole);
