@@ -2,7 +2,7 @@
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
 if(WIN32) # the CPU's tests: the others need the simulator, or stand-ins for Linux's drivers
-  list(FILTER tests INCLUDE REGEX "/test_(conv|cpu_(kernels|contraction|embedding)|dtype|epilogue|gemm|permute|reduce|sweep|system|tensor).c$")
+  list(FILTER tests INCLUDE REGEX "/test_(conv|cpu_(kernels|contraction|embedding)|dtype|epilogue|gemm|operators|permute|ranges|reduce|sweep|system|tensor).c$")
   list(FILTER support EXCLUDE REGEX /host_compiler.c$)
 endif()
 add_library(test_support STATIC ${support})
@@ -17,6 +17,8 @@ foreach(source IN LISTS tests)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+target_link_libraries(test_operators PRIVATE tilewave_cli_parts)
 
 if(WIN32)
   return()
@@ -77,7 +79,6 @@ add_test(NAME sweep_hip COMMAND test_sweep --device hip --dtypes f16,bf16,f32,f6
 set_tests_properties(hip_installed hiprtc_code sweep_hip PROPERTIES SKIP_RETURN_CODE 77)
 
 # Every operator, on variations of its schema's examples, which the command's parser reads.
-target_link_libraries(test_operators PRIVATE tilewave_cli_parts)
 foreach(device sim:sm90 sim:gfx942 cuda)
   add_test(NAME operators_${device} COMMAND test_operators ${device} 3)
   set_tests_properties(operators_${device} PROPERTIES SKIP_RETURN_CODE 77)
