@@ -261,6 +261,7 @@ typedef struct tw_conv_problem {
     const char *prologue_x;                      /* padding with zeros comes after it */
     const char *prologue_w;
     tw_size min_size[TW_MAX_SPATIAL_RANK];
+    tw_tensor bias_gradient; /* optional, (K): a filter gradient also writes the sum of w over its other axes */
 } tw_conv_problem;
 
 typedef struct tw_conv_args {
@@ -273,6 +274,7 @@ typedef struct tw_conv_args {
     size_t workspace_size;
     tw_size batch;
     tw_size size[TW_MAX_SPATIAL_RANK]; /* of x; default: as planned */
+    void *bias_gradient;
 } tw_conv_args;
 
 /* Writes the output's x.rank extents. Reads neither `out` nor the expressions. The filter gradient's are not

@@ -1,10 +1,15 @@
-#!/usr/bin/env python3
-"""Prints a table of seeded random problems, of the sizes that models have, to fit or test the cost model on."""
+"""Prints a table of seeded random problems, to fit the cost model on or to test it: layers of real models, or GEMMs of
+any shape."""
 
 import argparse
 import math
 import random
 from collections.abc import Iterator
+from typing import TypeAlias
+
+from . import layers
+
+Row: TypeAlias = dict[str, object]
 
 LEAST_PRODUCTS, MOST_PRODUCTS = 2e6, 6e10
 MOST_ELEMENTS = 2e8
@@ -16,33 +21,58 @@ class Draw(random.Random):
         return grain * math.ceil(math.exp(self.uniform(math.log(least), math.log(most))) / grain)
 
 
-def is_usual(products: int, elements: int) -> bool:
-    return LEAST_PRODUCTS <= products <= MOST_PRODUCTS and elements <= MOST_ELEMENTS
+def is_usual(products: int, elements: int, least: float = LEAST_PRODUCTS) -> bool:
+    return least <= products <= MOST_PRODUCTS and elements <= MOST_ELEMENTS
 
 
-def gemms(draw: Draw) -> Iterator[dict[str, object]]:
+def gemms(draw: Draw) -> Iterator[Row]:
     """M counts tokens, so it may be anything; the widths of layers are rounder."""
     while True:
         batch = draw.size(2, 32, 1) if draw.random() < 0.25 else 1
         m = draw.size(1, 64, 1) if draw.random() < 0.1 else draw.size(64, 32768, 1, 16, 128)
         n, k = (draw.size(64, 12288, 8, 64, 256) for _ in range(2))
         if is_usual(batch * m * n * k, batch * (m * n + m * k + n * k)):
-            yield {"dtype": "bf16", "layout": "nt", "batch": batch, "m": m, "n": n, "k": k}
+            yield {"name": "random", "dtype": "bf16", "layout": "nt", "batch": batch, "m": m, "n": n, "k": k}
 
 
-def convolutions(draw: Draw) -> Iterator[dict[str, object]]:
+def linear_layers(draw: Draw) -> Iterator[Row]:
+    """From decoding one token to a long prompt."""
     while True:
-        n, c, k = draw.size(1, 128, 1), draw.size(32, 1536, 32, 64), draw.size(32, 1536, 32, 64)
-        size = [draw.size(7, 256, 1, 7, 8)] * 2
-        if draw.random() < 0.2:
-            size.insert(0, draw.size(2, 32, 1))
-        stride, pixels = draw.choice((1, 1, 1, 2)), n * math.prod(size)
-        if is_usual(pixels * c * k * 3 ** len(size) // stride ** len(size), pixels * (c + k)):
-            window = {"filter": 3, "stride": stride, "pad": 1}
-            yield {"dtype": "f16", "n": n, "c": c, "k": k, "size": "x".join(map(str, size)), **window}
+        name, shapes = layers.transformer(draw)
+        for n, k in draw.sample(shapes, min(len(shapes), 2)):
+            m = draw.size(1, 64, 1) if draw.random() < 0.3 else draw.size(64, 8192, 1, 16, 128)
+            if is_usual(m * n * k, m * n + m * k + n * k, least=0):
+                yield {"name": name, "dtype": "bf16", "layout": "nt", "batch": 1, "m": m, "n": n, "k": k}
 
 
-OPERATORS = {"gemm": gemms, "conv": convolutions}
+def linear_gradients(draw: Draw) -> Iterator[Row]:
+    """Of the input and of the weights, in turn."""
+    for number, row in enumerate(linear_layers(draw)):
+        m, n, k = row["m"], row["n"], row["k"]
+        yield row | ({"layout": "tn", "m": n, "n": k, "k": m} if number % 2 else {"layout": "nn", "n": k, "k": n})
+
+
+def convolutions(draw: Draw) -> Iterator[Row]:
+    sources = {layers.timm_model: 0.86, layers.torchvision_model: 0.09, layers.audio_model: 0.05}
+    while True:
+        name, found = draw.choices(list(sources), list(sources.values()))[0](draw)
+        for layer in draw.sample(found, min(len(found), 4)):
+            n, dtype = 2 ** draw.randrange(8), draw.choice(("f16", "bf16"))
+            pixels = n * math.prod(layer.size)
+            positions = pixels // math.prod(layer.stride)
+            products = positions * layer.k * layer.c // layer.groups * math.prod(layer.filter)
+            if is_usual(products, pixels * layer.c + positions * layer.k, least=0):
+                fields = {
+                    key: value if isinstance(value, int) else spell(value) for key, value in layer._asdict().items()
+                }
+                yield {"name": name, "dtype": dtype, "n": n, **fields}
+
+
+def spell(extents: tuple[int, ...]) -> str:
+    return "x".join(map(str, extents))
+
+
+OPERATORS = {"gemm": gemms, "linear": linear_layers, "linear-gradient": linear_gradients, "conv": convolutions}
 
 
 def main() -> None:
@@ -53,8 +83,8 @@ def main() -> None:
     arguments = parser.parse_args()
     for row, problem in zip(range(arguments.count), OPERATORS[arguments.operator](Draw(arguments.seed)), strict=False):
         if not row:
-            print("name", *problem, sep=",")
-        print(f"random_{row}", *problem.values(), sep=",")
+            print(*problem, sep=",")
+        print(*(problem | {"name": f"{problem['name']}_{row}"}).values(), sep=",", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-/* The cost model, as a library whose constants fit.py can change. */
+/* The cost model, as a library whose constants model.py can change. */
 #include "input/input.h"
 #include "ops/conv/conv.h"
 #include "ops/gemm/gemm.h"
@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-TW_API tw_costs fitted_costs; /* fit.py sets them before each estimate */
+TW_API tw_costs fitted_costs; /* model.py sets them before each estimate */
 
 static tw_status assess(const char *command, tw_task *task, tw_choice *choices, int *count) {
     cli_rows rows = {0};
@@ -25,17 +25,18 @@ static tw_status assess(const char *command, tw_task *task, tw_choice *choices, 
     return TW_OK;
 }
 
-/* Writes each instance's estimate, or NaN if it cannot serve the command's problem. Returns NULL, or what failed. */
+/* Writes the least estimate of any instance that is not listed, then that of each one. Returns NULL, or what failed. */
 TW_API const char *estimate(const char *command, int instance_count, const char *const *instances, double *seconds) {
     release_kept();
     tw_arena arena = {0};
     tw_choice choices[TW_MAX_CHOICES];
     int count = 0;
     tw_status status = assess(command, &(tw_task){.arena = &arena}, choices, &count);
-    for (int i = 0; i < instance_count; i++) {
-        seconds[i] = NAN;
-        for (const tw_choice *choice = choices; choice < choices + count; choice++)
-            if (!choice->refusal && strcmp(choice->name, instances[i]) == 0) seconds[i] = choice->seconds;
+    for (int i = 0; i <= instance_count; i++) seconds[i] = INFINITY;
+    for (const tw_choice *choice = choices; choice < choices + count; choice++) {
+        int at = instance_count;
+        while (at > 0 && strcmp(choice->name, instances[at - 1]) != 0) at--;
+        if (!choice->refusal) seconds[at] = fmin(seconds[at], choice->seconds);
     }
     tw_arena_free(&arena);
     return status == TW_OK ? NULL : failure_message(status);

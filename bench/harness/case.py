@@ -64,6 +64,8 @@ class Case(abc.ABC):
         return tuple(map(int, self.row[column].split("x")))
 
     def random(self, *shape: int) -> torch.Tensor:
+        if self.device == "offline":  # it only compiles
+            return torch.empty(shape, dtype=self.dtype)
         if not self.dtype.is_floating_point:
             return torch.randint(-128, 128, shape, dtype=self.dtype, device=self.device)
         drawn = torch.bfloat16 if self.dtype.itemsize == 1 else self.dtype

@@ -22,6 +22,15 @@ class Conv(Case):
         self.keywords: dict[str, Any] = {"stride": self.stride, "padding": self.pad, "dilation": self.dilation}
         self.keywords |= {"groups": self.groups, "precision": self.precision, "device": self.our_device}
 
+    def _travels(self) -> list[int]:
+        """How many places the filter has along each axis, at stride one."""
+        axes = zip(self.size, self.pad, self.dilation, self.filter, strict=True)
+        return [size + 2 * pad - dilation * (taps - 1) for size, pad, dilation, taps in axes]
+
+    def random_result(self) -> torch.Tensor:
+        positions = [(travel - 1) // stride + 1 for travel, stride in zip(self._travels(), self.stride, strict=True)]
+        return self.random(self.n, *positions, self.k).movedim(-1, 1)
+
     def make_inputs(self) -> Inputs:
         x, w = self.random(self.n, *self.size, self.c), self.random(self.k, *self.filter, self.c // self.groups)
         return x.movedim(-1, 1), w.movedim(-1, 1)

@@ -46,13 +46,7 @@ class _Gradient(Conv):
     wanted: int  # of x or of w
 
     def make_inputs(self) -> Inputs:
-        positions = [(travel - 1) // stride + 1 for travel, stride in zip(self._travels(), self.stride, strict=True)]
-        return *super().make_inputs(), self.random(self.n, *positions, self.k).movedim(-1, 1)
-
-    def _travels(self) -> list[int]:
-        """How many places the filter has along each axis, at stride one."""
-        axes = zip(self.size, self.pad, self.dilation, self.filter, strict=True)
-        return [size + 2 * pad - dilation * (taps - 1) for size, pad, dilation, taps in axes]
+        return *super().make_inputs(), self.random_result()
 
     def _aten(self, inputs: list[torch.Tensor], settings: tuple[Any, ...]) -> Any:
         x, w, dy = inputs

@@ -38,8 +38,7 @@ class ConvResidual(Conv):
     peer_computes_result = False
 
     def make_inputs(self) -> Inputs:
-        x, w = super().make_inputs()
-        return x, w, self.random(self.k), torch.randn_like(super().ours((x, w)))
+        return *super().make_inputs(), self.random(self.k), self.random_result()
 
     def ours(self, inputs: Inputs) -> torch.Tensor:
         x, w, bias, residual = inputs

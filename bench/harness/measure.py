@@ -59,7 +59,7 @@ def _finalists(case: Case, clock: Clock, sets: list[Inputs]) -> dict[str, tuple[
     return {name: entrant for name, entrant in ranked if entrant[1] <= FINALIST_MARGIN * ranked[0][1][1]}
 
 
-def _forced(case: Case, instance: str, inputs: Inputs) -> Outputs:
+def forced(case: Case, instance: str, inputs: Inputs) -> Outputs:
     with tilewave.plan_options(instance=instance):
         return case.ours(inputs)
 
@@ -71,7 +71,7 @@ def measure(case: Case, clock: Clock, instances: str | None, with_peers: bool) -
 
     ours: dict[str, Rival] = {plan.instance: [functools.partial(case.ours, inputs) for inputs in sets]}
     for instance in case.other_instances(plan, instances):
-        ours[instance] = [functools.partial(_forced, case, instance, inputs) for inputs in sets]
+        ours[instance] = [functools.partial(forced, case, instance, inputs) for inputs in sets]
     entrants = [(rival, clock.estimate(rival)) for rival in ours.values()]
     _configure_torch(autotune=True, tf32=case.is_tf32)
     peers = _finalists(case, clock, sets) if with_peers else {}

@@ -17,6 +17,8 @@ from .case import Call
 
 Rival: TypeAlias = Sequence[Call]  # one call for each set of inputs
 
+HEAD_START_CLOCKS = 40_000  # for each replay, so that the host stays ahead even of short ones
+
 
 class Timing(NamedTuple):
     seconds: float  # for one call: the median over the turns
@@ -126,11 +128,11 @@ class CudaClock(Clock):
     """
 
     turn_seconds, race_seconds = 0.002, 0.1
-    spacers_in_turn = 400
     least_seconds = 1e-8  # what is left of a call that does nothing may be less than the noise
 
-    def __init__(self, is_chained: bool = False) -> None:
+    def __init__(self, is_chained: bool = False, spacers_in_turn: int = 400) -> None:
         super().__init__("cuda")
+        self.spacers_in_turn = spacers_in_turn
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
         self.spacer: list[Call] = []
         self.spacer_turn: list[torch.cuda.CUDAGraph] = []
@@ -155,6 +157,7 @@ class CudaClock(Clock):
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(order) + 1)]
         for graph in graphs:
             graph.replay()  # the first replay uploads the graph
+        torch.cuda._sleep(HEAD_START_CLOCKS * len(order))
         marks[0].record()
         for index, mark in zip(order, marks[1:], strict=True):
             graphs[index].replay()

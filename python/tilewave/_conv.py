@@ -92,6 +92,8 @@ def _describe(
     else:
         shape = request.schema.complete(problem, ["out"])["out"].layout.shape
     out = request.output("out", shape, product_dtype(x.dtype), out_dtype, x.memory_format())
+    if "bias_gradient" in request.arrays:
+        problem["bias_gradient"] = request["bias_gradient"]
     return problem | {"out": out} | product_fields(request, ("x", "w"), *expressions)
 
 
@@ -133,7 +135,7 @@ def conv(
         epilogue,
         precision,
     )
-    result: Array = _CONV((x, w, out), operands, device, options)[0]
+    result: Array = _CONV((x, w, out, None), operands, device, options)[0]
     return result
 
 
@@ -172,7 +174,7 @@ def conv_transpose(
         epilogue,
         precision,
     )
-    result: Array = _CONV((x, w, out), operands, device, options)[0]
+    result: Array = _CONV((x, w, out, None), operands, device, options)[0]
     return result
 
 
@@ -192,9 +194,13 @@ def conv_filter_gradient(
     precision: Precision = None,
     out: Array | None = None,
     out_dtype: object = None,
+    bias_gradient: Array | None = None,
     device: str | None = None,
 ) -> Array:
-    """The gradient for `w` of `conv(x, w, ...)`, given that of its result. Prologues and errors call `dy` "w"."""
+    """The gradient for `w` of `conv(x, w, ...)`, given that of its result. Prologues and errors call `dy` "w".
+
+    `bias_gradient`, an array of shape (K,), is filled with the sum of `dy` over its other axes.
+    """
     options = (
         _FILTER_GRADIENT,
         filter_size,
@@ -208,5 +214,5 @@ def conv_filter_gradient(
         epilogue,
         precision,
     )
-    result: Array = _CONV((x, dy, out), operands, device, options)[0]
+    result: Array = _CONV((x, dy, out, bias_gradient), operands, device, options)[0]
     return result

@@ -12,10 +12,6 @@ typedef struct tw_costs {
     double launch_seconds; /* What every kernel pays, whatever it does. */
     double ring_seconds;   /* A contraction also opens its ring, waits for its first stage, and drains. */
 
-    /* A dependent launch starts while the kernel before it ends, and so saves this much, if that kernel leaves room on
-     * every multiprocessor, or leaves half of them idle. */
-    double overlap_in_room_clocks, overlap_on_idle_clocks;
-
     double cluster_entry_clocks; /* A cluster's blocks meet before they start. This is paid for each doubling. */
     double gather_entry_clocks;  /* Load waves that gather for wgmma first work out their addresses. */
     double first_stage_rate;     /* Nothing hides the load of the first stage. */
@@ -41,9 +37,12 @@ typedef struct tw_costs {
     /* ---- A step of wgmma. It takes as long as its busiest unit, and a share of the time of each other one, since they
      * overlap imperfectly and draw on the same power. ---- */
 
-    double multiply_share; /* Of the clocks that the matrix unit needs for 8-bit inputs, for each byte of an input. */
-    double shared_rate;    /* The matrix unit reads its operands from shared memory at this rate. */
-    double cache_rate;     /* The L2 cache delivers this, when every multiprocessor asks. */
+    double multiply_share;  /* Of the clocks that the matrix unit needs for 8-bit inputs, for each byte of an input. */
+    double shared_rate;     /* The matrix unit reads its operands from shared memory at this rate. */
+    double cache_rate;      /* The L2 cache delivers this, when every multiprocessor asks. */
+    double neighbour_share; /* Of B, that it delivers where neighbouring blocks ask for the same lines. */
+    double joined_cache_factor; /* The blocks of a join ask for none of each other's. */
+    double receive_rate;        /* No multiprocessor takes in more, even by multicast. */
     double shown_cache_share, shown_shared_share, shown_tma_share; /* Of each unit's time, that is not hidden. */
 
     double stage_latency_clocks;   /* A stage fills this long after its release, so few stages limit the steps. */
@@ -59,6 +58,7 @@ typedef struct tw_costs {
     /* A line takes this much longer if it is an im2col pixel, is shorter than a cache line, lies in the padding, or
      * straddles two cache lines. */
     double im2col_line_clocks, short_line_clocks, outside_line_clocks, skewed_line_clocks;
+    double cut_line_clocks; /* And this much if it runs past the end of its row. */
 
     double unshared_im2col_clocks; /* Each step, a cluster's blocks drift apart if each has its own windows to load. */
     double gather_step_clocks;     /* Load waves that gather pay this each step, for the ring and its fence. */
@@ -95,6 +95,48 @@ typedef struct tw_costs {
     double join_clocks, join_part_clocks; /* A cluster meets to add up a tile, and pays for each of its blocks. */
     double join_rate;                     /* The owners receive the other blocks' sums at this rate. */
     double joined_store_share;            /* Of the tile's store, that its owners then take. */
+
+    /* ---- kernels/plain.c. Its clocks are a wave's instructions, unless they say otherwise. ---- */
+
+    double plain_entry_seconds;
+    double plain_round_clocks;   /* A wave waits this long for the steps that it has in flight. */
+    double plain_stall_factor;   /* With no other wave to run, it issues this slowly. */
+    double plain_meeting_clocks; /* Waves that share a tile wait this long, for each doubling of their number. */
+    double plain_read_clocks, plain_side_clocks;   /* For a read, and for each side of an image that it slides on. */
+    double plain_multiply_clocks;                  /* For each of a lane's sums, in each step. */
+    double plain_store_clocks, plain_share_clocks; /* For a store, and for a sum that other waves add to. */
+    double plain_tile_clocks;                      /* For finding a tile. */
+    double plain_line_clocks;                      /* The L1 cache takes this long for each line of an access. */
+    double plain_narrow_lines_factor;              /* Narrow reads of neighbouring rows touch fewer lines. */
+    double plain_store_lines;                      /* A store takes as long as this many. */
+    double plain_reuse_power;                      /* Of a window's overlap, that the L1 cache saves the L2. */
+    double plain_cache_rate;                       /* The L2 cache delivers this. */
+    double plain_read_speed_share, plain_write_speed_share; /* Of the peak bandwidth. */
+    double plain_shown_share;                               /* Of the units' and memory's time, that nothing hides. */
+
+    /* ---- kernels/patch_gradient.c ---- */
+
+    double patch_unaligned_factor;               /* A copy of two bytes goes through registers. */
+    double patch_copy_clocks, patch_line_clocks; /* For each of a load thread's copies, and for each pixel. */
+    double patch_multiply_factor;                /* Over the atoms' peak. */
+    double patch_entry_clocks, patch_sum_clocks; /* For a block, and for each column of a team's sums that it stores. */
+    double patch_speed_share;                    /* Of the peak bandwidth. */
+
+    /* ---- The depthwise kernels. Their clocks are a wave's instructions, unless they say otherwise. ---- */
+
+    double depthwise_seconds, depthwise_small_seconds; /* A launch, with its first reads and last writes. */
+    double depthwise_access_clocks, depthwise_product_clocks, depthwise_tile_clocks;
+    double depthwise_stall_factor;                           /* With no other wave to run, one issues this slowly. */
+    double depthwise_read_clocks, depthwise_round_clocks;    /* It then also waits for each read, and for each tile. */
+    double depthwise_tap_clocks, depthwise_small_tap_clocks; /* For reading a tap of the filter. */
+    double depthwise_sum_clocks;   /* For adding up one of a gradient's sums over the block. */
+    double depthwise_narrow_share; /* Of the bytes, added where a thread has a single channel. */
+    double depthwise_speed_share;  /* Of the peak bandwidth. */
+
+    /* ---- Further launches ---- */
+
+    double parts_seconds, parts_rate; /* A filter gradient's parts are written, read back and added up. */
+    double staging_factor;            /* Of a copy's own estimate, where it stages an input. */
 } tw_costs;
 
 extern const tw_costs tw_h100_costs, tw_cdna_costs, tw_cdna4_costs, tw_rdna_costs;

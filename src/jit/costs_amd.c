@@ -13,6 +13,11 @@
         .matrix_peak_share = 0.9, .scalar_peak_share = 0.9, .handover_clocks = 100, .uniform_factor = 1.15, \
         .lane_store_rate = 1 / (1.0 / (cache_rate) + 2.0 / (lds_rate)), .operand_rate = (cache_rate), \
         .split_entry_clocks = 400, .split_clocks = 4000, .partial_read_rate = (cache_rate), .split_step_factor = 1.25, \
+        .depthwise_seconds = 3.2e-6, .depthwise_small_seconds = 2.7e-6, .depthwise_access_clocks = 5, \
+        .depthwise_product_clocks = 1, .depthwise_tile_clocks = 40, .depthwise_stall_factor = 1.5, \
+        .depthwise_read_clocks = 25, .depthwise_round_clocks = 600, .depthwise_tap_clocks = 30, \
+        .depthwise_small_tap_clocks = 15, .depthwise_sum_clocks = 16, .depthwise_speed_share = 0.9, \
+        .parts_seconds = 3.6e-6, .parts_rate = 8, .staging_factor = 1, \
     }
 
 const tw_costs tw_cdna_costs = FROM_PUBLISHED_RATES(64, 128); /* and GCN's */

@@ -15,7 +15,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { PROBLEMS = 10, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
+enum { PROBLEMS = 13, MOST_JOBS = PROBLEMS * TW_MAX_CHOICES };
 
 typedef struct problem {
     const char *name;
@@ -71,6 +71,12 @@ static void compile_job(void *context, int index) {
     tw_plan_destroy(plan);
 }
 
+static tw_conv_problem gradient_of(tw_conv_problem forward) {
+    tw_conv_problem gradient = forward;
+    gradient.kind = TW_CONV_FILTER_GRADIENT, gradient.w = forward.out, gradient.out = forward.w;
+    return gradient;
+}
+
 int main(int count, char **words) {
     char name[64];
     snprintf(name, sizeof name, "offline:%s", count > 1 ? words[1] : "sm90");
@@ -92,6 +98,9 @@ int main(int count, char **words) {
         {"a convolution of 64 channels", .conv = example_conv(TW_BF16, 8, 64, 56)},
         {"a depthwise convolution", .conv = depthwise},
         {"a convolution of 32 groups", .conv = grouped},
+        {"a shallow GEMM", .gemm = example_gemm(TW_BF16, 4096, 64, 32)},
+        {"a filter gradient", .conv = gradient_of(example_conv(TW_BF16, 8, 64, 56))},
+        {"a depthwise filter gradient", .conv = gradient_of(depthwise)},
         {"an int8 GEMM", .gemm = bytes},
         {"an f32 GEMM", .gemm = example_gemm(TW_F32, 1024, 1024, 1024)},
         {"an f32 GEMM, contiguous along m and n", .gemm = turned},

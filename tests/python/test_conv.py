@@ -54,6 +54,37 @@ def test_transpose_and_filter_gradient_are_the_gradients(target):
         assert_exact(tilewave.conv_filter_gradient(x, dy, w.shape[2:], **geometry, device=target.device), dw)
 
 
+@pytest.mark.parametrize(
+    ("instance", "groups", "c", "k"),
+    [
+        ("patch_gradient_64x64", 1, 80, 72),
+        ("patch_gradient_16x32", 10, 40, 80),
+        ("depthwise_gradient_2x2x2", 12, 12, 24),
+        ("64x64_gather_split", 1, 8, 24),  # a reduction follows this one
+    ],
+)
+def test_a_filter_gradient_also_gives_the_bias_gradient(target, instance, groups, c, k):
+    x, dy = (target.integers(2, 3, 9, 11, channels).movedim(-1, 1) for channels in (c, k))
+    bias_gradient = torch.empty(2 * k, device=x.device)[::2]
+    keywords = {"padding": 1, "groups": groups, "bias_gradient": bias_gradient, "device": target.device}
+    with tilewave.plan_options(instance=None if target.device == "cpu" else instance):
+        dw = tilewave.conv_filter_gradient(x, dy, 3, **keywords)
+    assert_exact(dw, torch.nn.grad.conv3d_weight(wide(x), dw.shape, wide(dy), padding=1, groups=groups))
+    assert_exact(bias_gradient, wide(dy).sum((0, 2, 3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"bias_gradient": torch.empty(5)}, "bias_gradient has shape"),
+        ({"bias_gradient": torch.empty(4), "prologue": {"w": "2 * w"}}, "cannot be had with prologue_w"),
+    ],
+)
+def test_a_bias_gradient_that_cannot_be_had_is_refused(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        tilewave.conv_filter_gradient(torch.ones(1, 2, 6), torch.ones(1, 4, 4), 3, **keywords)
+
+
 @pytest.mark.parametrize("mode", ["replicate", "reflect", "circular"])
 def test_padding_modes(hardware, mode):
     x, w = hardware.integers(2, 8, 6, 5), hardware.integers(8, 8, 3, 3)

@@ -63,8 +63,9 @@ def test_the_border_of_a_transposed_convolution_meets_no_tap(device, instance, g
 
 
 @pytest.mark.parametrize("device", HOPPER)
-def test_a_tile_past_the_edge_adds_nothing_to_a_filter_gradient(device):
+@pytest.mark.parametrize("instance", ["depthwise_gradient_2x4x4", "patch_gradient_16x16"])
+def test_a_tile_past_the_edge_adds_nothing_to_a_filter_gradient(device, instance):
     x, dy = image(2, 8, 7, 7, spoilt=[(0, 1, 6, 6), (1, 3, 2, 6), (1, 7, 6, 0)]), image(2, 8, 5, 5)
     expected = torch.nn.grad.conv2d_weight(wide(x), (8, 1, 3, 3), wide(dy), groups=8)
     gradient = functools.partial(tilewave.conv_filter_gradient, filter_size=(3, 3), groups=8)
-    check(device, "depthwise_gradient_2x4x4", gradient, (x, dy), expected)
+    check(device, instance, gradient, (x, dy), expected)

@@ -27,7 +27,7 @@ typedef struct tw_contraction {
     bool skips_padding;
 
     /* Its rows are (*tap, input channel), and its depth (image, *position). If `bias` has a view, (batch, column), it
-     * gets the sum of `b` over the depth; but the recipe sees to that where an instance cannot. */
+     * gets the sum of `b` over the depth from the kernels of direct.h. The others leave it alone. */
     bool is_filter_gradient;
     tw_access bias;
 

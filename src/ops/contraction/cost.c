@@ -16,17 +16,28 @@ static const double long_write_bytes = 512;
 
 /* What one step asks of a block, but for the cache, whose speed depends on how many blocks share it. */
 typedef struct demand {
-    double engine, gather, cached_bytes;
+    double engine, gather, cached_bytes, received_bytes;
     double busiest, extra;
 } demand;
 
+/* The share of a window's lines that run past the end of the channels, or of the depth. */
+static double cut_share(const tw_window_spec *window) {
+    const tw_geometry *geometry = window->geometry;
+    int64_t length = geometry->planned.extents[geometry->inner_axis[window->box.is_transposed ? TW_ROW : TW_COLUMN]];
+    int64_t slab = window->box.slab_bytes / geometry->planned.element_bytes;
+    int64_t whole = length / slab,
+            step = window->box.is_transposed || window->box.column_block ? slab : window->columns;
+    return length ? 1 - (double)(whole * slab) / (double)tw_round_up(length, step) : 0;
+}
+
 static void add_load(const tw_costs *costs, demand *step, const tw_window_spec *window, const tw_matrix *matrix,
-                     double bytes, double inside) {
+                     double bytes, double inside, double cached_share) {
     const tw_geometry *geometry = &matrix->geometry;
     int slab = window->box.slab_bytes, width = matrix->vector * geometry->planned.element_bytes;
     bool is_along_lines = window->box.is_transposed == (matrix->along == TW_ROW);
     double skew = matrix->pitch % slab ? 16.0 / fmax(matrix->pitch, 16) : 0;
-    step->cached_bytes += bytes / window->sharers * (1 + skew * costs->skewed_read_share);
+    step->received_bytes += bytes;
+    step->cached_bytes += cached_share * bytes / window->sharers * (1 + skew * costs->skewed_read_share);
     if (!window->by_engine) {
         if (!is_along_lines) width = geometry->planned.element_bytes;
         step->gather += bytes / width * (width < 16 ? costs->narrow_access_clocks : costs->wide_access_clocks);
@@ -35,7 +46,7 @@ static void add_load(const tw_costs *costs, demand *step, const tw_window_spec *
     double line = slab < CACHE_LINE       ? costs->short_line_clocks
                   : geometry->slide_count ? costs->im2col_line_clocks * !window->box.patch
                                           : 0;
-    line += (1 - inside) * costs->outside_line_clocks;
+    line += (1 - inside) * costs->outside_line_clocks + cut_share(window) * costs->cut_line_clocks;
     step->engine += bytes / slab / window->sharers * (line + costs->line_clocks + skew * costs->skewed_line_clocks);
 }
 
@@ -65,17 +76,21 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
 
     demand step = {0};
     if (has_patches) {
-        add_load(costs, &step, &it->a, a, it->ring.stage_bytes, a->inside * patch_fill(&it->operands->out.geometry));
+        add_load(costs, &step, &it->a, a, it->ring.stage_bytes, a->inside * patch_fill(&it->operands->out.geometry), 1);
         step.engine += costs->box_clocks * instance->rows / it->atom.m;
         if (instance->filter_stays && it->ring.stages == 2) step.extra += costs->late_patch_clocks;
     } else {
-        add_load(costs, &step, &it->a, a, tile_bytes(&it->a, variables), a->inside);
+        add_load(costs, &step, &it->a, a, tile_bytes(&it->a, variables), a->inside, 1);
         step.engine += costs->box_clocks * 2 * instance->depth_bytes / CACHE_LINE;
         if (it->b.sharers > 1 && a->geometry.slide_count) step.extra += costs->unshared_im2col_clocks;
         step.busiest = costs->stage_latency_clocks * (it->ring.is_shared ? costs->cluster_latency_factor : 1) /
                        (it->ring.stages - 1);
     }
-    if (!instance->filter_stays) add_load(costs, &step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside);
+    double b_share = instance->joins || it->ring.is_shared ? 1 : costs->neighbour_share;
+    if (!instance->filter_stays)
+        add_load(costs, &step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside, b_share);
+    if (instance->joins) step.cached_bytes *= costs->joined_cache_factor;
+    step.busiest = fmax(step.busiest, step.received_bytes / costs->receive_rate);
     if (it->product.promotes) step.extra += taps * it->sums * costs->promoted_sum_clocks;
     if (step.gather > 0) step.gather += costs->gather_step_clocks;
     if (instance->group_width && !has_patches) step.extra += costs->gather_step_clocks;
@@ -136,13 +151,12 @@ static double busy_share(const launch *run, double clusters) {
     return fmin(clusters * schedule->row_blocks * schedule->column_blocks / run->target->sms, 1);
 }
 
-/* Two multiprocessors share a path to the cache, which holds them back only if both work. */
+/* The cache serves each block the slower, the more of them work. */
 static double step_clocks(const launch *run, double clusters) {
     const tw_costs *costs = run->target->costs;
     const tw_arrangement *it = run->it;
     if (!it->atom.is_async) return tw_wave_step_clocks(it, run->target);
-    double busy = busy_share(run, clusters),
-           cache = busy > 0.5 ? run->step.cached_bytes * sqrt(busy) / costs->cache_rate : 0;
+    double cache = run->step.cached_bytes * sqrt(busy_share(run, clusters)) / costs->cache_rate;
     return fmax(run->step.busiest, cache) + costs->shown_cache_share * cache + run->step.extra;
 }
 
@@ -155,21 +169,13 @@ static double tile_clocks(const launch *run, double clusters) {
     return fmax(loop + run->shown_store, (loop + run->store) / 2);
 }
 
-static double launch_overlap(const launch *run, double busy) {
-    const tw_costs *costs = run->target->costs;
-    if (!tw_has(run->target, TW_HAS_DEPENDENT_LAUNCH)) return 0;
-    return run->it->instance->leaves_room ? costs->overlap_in_room_clocks
-           : busy <= 0.5                  ? costs->overlap_on_idle_clocks
-                                          : 0;
-}
-
 /* The tiles and memory overlap, but not perfectly where they take about as long. */
 static double launch_clocks(const launch *run, double clusters, double tiles, double tail) {
     const tw_costs *costs = run->target->costs;
     double busy = busy_share(run, clusters),
            memory = run->memory + run->read / (busy * run->target->sms * costs->block_read_rate);
     tiles += run->entry;
-    return sqrt(hypot(tiles * tiles, memory * memory)) + tail - launch_overlap(run, busy);
+    return sqrt(hypot(tiles * tiles, memory * memory)) + tail;
 }
 
 static double whole_clocks(const launch *run) {

@@ -29,12 +29,12 @@ static const tw_depthwise_instance instances[] = {
     {"depthwise_4x1x1_planar_small", 1, .tile = {1, 4, 1}, .is_planar = true, .is_small = true},
 };
 
-static int assess(tw_arena *arena, const tw_sliding *problem, const tw_target *target, const int64_t *variables,
+static int assess(tw_arena *arena, const tw_contraction *contraction, const tw_target *target, const int64_t *variables,
                   tw_choice *choices) {
-    (void)arena;
-    if (!tw_is_depthwise(problem)) return 0;
+    tw_sliding problem;
+    if (contraction->is_filter_gradient || !tw_read_depthwise(arena, contraction, &problem)) return 0;
     for (int i = 0; i < TW_COUNT(instances); i++) {
-        const tw_depthwise it = {problem, &instances[i]};
+        const tw_depthwise it = {&problem, &instances[i]};
         choices[i] =
             (tw_choice){.name = it.instance->name, .refusal = tw_depthwise_refusal(it), .instance = it.instance};
         if (choices[i].refusal) continue;
@@ -60,10 +60,11 @@ static tw_access filter_access(tw_arena *arena, const tw_sliding *problem) {
     return w;
 }
 
-static tw_status lower(const tw_sliding *problem, const void *instance, tw_program *program) {
-    const tw_contraction *contraction = problem->contraction;
-    const tw_depthwise it = {problem, instance};
+static tw_status lower(const tw_contraction *contraction, const void *instance, tw_program *program) {
     tw_arena *arena = program->arena;
+    tw_sliding problem;
+    const tw_depthwise it = {&problem, instance};
+    if (!tw_read_depthwise(arena, contraction, &problem)) return tw_direct_mismatch(program, it.instance->name);
     int blocks = tw_depthwise_blocks_per_sm(it);
     tw_prelude prelude;
     tw_prelude_open(&prelude, program,
@@ -76,7 +77,7 @@ static tw_status lower(const tw_sliding *problem, const void *instance, tw_progr
     tw_bind_constant(&prelude, "SKIPS_PADDING", contraction->skips_padding);
     tw_bind_constant(&prelude, "HAS_ONE_TILE", it.instance->is_small);
     tw_term tiles = tw_bind_depthwise(&prelude, it);
-    tw_access w = filter_access(arena, problem), out = tw_cut_in_tiles(arena, it, problem->image.access);
+    tw_access w = filter_access(arena, &problem), out = tw_cut_in_tiles(arena, it, problem.image.access);
     tw_access operands[TW_MAX_OPERANDS];
     for (int i = 0; i < contraction->operand_count; i++)
         operands[i] = tw_cut_in_tiles(arena, it, tw_with_group_axis(arena, contraction, contraction->operands[i]));
@@ -96,4 +97,4 @@ static tw_status lower(const tw_sliding *problem, const void *instance, tw_progr
         &prelude, tw_term_ceil_div(arena, tw_term_mul(arena, walkers, width), tw_term_constant(arena, THREADS)));
 }
 
-const tw_direct_kernel tw_depthwise_kernel = {.assess = assess, .lower = lower};
+const tw_direct_kernel tw_depthwise_kernel = {assess, lower};

@@ -49,12 +49,12 @@ static grid grid_of(tw_depthwise it, const tw_target *target) {
     return own;
 }
 
-static int assess(tw_arena *arena, const tw_sliding *problem, const tw_target *target, const int64_t *variables,
+static int assess(tw_arena *arena, const tw_contraction *contraction, const tw_target *target, const int64_t *variables,
                   tw_choice *choices) {
-    (void)arena;
-    if (!tw_is_depthwise(problem)) return 0;
+    tw_sliding problem;
+    if (!contraction->is_filter_gradient || !tw_read_depthwise(arena, contraction, &problem)) return 0;
     for (int i = 0; i < TW_COUNT(instances); i++) {
-        const tw_depthwise it = {problem, &instances[i]};
+        const tw_depthwise it = {&problem, &instances[i]};
         choices[i] =
             (tw_choice){.name = it.instance->name, .refusal = tw_depthwise_refusal(it), .instance = it.instance};
         if (choices[i].refusal) continue;
@@ -63,17 +63,19 @@ static int assess(tw_arena *arena, const tw_sliding *problem, const tw_target *t
         double rounds = ceil((double)tw_depthwise_tiles(it, variables) / (double)(own.parts * own.rows));
         double threads = own.threads * fmin(blocks, own.blocks_per_sm), turns = ceil(blocks / own.blocks_per_sm);
         choices[i].seconds = tw_depthwise_seconds(it, target, variables, threads, (rounds + (turns > 1)) * turns) +
-                             tw_parts_seconds(problem->contraction, own.parts, target);
-        choices[i].workspace_bytes = (size_t)tw_parts_bytes(problem->contraction, own.parts);
+                             tw_parts_seconds(contraction, own.parts, target);
+        choices[i].workspace_bytes = (size_t)tw_parts_bytes(contraction, own.parts);
     }
     return TW_COUNT(instances);
 }
 
-static tw_status lower(const tw_sliding *problem, const void *instance, tw_program *program) {
-    const tw_depthwise it = {problem, instance};
+static tw_status lower(const tw_contraction *contraction, const void *instance, tw_program *program) {
     tw_arena *arena = program->arena;
+    tw_sliding problem;
+    const tw_depthwise it = {&problem, instance};
+    if (!tw_read_depthwise(arena, contraction, &problem)) return tw_direct_mismatch(program, it.instance->name);
     grid own = grid_of(it, program->target);
-    tw_parts parts = tw_reserve_parts(program, problem->contraction, own.parts);
+    tw_parts parts = tw_reserve_parts(program, contraction, own.parts);
     tw_prelude prelude;
     tw_prelude_open(&prelude, program,
                     &(tw_kernel_spec){.name = "depthwise_gradient",
@@ -85,7 +87,7 @@ static tw_status lower(const tw_sliding *problem, const void *instance, tw_progr
     tw_bind_constant(&prelude, "TW_OWN_SHARED",
                      tw_reserve_shared(&prelude, BATCH * (own.threads + 1) * (int)sizeof(float), 1024));
     tw_bind_depthwise(&prelude, it);
-    tw_access dy = tw_cut_in_tiles(arena, it, problem->image.access), sums = parts.sums, bias = parts.bias;
+    tw_access dy = tw_cut_in_tiles(arena, it, problem.image.access), sums = parts.sums, bias = parts.bias;
     sums.view = tw_merge(sums.view, 1, 2);
     if (bias.view) bias.view = tw_merge(bias.view, 1, 2);
     TW_TRY(arena->status);
@@ -98,8 +100,7 @@ static tw_status lower(const tw_sliding *problem, const void *instance, tw_progr
     tw_bind_slot(&prelude, "lanes", TW_SLOT_DIVISOR32, tw_term_argument(arena, own.lanes));
     tw_bind_slot(&prelude, "blocks_of_part", TW_SLOT_DIVISOR32, tw_term_argument(arena, own.blocks_of_part));
     TW_TRY(tw_prelude_close(&prelude, tw_term_argument(arena, own.parts * own.blocks_of_part)));
-    return tw_add_sum_of_parts(program, problem->contraction, &parts);
+    return tw_add_sum_of_parts(program, contraction, &parts);
 }
 
-const tw_direct_kernel tw_depthwise_gradient_kernel = {
-    .is_for_filter_gradient = true, .assess = assess, .lower = lower};
+const tw_direct_kernel tw_depthwise_gradient_kernel = {assess, lower};

@@ -6,8 +6,6 @@
 
 enum { SM_REGISTERS = 65536, MOST_REGISTERS = 255, MOST_INPUTS = 62, MOST_UNROLLED = 4096 };
 
-static const double entry_seconds = 1.2e-6; /* the first reads' latency, and the last writes' */
-
 static int64_t sharers_of(tw_depthwise it) { return tw_gcd(it.problem->outputs, it.instance->channels); }
 
 static int64_t input_channels_of(tw_depthwise it) {
@@ -29,6 +27,13 @@ static int64_t used_inputs(tw_sliding_side side, int outputs) {
 }
 
 /* ---- Choosing ---- */
+
+/* With more inputs to a group, a matrix unit is faster for all that it wastes. The kernels add in f32. */
+bool tw_read_depthwise(tw_arena *arena, const tw_contraction *contraction, tw_sliding *problem) {
+    tw_dtype dtype = contraction->a.dtype;
+    return (dtype == TW_F16 || dtype == TW_BF16 || dtype == TW_F32) && tw_read_sliding(arena, contraction, problem) &&
+           problem->members <= 4;
+}
 
 /* The filter, the tile, a row of inputs, the next ones in flight, and addresses. */
 static int64_t registers_of(tw_depthwise it) {
@@ -70,7 +75,7 @@ const char *tw_depthwise_refusal(tw_depthwise it) {
 
 /* The instructions that reading or writing `count` channels of a pixel costs. An access that is not contiguous across
  * the lanes takes a line for each. */
-static double access_instructions(tw_depthwise it, const tw_geometry *tensor, int64_t count) {
+static double access_instructions(tw_depthwise it, const tw_costs *costs, const tw_geometry *tensor, int64_t count) {
     int inner = tensor->first_axis[3] - 1, axis = tw_axis_is_single(tensor, inner) ? 0 : inner;
     bool channels_are_last = tensor->planned.strides[axis] == 1;
     bool is_contiguous = it.instance->is_planar ? tw_mode_is_contiguous(tensor, TW_ROW) : channels_are_last;
@@ -79,12 +84,14 @@ static double access_instructions(tw_depthwise it, const tw_geometry *tensor, in
                                                   tw_min(tensor->access.alignment, 16) / tensor->planned.element_bytes)
                          : 1;
     double pieces = (double)count / (double)tw_power_of_two_factor(count, vector);
-    return 5 * pieces * fmin(pieces, it.instance->channels) * (is_contiguous ? 1 : 24) + (double)count;
+    return costs->depthwise_access_clocks * pieces * fmin(pieces, it.instance->channels) * (is_contiguous ? 1 : 24) +
+           (double)count;
 }
 
 /* Instructions issued, against bytes moved. */
 double tw_depthwise_seconds(tw_depthwise it, const tw_target *target, const int64_t *variables, double threads,
                             double rounds) {
+    const tw_costs *costs = target->costs;
     const tw_sliding *problem = it.problem;
     const tw_geometry *x = &problem->x, *image = &problem->image;
     double inputs = (double)tw_term_evaluate(tw_extent(x->access.view, 1), variables) * (double)problem->members;
@@ -97,17 +104,26 @@ double tw_depthwise_seconds(tw_depthwise it, const tw_target *target, const int6
     double channels = it.instance->channels, filter = (double)taps_of(it) * channels;
     double epilogue = problem->contraction->is_filter_gradient ? 0 : tw_expression_cost(problem->contraction->epilogue);
     double instructions =
-        reads * access_instructions(it, x, input_channels_of(it)) + 40 +
-        outputs * (filter + access_instructions(it, image, it.instance->channels) + channels * epilogue);
+        reads * access_instructions(it, costs, x, input_channels_of(it)) + costs->depthwise_tile_clocks +
+        outputs * (filter * costs->depthwise_product_clocks +
+                   access_instructions(it, costs, image, it.instance->channels) + channels * epilogue);
     double waves = fmax(1, threads / TW_DEPTHWISE_THREADS); /* that share a scheduler */
-    bool is_one_pass = it.instance->is_small && !problem->contraction->is_filter_gradient;
-    double clocks =
-        rounds * (instructions * waves + 25 * reads + 600) + filter * 16 * waves * (is_one_pass ? rounds / 2 : 1);
-    double outputs_of_group = (double)tw_mode_size(image, TW_ROW, variables) * (double)image->planned.sizes[TW_COLUMN];
-    double bytes =
-        (double)problem->groups * (inputs * x->planned.element_bytes + outputs_of_group * image->planned.element_bytes);
-    return target->costs->launch_seconds + entry_seconds * (is_one_pass ? 0.6 : 1) +
-           cbrt(pow(clocks / target->clock_hz, 3) + pow(bytes / (0.9 * target->memory_bytes_per_second), 3));
+    bool is_gradient = problem->contraction->is_filter_gradient, is_one_pass = it.instance->is_small && !is_gradient;
+    double alone = instructions * costs->depthwise_stall_factor + reads * costs->depthwise_read_clocks +
+                   costs->depthwise_round_clocks;
+    double once = (double)taps_of(it) * waves *
+                  (is_one_pass   ? rounds * costs->depthwise_small_tap_clocks
+                   : is_gradient ? channels * costs->depthwise_sum_clocks
+                                 : costs->depthwise_tap_clocks);
+    double clocks = rounds * hypot(instructions * waves, alone) + once;
+    double written = (double)tw_mode_size(image, TW_ROW, variables) * (double)image->planned.sizes[TW_COLUMN] *
+                     (double)problem->groups * image->planned.element_bytes;
+    if (!is_gradient && written < (double)target->cache_bytes / 4) written *= costs->cached_write_share;
+    double bytes = (double)problem->groups * inputs * x->planned.element_bytes + written;
+    double memory = bytes * (1 + costs->depthwise_narrow_share / channels) /
+                    (costs->depthwise_speed_share * target->memory_bytes_per_second);
+    return (is_one_pass ? costs->depthwise_small_seconds : costs->depthwise_seconds) +
+           hypot(clocks / target->clock_hz, memory);
 }
 
 /* ---- Views ---- */

@@ -21,11 +21,8 @@ typedef struct tw_depthwise {
     const tw_depthwise_instance *instance;
 } tw_depthwise;
 
-/* With more inputs to a group, a matrix unit is faster for all that it wastes. The kernels add in f32. */
-static inline bool tw_is_depthwise(const tw_sliding *problem) {
-    tw_dtype dtype = problem->contraction->a.dtype;
-    return problem->members <= 4 && (dtype == TW_F16 || dtype == TW_BF16 || dtype == TW_F32);
-}
+/* False for a contraction that these kernels do not serve. */
+bool tw_read_depthwise(tw_arena *arena, const tw_contraction *contraction, tw_sliding *problem);
 
 const char *tw_depthwise_refusal(tw_depthwise it);
 

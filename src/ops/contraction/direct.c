@@ -1,24 +1,30 @@
 #include "ops/contraction/direct.h"
 
-static const tw_direct_kernel *const kernels[] = {&tw_depthwise_kernel, &tw_depthwise_gradient_kernel};
+static const tw_direct_kernel *const kernels[] = {&tw_plain_kernel, &tw_depthwise_kernel, &tw_depthwise_gradient_kernel,
+                                                  &tw_patch_gradient_kernel};
 
 int tw_direct_assess(tw_arena *arena, const tw_contraction *contraction, const tw_target *target,
                      const int64_t *variables, tw_choice *choices) {
-    tw_sliding problem;
-    if (!tw_read_sliding(arena, contraction, &problem)) return 0;
     int count = 0;
     for (int i = 0; i < TW_COUNT(kernels); i++) {
-        if (kernels[i]->is_for_filter_gradient != contraction->is_filter_gradient) continue;
-        int end = count + kernels[i]->assess(arena, &problem, target, variables, choices + count);
+        int end = count + kernels[i]->assess(arena, contraction, target, variables, choices + count);
         for (; count < end; count++) choices[count].variant = i;
     }
     return count;
 }
 
 tw_status tw_direct_lower(const tw_contraction *contraction, const tw_choice *choice, tw_program *program) {
-    tw_sliding problem;
-    bool is_sliding = tw_read_sliding(program->arena, contraction, &problem);
+    return kernels[choice->variant]->lower(contraction, choice->instance, program);
+}
+
+tw_status tw_direct_mismatch(const tw_program *program, const char *instance) {
     TW_TRY(program->arena->status);
-    if (!is_sliding) return tw_fail(TW_UNSUPPORTED, "instance %s is for convolutions", choice->name);
-    return kernels[choice->variant]->lower(&problem, choice->instance, program);
+    return tw_fail(TW_UNSUPPORTED, "instance %s is for another kind of problem", instance);
+}
+
+void tw_bind_atom(tw_prelude *prelude, const tw_atom *atom, tw_atom_use use) {
+    tw_bind_constant(prelude, "ATOM", prelude->product_count);
+    tw_bind_product(
+        prelude, "PRODUCT",
+        &(tw_product_spec){atom, use, .row_teams = 1, .column_teams = 1, .row_atoms = 1, .column_atoms = 1});
 }

@@ -4,21 +4,19 @@
 #include "jit/prelude.h"
 
 enum { THREADS = 256, VECTOR = 4, TOGETHER = 8, MOST_ROWS = 32, PITCH = 32 }; /* a part is a multiple of the last */
-static const double latency_seconds = 1.6e-6, cache_bytes_per_sm_clock = 16;
 
-/* The product of `count` extents from `axis` on. */
-static int64_t size_of(const tw_view *view, int axis, int count) {
+int64_t tw_planned_size(const tw_view *view, int axis, int count) {
     int64_t size = 1;
     for (int i = axis; i < axis + count; i++) size *= tw_term_planned(tw_extent(view, i));
     return size;
 }
 
 static int64_t channels_of(const tw_contraction *gradient) {
-    return size_of(gradient->b.view, 0, gradient->batch_axes + 1);
+    return tw_planned_size(gradient->b.view, 0, gradient->batch_axes + 1);
 }
 
 static int64_t taps_of(const tw_contraction *gradient) {
-    return size_of(gradient->a.view, gradient->batch_axes, gradient->row_axes);
+    return tw_planned_size(gradient->a.view, gradient->batch_axes, gradient->row_axes);
 }
 
 static int64_t pitch_of(const tw_contraction *gradient) {
@@ -30,8 +28,8 @@ int64_t tw_parts_bytes(const tw_contraction *gradient, int64_t count) {
 }
 
 double tw_parts_seconds(const tw_contraction *gradient, int64_t count, const tw_target *target) {
-    double rate = cache_bytes_per_sm_clock * target->sms * target->clock_hz;
-    return target->costs->launch_seconds + latency_seconds + 2 * (double)tw_parts_bytes(gradient, count) / rate;
+    double rate = target->costs->parts_rate * target->sms * target->clock_hz;
+    return target->costs->parts_seconds + (double)tw_parts_bytes(gradient, count) / rate;
 }
 
 tw_parts tw_reserve_parts(tw_program *program, const tw_contraction *gradient, int64_t count) {

@@ -11,6 +11,9 @@ typedef struct tw_parts {
     tw_access all;  /* (part, element) */
 } tw_parts;
 
+/* The product of `count` extents from `axis` on, at the largest size. */
+int64_t tw_planned_size(const tw_view *view, int axis, int count);
+
 int64_t tw_parts_bytes(const tw_contraction *gradient, int64_t count);
 
 /* Of writing them, and of the launch that adds them. */

@@ -2,8 +2,9 @@
  *
  * A task has up to three recipes. The direct one reads its inputs where they lie, and the CPU always takes it. The
  * staged one first gives each awkward input the layout that loads fastest, applying its prologue and its padding mode
- * on the way. The merged one is the filter gradient of narrow groups, taken several at a time as if they were one. A
- * GPU is offered each with every instance, unless b has a prologue, and the cost model decides. */
+ * on the way. The merged one takes several narrow things for one, with no copy: groups in a filter gradient, or else a
+ * first layer's row of taps. A GPU is offered each with every instance, unless b has a prologue, and the cost model
+ * decides. */
 #ifndef TW_OPS_CONTRACTION_RECIPE_H
 #define TW_OPS_CONTRACTION_RECIPE_H
 
@@ -71,6 +72,9 @@ int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_
 tw_status tw_recipes_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
 tw_status tw_recipes_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
 void tw_recipes_explain(const tw_task *task, tw_text *text);
+
+/* Whether the choice is of a kernel of direct.h. */
+bool tw_recipes_is_direct(const tw_choice *choice);
 
 /* What the tw_contraction_ hooks take. */
 static inline tw_task tw_task_of_part(const tw_task *task, const tw_contraction *part) {

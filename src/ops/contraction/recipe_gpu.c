@@ -22,7 +22,8 @@ static int assess_part(const tw_task *task, const tw_contraction *part, const tw
                        const int64_t *variables, tw_choice *choices) {
     const tw_recipes *recipes = task->detail;
     tw_task own = tw_task_of_part(task, part);
-    int direct = part == recipes->merged.parts ? 0 : tw_direct_assess(task->arena, part, target, variables, choices);
+    bool has_merged_groups = part == recipes->merged.parts && part->is_filter_gradient;
+    int direct = has_merged_groups ? 0 : tw_direct_assess(task->arena, part, target, variables, choices);
     int count = direct + tw_contraction_assess(&own, target, variables, choices + direct);
     for (int i = 0; i < count; i++) choices[i].variant = 2 * choices[i].variant + (i < direct);
     return count;
@@ -87,7 +88,8 @@ int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_
         if (!recipe->part_count || recipe->parts[0].b_prologue) continue;
         double copy_seconds = 0;
         for (const tw_staging *copy = recipe->copies; copy < recipe->copies + recipe->copy_count; copy++)
-            copy_seconds += tw_copy_seconds(task->arena, target, &copy->to, &copy->from, variables);
+            copy_seconds +=
+                target->costs->staging_factor * tw_copy_seconds(task->arena, target, &copy->to, &copy->from, variables);
         tw_choice own[TW_MAX_CHOICES];
         int own_count = assess_recipe(task, recipe, target, variables, own);
         bool is_first = count == 0;
@@ -102,6 +104,8 @@ int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_
     }
     return count;
 }
+
+bool tw_recipes_is_direct(const tw_choice *choice) { return choice->variant / RECIPES % 2; }
 
 tw_status tw_recipes_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
     const tw_recipe *recipe = recipe_of(task, choice->variant % RECIPES);

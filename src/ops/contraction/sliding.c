@@ -44,6 +44,12 @@ const tw_view *tw_blocks_of_groups(tw_arena *arena, const tw_view *view, int64_t
     return tw_merge(tw_slice(tw_xor(view, other, 1), other, zero, count), other, 2);
 }
 
+const tw_view *tw_groups_by_channels(const tw_view *view) {
+    int order[TW_MAX_VIEW_RANK] = {0}, last = tw_rank(view) - 1;
+    for (int axis = 1; axis <= last; axis++) order[axis] = axis == last ? last : axis == last - 1 ? 1 : axis + 1;
+    return tw_merge(tw_reorder(view, order), last - 1, 2);
+}
+
 /* A filter gradient sums over (image, *position), which come last in both its inputs. */
 static tw_access pixels_first(tw_access access, int pixel_axes) {
     int order[TW_MAX_VIEW_RANK] = {0}, rest = tw_rank(access.view) - 1;

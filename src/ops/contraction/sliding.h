@@ -40,6 +40,9 @@ tw_access tw_with_group_axis(tw_arena *arena, const tw_contraction *contraction,
 const tw_view *tw_blocks_of_groups(tw_arena *arena, const tw_view *view, int64_t together, int inputs,
                                    bool is_diagonal);
 
+/* (block, group of the block, ..., channel) to (block, ..., channel of the block). */
+const tw_view *tw_groups_by_channels(const tw_view *view);
+
 /* How far the inputs of so many neighbouring outputs reach. */
 static inline int64_t tw_inputs_of(tw_sliding_side side, int64_t outputs) {
     return (outputs - 1) * side.step + (side.taps - 1) * llabs(side.dilation) + 1;

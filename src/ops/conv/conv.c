@@ -1,11 +1,12 @@
 /* A convolution's recipes. */
+#include "ops/conv/bias.h"
 #include "ops/conv/views.h"
 
 const tw_operator tw_conv_operator = {
     .name = "conv",
-    .assess = tw_recipes_assess,
-    .lower = tw_recipes_lower,
-    .prepare_cpu = tw_recipes_prepare_cpu,
+    .assess = tw_conv_assess,
+    .lower = tw_conv_lower,
+    .prepare_cpu = tw_conv_prepare_cpu,
     .explain = tw_recipes_explain,
 };
 
@@ -20,6 +21,7 @@ void tw_conv_recipes(tw_conv conv, tw_recipes *recipes) {
     for (int i = 0; i < TW_SIDE_COUNT; i++) tw_side_reorder(problem, &problem->sides[i], rank, channel_last);
 
     contract(&conv, &recipes->direct);
+    if (conv.kind == TW_CONV_FORWARD) tw_contract_merged_taps(conv, &recipes->merged);
     tw_conv_stage(&conv, &recipes->staged);
     if (conv.kind == TW_CONV_FILTER_GRADIENT) {
         recipes->merged = recipes->staged;

@@ -7,6 +7,9 @@
 /* The axes of x and out. A filter has (K, C / groups) in the first two places. */
 enum { TW_AXIS_IMAGE, TW_AXIS_CHANNEL, TW_AXIS_SPATIAL };
 
+/* The buffer that follows the three sides. */
+enum { TW_CONV_BIAS_GRADIENT = TW_SIDE_COUNT };
+
 /* One spatial axis of the forward convolution, of which the other kinds are gradients: position o and tap t meet at
  * element o * stride + t * dilation - pad_low of the image. */
 typedef struct tw_conv_window {
@@ -22,6 +25,7 @@ typedef struct tw_conv {
     int64_t groups;
     int spatial_rank;
     tw_conv_window windows[TW_MAX_SPATIAL_RANK];
+    tw_tensor bias_gradient; /* no dtype if there is none */
 
     /* Where staging has made a row of taps the channels of x, a filter gradient is seen likewise: each of the `taps`
      * takes `pitch` of the channels. */
@@ -39,6 +43,7 @@ static inline int tw_filter_side(tw_conv_kind kind) {
 typedef struct tw_conv_detail {
     tw_recipes recipes;
     tw_conv conv;
+    const tw_task *bias_sum; /* the bias gradient as a reduction, or NULL */
 } tw_conv_detail;
 
 extern const tw_schema tw_conv_schema;

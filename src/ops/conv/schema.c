@@ -1,6 +1,6 @@
 /* What a convolution is, and how its command spells it. */
 #include "core/integer.h"
-#include "ops/conv/conv.h"
+#include "ops/conv/bias.h"
 #include "ops/images.h"
 #include "schema/shape.h"
 
@@ -12,7 +12,7 @@
 enum {
     KIND, TYPES, N = TYPES + TW_PRODUCT_TYPE_COUNT, GROUPS, C, K, SIZE, FILTER, STRIDE, PAD, PAD_HIGH, DILATION,
     OUTPUT_PADDING, PADDING_MODE, LAYOUTS, OUT_SIZE = LAYOUTS + TW_SIDE_COUNT, MIN_SIZE, RUN_SIZES,
-    EXPRESSIONS = RUN_SIZES + TW_MAX_SPATIAL_RANK
+    BIAS_GRADIENT = RUN_SIZES + TW_MAX_SPATIAL_RANK, EXPRESSIONS
 };
 /* clang-format on */
 
@@ -73,6 +73,7 @@ static const tw_parameter parameters[] = {
     [RUN_SIZES] = {.kind = TW_AXIS, "size_0", TW_RANGE(conv, size[0], TW_VARIABLE_SIZE)},
     {.kind = TW_AXIS, "size_1", TW_RANGE(conv, size[1], TW_VARIABLE_SIZE + 1)},
     {.kind = TW_AXIS, "size_2", TW_RANGE(conv, size[2], TW_VARIABLE_SIZE + 2)},
+    [BIAS_GRADIENT] = {.kind = TW_SWITCH, "bias_gradient", "of a filter gradient: also sum w over its pixels"},
     [EXPRESSIONS] = TW_PRODUCT_EXPRESSIONS(conv, x, w),
 };
 
@@ -84,6 +85,8 @@ static const tw_tensor_rule tensors[] = {
          TW_FLOAT_TYPES | 1 << TW_I8, .is_weights = true},
     [TW_SIDE_OUT] = {TW_TENSOR(conv, out), "out_dtype", "kind=filter_gradient: k, c/groups, *filter | n, k, *out_size",
                      .is_output = true},
+    [TW_CONV_BIAS_GRADIENT] = {TW_TENSOR(conv, bias_gradient), "out_dtype", "k", TW_FLOAT_TYPES, .is_optional = true,
+                               .flag = "bias_gradient", .is_output = true},
 };
 
 /* ---- Geometry ---- */
@@ -216,6 +219,7 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
     for (int side = 0; side < TW_SIDE_COUNT; side++) vector_axes[side] = vector_axis(conv->kind, side);
     TW_TRY(tw_problem_open(task, given->precision, &conv->problem));
     TW_TRY(tw_problem_bind(&conv->problem, task, EXPRESSIONS, vector_axes));
+    TW_TRY(tw_conv_prepare_bias(given, task, detail));
     tw_conv_recipes(*conv, &detail->recipes);
     task->detail = detail;
     return TW_OK;
@@ -286,6 +290,7 @@ static tw_status workload(tw_statement *statement, tw_workload *work) {
     double products = (double)tw_tensor_count(sides[tw_filter_side(problem->kind)]) *
                       (double)tw_tensor_count(positions) / fmax((double)positions->extents[TW_AXIS_CHANNEL], 1);
     tw_product_workload(statement, products / fmax((double)tw_tensor_count(&problem->out), 1), work);
+    work->fills[TW_CONV_BIAS_GRADIENT].cost = work->fills[TW_SIDE_OUT].cost;
     for (int side = 0; side < TW_SIDE_COUNT; side++) work->fills[side].vector_axis = vector_axis(problem->kind, side);
     return TW_OK;
 }

@@ -62,10 +62,40 @@ static bool stage_folded_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *
     return true;
 }
 
-/* With a wider filter such a copy would be too large. But a row of taps covers one run of pixels, so the image can be
+/* Sees x, whose pixels lie `pitch` elements apart, with overlapping ones that each cover a row of taps. */
+static void overlap_pixels(tw_conv *conv, int64_t pitch) {
+    tw_tensor *x = &conv->problem.sides[TW_SIDE_A].tensor, *w = &conv->problem.sides[TW_SIDE_B].tensor;
+    int axis = channel_axis(conv), width = axis - 1;
+    tw_conv_window *window = &conv->windows[width - 1];
+    conv->problem.sides[TW_SIDE_A].variables[width] = window->run_positions;
+    x->extents[width] = window->positions;
+    x->strides[width] = window->stride * pitch;
+    x->extents[axis] = window->filter * pitch;
+    if (conv->kind == TW_CONV_FORWARD) w->extents[width] = 1, w->extents[axis] = x->extents[axis];
+    make_one_tap_wide(window);
+}
+
+/* Without padding, as in a transformer's patches, the tensors may have that form as they lie. */
+void tw_contract_merged_taps(tw_conv conv, tw_recipe *recipe) {
+    int axis = channel_axis(&conv);
+    const tw_conv_window *window = &conv.windows[conv.spatial_rank - 1];
+    int64_t channels = conv.problem.sides[TW_SIDE_A].tensor.extents[axis];
+    if (conv.groups > 1 || channels % vector_length(&conv) == 0 || window->filter == 1 || window->dilation > 1 ||
+        window->pad_low || window->pad_high || tw_problem_has_prologue(&conv.problem))
+        return;
+    for (int side = TW_SIDE_A; side <= TW_SIDE_B; side++) {
+        tw_tensor *tensor = &conv.problem.sides[side].tensor;
+        if (channels == 1) tensor->strides[axis] = 1;
+        if (tensor->strides[axis] != 1 || tensor->strides[axis - 1] != channels) return;
+    }
+    overlap_pixels(&conv, channels);
+    tw_contract_windows(conv, recipe);
+}
+
+/* With a wide filter a folded copy would be too large. But a row of taps covers one run of pixels, so the image can be
  * seen with overlapping pixels of that many channels. */
 static bool stage_overlapping_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *recipe) {
-    tw_tensor *x = &conv->problem.sides[TW_SIDE_A].tensor, *w = &conv->problem.sides[TW_SIDE_B].tensor;
+    const tw_tensor *x = &conv->problem.sides[TW_SIDE_A].tensor;
     int axis = channel_axis(conv), width = axis - 1;
     tw_conv_window *window = &conv->windows[width - 1];
     int64_t channels = x->extents[axis], vector = vector_length(conv);
@@ -80,13 +110,7 @@ static bool stage_overlapping_stem(tw_conv *conv, tw_staged_layout image, tw_rec
     if (window->pad_low || window->pad_high) take_padding(conv, width - 1, &image);
     tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
     stage_stem_filter(conv, &filter, pitch, recipe);
-
-    conv->problem.sides[TW_SIDE_A].variables[width] = window->run_positions;
-    x->extents[width] = window->positions;
-    x->strides[width] = window->stride * pitch;
-    x->extents[axis] = window->filter * pitch;
-    if (conv->kind == TW_CONV_FORWARD) w->extents[width] = 1, w->extents[axis] = x->extents[axis];
-    make_one_tap_wide(window);
+    overlap_pixels(conv, pitch);
     return true;
 }
 

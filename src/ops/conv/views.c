@@ -85,6 +85,13 @@ static void flatten_pointwise(tw_conv *conv, tw_side *filter, tw_side *image) {
     conv->spatial_rank = 0;
 }
 
+static tw_access bias_access(const tw_conv *conv) {
+    const tw_tensor *bias = &conv->bias_gradient;
+    if (!bias->dtype) return (tw_access){0};
+    const tw_view *view = tw_split_groups(conv, tw_tensor_view(conv->problem.arena, bias, NULL), 0);
+    return (tw_access){view, bias->dtype, {TW_CONV_BIAS_GRADIENT, 0}, bias->alignment};
+}
+
 /* As if it had so many groups. */
 static void contract_windows(tw_conv conv, int64_t groups, tw_recipe *recipe) {
     tw_problem *problem = &conv.problem;
@@ -109,6 +116,7 @@ static void contract_windows(tw_conv conv, int64_t groups, tw_recipe *recipe) {
                       .column_axes = 1,
                       .depth_axes = is_forward ? window_axes : pixel_axes,
                       .is_filter_gradient = !is_forward,
+                      .bias = bias_access(&conv),
                   });
 }
 
@@ -122,9 +130,7 @@ enum { MERGED_CHANNELS = 64 };
 static tw_access merge_groups(tw_arena *arena, tw_access access, int64_t together, bool is_diagonal) {
     if (!access.view) return access;
     const tw_view *view = tw_blocks_of_groups(arena, access.view, together, tw_rank(access.view) - 2, is_diagonal);
-    int order[TW_MAX_VIEW_RANK] = {0}, last = tw_rank(view) - 1;
-    for (int axis = 1; axis <= last; axis++) order[axis] = axis == last ? last : axis == last - 1 ? 1 : axis + 1;
-    access.view = tw_merge(tw_reorder(view, order), last - 1, 2);
+    access.view = tw_groups_by_channels(view);
     return access;
 }
 

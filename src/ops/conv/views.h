@@ -11,6 +11,9 @@ void tw_conv_stage(tw_conv *conv, tw_recipe *recipe);
 /* For a forward convolution, or its filter gradient. */
 void tw_contract_windows(tw_conv conv, tw_recipe *recipe);
 
+/* For a forward convolution. It adds nothing unless a row of taps is a run of memory, of few channels each. */
+void tw_contract_merged_taps(tw_conv conv, tw_recipe *recipe);
+
 /* For a filter gradient. It adds nothing unless the groups are narrow. */
 void tw_contract_merged_groups(tw_conv conv, tw_recipe *recipe);
 
