@@ -42,8 +42,10 @@ foreach(feature grouped transposed gradient prologue ranged)
   add_test(NAME sweep_${feature} COMMAND test_sweep --device sim:sm90 --operator ${feature} --count 6 --sizes 2 --work 1)
 endforeach()
 
-foreach(arch sm80 sm86 sm89 sm100 sm120)
-  add_test(NAME resources_${arch} COMMAND test_resources ${arch})
+# The later targets have the same instances, so each compiles a third of them.
+foreach(arguments sm80 sm86 "sm89;0" "sm100;1" "sm120;2")
+  list(GET arguments 0 arch)
+  add_test(NAME resources_${arch} COMMAND test_resources ${arguments})
   set_tests_properties(resources_${arch} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 

@@ -145,7 +145,7 @@ static int assess(tw_arena *arena, const tw_contraction *contraction, const tw_t
     if (!read_problem(arena, contraction, target, &it)) return 0;
     for (int i = 0; i < TW_COUNT(instances); i++) {
         const instance *row = &instances[i];
-        layout own;
+        layout own = {0};
         choices[i] = (tw_choice){.name = row->name, .refusal = lay_out(&it, row, target, &own), .instance = row};
         if (choices[i].refusal) continue;
         choices[i].seconds = seconds_of(&it, row, &own, target);
