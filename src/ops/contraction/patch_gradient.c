@@ -267,7 +267,7 @@ static tw_status lower(const tw_contraction *contraction, const void *chosen, tw
     const instance *row = chosen;
     tw_arena *arena = program->arena;
     problem it;
-    layout own;
+    layout own = {0};
     tw_atom atom;
     if (!read_problem(arena, contraction, program->target, &it) || lay_out(&it, row, program->target, &own) ||
         !tw_wgmma_atom(contraction->b.dtype, contraction->a.dtype, (int)it.sides[ACROSS].taps * row->inputs,
