@@ -6,17 +6,22 @@
 #include <tilewave/kernel.h>
 
 #include <errno.h>
+#include <stddef.h>
 #include <stdio.h>
 
 enum {
     INPUT,
     OUTPUT,
-    PRODUCT,
     CONSTANT,
     ARGUMENT,
     SCALAR,
+    CREW,
+    RING,
+    TILE,
+    SUMS,
+    PRODUCT,
+    SCHEDULE,
     WAVES,
-    STAGES,
     SHARED,
     TF32,
     TARGET,
@@ -26,14 +31,18 @@ enum {
 };
 
 const cli_field kernel_fields[] = {
-    [INPUT] = {"input", TEXT, "a row-major tensor: NAME=DTYPE:4096x4096; like the next five, it may repeat"},
+    [INPUT] = {"input", TEXT, "a row-major tensor: NAME=DTYPE:4096x4096; like the next nine, it may repeat"},
     [OUTPUT] = {"output", TEXT, "the same, for one that the kernel writes"},
-    [PRODUCT] = {"product", TEXT, "NAME=A,B[,OUT]:ROWSxCOLUMNSxDEPTH[:reduces]"},
     [CONSTANT] = {"constant", TEXT, "a macro: NAME=INTEGER"},
     [ARGUMENT] = {"argument", TEXT, "the integer args->NAME: NAME=INTEGER"},
     [SCALAR] = {"scalar", TEXT, "the real number args->NAME: NAME"},
-    [WAVES] = {"waves", INTEGER, "of a block; with products, its math waves", "4", .least = 1},
-    [STAGES] = {"stages", INTEGER, "of the ring; default: as many as fit", .least = 1},
+    [CREW] = {"crew", TEXT, "a name, then members of tw_kernel_crew: MATH,waves=4,copies=2,takes_turns"},
+    [RING] = {"ring", TEXT, "the same of tw_kernel_ring: 'RING,route=LOAD MATH,stages=4'"},
+    [TILE] = {"tile", TEXT, "the same of tw_kernel_tile: A,ring=RING,rows=128,columns=64"},
+    [SUMS] = {"sums", TEXT, "the same of tw_kernel_sums: S,crew=MATH,rows=128,columns=256"},
+    [PRODUCT] = {"product", TEXT, "the same of tw_kernel_product: P,sums=S,a=A,b=B^T"},
+    [SCHEDULE] = {"schedule", TEXT, "its out, then members of tw_kernel_schedule: OUT,product=P"},
+    [WAVES] = {"waves", INTEGER, "of a block that has no crews; default 4", .least = 1},
     [SHARED] = {"shared_bytes", INTEGER, "for the kernel's own use"},
     [TF32] = {"tf32", SWITCH, "f32 products may use tf32"},
     [TARGET] = {"arch", TEXT, "the architecture to compile for: sm90", .is_required = true},
@@ -47,11 +56,15 @@ typedef struct description {
     tw_kernel_problem problem;
     tw_kernel_tensor *tensors;
     tw_kernel_number *numbers;
+    tw_kernel_crew *crews;
+    tw_kernel_ring *rings;
+    tw_kernel_tile *tiles;
+    tw_kernel_sums *sums;
     tw_kernel_product *products;
     const char **scalars;
 } description;
 
-static int32_t narrow(int64_t value) { return (int32_t)smaller(value, INT32_MAX); }
+static int32_t narrow(int64_t value) { return value < 0 ? -1 : (int32_t)smaller(value, INT32_MAX); }
 
 static tw_status parse_part(cli_field_kind kind, const char *text, cli_value *value) {
     const cli_field field = {"part", kind, "", .least = kind == INTEGER ? -INT64_MAX : 0};
@@ -75,19 +88,51 @@ static tw_status parse_number(char *text, bool is_constant, tw_kernel_number *nu
     return TW_OK;
 }
 
-static tw_status parse_product(char *text, tw_kernel_product *product) {
-    cli_value tile = {0};
-    product->name = strsep(&text, "=");
-    char *operands = strsep(&text, ":");
-    product->a = strsep(&operands, ",");
-    product->b = strsep(&operands, ",");
-    product->out = operands;
-    TRY(parse_part(LIST, strsep(&text, ":"), &tile));
-    if (tile.count != 3) return fail("the tile has %d sides", tile.count);
-    if (text && strcmp(text, "reduces") != 0) return fail("'%s' follows the tile", text);
-    product->rows = narrow(tile.list[0]), product->columns = narrow(tile.list[1]),
-    product->depth = narrow(tile.list[2]);
-    product->reduces = text != NULL;
+typedef struct member {
+    const char *name;
+    cli_field_kind kind;
+    size_t offset;
+} member;
+
+#define MEMBER(type, name, kind) \
+    { #name, kind, offsetof(tw_kernel_##type, name) }
+/* clang-format off */
+static const member crew_members[] = {
+    MEMBER(crew, waves, INTEGER), MEMBER(crew, copies, INTEGER), MEMBER(crew, registers, INTEGER),
+    MEMBER(crew, alternates, SWITCH), MEMBER(crew, takes_turns, SWITCH), MEMBER(crew, within, TEXT), {0}};
+static const member ring_members[] = {
+    MEMBER(ring, route, TEXT), MEMBER(ring, stages, INTEGER), MEMBER(ring, in_lockstep, SWITCH), {0}};
+static const member tile_members[] = {
+    MEMBER(tile, tensor, TEXT), MEMBER(tile, ring, TEXT), MEMBER(tile, rows, INTEGER), MEMBER(tile, columns, INTEGER),
+    MEMBER(tile, dtype, DTYPE), MEMBER(tile, count, INTEGER), MEMBER(tile, sums, TEXT), MEMBER(tile, reuses, TEXT),
+    MEMBER(tile, adds, SWITCH), MEMBER(tile, is_sent, SWITCH), MEMBER(tile, is_clipped, SWITCH), {0}};
+static const member sums_members[] = {
+    MEMBER(sums, crew, TEXT), MEMBER(sums, rows, INTEGER), MEMBER(sums, columns, INTEGER),
+    MEMBER(sums, joins_rows, SWITCH), MEMBER(sums, joins_columns, SWITCH), {0}};
+static const member product_members[] = {
+    MEMBER(product, sums, TEXT), MEMBER(product, a, TEXT), MEMBER(product, b, TEXT), {0}};
+static const member schedule_members[] = {
+    MEMBER(schedule, product, TEXT), MEMBER(schedule, row_blocks, INTEGER), MEMBER(schedule, column_blocks, INTEGER),
+    MEMBER(schedule, parts, INTEGER), MEMBER(schedule, stagger, INTEGER), MEMBER(schedule, deferred, INTEGER), {0}};
+/* clang-format on */
+
+/* Each of these structs starts with a name. */
+static tw_status parse_entry(char *text, const member *members, void *entry) {
+    *(const char **)entry = strsep(&text, ",");
+    while (text) {
+        char *given = strsep(&text, ",");
+        const char *name = strsep(&given, "=");
+        const member *it = members;
+        while (it->name && strcmp(it->name, name) != 0) it++;
+        if (!it->name) return fail("there is no member '%s'", name);
+        void *to = (char *)entry + it->offset;
+        cli_value value = {.integer = 1};
+        if (given || it->kind != SWITCH) TRY(parse_part(it->kind, given, &value));
+        if (it->kind == TEXT) *(const char **)to = given;
+        if (it->kind == SWITCH) *(bool *)to = value.integer;
+        if (it->kind == INTEGER) *(int32_t *)to = narrow(value.integer);
+        if (it->kind == DTYPE) *(tw_dtype *)to = (tw_dtype)value.integer;
+    }
     return TW_OK;
 }
 
@@ -100,7 +145,12 @@ static tw_status add_entry(description *kernel, int field, char *text) {
         return parse_tensor(text, &kernel->tensors[problem->tensor_count++]);
     case CONSTANT:
     case ARGUMENT: return parse_number(text, field == CONSTANT, &kernel->numbers[problem->number_count++]);
-    case PRODUCT: return parse_product(text, &kernel->products[problem->product_count++]);
+    case CREW: return parse_entry(text, crew_members, &kernel->crews[problem->crew_count++]);
+    case RING: return parse_entry(text, ring_members, &kernel->rings[problem->ring_count++]);
+    case TILE: return parse_entry(text, tile_members, &kernel->tiles[problem->tile_count++]);
+    case SUMS: return parse_entry(text, sums_members, &kernel->sums[problem->sums_count++]);
+    case PRODUCT: return parse_entry(text, product_members, &kernel->products[problem->product_count++]);
+    case SCHEDULE: return parse_entry(text, schedule_members, &problem->schedule);
     case SCALAR: kernel->scalars[problem->scalar_count++] = text; return TW_OK;
     default: return TW_OK;
     }
@@ -125,6 +175,10 @@ static tw_status describe(cli_words given, cli_value *values, description *kerne
     *problem = (tw_kernel_problem){sizeof *problem, TW_TILE_API_VERSION, .file = given.items[0]};
     problem->tensors = kernel->tensors = keep(room, sizeof *kernel->tensors);
     problem->numbers = kernel->numbers = keep(room, sizeof *kernel->numbers);
+    problem->crews = kernel->crews = keep(room, sizeof *kernel->crews);
+    problem->rings = kernel->rings = keep(room, sizeof *kernel->rings);
+    problem->tiles = kernel->tiles = keep(room, sizeof *kernel->tiles);
+    problem->sums = kernel->sums = keep(room, sizeof *kernel->sums);
     problem->products = kernel->products = keep(room, sizeof *kernel->products);
     problem->scalars = kernel->scalars = keep(room, sizeof *kernel->scalars);
     for (int at = 1, field = 0; at < given.count;) {
@@ -135,7 +189,6 @@ static tw_status describe(cli_words given, cli_value *values, description *kerne
     }
     if (complete_values(kernel_fields, values)) return fail("compile needs --arch, such as --arch sm90");
     problem->waves = narrow(values[WAVES].integer);
-    problem->stages = narrow(values[STAGES].integer);
     problem->shared_bytes = narrow(values[SHARED].integer);
     problem->precision = values[TF32].integer ? TW_PRECISION_TF32 : TW_PRECISION_DEFAULT;
     return read_source(problem);

@@ -8,6 +8,7 @@ set_target_properties(tilewave_cblas PROPERTIES EXPORT_NAME cblas SOVERSION ${PR
 install(TARGETS tilewave tilewave_static tilewave_cblas EXPORT tilewave-targets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE)
+install(DIRECTORY kernels/tile kernels/arch DESTINATION ${CMAKE_INSTALL_DATADIR}/tilewave/kernels) # to read, and for editors
 install(FILES cblas/tilewave_cblas.h TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 install(EXPORT tilewave-targets NAMESPACE tilewave:: DESTINATION ${package_folder})

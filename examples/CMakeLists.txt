@@ -1,6 +1,6 @@
 # Each example takes a device's name, checks its result, and exits with 0 if that is right.
 set(on_any_device first_gemm fused_conv3d)
-set(custom_kernels view_by_hand custom_gemm custom_softmax)
+set(custom_kernels view_by_hand custom_gemm custom_softmax custom_attention)
 
 foreach(name IN LISTS on_any_device custom_kernels)
   add_executable(${name} ${name}.c)
@@ -18,6 +18,10 @@ foreach(name IN LISTS on_any_device custom_kernels)
     set_tests_properties(example_${name}_${device} PROPERTIES SKIP_REGULAR_EXPRESSION "no device: ")
   endforeach()
 endforeach()
+
+if(TILEWAVE_TESTS)
+  add_test(NAME example_causal_attention COMMAND custom_attention sim:sm90 300 1 causal)
+endif()
 
 if(NOT WIN32) # it reaches CUDA's graphs through dlopen
   add_executable(runtime runtime/main.c runtime/model.c runtime/graph.c)

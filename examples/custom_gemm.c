@@ -19,8 +19,13 @@ static tw_plan *plan_gemm(tw_device *device, int64_t size) {
         {.name = "B", .tensor = square},
         {.name = "OUT", .tensor = square, .is_output = true},
     };
-    const tw_kernel_product product = {
-        "PRODUCT", "A", "B", "OUT", .rows = 128, .columns = is_hopper ? 256 : 128, .depth = is_amd ? 32 : 64};
+    const int rows = 128, columns = is_hopper ? 256 : 128, depth = is_amd ? 32 : 64;
+    const tw_kernel_crew crews[] = {{"LOAD", .waves = 4}, {"MATH", .waves = 8}};
+    const tw_kernel_tile tiles[] = {
+        {"A", .ring = "RING", rows, depth},
+        {"B", .ring = "RING", columns, depth},
+        {"OUT", .sums = "SUMS"},
+    };
     tw_kernel_problem problem = {
         .struct_size = sizeof problem,
         .version = TW_TILE_API_VERSION,
@@ -30,9 +35,17 @@ static tw_plan *plan_gemm(tw_device *device, int64_t size) {
         .tensor_count = 3,
         .scalars = (const char *[]){"alpha"},
         .scalar_count = 1,
-        .products = &product,
+        .crews = crews,
+        .crew_count = 2,
+        .rings = &(tw_kernel_ring){"RING", "LOAD MATH", .in_lockstep = true},
+        .ring_count = 1,
+        .tiles = tiles,
+        .tile_count = 3,
+        .sums = &(tw_kernel_sums){"SUMS", "MATH", .rows = rows, columns},
+        .sums_count = 1,
+        .products = &(tw_kernel_product){"PRODUCT", "SUMS", "A", "B"},
         .product_count = 1,
-        .waves = 8,
+        .schedule = {"OUT", "PRODUCT", .row_blocks = 2},
     };
     tw_plan *plan = NULL;
     must(tw_kernel_plan(device, &problem, NULL, &plan));

@@ -3,7 +3,7 @@
 
 #include <tilewave/kernel.h>
 
-enum { ROWS = 150, FEATURES = 200, CLASSES = 100, TILE_ROWS = 64 };
+enum { ROWS = 150, FEATURES = 200, CLASSES = 100, TILE_ROWS = 64, TILE_COLUMNS = 128 };
 
 static tw_plan *plan_softmax(tw_device *device) {
     const tw_kernel_tensor tensors[] = {
@@ -13,8 +13,12 @@ static tw_plan *plan_softmax(tw_device *device) {
         {.name = "LOG_SUM", .tensor = tw_tensor_packed(TW_F32, 1, (int64_t[]){ROWS}), .is_output = true},
     };
     const tw_kernel_number numbers[] = {{"CLASSES", tw_constant(CLASSES)}, {"features", tw_argument(FEATURES)}};
-    const tw_kernel_product logits = {
-        "LOGITS", "X", "W", "PROBABILITIES", .rows = TILE_ROWS, .columns = 128, .depth = 64, .reduces = true};
+    const tw_kernel_crew crews[] = {{"LOAD", .waves = 4}, {"MATH", .waves = 4}};
+    const tw_kernel_tile tiles[] = {
+        {"X", .ring = "RING", TILE_ROWS, 64},
+        {"W", .ring = "RING", TILE_COLUMNS, 64},
+        {"PROBABILITIES", .sums = "LOGITS"},
+    };
     tw_kernel_problem problem = {
         .struct_size = sizeof problem,
         .version = TW_TILE_API_VERSION,
@@ -24,7 +28,15 @@ static tw_plan *plan_softmax(tw_device *device) {
         .tensor_count = 4,
         .numbers = numbers,
         .number_count = 2,
-        .products = &logits,
+        .crews = crews,
+        .crew_count = 2,
+        .rings = &(tw_kernel_ring){"RING", .route = "LOAD MATH"},
+        .ring_count = 1,
+        .tiles = tiles,
+        .tile_count = 3,
+        .sums = &(tw_kernel_sums){"LOGITS", "MATH", TILE_ROWS, TILE_COLUMNS, .joins_rows = true},
+        .sums_count = 1,
+        .products = &(tw_kernel_product){"SCORE", "LOGITS", "X", "W"},
         .product_count = 1,
         .blocks = (ROWS + TILE_ROWS - 1) / TILE_ROWS,
     };

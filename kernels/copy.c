@@ -2,8 +2,7 @@
  *
  * FROM, TO: (piece, element of VECTOR), in the order in which TO lies in memory.
  * READ_VECTOR: the elements of a piece that one load may take. */
-#include "tile/cast.h"
-#include "tile/window.h"
+#include "tile/api.h"
 
 TW_KERNEL(copy) {
     const tw_index first = (tw_index)tw_block() * (TW_THREADS * PIECES) + tw_thread();

@@ -133,7 +133,7 @@ TW_DEVICE void multiply_patches(const tw_args *args, work own, int team, float *
     for (int tile = own.part; tile < args->tiles; tile += args->parts, count++) {
         const int slot = count % STAGES;
         tw_barrier_wait(full_barrier(slot), count / STAGES & 1);
-        tw_fence_engines();
+        tw_fence_async();
         tw_mma_begin();
         TW_UNROLL
         for (int row = 0; row < ROWS; row += 2) {

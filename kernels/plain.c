@@ -7,7 +7,7 @@
  * DEPTH_WAVES waves share a tile's depth. If B_STAYS, the whole depth is in flight, and a wave walks down the rows.
  *
  * The order of a sum's terms is free, and so is that of B's rows. Both are chosen to give a lane whole vectors. */
-#include "tile/element.h"
+#include "tile/api.h"
 
 enum { LINES = 8, QUAD = 4 };       /* a wave is eight rows of an operand, with four lanes along each */
 enum { STEP = 32, LANE_DEPTH = 8 }; /* elements of depth: two atoms' */

@@ -3,8 +3,7 @@
  *
  * SOURCE, RESULT and INDICES: (image, z, y, x, channel). The side that is x is padded as in a convolution, and going
  * backward the other is padded by the filter's reach, so no coordinate is negative. */
-#include "tile/cast.h"
-#include "tile/window.h"
+#include "tile/api.h"
 
 #define EACH(i, count) \
     TW_UNROLL \

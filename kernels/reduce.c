@@ -6,8 +6,7 @@
  *
  * A depth that is too long for one block is dealt out among `splits`. Then this launch is not IS_LAST: it writes
  * partial results to OUT: (split, output), and another, which is not IS_FIRST, reads them as its X. */
-#include "tile/cast.h"
-#include "tile/window.h"
+#include "tile/api.h"
 
 enum { AS_IS, MAGNITUDE, SQUARE };   /* MAP */
 enum { ADD, MULTIPLY, LEAST, MOST }; /* FOLD */
@@ -88,7 +87,7 @@ TW_DEVICE tw_bytes packed(int dtype, const number *values, int count) {
         reals[i] = (tw_real)values[i];
     }
     return FOLDS_INTEGERS && tw_is_integer(dtype) ? tw_pack_integers(dtype, integers, count)
-                                                  : tw_pack_reals(dtype, reals, count);
+                                                  : tw_pack(dtype, reals, count);
 }
 
 /* ---- States between threads, as STATE_BYTES of words ---- */

@@ -4,7 +4,6 @@
  * An item is the rows that one wave holds. Sequences of more than `most_recurrent` tokens are left to a chunked
  * kernel. */
 #include "ssd/recurrence.h"
-#include "tile/ring.h"
 
 enum { BLOCK_WAVES = TW_THREADS / TW_WAVE_SIZE };
 
@@ -25,7 +24,7 @@ TW_DEVICE void zero_tokens(const tw_args *args, tw_i64 begin, tw_i64 end) {
 }
 
 TW_KERNEL(ssd_recurrent) {
-    tw_block_start();
+    tw_follow_predecessor();
     const tw_u32 items = (tw_u32)args->sequences * args->heads * ROW_TILES;
     for (tw_u32 item = tw_block() * BLOCK_WAVES + tw_wave(); item < items; item += tw_blocks() * BLOCK_WAVES)
         run_rows(args, item / ROW_TILES / args->heads, item / ROW_TILES % args->heads, item % ROW_TILES * WAVE_ROWS);

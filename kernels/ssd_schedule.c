@@ -3,7 +3,6 @@
  * Sequences of at most `most_recurrent` tokens get none: ssd_recurrent.c takes them. Valid offsets fit the lists.
  * Overlapping ones may not, and then lose pieces or share carries, but nothing lies out of bounds. */
 #include "ssd/piece.h"
-#include "tile/ring.h"
 
 /* Gives each lane `count` places from `*total` on, and returns its first. The total stops at `most`. */
 TW_DEVICE int take_places(int count, int *total, int most) {
@@ -13,7 +12,7 @@ TW_DEVICE int take_places(int count, int *total, int most) {
 }
 
 TW_KERNEL(ssd_schedule) {
-    tw_block_start();
+    tw_follow_predecessor();
     int pieces = 0, carries = 0;
     for (int first = 0; first < args->sequences; first += TW_WAVE_SIZE) {
         int sequence = first + tw_lane();

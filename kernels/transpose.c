@@ -6,8 +6,7 @@
  * The tile holds FROM's type. It lies *along* one side, which moves whole vectors; the other side goes *across* it,
  * element by element. Its lines are cut into slabs that span the banks once, and pieces of GRAIN bytes are swizzled so
  * that the lanes going across meet different banks. */
-#include "tile/cast.h"
-#include "tile/window.h"
+#include "tile/api.h"
 
 enum { SLAB_BYTES = 128, SECTOR_BYTES = 32 };
 

@@ -11,17 +11,25 @@
 extern "C" {
 #endif
 
-#define TW_TILE_API_VERSION 1
+#define TW_TILE_API_VERSION 2
 
 #define TW_MAX_KERNEL_TENSORS 16
-#define TW_MAX_KERNEL_PRODUCTS 4
+#define TW_MAX_KERNEL_SIZES 4
+#define TW_MAX_KERNEL_PARTS 32 /* of each kind: crews, rings, tiles, sums and products */
 
-/* In the kernel, a tw_window if a product names it, and otherwise a tw_view. */
+/* A length that each run supplies, and that the kernel reads as `args->name`. Another value compiles nothing. */
+typedef struct tw_kernel_size {
+    const char *name;
+    int64_t min, max;
+} tw_kernel_size;
+
+/* A tw_view in the kernel, unless a tile has taken its name. */
 typedef struct tw_kernel_tensor {
     const char *name;
-    tw_tensor tensor;     /* seen as it is, unless there is a `view` */
-    const tw_chain *view; /* which brings its own tensor */
-    bool is_output;       /* the kernel may write it, and read it */
+    tw_tensor tensor;               /* seen as it is, unless there is a `view` */
+    const tw_chain *view;           /* which brings its own tensor */
+    bool is_output;                 /* the kernel may write it, and read it */
+    const char *sizes[TW_MAX_RANK]; /* the size that is each axis's extent, if any; `tensor` has its largest */
 } tw_kernel_tensor;
 
 /* A tw_constant is the macro `name`. A tw_argument is `args->name`, and another value compiles nothing. */
@@ -30,18 +38,70 @@ typedef struct tw_kernel_number {
     tw_number number;
 } tw_kernel_number;
 
-/* sums (rows x columns) += a (rows x depth) * b (columns x depth)^T, a tile at a time. The library picks the target's
- * matrix atom, spreads the tile over the waves, and works out how each operand travels.
+/* Waves that run the same code: a role. Crews take the block's waves in order. */
+typedef struct tw_kernel_crew {
+    const char *name;
+    int32_t waves;      /* of one copy. A crew that only drives TMA runs on one of them */
+    int32_t copies;     /* default 1. Each has its own sums */
+    int32_t registers;  /* of a thread, where they can move; by default, crews that only drive TMA give up theirs */
+    bool alternates;    /* each stage, and each tile of the schedule, is for one copy; by default it is for all */
+    bool takes_turns;   /* the copies call tw_take_turn */
+    const char *within; /* an earlier crew, whose waves and registers this one takes a part of */
+} tw_kernel_crew;
+
+/* Stages in shared memory, which pass from crew to crew and back to the first. */
+typedef struct tw_kernel_ring {
+    const char *name;
+    const char *route; /* two to four legs: "LOAD MATH", "COPY+TABULATE MIX SCAN STORE". The first crew loads */
+    int32_t stages;    /* default: as many as fit, up to 8 */
+    bool in_lockstep;  /* where barriers would be in software (AMD), use the block's instead, and two stages at most */
+} tw_kernel_ring;
+
+/* A tile in shared memory. It is *streamed* if it has a tensor and a ring, *resident* with no ring, and *scratch* with
+ * no tensor. One of a single row is a *table*. With `sums`, it is the way from those to the tensor.
  *
- * The operands name tensors of rank two, or of rank three with the batch first. If `a` names no tensor, it is a scratch
- * tile of b's type, which the kernel fills: that is how one product's sums become the next one's operand. */
+ * It covers the tensor's last two axes. Any before them are merged into the batch. */
+typedef struct tw_kernel_tile {
+    const char *name;
+    const char *tensor; /* default: the one of the same name, if any */
+    const char *ring;
+    int32_t rows, columns; /* not with `sums` */
+    tw_dtype dtype;        /* default: the tensor's. A wider one converts as it loads */
+    int32_t count;         /* default 1: so many side by side, for tw_nth */
+    const char *sums;
+    const char *reuses; /* an earlier tile, whose memory it takes */
+    bool adds;          /* with `sums`: tw_store adds to an f32 tensor, atomically */
+    bool is_sent;       /* tw_send stores it, and nothing loads it */
+    bool is_clipped;    /* its stores may end at a row that the kernel gives: tw_until_row */
+} tw_kernel_tile;
+
+/* A tile of sums, spread over the threads of a crew. All of a crew's that have as many rows hold each row in the same
+ * threads, and so it is with columns. */
+typedef struct tw_kernel_sums {
+    const char *name;
+    const char *crew;
+    int32_t rows, columns;
+    bool joins_rows, joins_columns; /* the kernel calls tw_join_rows, or tw_join_columns */
+} tw_kernel_sums;
+
+/* sums (rows x columns) += a (rows x depth) * b (columns x depth)^T. The library picks the target's matrix atom.
+ * An operand names a tile, with "^T" after it for its transpose; `a` may also name sums, which tw_round converts. */
 typedef struct tw_kernel_product {
     const char *name;
-    const char *a, *b;
-    const char *out; /* NULL if the sums are not stored */
-    int32_t rows, columns, depth;
-    bool reduces; /* reserves shared memory for tw_reduce_rows and tw_reduce_columns */
+    const char *sums, *a, *b;
 } tw_kernel_product;
+
+/* A persistent schedule over the tiles of an output: TILING, args->schedule and TW_EACH_WORK. */
+typedef struct tw_kernel_schedule {
+    const char *out; /* a tile that stores sums; NULL for no schedule */
+
+    /* The product whose depth gives each tile's steps, and which tw_pipeline then runs. The rest need it. */
+    const char *product;
+    int32_t row_blocks, column_blocks; /* of a cluster, whose blocks share loads where TMA can multicast */
+    int32_t parts;                     /* that the last round's tiles may be cut in, along the depth (split-K) */
+    int32_t stagger;                   /* steps that the first team may get ahead of the others */
+    int32_t deferred;                  /* subtiles that may wait in registers for the next tile's steps */
+} tw_kernel_schedule;
 
 typedef struct tw_kernel_problem {
     size_t struct_size;
@@ -55,21 +115,24 @@ typedef struct tw_kernel_problem {
     int32_t number_count;       /* up to TW_MAX_OPERANDS */
     const char *const *scalars; /* each is `args->name`, a real number that a run supplies */
     int32_t scalar_count;       /* up to TW_MAX_OPERANDS */
+    const tw_kernel_size *sizes;
+    int32_t size_count;
+
+    const tw_kernel_crew *crews;
+    int32_t crew_count;
+    const tw_kernel_ring *rings;
+    int32_t ring_count;
+    const tw_kernel_tile *tiles;
+    int32_t tile_count;
+    const tw_kernel_sums *sums;
+    int32_t sums_count;
     const tw_kernel_product *products;
     int32_t product_count;
     tw_precision precision; /* of the products */
+    tw_kernel_schedule schedule;
 
-    /* Of a block; default 4. With products these are the math waves, and load waves come before them. */
-    int32_t waves;
-
-    /* Of RING, each of whose stages holds one tile of every product's inputs; default as many as fit.
-     * AMD's GPUs take two at most. */
-    int32_t stages;
-
-    /* The grid. By default, that of a persistent schedule (args->schedule) over the tiles of the first
-     * product that has an `out`; without one, a block for each multiprocessor. */
-    int32_t blocks;
-
+    int32_t waves;           /* of a block that has no crews; default 4 */
+    int32_t blocks;          /* the grid; by default the schedule's, or else a block for each multiprocessor */
     int32_t shared_bytes;    /* for the kernel's own use, at tw_own_shared() */
     int64_t workspace_bytes; /* at args->workspace */
 } tw_kernel_problem;
@@ -82,6 +145,7 @@ typedef struct tw_kernel_args {
     void *workspace;
     size_t workspace_size;
     int32_t blocks; /* default: as planned */
+    const int64_t *sizes;
 } tw_kernel_args;
 
 /* As for the operators. A compile error gives TW_COMPILE_FAILED, and a message with the source's file and line. */

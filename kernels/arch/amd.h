@@ -19,8 +19,14 @@
 #define TW_UNROLL _Pragma("unroll")
 #define TW_NO_UNROLL _Pragma("unroll 1")
 
+#define TW_DEMAND(condition, rule) \
+    do { \
+        extern TW_ON_DEVICE __attribute__((error(#rule))) void rule(void); \
+        if (!(condition)) rule(); \
+    } while (0)
+
 /* The body reads the arguments where the launch left them. Taking the parameter's address could copy it to scratch. */
-#define TW_KERNEL(name) \
+#define TW_ENTRY_POINT(name) \
     TW_DEVICE void name##_body(const tw_args *args); \
     TW_ENTRY __attribute__((amdgpu_flat_work_group_size(TW_THREADS, TW_THREADS))) void name(tw_args args) { \
         name##_body((const tw_args *)__builtin_amdgcn_kernarg_segment_ptr()); \
@@ -118,6 +124,8 @@ TW_DEVICE tw_u32 tw_narrow_bf16(float x) {
 }
 TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) { return tw_narrow_bf16(low) | tw_narrow_bf16(high) << 16; }
 
+TW_DEVICE tw_u32 tw_round_to_tf32(tw_u32 bits) { return bits; } /* no atom here takes tf32 */
+
 TW_DEVICE float tw_widen_f16(tw_u32 bits) { return __builtin_bit_cast(_Float16, (unsigned short)bits); }
 
 /* ---- Memory ---- */
@@ -208,6 +216,9 @@ TW_DEVICE void tw_prefetch_global(const char *at, bool valid) {} /* there is no 
 TW_DEVICE tw_u64 tw_atomic_add(tw_u64 *at, tw_u64 value) {
     return __scoped_atomic_fetch_add((TW_GLOBAL tw_u64 *)(tw_u64)at, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }
+TW_DEVICE void tw_atomic_add_f32(float *at, float value) {
+    __scoped_atomic_fetch_add((TW_GLOBAL float *)(tw_u64)at, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+}
 TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
     __scoped_atomic_compare_exchange_n((TW_GLOBAL tw_u64 *)(tw_u64)at, &expected, value, false, __ATOMIC_RELAXED,
                                        __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
@@ -215,10 +226,35 @@ TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
 }
 TW_DEVICE void tw_fence_device(void) { __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "agent"); }
 
+/* ---- Barriers in software ---- */
+
+TW_DEVICE TW_LDS tw_u32 *tw_lds_word(tw_shared at) { return (TW_LDS tw_u32 *)((TW_LDS char *)tw_lds + at); }
+
+/* A stage barrier is two words: its phase times TW_PHASE plus the arrivals so far, and the arrivals that end a phase.
+ */
+enum { TW_PHASE = 1 << 16 };
+
+TW_DEVICE void tw_barrier_init(tw_shared barrier, int arrivals) {
+    tw_lds_word(barrier)[0] = 0, tw_lds_word(barrier)[1] = arrivals;
+}
+
+TW_DEVICE void tw_barrier_arrive(tw_shared barrier) {
+    TW_LDS tw_u32 *words = tw_lds_word(barrier);
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    if ((__atomic_fetch_add(words, 1, __ATOMIC_RELAXED) + 1) % TW_PHASE == words[1])
+        __atomic_fetch_add(words, TW_PHASE - words[1], __ATOMIC_RELAXED);
+}
+
+TW_DEVICE void tw_barrier_wait(tw_shared barrier, tw_u32 parity) {
+    while (tw_shuffle(__atomic_load_n(tw_lds_word(barrier), __ATOMIC_RELAXED), 0) / TW_PHASE % 2 == parity)
+        __builtin_amdgcn_s_sleep(1);
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
 /* A barrier for some of a block's waves, which the hardware lacks. The word at `counter` starts at zero, and counts
  * every arrival. All of a block's waves are resident, so the poll ends. */
 TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
-    TW_LDS tw_u32 *arrivals = (TW_LDS tw_u32 *)((TW_LDS char *)tw_lds + counter);
+    TW_LDS tw_u32 *arrivals = tw_lds_word(counter);
     tw_u32 before = 0;
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
     if (tw_lane() == 0) before = __atomic_fetch_add(arrivals, 1, __ATOMIC_RELAXED);

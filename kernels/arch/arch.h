@@ -5,7 +5,7 @@
  * The prelude defines TW_FAMILY, TW_SIMULATED, TW_WAVE_SIZE, TW_THREADS, TW_BLOCKS_PER_SM and TW_CLUSTER, and for AMD
  * TW_SHARED_BYTES. It also defines each capability of src/jit/target.h, as 0 or 1, and the names that come with it are:
  *
- *     TW_HAS_MBARRIER        tw_barrier_init, _arrive, _wait     TW_HAS_TMA         tw_box_*, tw_elect
+ *     TW_HAS_MBARRIER        tw_barrier_* in hardware           TW_HAS_TMA         tw_box_*, tw_elect
  *     TW_HAS_NAMED_BARRIERS  tw_group_sync, tw_group_arrive      TW_HAS_CLUSTERS    tw_cluster_sync, tw_send_shared
  *     TW_HAS_CP_ASYNC        tw_copy_async, tw_copies_wait       TW_HAS_WGMMA       tw_mma_begin, _commit, _wait
  *     TW_HAS_LDMATRIX        tw_read_matrices                    TW_HAS_STMATRIX    tw_write_matrices
@@ -18,11 +18,7 @@
 #define TW_CDNA 2
 #define TW_RDNA 3
 
-/* Without mbarriers there is only the whole block's barrier, and tiles are loaded through registers: tw_stage_sync,
- * tw_counted_sync and tw_schedule_reads_first, of amd.h. */
-#define TW_IN_LOCKSTEP (!TW_HAS_MBARRIER)
-
-/* Some unit reaches shared memory through another proxy than the threads' own: tw_fence_engines. */
+/* Some unit reaches shared memory through another proxy than the threads' own: tw_proxy_fence. */
 #define TW_HAS_ASYNC_PROXY (TW_HAS_TMA || TW_HAS_WGMMA)
 
 #define TW_BUFFER_BYTES 0x80000000u

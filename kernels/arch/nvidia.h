@@ -7,8 +7,16 @@
 #define TW_UNROLL _Pragma("unroll")
 #define TW_NO_UNROLL _Pragma("unroll 1")
 
-/* Opens the definition of a kernel, whose body sees `const tw_args *args`. */
-#define TW_KERNEL(name) \
+/* Fails the compile unless the condition folds to true. The error names `rule`, an identifier that reads as a sentence.
+ */
+#define TW_DEMAND(condition, rule) \
+    do { \
+        extern __device__ void rule(void); \
+        if (!(condition)) rule(); \
+    } while (0)
+
+/* Opens the definition of a kernel's function, whose body sees `const tw_args *args`. */
+#define TW_ENTRY_POINT(name) \
     TW_DEVICE void name##_body(const tw_args *args); \
     extern "C" __global__ void __launch_bounds__(TW_THREADS, TW_BLOCKS_PER_SM) \
         name(const __grid_constant__ tw_args args) { \
@@ -82,6 +90,12 @@ TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) {
     tw_u32 pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
+}
+
+/* Of an f32's bits, to nearest; the matrix unit would truncate. */
+TW_DEVICE tw_u32 tw_round_to_tf32(tw_u32 bits) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(tw_bits_f32(bits)));
+    return bits;
 }
 
 /* a * b + c on both halves of a word, rounded once. */
@@ -163,6 +177,7 @@ TW_DEVICE void tw_prefetch_global(const char *at, bool valid) {
 
 /* Atomics return the old value, and order nothing else: tw_fence_device does, for release and for acquire. */
 TW_DEVICE tw_u64 tw_atomic_add(tw_u64 *at, tw_u64 value) { return atomicAdd(at, value); }
+TW_DEVICE void tw_atomic_add_f32(float *at, float value) { atomicAdd(at, value); }
 TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) { return atomicCAS(at, expected, value); }
 TW_DEVICE void tw_fence_device(void) { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 

@@ -17,11 +17,17 @@
 
 #define TW_SIM_EXPORT __attribute__((visibility("default")))
 
-#define TW_KERNEL(name) \
+#define TW_ENTRY_POINT(name) \
     TW_SIM_EXPORT void name(const tw_args *args); \
     void name(const tw_args *args)
 
 static const tw_sim_calls *tw_sim;
+
+__attribute__((noinline, unused)) static void tw_trap(const char *reason) {
+    tw_sim->trap(__builtin_return_address(0), reason);
+}
+
+#define TW_DEMAND(condition, rule) ((condition) ? (void)0 : tw_trap(#rule))
 
 TW_SIM_EXPORT void tw_sim_attach(const tw_sim_calls *calls);
 void tw_sim_attach(const tw_sim_calls *calls) { tw_sim = calls; }
@@ -104,6 +110,10 @@ TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) {
     return tw_sim_narrow_bf16(low) | tw_sim_narrow_bf16(high) << 16;
 }
 
+TW_SIM_ROUTINE tw_u32 tw_round_to_tf32(tw_u32 bits) {
+    return (bits & 0x7f800000) == 0x7f800000 ? bits | (bits & 0x7fffff ? 0x400000 : 0) : (bits + 0x1000) & ~0x1fffu;
+}
+
 TW_SIM_ROUTINE float tw_widen_f16(tw_u32 bits) {
     tw_u32 size = bits & 0x7fff;
     float x = size < 0x400 ? (float)size * 0x1p-24f : tw_bits_f32((size << 13) + ((size < 0x7c00 ? 112u : 224u) << 23));
@@ -166,6 +176,11 @@ TW_DEVICE tw_u64 tw_atomic_add(tw_u64 *at, tw_u64 value) {
     return old;
 }
 
+TW_DEVICE void tw_atomic_add_f32(float *at, float value) {
+    tw_sim->global(at, sizeof *at, true);
+    *at += value;
+}
+
 TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
     tw_sim->global(at, sizeof *at, true);
     tw_u64 old = *at;
@@ -176,14 +191,13 @@ TW_DEVICE tw_u64 tw_compare_swap(tw_u64 *at, tw_u64 expected, tw_u64 value) {
 
 TW_DEVICE void tw_fence_device(void) {}
 
-#if TW_IN_LOCKSTEP
+#if !TW_HAS_MBARRIER
 TW_DEVICE void tw_stage_sync(void) { tw_block_sync(); }
 TW_DEVICE void tw_schedule_reads_first(void) {}
 
 TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
-    if (tw_read_shared(counter, 4).word[0])
-        tw_sim->trap(__builtin_return_address(0), "a barrier's counter was not cleared");
-    tw_sim->named_barrier(1, waves * TW_WAVE_SIZE, true);
+    if (tw_read_shared(counter, 4).word[0]) tw_trap("a barrier's counter was not cleared");
+    tw_sim->named_barrier(1 + counter / 4 % 15, waves * TW_WAVE_SIZE, true);
 }
 #endif
 
@@ -208,11 +222,9 @@ TW_DEVICE tw_bytes tw_read_matrices(tw_shared row, bool transpose) {
 }
 #endif
 
-#if TW_HAS_MBARRIER
 TW_DEVICE void tw_barrier_init(tw_shared barrier, int arrivals) { tw_sim->barrier_init(barrier, arrivals); }
 TW_DEVICE void tw_barrier_arrive(tw_shared barrier) { tw_sim->barrier_arrive(barrier, TW_SIM_OWN_BLOCK); }
 TW_DEVICE void tw_barrier_wait(tw_shared barrier, tw_u32 parity) { tw_sim->barrier_wait(barrier, parity); }
-#endif
 
 #if TW_HAS_CP_ASYNC
 TW_DEVICE void tw_copy_async(tw_shared to, const char *from, int bytes, bool valid) {
@@ -228,7 +240,7 @@ TW_DEVICE void tw_copies_wait(void) { tw_sim->copies_wait(); }
 #endif
 
 #if TW_HAS_ASYNC_PROXY
-TW_DEVICE void tw_fence_engines(void) { tw_sim->proxy_fence(); }
+TW_DEVICE void tw_proxy_fence(void) { tw_sim->proxy_fence(); }
 #endif
 
 #if TW_HAS_STMATRIX
@@ -256,13 +268,11 @@ TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared bar
 }
 
 TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at, int multicast,
-                           bool streams) {
+                           bool evicts_first) {
     tw_box_load_im2col(to, map, barrier, rank, at, 0, multicast);
 }
 
-TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at, bool streams) {}
-
-TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool streams) {
+TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool evicts_first) {
     const tw_sim_box box = {map, from, rank, at, 0};
     tw_sim->box_store(&box);
 }

@@ -1,4 +1,4 @@
-/* Hopper: clusters, the copy engine (TMA) and warpgroup matrix instructions (wgmma). */
+/* Hopper: clusters, TMA and warpgroup matrix instructions (wgmma). */
 #ifndef TW_ARCH_SM90_H
 #define TW_ARCH_SM90_H
 
@@ -15,9 +15,9 @@ TW_DEVICE bool tw_elect(void) {
     return elected;
 }
 
-/* The engines (copy and matrix) see ordinary writes to shared memory, and new barriers, only across this fence. It must
+/* TMA and wgmma see ordinary writes to shared memory, and new barriers, only across this fence. It must
  * also lie between ordinary accesses and a TMA load that overwrites them. */
-TW_DEVICE void tw_fence_engines(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+TW_DEVICE void tw_proxy_fence(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /* The inverse of tw_read_matrices. */
 TW_DEVICE void tw_write_matrices(tw_shared row, tw_bytes data, bool transpose) {
@@ -29,7 +29,7 @@ TW_DEVICE void tw_write_matrices(tw_shared row, tw_bytes data, bool transpose) {
     if (!transpose) TW_WRITE_MATRICES("");
 }
 
-/* ---- Clusters: consecutive blocks, ranked in order. They are TW_CLUSTER, except in a tiling that joins. ---- */
+/* ---- Clusters: consecutive blocks, ranked in order. They are TW_CLUSTER, except in cluster split-K. ---- */
 
 /* Every thread of the cluster calls it. It also publishes new barriers to the other blocks. */
 TW_DEVICE void tw_cluster_sync(void) {
@@ -61,7 +61,7 @@ TW_DEVICE void tw_send_shared(tw_shared to, tw_bytes data, tw_shared barrier) {
         : "memory");
 }
 
-/* ---- The copy engine. One thread moves a box; coordinates run from the innermost axis. ---- */
+/* ---- TMA. One thread moves a box; coordinates run from the innermost axis. ---- */
 
 /* Adds to the bytes that the barrier's phase waits for. It is not an arrival. */
 TW_DEVICE void tw_barrier_expect(tw_shared barrier, int bytes) {
@@ -70,9 +70,11 @@ TW_DEVICE void tw_barrier_expect(tw_shared barrier, int bytes) {
 
 TW_DEVICE void tw_map_prefetch(const tw_map *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
 
-/* A box that `streams` is the first to leave the cache. The other policy is that of an access without one; what
+/* A box that `evicts_first` is the first to leave the cache. The other policy is that of an access without one; what
  * createpolicy calls normal takes up to half as long again, where many blocks read the same lines. */
-TW_DEVICE tw_u64 tw_cache_policy(bool streams) { return streams ? 0x12f0000000000000ull : 0x1000000000000000ull; }
+TW_DEVICE tw_u64 tw_cache_policy(bool evicts_first) {
+    return evicts_first ? 0x12f0000000000000ull : 0x1000000000000000ull;
+}
 
 #define TW_AT_1 "{%3}"
 #define TW_AT_2 "{%3, %4}"
@@ -85,7 +87,7 @@ TW_DEVICE tw_u64 tw_cache_policy(bool streams) { return streams ? 0x12f000000000
                  ".L2::cache_hint [%0], [%1, " TW_AT_##rank "], [%2]" tail ", %12;" ::"r"(to), \
                  "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), \
                  "h"((unsigned short)tap[0]), "h"((unsigned short)tap[1]), "h"((unsigned short)tap[2]), \
-                 "h"((unsigned short)multicast), "l"(tw_cache_policy(streams)) \
+                 "h"((unsigned short)multicast), "l"(tw_cache_policy(evicts_first)) \
                  : "memory")
 #define TW_BOX_LOAD(axes, mode, tail) \
     if (rank == axes && !multicast) TW_BOX_LOAD_AS(axes, mode, "", tail); \
@@ -94,7 +96,7 @@ TW_DEVICE tw_u64 tw_cache_policy(bool streams) { return streams ? 0x12f000000000
 /* `at` has five entries, of which `rank` count. What lies outside the tensor arrives as zeros. With a mask of ranks
  * in `multicast`, the box lands at `to`, and counts on `barrier`, in each of those blocks. */
 TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at, int multicast,
-                           bool streams) {
+                           bool evicts_first) {
     const int tap[3] = {0, 0, 0};
     TW_BOX_LOAD(1, "", "");
     TW_BOX_LOAD(2, "", "");
@@ -106,33 +108,20 @@ TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, i
 /* The pixels that follow `at`, each shifted by `tap`, which has three entries, width first. */
 TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at,
                                   const int *tap, int multicast) {
-    const bool streams = false;
+    const bool evicts_first = false;
     TW_BOX_LOAD(3, ".im2col", ", {%8}");
     TW_BOX_LOAD(4, ".im2col", ", {%8, %9}");
     TW_BOX_LOAD(5, ".im2col", ", {%8, %9, %10}");
 }
 
-/* Starts to bring a box into the cache. That is safe before tw_await_predecessor. */
-TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at, bool streams) {
-#define TW_BOX_PREFETCH(axes) \
-    if (rank == axes) \
-    asm volatile("cp.async.bulk.prefetch.tensor." #axes "d.L2.global.L2::cache_hint [%1, " TW_AT_##axes \
-                 "], %2;" ::"n"(0), \
-                 "l"(map), "l"(tw_cache_policy(streams)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
-    TW_BOX_PREFETCH(1);
-    TW_BOX_PREFETCH(2);
-    TW_BOX_PREFETCH(3);
-    TW_BOX_PREFETCH(4);
-    TW_BOX_PREFETCH(5);
-}
-
 /* What lies outside the tensor is dropped. */
-TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool streams) {
+TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool evicts_first) {
 #define TW_BOX_STORE(axes) \
     if (rank == axes) \
     asm volatile("cp.async.bulk.tensor." #axes "d.global.shared::cta.bulk_group.L2::cache_hint [%1, " TW_AT_##axes \
                  "], [%0], %2;" ::"r"(from), \
-                 "l"(map), "l"(tw_cache_policy(streams)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]) \
+                 "l"(map), "l"(tw_cache_policy(evicts_first)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), \
+                 "r"(at[4]) \
                  : "memory")
     TW_BOX_STORE(1);
     TW_BOX_STORE(2);

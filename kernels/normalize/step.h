@@ -6,8 +6,7 @@
 #ifndef NORMALIZE_STEP_H
 #define NORMALIZE_STEP_H
 
-#include "tile/convert.h"
-#include "tile/window.h"
+#include "tile/api.h"
 
 #define EACH(i, count) \
     TW_UNROLL \

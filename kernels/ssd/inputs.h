@@ -5,9 +5,7 @@
 #ifndef TW_SSD_INPUTS_H
 #define TW_SSD_INPUTS_H
 
-#include "tile/convert.h"
-#include "tile/wave.h"
-#include "tile/window.h"
+#include "tile/api.h"
 
 #define LOG2_E 1.44269504f
 
@@ -33,8 +31,8 @@ TW_DEVICE void write_real(const tw_args *args, tw_view view, tw_index i, tw_inde
 
 /* An entry of an integer table, which may hold anything, cut to a range. */
 TW_DEVICE tw_index read_entry(const tw_args *args, tw_view table, tw_index at, tw_i64 low, tw_i64 high) {
-    tw_bytes data = read_run(table, place_of(args, table, at, 0, 0, 0), 1);
-    tw_i64 entry = table.bytes == 4 ? (int)data.word[0] : (tw_i64)((tw_u64)data.word[1] << 32 | data.word[0]);
+    const tw_bytes data = read_run(table, place_of(args, table, at, 0, 0, 0), 1);
+    const tw_i64 entry = tw_unpack_integer(table.dtype, data, 0);
     return (tw_index)(entry < low ? low : entry > high ? high : entry);
 }
 

@@ -1,4 +1,4 @@
-/* The role of ssd.c that turns C B^T into each head's mixing matrix. */
+/* The crew of ssd.c that turns C B^T into each head's mixing matrix. */
 #ifndef TW_SSD_MIX_H
 #define TW_SSD_MIX_H
 
@@ -9,7 +9,7 @@
 TW_DEVICE tw_bytes lower_triangle(tw_bytes fragment, int below, int k) {
     TW_UNROLL
     for (int pair = 0; pair < 4; pair++) {
-        tw_cell step = tw_atom_cell(OVERLAP.id, TW_ATOM_D, 0, k * TW_FRAGMENT_VALUES + 2 * pair);
+        tw_cell step = tw_atom_cell(OVERLAPS.atom, TW_ATOM_D, 0, k * TW_FRAGMENT_VALUES + 2 * pair);
         int rise = step.column - step.row;
         fragment.word[pair] &= below > rise ? 0xffffffffu : below == rise ? 0xffffu : 0;
     }
@@ -29,37 +29,37 @@ TW_DEVICE void read_exponents(tw_shared stage, int head, tw_cell first, exponent
 }
 
 TW_DEVICE float weight_of(const exponents *e, int i) {
-    return tw_exp2(e->rows[tw_fragment_row(i)] - tw_of_column(e->columns[i / TW_FRAGMENT_VALUES], i));
+    return tw_exp2(e->rows[fragment_row(i)] - of_column(e->columns[i / TW_FRAGMENT_VALUES], i));
 }
 
 /* Writes one head's mixing matrix with a unit for each row, and publishes those. */
 TW_DEVICE void mix_faint_head(tw_shared stage, int head) {
     int thread = (tw_u32)tw_thread() % TEAM_THREADS;
     tw_pin(&thread); /* or what follows from it is kept in registers for every chunk */
-    const tw_cell first = tw_atom_cell(OVERLAP.id, TW_ATOM_D, thread, 0);
-    tw_accumulator mixing;
-    mixing.corner.row = mixing.corner.column = 0;
+    const tw_cell first = tw_atom_cell(OVERLAPS.atom, TW_ATOM_D, thread, 0);
+    tw_values mixing;
+    tw_open_undefined(OVERLAPS, &mixing, MIX.first_wave + thread / TW_WAVE_SIZE);
     exponents e;
     read_exponents(stage, head, first, &e);
-    tw_multiply(OVERLAP, &mixing, tw_tile_in(C_TILE, stage), tw_tile_in(B_TILE, stage), false);
-    tw_multiply_finish(OVERLAP, &mixing);
-    TW_UNROLL
-    for (int i = 0; i < tw_sum_count(OVERLAP); i++) {
+    tw_multiply(OVERLAP, &mixing, tw_in(C_TILE, stage), tw_in(B_TILE, stage), false);
+    tw_take(OVERLAPS, &mixing, 0);
+    TW_EACH(OVERLAPS, i) {
         const int k = i / TW_FRAGMENT_VALUES;
-        const tw_cell step = tw_sum_offset(OVERLAP, i);
-        if (IS_CRAMPED && i % TW_FRAGMENT_VALUES == 0) e.columns[k] = tw_read_columns(table_in(stage, head, STEPS), k);
-        mixing.sum[i] = first.row - first.column >= step.column - step.row ? mixing.sum[i] * weight_of(&e, i) : 0;
+        const tw_cell step = tw_value_offset(OVERLAPS, i);
+        if (IS_CRAMPED && i % TW_FRAGMENT_VALUES == 0)
+            e.columns[k] = read_fragment_columns(table_in(stage, head, STEPS), k);
+        mixing.at[i] = first.row - first.column >= step.column - step.row ? mixing.at[i] * weight_of(&e, i) : 0;
     }
     float units[2];
-    count_in_units(OVERLAP, &mixing, units);
+    count_in_units(OVERLAPS, &mixing, units);
     TW_UNROLL
     for (int i = 0; i < 2 && first.column == 0; i++)
-        tw_write_shared(tw_column_entry(table_in(stage, head, UNITS), first.row + 8 * i),
-                        tw_word(tw_f32_bits(units[i])), 4);
+        tw_write_shared(column_entry(table_in(stage, head, UNITS), first.row + 8 * i), tw_word(tw_f32_bits(units[i])),
+                        4);
     TW_UNROLL
     for (int k = 0; k < CHUNK_FRAGMENTS; k++)
         tw_write_fragment(mixing_in(stage, head), thread / TW_WAVE_SIZE * TW_FRAGMENT, k * TW_FRAGMENT,
-                          tw_pack(DTYPE, mixing.sum + k * TW_FRAGMENT_VALUES, TW_FRAGMENT_VALUES));
+                          tw_pack(DTYPE, mixing.at + k * TW_FRAGMENT_VALUES, TW_FRAGMENT_VALUES));
 }
 
 /* How many of the first head's weights there are registers to find while C B^T is under way. */
@@ -67,57 +67,56 @@ enum { EARLY_WEIGHTS = IS_CRAMPED ? 0 : HAS_UNITS && TEAMS > 1 ? 16 : CHUNK / 2 
 
 /* It leaves the faint heads to mix_faint_head. */
 TW_DEVICE void mix_chunk(tw_shared stage, bool *faint) {
-    tw_accumulator overlaps;
-    overlaps.wave = (tw_u32)tw_thread() / TW_WAVE_SIZE % TEAM_WAVES; /* tw_wave's shuffle would queue with the reads */
-    overlaps.corner.row = overlaps.corner.column = 0;
-    const tw_cell first = tw_sum_cell(OVERLAP, &overlaps, 0);
+    tw_values overlaps;
+    tw_open_undefined(OVERLAPS, &overlaps, (tw_u32)tw_thread() / TW_WAVE_SIZE); /* tw_wave would queue with the reads */
+    const tw_cell first = tw_value_cell(OVERLAPS, &overlaps, 0);
     exponents e[HEADS];
     read_exponents(stage, 0, first, &e[0]);
-    tw_multiply(OVERLAP, &overlaps, tw_tile_in(C_TILE, stage), tw_tile_in(B_TILE, stage), false);
+    tw_multiply(OVERLAP, &overlaps, tw_in(C_TILE, stage), tw_in(B_TILE, stage), false);
     if (HAS_UNITS) find_faint_heads(stage, faint);
     float early[CHUNK / 2];
     TW_UNROLL
     for (int i = 0; i < EARLY_WEIGHTS; i++) early[i] = weight_of(&e[0], i), tw_pin(&early[i]);
-    tw_multiply_finish(OVERLAP, &overlaps);
+    tw_take(OVERLAPS, &overlaps, 0);
     if (faint[0] && faint[HEADS - 1]) return;
 
     TW_UNROLL
     for (int part = 0; part < HEADS * CHUNK_FRAGMENTS; part++) {
         int head = part / CHUNK_FRAGMENTS, k = part % CHUNK_FRAGMENTS;
         if (HEADS > 1 && part == CHUNK_FRAGMENTS / 2) read_exponents(stage, 1, first, &e[HEADS - 1]);
-        if (IS_CRAMPED) e[head].columns[k] = tw_read_columns(table_in(stage, head, STEPS), k);
+        if (IS_CRAMPED) e[head].columns[k] = read_fragment_columns(table_in(stage, head, STEPS), k);
         float values[TW_FRAGMENT_VALUES];
         TW_UNROLL
         for (int j = 0; j < TW_FRAGMENT_VALUES; j++) {
             int i = k * TW_FRAGMENT_VALUES + j;
-            values[j] = overlaps.sum[i] * (head == 0 && i < EARLY_WEIGHTS ? early[i] : weight_of(&e[head], i));
+            values[j] = overlaps.at[i] * (head == 0 && i < EARLY_WEIGHTS ? early[i] : weight_of(&e[head], i));
         }
         tw_write_fragment(mixing_in(stage, head), overlaps.wave * TW_FRAGMENT, k * TW_FRAGMENT,
                           lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k));
     }
 }
 
-TW_DEVICE void mix_chunks(tw_ring *ring, work w) {
+/* A packed sequence's last chunk runs on into the next sequence. In f16, Y is watched for NaN too. */
+TW_DEVICE void clear_tails(tw_shared stage, int tokens) {
+    tw_clear_rows(MIX, tw_in(B_TILE, stage), tokens);
+    if (HAS_UNITS) tw_clear_rows(MIX, tw_in(C_TILE, stage), tokens);
+    for (int team = 0; team < TEAMS; team++) {
+        tw_clear_rows(MIX, tw_in(tw_nth(X_TILE, team), stage), tokens);
+        if (HAS_UNITS && HAS_Z) tw_clear_rows(MIX, tw_in(tw_nth(Z_TILE, team), stage), tokens);
+    }
+    tw_share_tiles(MIX);
+}
+
+TW_DEVICE void mix_chunks(tw_cursor *ring, work w) {
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
-        tw_shared stage = tw_relay_take(ring, RELAY, MIX);
-        if (HAS_CU_SEQLENS && left < CHUNK) {
-            int thread = tw_thread() - OVERLAP.first_wave * TW_WAVE_SIZE;
-            clear_tail(tw_tile_in(B_TILE, stage), left, thread, TEAM_THREADS);
-            if (HAS_UNITS) clear_tail(tw_tile_in(C_TILE, stage), left, thread, TEAM_THREADS); /* Y is watched too */
-            for (int team = 0; team < TEAMS; team++) {
-                clear_tail(tw_tile_in(team_window(X_TILE, team), stage), left, thread, TEAM_THREADS);
-                if (HAS_UNITS && HAS_Z)
-                    clear_tail(tw_tile_in(team_window(Z_TILE, team), stage), left, thread, TEAM_THREADS);
-            }
-            tw_fence_engines();
-            tw_group_sync(1, TEAM_THREADS);
-        }
+        tw_shared stage = tw_enter(ring);
+        if (HAS_CU_SEQLENS && left < CHUNK) clear_tails(stage, left);
         bool faint[HEADS] = {false};
         mix_chunk(stage, faint);
         TW_NO_UNROLL
         for (int head = !faint[0]; head < 1 + (HEADS > 1 && faint[HEADS - 1]); head++) mix_faint_head(stage, head);
-        tw_fence_engines();
-        tw_relay_pass(ring, MIX);
+        tw_fence_async();
+        tw_leave(ring);
     }
 }
 

@@ -7,19 +7,15 @@
 
 #include "ssd/piece.h"
 #include "ssd/recurrence.h"
-#include "tile/accumulator.h"
 
 typedef struct {
     piece tokens;
     int tile, row, head, channel;
 } work;
 
-/* Tells the compiler that a value from memory is the same in every lane, so that it can sit in a scalar register. */
-TW_DEVICE int uniform(int value) { return (int)tw_shuffle((tw_u32)value, 0); }
-
 TW_DEVICE int item_count(const tw_args *args) {
     return args->tiles *
-           (HAS_CU_SEQLENS ? uniform(((const piece_counts *)args->pieces)->counts[SUMMARIZES]) : args->piece_count);
+           (HAS_CU_SEQLENS ? tw_uniform(((const piece_counts *)args->pieces)->counts[SUMMARIZES]) : args->piece_count);
 }
 
 #define FOR_EACH_ITEM(item) for (int item = tw_block(); item < item_count(args); item += tw_blocks())
@@ -31,8 +27,8 @@ TW_DEVICE work work_of(const tw_args *args, tw_u32 item) {
     work w;
     if (HAS_CU_SEQLENS) {
         w.tokens = listed_pieces(args, SUMMARIZES)[number];
-        w.tokens.begin = uniform(w.tokens.begin);
-        w.tokens.end = uniform(w.tokens.end);
+        w.tokens.begin = tw_uniform(w.tokens.begin);
+        w.tokens.end = tw_uniform(w.tokens.end);
     } else {
         int parts = SPLITS ? parts_of(args, (int)args->length) : 1, sequence = number / parts;
         w.tokens = cut_piece(sequence, tokens_of(args, sequence), number % parts, parts, sequence * parts);
@@ -54,52 +50,37 @@ TW_DEVICE tw_point head_corner(const tw_args *args, work w, int token) {
     return tw_point_at((tw_index)w.row * args->heads + w.head, token, w.channel);
 }
 
-/* The same bytes, with rows and columns exchanged. */
-TW_DEVICE tw_tile tw_transposed(tw_tile tile) {
-    const tw_layout layout = {tile.layout.columns, tile.layout.rows, tile.layout.bytes, tile.layout.swizzle,
-                              !tile.layout.is_transposed};
-    return tw_tile_at(layout, tile.at);
-}
-
-/* A packed sequence's last chunk runs on into the next sequence, whose NaN a weight of zero would not remove. */
-TW_DEVICE void clear_tail(tw_tile tile, int tokens, int thread, int threads) {
-    const int line_parts = tw_line_bytes(tile.layout) / 16;
-    TW_NO_UNROLL
-    for (int part = tokens * line_parts + thread; part < CHUNK * line_parts; part += threads)
-        tw_write_shared(tile.at + tw_swizzled(tile.layout, part / line_parts, part % line_parts * 16), tw_word(0), 16);
-}
-
-/* ---- States. An accumulator of the product UPDATE holds one: its rows are channels, from the work's first. ---- */
+/* ---- States. The sums STATE hold one: their rows are channels, from the work's first. ---- */
 
 /* Where sum `i` belongs. Along a contiguous row, a thread's addresses differ by constants, and so take no registers. */
-TW_DEVICE tw_place state_place(const tw_args *args, tw_view states, tw_index slot, work w, const tw_accumulator *state,
+TW_DEVICE tw_place state_place(const tw_args *args, tw_view states, tw_index slot, work w, const tw_values *state,
                                int i) {
-    tw_cell cell = tw_sum_cell(UPDATE, state, i);
+    tw_cell cell = tw_value_cell(STATE, state, i);
     if (states.vector == 1) return place_of(args, states, slot, w.head, w.channel + cell.row, cell.column);
-    int ahead = i / UPDATE.sums % UPDATE.column_atoms * UPDATE.n +
-                tw_atom_cell(UPDATE.id, TW_ATOM_D, 0, i % UPDATE.sums).column;
-    tw_place place = place_of(args, states, slot, w.head, w.channel + cell.row, tw_sum_cell(UPDATE, state, 0).column);
+    int ahead = i / STATE.values % STATE.column_atoms * STATE.n +
+                tw_atom_cell(STATE.atom, TW_ATOM_D, 0, i % STATE.values).column;
+    tw_place place = place_of(args, states, slot, w.head, w.channel + cell.row, tw_value_cell(STATE, state, 0).column);
     place.at += ahead * states.bytes;
     place.valid = place.valid && (STATE_COLUMNS == STATE_SIZE || cell.column < STATE_COLUMNS);
     return place;
 }
 
-TW_DEVICE void read_state(const tw_args *args, tw_view states, tw_index slot, work w, tw_accumulator *state) {
-    const int run = tw_least(UPDATE.run, states.vector);
+TW_DEVICE void read_state(const tw_args *args, tw_view states, tw_index slot, work w, tw_values *state) {
+    const int run = tw_least(STATE.run, states.vector);
     TW_UNROLL
-    for (int i = 0; i < tw_sum_count(UPDATE); i += run) {
+    for (int i = 0; i < tw_value_count(STATE); i += run) {
         tw_bytes data = read_run(states, state_place(args, states, slot, w, state, i), run);
         TW_UNROLL
-        for (int j = 0; j < run; j++) state->sum[i + j] = tw_unpack(states.dtype, data, j);
+        for (int j = 0; j < run; j++) state->at[i + j] = tw_unpack(states.dtype, data, j);
     }
 }
 
-TW_DEVICE void write_state(const tw_args *args, tw_view states, tw_index slot, work w, const tw_accumulator *state) {
-    const int run = tw_least(UPDATE.run, states.vector);
+TW_DEVICE void write_state(const tw_args *args, tw_view states, tw_index slot, work w, const tw_values *state) {
+    const int run = tw_least(STATE.run, states.vector);
     TW_UNROLL
-    for (int i = 0; i < tw_sum_count(UPDATE); i += run) {
+    for (int i = 0; i < tw_value_count(STATE); i += run) {
         tw_place to = state_place(args, states, slot, w, state, i);
-        tw_write_global(to.at, tw_pack(states.dtype, state->sum + i, run), run * states.bytes, to.valid);
+        tw_write_global(to.at, tw_pack(states.dtype, state->at + i, run), run * states.bytes, to.valid);
     }
 }
 
@@ -109,23 +90,23 @@ enum { CARRY_LINE = 16 * STATE_THREADS };
 
 TW_DEVICE char *carry_of(const tw_args *args, work w, int part, int thread) {
     tw_i64 carry = (tw_i64)(w.tokens.first_carry + part) * args->tiles + w.tile;
-    return args->carries + carry * (tw_sum_count(UPDATE) / 4 + 1) * CARRY_LINE + 16 * thread;
+    return args->carries + carry * (tw_value_count(STATE) / 4 + 1) * CARRY_LINE + 16 * thread;
 }
 
-TW_DEVICE void write_carry(char *carry, const tw_accumulator *state, float decay) {
+TW_DEVICE void write_carry(char *carry, const tw_values *state, float decay) {
     TW_UNROLL
-    for (int i = 0; i < tw_sum_count(UPDATE); i += 4, carry += CARRY_LINE)
-        tw_write_global(carry, tw_pack(TW_F32, state->sum + i, 4), 16, true);
+    for (int i = 0; i < tw_value_count(STATE); i += 4, carry += CARRY_LINE)
+        tw_write_global(carry, tw_pack(TW_F32, state->at + i, 4), 16, true);
     tw_write_global(carry, tw_word(tw_f32_bits(decay)), 4, true);
 }
 
-TW_DEVICE void add_carry(const char *carry, tw_accumulator *state) {
-    float decay = tw_unpack(TW_F32, tw_read_global(carry + tw_sum_count(UPDATE) / 4 * CARRY_LINE, 4, true), 0);
+TW_DEVICE void add_carry(const char *carry, tw_values *state) {
+    float decay = tw_unpack(TW_F32, tw_read_global(carry + tw_value_count(STATE) / 4 * CARRY_LINE, 4, true), 0);
     TW_UNROLL
-    for (int i = 0; i < tw_sum_count(UPDATE); i += 4, carry += CARRY_LINE) {
+    for (int i = 0; i < tw_value_count(STATE); i += 4, carry += CARRY_LINE) {
         tw_bytes data = tw_read_global(carry, 16, true);
         TW_UNROLL
-        for (int j = 0; j < 4; j++) state->sum[i + j] = tw_fma(state->sum[i + j], decay, tw_unpack(TW_F32, data, j));
+        for (int j = 0; j < 4; j++) state->at[i + j] = tw_fma(state->at[i + j], decay, tw_unpack(TW_F32, data, j));
     }
 }
 
@@ -133,9 +114,9 @@ TW_DEVICE void add_carry(const char *carry, tw_accumulator *state) {
 TW_DEVICE bool starts_from_copy(piece tokens) { return HAS_INITIAL_STATES && SPLITS && tokens.parts > 1; }
 TW_DEVICE int copy_slot(piece tokens) { return tokens.first_carry + tokens.parts - 1; }
 
-TW_DEVICE void open_state(const tw_args *args, work w, int thread, tw_accumulator *state) {
+TW_DEVICE void open_state(const tw_args *args, work w, int thread, tw_values *state) {
     if (!HAS_INITIAL_STATES || (SUMMARIZES && !is_last_part(w.tokens)))
-        tw_fill(UPDATE, state, 0);
+        TW_EACH(STATE, i) state->at[i] = 0;
     else if (!SUMMARIZES && starts_from_copy(w.tokens))
         read_state(args, SAVED_STATES, copy_slot(w.tokens), w, state);
     else
@@ -146,7 +127,7 @@ TW_DEVICE void open_state(const tw_args *args, work w, int thread, tw_accumulato
 }
 
 /* `decay` is the piece's total. */
-TW_DEVICE void close_state(const tw_args *args, work w, int thread, const tw_accumulator *state, float decay) {
+TW_DEVICE void close_state(const tw_args *args, work w, int thread, const tw_values *state, float decay) {
     if (!is_last_part(w.tokens)) {
         if (SUMMARIZES) write_carry(carry_of(args, w, w.tokens.part, thread), state, decay);
     } else if (SUMMARIZES) {
@@ -163,10 +144,9 @@ TW_DEVICE void close_state(const tw_args *args, work w, int thread, const tw_acc
  * not finite is done again, token by token, in place of close_state. */
 
 /* Zero if all the thread's sums are finite, and else NaN. */
-TW_DEVICE float poison_in(const tw_accumulator *state) {
+TW_DEVICE float poison_in(const tw_values *state) {
     float poison[4] = {0, 0, 0, 0};
-    TW_UNROLL
-    for (int i = 0; i < tw_sum_count(UPDATE); i++) poison[i % 4] = tw_fma(state->sum[i], 0, poison[i % 4]);
+    TW_EACH(STATE, i) poison[i % 4] = tw_fma(state->at[i], 0, poison[i % 4]);
     return poison[0] + poison[1] + (poison[2] + poison[3]);
 }
 

@@ -3,16 +3,15 @@
 #ifndef TW_TILE_MULTIPLY_REGISTERS_H
 #define TW_TILE_MULTIPLY_REGISTERS_H
 
-#include "tile/accumulator.h"
-#include "tile/convert.h"
+#include "tile/sums.h"
 
 enum { TW_MATRIX_WORDS = 4, TW_MOST_INPUT_WORDS = 8 }; /* of one tw_read_matrices, and of one atom's operand */
 
 /* One operand's tile, as one lane reads it. */
 typedef struct {
-    tw_tile tile;
+    tw_operand tile;
     tw_atom_input input;
-    int product, operand;
+    int atom, operand;
     int atom_rows, atoms; /* of the team */
     tw_cell first;        /* the lane's first element, or the line that it names for tw_read_matrices */
 } tw_reader;
@@ -24,29 +23,29 @@ TW_DEVICE int tw_atoms_per_read(tw_reader reader) {
     return reader.input.by_matrices ? TW_MATRIX_WORDS / tw_input_words(reader) : 1;
 }
 
-TW_DEVICE tw_reader tw_open_reader(tw_product product, const tw_accumulator *acc, int operand, tw_tile tile) {
+TW_DEVICE tw_reader tw_open_reader(tw_product product, const tw_values *values, int operand, tw_operand tile) {
     const bool is_a = operand == TW_ATOM_A;
     tw_reader reader = {tile,
                         is_a ? product.a : product.b,
-                        product.id,
+                        product.atom,
                         operand,
-                        is_a ? product.m : product.n,
-                        is_a ? product.row_atoms : product.column_atoms,
-                        tw_atom_cell(product.id, operand, tw_lane(), 0)};
+                        is_a ? product.sums.m : product.sums.n,
+                        is_a ? product.sums.row_atoms : product.sums.column_atoms,
+                        tw_atom_cell(product.atom, operand, tw_lane(), 0)};
     if (reader.input.by_matrices) { /* each word is a matrix of eight lines, which eight lanes name */
         const tw_u32 word = (tw_u32)tw_lane() / 8, line = (tw_u32)tw_lane() % 8, words = tw_input_words(reader);
-        reader.first = tw_atom_cell(product.id, operand, 0, word % words * (4 / tile.layout.bytes));
+        reader.first = tw_atom_cell(product.atom, operand, 0, word % words * (4 / tile.layout.bytes));
         reader.first.row += word / words * reader.atom_rows + (tile.layout.is_transposed ? 0 : line);
         reader.first.column += tile.layout.is_transposed ? line : 0;
     }
-    reader.first.row += is_a ? acc->corner.row : acc->corner.column;
+    reader.first.row += is_a ? values->corner.row : values->corner.column;
     return reader;
 }
 
 /* The address that lies (rows, depth) on from the lane's first. Where the two positions have no bits in common, their
  * swizzles combine by xor, and all but a few addresses are another's plus a constant. */
 TW_DEVICE tw_shared tw_reader_at(tw_reader reader, int rows, int depth) {
-    const tw_tile at_zero = tw_tile_at(reader.tile.layout, 0);
+    const tw_operand at_zero = tw_operand_at(reader.tile.layout, 0);
     const tw_u32 team_rows = reader.atoms * reader.atom_rows, within_slab = at_zero.layout.swizzle - 1;
     if (at_zero.layout.is_transposed && (team_rows & (team_rows - 1)))
         return tw_element_at(reader.tile, reader.first.row + rows, reader.first.column + depth);
@@ -57,7 +56,7 @@ TW_DEVICE tw_shared tw_reader_at(tw_reader reader, int rows, int depth) {
 }
 
 /* The operands of tw_atoms_per_read atoms, from `atom` on. */
-TW_DEVICE void tw_read_input(tw_reader reader, int atom, int depth, tw_u32 *words) {
+TW_DEVICE void tw_read_words(tw_reader reader, int atom, int depth, tw_u32 *words) {
     const tw_atom_input input = reader.input;
     const int bytes = reader.tile.layout.bytes, rows = atom * reader.atom_rows;
 #if TW_HAS_LDMATRIX
@@ -73,7 +72,7 @@ TW_DEVICE void tw_read_input(tw_reader reader, int atom, int depth, tw_u32 *word
     TW_UNROLL
     for (int start = 0; start < input.elements; start++) {
         if (start / input.vector_step % input.vector) continue;
-        const tw_cell cell = tw_atom_cell(reader.product, reader.operand, 0, start);
+        const tw_cell cell = tw_atom_cell(reader.atom, reader.operand, 0, start);
         tw_bytes data =
             tw_read_shared(tw_reader_at(reader, rows + cell.row, depth + cell.column), input.vector * bytes);
         const bool is_packed = input.vector_step == 1; /* in the registers as in memory */
@@ -87,33 +86,46 @@ TW_DEVICE void tw_read_input(tw_reader reader, int atom, int depth, tw_u32 *word
     }
 }
 
+TW_DEVICE void tw_read_input(tw_reader reader, int atom, int depth, tw_u32 *words) {
+    tw_read_words(reader, atom, depth, words);
+    TW_UNROLL
+    for (int i = 0; i < tw_atoms_per_read(reader) * tw_input_words(reader) && reader.input.rounds_to_tf32; i++)
+        words[i] = tw_round_to_tf32(words[i]);
+}
+
 /* One atom's depth of the product, given A's operand for every row atom. B streams past, so that few of its registers
  * are live at once. */
-TW_DEVICE void tw_multiply_rows(tw_product product, tw_accumulator *acc, const tw_u32 *a, int a_words, tw_reader b,
+TW_DEVICE void tw_multiply_rows(tw_product product, tw_sum *sums, const tw_u32 *a, int a_words, tw_reader b,
                                 int depth) {
     TW_UNROLL
-    for (int first = 0; first < product.column_atoms; first += tw_atoms_per_read(b)) {
+    for (int first = 0; first < product.sums.column_atoms; first += tw_atoms_per_read(b)) {
         tw_u32 words[TW_MOST_INPUT_WORDS];
         tw_read_input(b, first, depth, words);
         TW_UNROLL
-        for (int atom = 0; atom < tw_atoms_per_read(b) * product.row_atoms; atom++) {
-            const int i = atom % product.row_atoms, j = atom / product.row_atoms;
-            tw_mma(product.id, acc->sum + (i * product.column_atoms + first + j) * product.sums, a + i * a_words,
-                   words + j * tw_input_words(b), true);
+        for (int atom = 0; atom < tw_atoms_per_read(b) * product.sums.row_atoms; atom++) {
+            const int i = atom % product.sums.row_atoms, j = atom / product.sums.row_atoms;
+            tw_mma(product.atom, sums + (i * product.sums.column_atoms + first + j) * product.sums.values,
+                   a + i * a_words, words + j * tw_input_words(b), true);
         }
     }
 }
 
-TW_DEVICE void tw_multiply_registers(tw_product product, tw_accumulator *acc, tw_tile a_tile, tw_tile b_tile,
-                                     bool accumulate) {
-    const tw_reader a = tw_open_reader(product, acc, TW_ATOM_A, a_tile);
-    const tw_reader b = tw_open_reader(product, acc, TW_ATOM_B, b_tile);
-    const int depth = b_tile.layout.columns;
-    const int unrolled = product.unrolled_depth && depth % product.unrolled_depth == 0 ? product.unrolled_depth : depth;
+/* For atoms that always add. */
+TW_DEVICE tw_sum *tw_start_sums(tw_sums sums, tw_values *values, bool accumulate) {
     if (!accumulate) {
-        tw_fill(product, acc, 0);
+        tw_clear(sums, values);
         tw_wave_sync(); /* keeps this a branch; else every step would pay a select for each sum */
     }
+    return tw_unit_sums(sums, values, true);
+}
+
+TW_DEVICE void tw_multiply_registers(tw_product product, tw_values *values, tw_operand a_tile, tw_operand b_tile,
+                                     bool accumulate) {
+    const tw_reader a = tw_open_reader(product, values, TW_ATOM_A, a_tile);
+    const tw_reader b = tw_open_reader(product, values, TW_ATOM_B, b_tile);
+    const int depth = b_tile.layout.columns;
+    const int unrolled = product.unrolled_depth && depth % product.unrolled_depth == 0 ? product.unrolled_depth : depth;
+    tw_sum *sums = tw_start_sums(product.sums, values, accumulate);
     TW_NO_UNROLL
     for (int first = 0; first < depth; first += unrolled) {
         tw_reader a_part = a, b_part = b;
@@ -121,11 +133,11 @@ TW_DEVICE void tw_multiply_registers(tw_product product, tw_accumulator *acc, tw
         b_part.first.column += first;
         TW_UNROLL
         for (int k = 0; k < unrolled; k += product.k) {
-            tw_u32 words[2 * TW_MOST_SUMS]; /* no atom's A has over twice as many words as it has sums */
+            tw_u32 words[2 * TW_MOST_VALUES]; /* no atom's A has over twice as many words as it has sums */
             TW_UNROLL
-            for (int i = 0; i < product.row_atoms; i += tw_atoms_per_read(a))
+            for (int i = 0; i < product.sums.row_atoms; i += tw_atoms_per_read(a))
                 tw_read_input(a_part, i, k, words + i * tw_input_words(a));
-            tw_multiply_rows(product, acc, words, tw_input_words(a), b_part, k);
+            tw_multiply_rows(product, sums, words, tw_input_words(a), b_part, k);
         }
     }
 }

@@ -2,58 +2,63 @@
 #ifndef TW_TILE_MULTIPLY_SHARED_H
 #define TW_TILE_MULTIPLY_SHARED_H
 
-#include "tile/accumulator.h"
+#include "tile/sums.h"
 
 /* The descriptor, as two words, of the atom-sized part of `tile` whose corner is (row, depth). */
-TW_DEVICE void tw_describe(tw_tile tile, tw_u32 row, tw_u32 depth, tw_u32 *words) {
+TW_DEVICE void tw_describe(tw_operand tile, tw_u32 row, tw_u32 depth, tw_u32 *words) {
     const tw_layout layout = tile.layout;
+    const bool has_patches = tile.patches.box_lines;
     const tw_u32 mode = layout.swizzle == 128 ? 1 : layout.swizzle == 64 ? 2 : layout.swizzle == 32 ? 3 : 0;
-    tw_u32 line = tile.first_line + (tile.patches.box_lines ? row / 64 * tile.patches.block_lines : row);
-    tw_u32 offset = layout.is_transposed ? tw_unswizzled(layout, depth, row * layout.bytes)
-                                         : tw_unswizzled(layout, line, depth * layout.bytes);
-    tw_u32 between_slabs = tw_slab_bytes(layout), between_groups = tile.patches.group_lines * layout.swizzle;
+    const tw_u32 line = tile.first_line + (has_patches ? row / 64 * tile.patches.block_lines : row);
+    const tw_u32 offset = layout.is_transposed ? tw_unswizzled(layout, depth, row * layout.bytes)
+                                               : tw_unswizzled(layout, line, depth * layout.bytes);
+    const tw_u32 between_slabs = tw_slab_bytes(layout);
+    const tw_u32 between_groups = (has_patches ? tile.patches.group_lines : 8) * layout.swizzle;
     words[0] = ((tile.at & 0x3ffff) >> 4) + (offset >> 4) + (between_slabs >> 4 << 16);
     words[1] = between_groups >> 4 | mode << 30;
 }
 
-TW_DEVICE void tw_pin_sums(tw_product product, tw_sum *sums) {
-    TW_UNROLL
-    for (int i = 0; i < tw_sum_count(product); i++) tw_pin(&sums[i]);
-}
-
-TW_DEVICE void tw_await_sums(tw_product product, tw_sum *sums) {
-    tw_mma_wait(0);
-    tw_pin_sums(product, sums);
-}
-
-TW_DEVICE void tw_issue_atoms(tw_product product, tw_sum *sums, tw_cell corner, tw_tile a, tw_tile b, bool accumulate) {
+/* One group of atoms, over the depths `begin` to `end` - 1. */
+TW_DEVICE void tw_issue_atoms(tw_product product, tw_sum *to, tw_cell corner, tw_operand a, tw_operand b, int begin,
+                              int end, bool accumulate) {
+    const tw_sums sums = product.sums;
     tw_mma_begin();
     TW_UNROLL
-    for (int depth = 0; depth < b.layout.columns; depth += product.k) {
+    for (int depth = begin; depth < end; depth += product.k) {
         TW_UNROLL
-        for (int atom = 0; atom < product.row_atoms * product.column_atoms; atom++) {
-            int i = atom / product.column_atoms, j = atom % product.column_atoms;
+        for (int atom = 0; atom < sums.row_atoms * sums.column_atoms; atom++) {
+            const int i = atom / sums.column_atoms, j = atom % sums.column_atoms;
             tw_u32 a_words[2], b_words[2];
-            tw_describe(a, corner.row + i * product.m, depth + (product.is_grouped ? j * b.layout.columns : 0),
-                        a_words);
-            tw_describe(b, corner.column + j * product.n, depth, b_words);
-            tw_mma(product.id, sums + atom * product.sums, a_words, b_words, accumulate || depth > 0);
+            tw_describe(a, corner.row + i * sums.m, depth + (product.is_grouped ? j * b.layout.columns : 0), a_words);
+            tw_describe(b, corner.column + j * sums.n, depth, b_words);
+            tw_mma(product.atom, to + atom * sums.values, a_words, b_words, accumulate || depth > begin);
         }
     }
     tw_mma_commit();
 }
 
-TW_DEVICE void tw_multiply_shared(tw_product product, tw_accumulator *acc, tw_tile a, tw_tile b, bool accumulate) {
-    if (!product.promotes) {
-        tw_issue_atoms(product, acc->sum, acc->corner, a, b, accumulate);
+TW_DEVICE void tw_multiply_shared(tw_product product, tw_values *values, tw_operand a, tw_operand b, bool accumulate) {
+    const tw_sums sums = product.sums;
+    const int depth = b.layout.columns;
+    if (!product.promoted_depth) {
+        tw_issue_atoms(product, tw_unit_sums(sums, values, accumulate), values->corner, a, b, 0, depth, accumulate);
         return;
     }
-    tw_sum coarse[TW_MOST_SUMS];
-    if (!accumulate) tw_fill(product, acc, 0);
-    tw_issue_atoms(product, coarse, acc->corner, a, b, false);
-    tw_await_sums(product, coarse);
+    if (!accumulate) tw_clear(sums, values);
+    /* Where registers allow, one group of terms is added while the next is multiplied. */
+    const int groups = (depth + product.promoted_depth - 1) / product.promoted_depth;
+    const int ahead = groups > 1 && 3 * tw_value_count(sums) + 40 <= TW_MOST_REGISTERS;
+    tw_sum coarse[2][TW_MOST_VALUES], *fine = tw_unit_sums(sums, values, true);
     TW_UNROLL
-    for (int i = 0; i < tw_sum_count(product); i++) acc->sum[i] += coarse[i];
+    for (int group = 0; group < groups + ahead; group++) {
+        const int first = group * product.promoted_depth, end = tw_least(first + product.promoted_depth, depth);
+        if (group < groups) tw_issue_atoms(product, coarse[group & ahead], values->corner, a, b, first, end, false);
+        if (group < ahead) continue;
+        tw_sum *done = coarse[(group - ahead) & ahead];
+        tw_mma_wait(ahead && group < groups);
+        tw_pin_values(sums, done);
+        TW_EACH(sums, i) fine[i] += done[i];
+    }
 }
 
 #endif

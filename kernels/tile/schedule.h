@@ -1,17 +1,20 @@
 /* A persistent schedule: each cluster takes every n-th item of work until none is left. An item is a tile, or, in the
  * last round, where whole tiles would leave multiprocessors idle, one part of a tile's depth. Those tiles are either
- * cut in equal parts (split-K), or their steps are dealt out evenly to all clusters (stream-K). In a tiling that joins,
- * every tile is cut, and neighbouring blocks take its parts. */
+ * cut in equal parts (split-K), or their steps are dealt out evenly to all clusters (stream-K). In cluster split-K,
+ * every tile is cut, and neighbouring blocks take its parts. The prelude defines TILING and args->schedule. */
 #ifndef TW_TILE_SCHEDULE_H
 #define TW_TILE_SCHEDULE_H
 
-#include "tile/window.h"
+#include "tile/block.h"
+#include "tile/element.h"
 
 typedef struct {
     tw_point origin; /* of this block's tile */
     int first_step, end_step;
     int part, parts;
-    int first_part; /* of this tile, among those of all tiles */
+    int first_part;          /* of this tile, among those of all tiles */
+    int item, round;         /* the round counts the items that this wave has had before */
+    int segment, first_item; /* how far the wave has got through the segments */
 } tw_work;
 
 TW_DEVICE int tw_first_item(void) { return (tw_u32)tw_block() / TW_CLUSTER; }
@@ -27,31 +30,24 @@ TW_DEVICE int tw_divide_out(int *number, tw_divisor32 divisor) {
 }
 
 /* This block's share of a cluster's tile. */
-TW_DEVICE tw_point tw_block_origin(tw_tiling tiling, int batch, int row_tile, int column_tile) {
+TW_DEVICE tw_point tw_block_origin(int batch, int row_tile, int column_tile) {
     tw_u32 rank = (tw_u32)tw_block() % TW_CLUSTER;
-    tw_index row = (tw_index)row_tile * tiling.row_blocks + (int)(rank % tiling.row_blocks);
-    tw_index column = (tw_index)column_tile * tiling.column_blocks + (int)(rank / tiling.row_blocks);
-    return tw_point_at(batch, row * tiling.rows, column * tiling.columns);
-}
-
-/* The inverse: the row and column of the cluster's tile. */
-TW_DEVICE tw_cell tw_cluster_tile(tw_tiling tiling, tw_point origin) {
-    const tw_cell tile = {(int)(origin.row / (tiling.rows * tiling.row_blocks)),
-                          (int)(origin.column / (tiling.columns * tiling.column_blocks))};
-    return tile;
+    tw_index row = (tw_index)row_tile * TILING.row_blocks + (int)(rank % TILING.row_blocks);
+    tw_index column = (tw_index)column_tile * TILING.column_blocks + (int)(rank / TILING.row_blocks);
+    return tw_point_at(batch, row * TILING.rows, column * TILING.columns);
 }
 
 /* Tiles are taken in bands of rows, column by column, so that those in flight share operands in the cache. Odd bands
  * run backwards, to start on the columns that the band before ended with. */
-TW_DEVICE tw_point tw_tile_origin(tw_tiling tiling, const tw_schedule *schedule, int tile) {
+TW_DEVICE tw_point tw_tile_origin(const tw_schedule *schedule, int tile) {
     int batch = tile;
-    if (tiling.batch_is_inner) tile = tw_divide_out(&batch, schedule->batches);
-    if (!tiling.batch_is_inner) batch = tw_divide_out(&tile, schedule->batch_tiles);
+    if (TILING.batch_is_inner) tile = tw_divide_out(&batch, schedule->batches);
+    if (!TILING.batch_is_inner) batch = tw_divide_out(&tile, schedule->batch_tiles);
     int band = tw_divide_out(&tile, schedule->band_tiles), first_row = band * (int)schedule->band_rows.value;
     bool is_last = first_row + (int)schedule->band_rows.value >= schedule->row_tiles;
     int column = is_last ? tw_divide_out(&tile, schedule->last_band_rows) : tw_divide_out(&tile, schedule->band_rows);
-    if (band & 1 && !tiling.keeps_columns) column = schedule->column_tiles - 1 - column;
-    return tw_block_origin(tiling, batch, first_row + tile, column);
+    if (band & 1 && !TILING.keeps_columns) column = schedule->column_tiles - 1 - column;
+    return tw_block_origin(batch, first_row + tile, column);
 }
 
 /* Each of these takes the number of an item of the last round, and returns that of its tile there. */
@@ -78,58 +74,68 @@ TW_DEVICE int tw_stream(const tw_schedule *schedule, int item, tw_work *work) {
     return tile;
 }
 
-TW_DEVICE tw_work tw_work_of(tw_tiling tiling, const tw_schedule *schedule, int item) {
-    tw_work work = {{0, 0, 0}, 0, schedule->steps, 0, 1, 0};
-    const int late = item - schedule->whole_tiles;
-    if (tiling.splits && late >= 0)
-        item = schedule->whole_tiles +
-               (tiling.streams ? tw_stream(schedule, late, &work) : tw_split_evenly(schedule, late, &work));
-    work.origin = tw_tile_origin(tiling, schedule, item);
-    return work;
-}
-
-/* ---- Segments: batch g has only the rows SEGMENTS[g] to SEGMENTS[g + 1] - 1, which only the device knows. ---- */
-
-/* How far a wave has got through them. It starts at zero. */
-typedef struct {
-    int batch, first_item;
-} tw_cursor;
-
-#ifndef TW_SEGMENTS
-enum { TW_HAS_SEGMENTS = 0 };
-#else
-enum { TW_HAS_SEGMENTS = 1 };
-
+#ifdef TW_SEGMENTS
+/* Batch g has only the rows SEGMENTS[g] to SEGMENTS[g + 1] - 1, which only the device knows. */
 TW_DEVICE tw_index tw_segment_start(const tw_args *args, tw_index batch) {
-    const tw_place place = tw_locate(args, SEGMENTS, &batch);
-    const tw_bytes entry = tw_read_global(place.at, SEGMENTS.bytes, true);
-    const tw_i64 row = SEGMENTS.bytes == 4 ? (int)entry.word[0] : (tw_i64)((tw_u64)entry.word[1] << 32 | entry.word[0]);
+    const tw_i64 row = tw_read_integer(args, SEGMENTS, &batch);
     return (tw_index)(row < 0 ? 0 : row > args->segment_rows ? args->segment_rows : row);
 }
-#endif
 
-/* Where there are segments, the schedule's items are an upper bound, and this moves the work to the item's true tile.
- * Items must come in rising order. False once they are past the last, with segments or without. */
-TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_tiling tiling, tw_cursor *cursor, int item, tw_work *work) {
-#ifdef TW_SEGMENTS
-    const int height = tiling.rows * tiling.row_blocks, column_tiles = args->schedule.column_tiles;
-    tw_index begin = tw_segment_start(args, cursor->batch);
+/* The schedule's items are then an upper bound, and this moves the work to the item's true tile, if it has one. */
+TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_work *work) {
+    const int height = TILING.rows * TILING.row_blocks, column_tiles = args->schedule.column_tiles;
+    tw_follow_predecessor();
+    tw_index begin = tw_segment_start(args, work->segment);
     TW_NO_UNROLL
-    for (; cursor->batch < args->segment_count; cursor->batch++) {
-        const tw_index end = tw_segment_start(args, cursor->batch + 1);
-        const int row_tiles = end > begin ? (int)((end - begin - 1) / height) + 1 : 0, tile = item - cursor->first_item;
+    for (; work->segment < args->segment_count; work->segment++) {
+        const tw_index end = tw_segment_start(args, work->segment + 1);
+        const int row_tiles = end > begin ? (int)((end - begin - 1) / height) + 1 : 0;
+        const int tile = work->item - work->first_item;
         if (tile < row_tiles * column_tiles) {
-            work->origin = tw_block_origin(tiling, cursor->batch, tile % row_tiles, tile / row_tiles);
+            work->origin = tw_block_origin(work->segment, tile % row_tiles, tile / row_tiles);
             work->origin.row += begin;
             return true;
         }
-        cursor->first_item += row_tiles * column_tiles;
+        work->first_item += row_tiles * column_tiles;
         begin = end;
     }
     return false;
+}
+#endif
+
+/* Fills in the work of its item. False once that is past the last. */
+TW_DEVICE bool tw_find_work(const tw_args *args, tw_work *work) {
+    const tw_schedule *schedule = &args->schedule;
+    const int late = work->item - schedule->whole_tiles;
+    int tile = work->item;
+    if (tile >= schedule->items) return false;
+    work->first_step = work->part = work->first_part = 0, work->end_step = schedule->steps, work->parts = 1;
+    if (TILING.split != TW_WHOLE_TILES && late >= 0)
+        tile = schedule->whole_tiles +
+               (TILING.split == TW_STREAM_K ? tw_stream(schedule, late, work) : tw_split_evenly(schedule, late, work));
+    work->origin = tw_tile_origin(schedule, tile);
+#ifdef TW_SEGMENTS
+    return tw_enter_segment(args, work);
 #else
-    return !tiling.streams || work->first_step < work->end_step;
+    return TILING.split != TW_STREAM_K || work->first_step < work->end_step;
 #endif
 }
+
+/* Copies of a crew that alternates take a block's items in turn. */
+TW_DEVICE int tw_takers(tw_crew crew) { return crew.alternates ? crew.copies : 1; }
+
+TW_DEVICE tw_work tw_first_work(tw_crew crew) {
+    tw_work work = {{0, 0, 0}};
+    work.item = tw_first_item() + (crew.alternates ? tw_copy(crew) * tw_item_stride() : 0);
+    return work;
+}
+
+/* Each runs the statement after it: for each of the crew's items, and for each step of one. */
+#define TW_EACH_WORK(args, crew, work) \
+    for (tw_work work = tw_first_work(crew); tw_find_work(args, &work); \
+         work.item += tw_takers(crew) * tw_item_stride(), work.round++)
+#define TW_EACH_STEP(work, step) \
+    TW_NO_UNROLL \
+    for (int step = work.first_step; step < work.end_step; step++)
 
 #endif

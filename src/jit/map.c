@@ -289,7 +289,7 @@ const tw_map_plan *tw_map_plan_of(tw_arena *arena, const tw_geometry *geometry, 
     plan->layout = (tw_map_layout){
         .element_bytes = map.bytes,
         .rank = map.rank,
-        .swizzle_bytes = shape->slab_bytes > GRAIN ? shape->slab_bytes : 0,
+        .swizzle_bytes = shape->slab_bytes > GRAIN && shape->lines != 1 ? shape->slab_bytes : 0,
         .rounds_to_tf32 = shape->rounds_to_tf32,
         .is_im2col = map.is_im2col,
     };

@@ -1,4 +1,4 @@
-/* The frame of a prelude, and the argument struct. jit/bind.c writes the tile API's descriptors into it. */
+/* The frame of a prelude, and the argument struct. jit/bind.c and builder/ write the descriptors into it. */
 #include "jit/prelude.h"
 
 #include "core/integer.h"
@@ -14,6 +14,7 @@ void tw_prelude_open(tw_prelude *prelude, tw_program *program, const tw_kernel_s
         .kernel = *kernel,
         .constants = empty,
         .members = empty,
+        .maps = empty,
         .descriptors = empty,
         .places = empty,
         .boxes = empty,
@@ -22,7 +23,7 @@ void tw_prelude_open(tw_prelude *prelude, tw_program *program, const tw_kernel_s
         .epilogue = empty,
         .slots = {.arena = program->arena},
         .argument_alignment = 4,
-        .most_sums = 1,
+        .most_values = 1,
     };
     if (!kernel->cluster) prelude->kernel.cluster = 1;
     if (!kernel->joined_blocks) prelude->kernel.joined_blocks = 1;
@@ -50,19 +51,29 @@ static void align_arguments(tw_prelude *prelude, int alignment) {
     prelude->argument_alignment = (int)tw_max(prelude->argument_alignment, alignment);
 }
 
+static bool is_map(const tw_field *field) { return field->kind == TW_FIELD_MAP || field->kind == TW_FIELD_EDGE_MAP; }
+
+/* Tensor maps come last. A kernel misses the constant cache once for each line that it reads of the rest. */
+static void place_maps(tw_prelude *prelude) {
+    for (tw_field *field = prelude->fields; field < prelude->fields + prelude->field_count; field++) {
+        if (!is_map(field)) continue;
+        align_arguments(prelude, TW_MAP_BYTES);
+        field->offset = prelude->argument_bytes;
+        prelude->argument_bytes += TW_MAP_BYTES;
+    }
+}
+
 void tw_add_field(tw_prelude *prelude, const char *type, const char *name, tw_field field) {
-    static const int sizes[] = {[TW_FIELD_POINTER] = 8,
-                                [TW_FIELD_MAP] = TW_MAP_BYTES,
-                                [TW_FIELD_EDGE_MAP] = TW_MAP_BYTES,
-                                [TW_FIELD_F32] = 4,
-                                [TW_FIELD_F64] = 8};
+    static const int sizes[] = {[TW_FIELD_POINTER] = 8, [TW_FIELD_F32] = 4, [TW_FIELD_F64] = 8};
     bool is_slot = field.kind == TW_FIELD_SLOT;
     tw_field *fields =
         tw_arena_grow(prelude->arena, prelude->fields, sizeof field, prelude->field_count, &prelude->field_capacity);
     if (!fields) return;
-    align_arguments(prelude, is_slot ? (int)tw_slot_alignment(field.slot.kind) : sizes[field.kind]);
-    field.offset = prelude->argument_bytes;
-    prelude->argument_bytes += is_slot ? (int)tw_slot_size(field.slot.kind) : sizes[field.kind];
+    if (!is_map(&field)) {
+        align_arguments(prelude, is_slot ? (int)tw_slot_alignment(field.slot.kind) : sizes[field.kind]);
+        field.offset = prelude->argument_bytes;
+        prelude->argument_bytes += is_slot ? (int)tw_slot_size(field.slot.kind) : sizes[field.kind];
+    }
     fields[prelude->field_count++] = field;
     prelude->fields = fields;
     if (type) tw_print(&prelude->members, "    %s %s;\n", type, name);
@@ -103,6 +114,16 @@ void tw_bind_record(tw_prelude *prelude, const char *type, const char *name, con
 
 static void append(tw_text *text, const tw_text *part) { tw_text_append(text, tw_text_string(part), part->length); }
 
+void tw_print_fields(tw_text *text, const char *opening, const char *closing, const tw_named_value *fields) {
+    const char *before = opening;
+    for (; fields->name; fields++) {
+        if (!fields->value) continue;
+        tw_print(text, "%s.%s = %d", before ? before : ", ", fields->name, fields->value);
+        before = NULL;
+    }
+    if (!before) tw_print(text, "%s", closing);
+}
+
 static void print_settings(tw_text *text, const tw_prelude *prelude) {
     const tw_target *target = prelude->program->target;
     const tw_kernel_spec *kernel = &prelude->kernel;
@@ -110,14 +131,14 @@ static void print_settings(tw_text *text, const tw_prelude *prelude) {
     tw_print_target(text, target);
     tw_print(text, "#define TW_THREADS %d\n#define TW_BLOCKS_PER_SM %d\n#define TW_CLUSTER %d\n", kernel->threads,
              kernel->blocks_per_sm, kernel->cluster);
-    tw_print(text, "#define TW_MOST_SUMS %d\n#define TW_EPILOGUE_TENSORS %d\n", prelude->most_sums,
+    tw_print(text, "#define TW_MOST_VALUES %d\n#define TW_EPILOGUE_TENSORS %d\n", prelude->most_values,
              prelude->epilogue_tensors);
-    tw_print(text, "#define TW_REAL_IS_F64 %d\n#define TW_RESULT_IS_INTEGER %d\n", is_f64, kernel->has_exact_result);
+    tw_print(text, "#define TW_REAL_IS_F64 %d\n#define TW_SUM_IS_INTEGER %d\n", is_f64, kernel->sum == TW_I32);
     if (tw_is_amd(target)) tw_print(text, "#define TW_SHARED_BYTES %d\n", prelude->shared_bytes);
     append(text, &prelude->constants);
-    tw_print(text, "\ntypedef %s tw_index;\ntypedef %s tw_real;\ntypedef %s tw_sum;\ntypedef %s tw_result;\n",
+    tw_print(text, "\ntypedef %s tw_index;\ntypedef %s tw_real;\ntypedef %s tw_sum;\n",
              prelude->has_wide_index ? "long long" : "int", is_f64 ? "double" : "float",
-             kernel->sum == TW_I32 ? "int" : "tw_real", kernel->has_exact_result ? "int" : "tw_real");
+             kernel->sum == TW_I32 ? "int" : "tw_real");
     tw_print(text, "#include \"tile/types.h\"\n#include \"tile/activation.h\"\n\n");
 }
 
@@ -130,12 +151,11 @@ static void print_functions(tw_text *text, const tw_prelude *prelude) {
                    "    tw_box box = {0, {0, 0, 0, 0, 0}, {0, 0, 0}, 0};\n");
     append(text, &prelude->boxes);
     tw_print(text, "    return box;\n}\n\n"
-                   "TW_DEVICE tw_cell tw_atom_cell(int product, int operand, tw_u32 thread, tw_u32 element) {\n"
+                   "TW_DEVICE tw_cell tw_atom_cell(int atom, int operand, tw_u32 thread, tw_u32 element) {\n"
                    "    tw_cell cell = {0, 0};\n");
     append(text, &prelude->cells);
-    tw_print(text,
-             "    return cell;\n}\n\n"
-             "TW_DEVICE void tw_mma(int product, tw_sum *d, const tw_u32 *a, const tw_u32 *b, bool accumulate) {\n");
+    tw_print(text, "    return cell;\n}\n\n"
+                   "TW_DEVICE void tw_mma(int atom, tw_sum *d, const tw_u32 *a, const tw_u32 *b, bool accumulate) {\n");
     append(text, &prelude->atoms);
     tw_print(text, "}\n\n");
     append(text, &prelude->epilogue);
@@ -150,12 +170,14 @@ tw_status tw_prelude_close(tw_prelude *prelude, tw_term blocks) {
         tw_print(&prelude->members, "    %s s%d;\n", tw_slot_type(prelude->slots.items[i].kind), i);
     }
     if (!prelude->field_count) tw_bind_slot(prelude, "unused", TW_SLOT_I32, blocks); /* C has no empty struct */
+    place_maps(prelude);
     align_arguments(prelude, prelude->argument_alignment);
 
     tw_text text = {.arena = prelude->arena};
     print_settings(&text, prelude);
     tw_print(&text, "typedef struct {\n");
     append(&text, &prelude->members);
+    append(&text, &prelude->maps);
     tw_print(&text, "} tw_args;\n\n");
     append(&text, &prelude->descriptors);
     print_functions(&text, prelude);

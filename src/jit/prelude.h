@@ -18,21 +18,20 @@ typedef struct tw_kernel_spec {
     int joined_blocks; /* so many times as many are launched as a cluster, with no change to the source; default 1 */
     int blocks_per_sm; /* that the compiler leaves registers for; default 1 */
     bool overlaps_predecessor;
-    tw_dtype sum;          /* tw_sum; default TW_F32. With TW_F64, tw_real is double too */
-    bool has_wide_reals;   /* tw_real is double, whatever tw_sum is */
-    bool has_exact_result; /* integer sums are stored as they are, and never pass through a float */
+    tw_dtype sum;        /* tw_sum; default TW_F32. With TW_F64, tw_real is double too */
+    bool has_wide_reals; /* tw_real is double, whatever tw_sum is */
 } tw_kernel_spec;
 
 typedef struct tw_prelude {
     tw_program *program;
     tw_arena *arena;
     tw_kernel_spec kernel;
-    tw_text constants, members, descriptors;
+    tw_text constants, members, maps, descriptors;
     tw_text places, boxes, cells, atoms, epilogue; /* the cases of the generated functions */
     tw_slots slots;
     tw_field *fields;
     int field_count, field_capacity, argument_bytes, argument_alignment;
-    int view_count, product_count, most_sums, epilogue_tensors;
+    int view_count, atom_count, most_values, epilogue_tensors;
     int shared_bytes;
     bool has_wide_index;
 } tw_prelude;
@@ -59,7 +58,7 @@ void tw_bind_scalar(tw_prelude *prelude, const char *name, int scalar);         
 /* args->name, a struct whose members are these slots in order. */
 void tw_bind_record(tw_prelude *prelude, const char *type, const char *name, const tw_slot *slots, int count);
 
-/* ---- Views and windows ---- */
+/* ---- Views ---- */
 
 /* A tw_view of any rank, for tw_locate. */
 void tw_bind_view(tw_prelude *prelude, const char *name, const tw_access *access);
@@ -67,67 +66,38 @@ void tw_bind_view(tw_prelude *prelude, const char *name, const tw_access *access
 /* The elements along `axis` that one access may take: 16 bytes at most. */
 int tw_access_vector(const tw_access *access, int axis);
 
-typedef struct tw_window_spec {
-    const tw_geometry *geometry;
-    const tw_view *view;       /* (batch, row, column), derived from the geometry's */
-    int rows, columns;         /* of the tile; for a store, of one piece */
-    tw_box_shape box;          /* also gives the tile's orientation and swizzle. `lines` may be left zero */
-    bool by_engine;            /* the box must not be refused */
-    bool trims;                /* rows past the view's last may be left unloaded, rather than zeroed */
-    int sharers;               /* default 1 */
-    int offset, buffers, held; /* as in tw_window */
-    bool holds_sums;           /* likewise */
-    bool streams;              /* as in tw_box; an argument, so it may depend on sizes */
-    struct {
-        int group_lines, block_lines, box_lines;
-    } patches; /* as in tw_patches; zero for a plain tile */
-} tw_window_spec;
+/* ---- Atoms and expressions ---- */
 
-/* In shared memory, rounded up so that another tile may follow. */
-int tw_window_bytes(const tw_window_spec *window);
+/* Returns the number that tw_mma and tw_atom_cell know it by. */
+int tw_bind_atom(tw_prelude *prelude, const tw_atom *atom, tw_atom_use use);
 
-/* Of one box: what tw_share_of gives in the kernel. */
-int tw_box_lines(const tw_window_spec *window);
-
-void tw_bind_window(tw_prelude *prelude, const char *name, const tw_window_spec *window);
-
-/* The widest swizzle that divides a line. */
-int tw_swizzle_for(int line_bytes);
-
-/* ---- Pipelines ---- */
-
-typedef struct tw_ring_spec {
-    int stages, stage_bytes;
-    int load_threads, math_waves;
-    int crews; /* default 1 */
-    bool is_shared;
-    int lead;
-    bool always_leads;
-    bool fences_reads; /* threads read what TMA loads */
-    bool is_joined;    /* it has the barriers of kernels/tile/join.h too */
-} tw_ring_spec;
-
-/* Reserves the stages, then their barriers, which take less than TW_BARRIER_BYTES. Bind it after other tiles. */
-enum { TW_BARRIER_BYTES = 1024 };
-void tw_bind_ring(tw_prelude *prelude, const char *name, const tw_ring_spec *ring);
-
-typedef struct tw_product_spec {
-    const tw_atom *atom;
-    tw_atom_use use;
-    int first_wave;
-    int row_teams, column_teams, row_atoms, column_atoms;
-    bool promotes, is_grouped;
-} tw_product_spec;
-
-void tw_bind_product(tw_prelude *prelude, const char *name, const tw_product_spec *product);
-
-/* For tw_store_epilogue. An operand's view is (batch, row, column); without one, operand i is the run's scalar i. */
+/* For the tile that stores with an expression. An operand's view is (batch, row, column); without one, operand i is the
+ * run's scalar i. */
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count);
 
-/* The same for tw_apply_prologue. In a kernel that loads a window named A, tw_load applies it to that. */
+/* The same for the tile that loads with an expression, and for tw_read_prologue. */
 void tw_bind_prologue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count);
 
-/* For the tw_bind_ functions: declares a member of the argument struct, unless `type` is NULL, and lays it out. */
+/* ---- For the tw_bind_ functions ---- */
+
+/* Declares a member of the argument struct, unless `type` is NULL, and lays it out. */
 void tw_add_field(tw_prelude *prelude, const char *type, const char *name, tw_field field);
+
+const char *tw_numbered(tw_prelude *prelude, const char *stem, int number);
+
+/* A view gets a number, and then a case of tw_view_place, whose offset is returned. */
+int tw_add_view(tw_prelude *prelude, const tw_view *view);
+tw_term tw_emit_place(tw_prelude *prelude, const char *name, int id, const tw_access *access);
+void tw_print_view(tw_text *text, int id, tw_dtype dtype, int vector, int step, bool ignores_rows);
+
+typedef struct tw_named_value {
+    const char *name;
+    int value;
+} tw_named_value;
+
+/* Prints `opening`, then ".name = value" for those that are not zero, then `closing`; nothing if all are zero. */
+void tw_print_fields(tw_text *text, const char *opening, const char *closing, const tw_named_value *fields);
+#define TW_PRINT_FIELDS(text, opening, closing, ...) \
+    tw_print_fields(text, opening, closing, (const tw_named_value[]){__VA_ARGS__, {NULL, 0}})
 
 #endif

@@ -77,10 +77,6 @@ static inline bool tw_has(const tw_target *target, unsigned wanted) {
     return (target->capabilities & wanted) == wanted;
 }
 
-/* Without mbarriers, a ring has two stages and the block's one barrier: kernels/tile/ring_lockstep.h. */
-enum { TW_LOCKSTEP_STAGES = 2 };
-static inline bool tw_in_lockstep(const tw_target *target) { return !tw_has(target, TW_HAS_MBARRIER); }
-
 /* For choosing a compiler or a driver. All else asks for a capability. */
 static inline bool tw_is_amd(const tw_target *target) { return target->family == TW_CDNA || target->family == TW_RDNA; }
 

@@ -14,6 +14,7 @@ typedef struct tw_call {
     void *workspace;
     size_t workspace_size;
     void *stream;
+    int blocks; /* of a user's kernel, in place of the planned grid; or 0 */
 } tw_call;
 
 /* `bytes` into the run's buffer of that number, or into its workspace. */

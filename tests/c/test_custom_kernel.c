@@ -83,7 +83,7 @@ static void test_launch(void) {
     const double zeros[64] = {0}, scale = 1 + 0x1p-40; /* an f64 tensor makes the kernel's reals doubles */
     void *tensors[] = {upload(TW_F64, (double[]){1, 2, 3, 4}, 4), upload(TW_F64, zeros, 4), upload(TW_I32, zeros, 1)};
     const void *tables[] = {NULL, upload(TW_I32, (double[]){3, 0, 9, 1}, 4)};
-    tw_kernel_args args = {sizeof args, tensors, tables, &scale, upload(TW_I32, zeros, 64), 256, 0};
+    tw_kernel_args args = {sizeof args, tensors, tables, &scale, upload(TW_I32, zeros, 64), .workspace_size = 256};
     CHECK_OK(tw_kernel_run(plan, &args, NULL));
     check_equals("Y", TW_F64, tensors[1], (double[]){4 * scale + 97, scale + 97, 0, 0}, 4);
     args.blocks = 4;
@@ -141,9 +141,20 @@ static void test_chain(const char *source, int rows, int waves, int64_t alignmen
     tensors[1].tensor.alignment = alignment; /* under 16 bytes, the load waves gather it */
     tw_kernel_problem problem = problem_of(source);
     problem.tensors = tensors;
-    problem.products = (tw_kernel_product[]){{"SCORES", "Q", "K", "LINES", rows, KEYS, DEPTH, true},
-                                             {"MIXED", "P", "V", "OUT", rows, WIDTH, KEYS, false}};
-    problem.tensor_count = 5, problem.product_count = 2, problem.waves = waves, problem.stages = 1;
+    problem.crews = (tw_kernel_crew[]){{"LOAD", .waves = 4}, {"MATH", .waves = waves}};
+    problem.rings = &(tw_kernel_ring){"RING", "LOAD MATH", .stages = 1};
+    problem.sums =
+        (tw_kernel_sums[]){{"SCORES", "MATH", rows, KEYS, true, true}, {"MIXED", "MATH", rows, .columns = WIDTH}};
+    problem.tiles = (tw_kernel_tile[]){
+        {"Q", .ring = "RING", rows, DEPTH},  {"K", .ring = "RING", KEYS, DEPTH},
+        {"V", .ring = "RING", WIDTH, KEYS},  {"P", .rows = rows, KEYS, TW_F16},
+        {"BY_ROW", .rows = 1, rows, TW_F32}, {"BY_COLUMN", .rows = 1, KEYS, TW_F32},
+        {"LINES", .sums = "SCORES"},         {"OUT", .sums = "MIXED", .adds = true},
+    };
+    problem.products = (tw_kernel_product[]){{"SCORE", "SCORES", "Q", "K"}, {"MIX", "MIXED", "SCORES", "V"}};
+    problem.tensor_count = 5, problem.crew_count = problem.sums_count = problem.product_count = 2;
+    problem.ring_count = problem.blocks = 1, problem.tile_count = 8;
+    memset(out, 0, sizeof out);
     tw_plan *plan = NULL;
     if (!CHECK_OK(tw_kernel_plan(device, &problem, NULL, &plan))) return;
     void *pointers[] = {upload(TW_F16, q, rows * DEPTH), upload(TW_F16, k, KEYS * DEPTH),
@@ -160,7 +171,7 @@ static void test_chain(const char *source, int rows, int waves, int64_t alignmen
 
 /* ---- The example's GEMM, over the windows of a signal: a strided, padded convolution ---- */
 
-static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum) {
+static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum, int parts) {
     enum { LENGTH = 141, C = 24, TAPS = 3, K = 40, OUTPUTS = 71 };
     static double x[LENGTH * C], w[K * TAPS * C], y[OUTPUTS * K];
     for (int i = 0; i < LENGTH * C; i++) x[i] = (double)random_between(-3, 3);
@@ -176,7 +187,15 @@ static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum) {
     problem.tensors = (tw_kernel_tensor[]){{"A", .view = windows},
                                            {"B", .tensor = matrix(dtype, K, TAPS * C)},
                                            {"OUT", matrix(sum, OUTPUTS, K), .is_output = true}};
-    problem.products = &(tw_kernel_product){"PRODUCT", "A", "B", "OUT", 64, 32, 64 / (int)tw_dtype_size(dtype), false};
+    const int step = 64 / (int)tw_dtype_size(dtype);
+    problem.crews = (tw_kernel_crew[]){{"LOAD", .waves = 4}, {"MATH", .waves = 4}};
+    problem.rings = &(tw_kernel_ring){"RING", "LOAD MATH", .in_lockstep = !parts};
+    problem.sums = &(tw_kernel_sums){"SUMS", "MATH", .rows = 64, 32};
+    problem.tiles =
+        (tw_kernel_tile[]){{"A", .ring = "RING", 64, step}, {"B", .ring = "RING", 32, step}, {"OUT", .sums = "SUMS"}};
+    problem.products = &(tw_kernel_product){"PRODUCT", "SUMS", "A", "B"};
+    problem.schedule = (tw_kernel_schedule){"OUT", "PRODUCT", .parts = parts};
+    problem.crew_count = 2, problem.ring_count = problem.sums_count = 1, problem.tile_count = 3;
     problem.scalars = (const char *[]){"alpha"};
     problem.tensor_count = 3, problem.product_count = problem.scalar_count = 1;
     tw_plan *plan = NULL;
@@ -184,7 +203,11 @@ static void test_convolution(const char *source, tw_dtype dtype, tw_dtype sum) {
     tw_chain_destroy(windows);
     memset(y, 0, sizeof y);
     void *pointers[] = {upload(dtype, x, LENGTH * C), upload(dtype, w, K * TAPS * C), upload(sum, y, OUTPUTS * K)};
-    CHECK_OK(tw_kernel_run(plan, &(tw_kernel_args){sizeof(tw_kernel_args), pointers, .scalars = (double[]){2}}, NULL));
+    tw_kernel_args args = {sizeof args, pointers, .scalars = (double[]){2},
+                           .workspace_size = tw_plan_workspace_size(plan)};
+    if (parts) CHECK_OK(tw_device_allocate(device, args.workspace_size, &allocations[allocation_count]));
+    if (parts) args.workspace = allocations[allocation_count++];
+    CHECK_OK(tw_kernel_run(plan, &args, NULL));
     for (int at = 0; at < OUTPUTS * K; at++)
         for (int depth = 0, first = (at / K * 2 - 1) * C; depth < TAPS * C; depth++)
             if (first + depth >= 0 && first + depth < LENGTH * C)
@@ -211,9 +234,15 @@ static void test_error_names_the_line(const char *name, const char *place) {
     do { \
         tw_kernel_tensor tensors[] = {{"A", .tensor = matrix(TW_F16, 64, 64)}, \
                                       {"C", matrix(TW_F16, 64, 64), .is_output = true}}; \
-        tw_kernel_product product = {"PRODUCT", "A", "A", "C", 64, 64, 64, false}; \
+        tw_kernel_crew crew = {"ALL", .waves = 4}; \
+        tw_kernel_ring ring = {"RING", .route = "ALL ALL"}; \
+        tw_kernel_sums sums = {"SUMS", "ALL", .rows = 64, 64}; \
+        tw_kernel_tile tiles[] = {{"A", .ring = "RING", 64, 64}, {"C", .sums = "SUMS"}}; \
+        tw_kernel_product product = {"PRODUCT", "SUMS", "A", "A"}; \
         tw_kernel_problem problem = problem_of("TW_KERNEL(empty) {}"); \
         problem.tensors = tensors, problem.tensor_count = 2, problem.products = &product, problem.product_count = 1; \
+        problem.crews = &crew, problem.rings = &ring, problem.sums = &sums, problem.tiles = tiles; \
+        problem.crew_count = problem.ring_count = problem.sums_count = 1, problem.tile_count = 2; \
         tw_plan *plan = NULL; \
         (void)(change); \
         CHECK_FAILS(tw_kernel_plan(device, &problem, NULL, &plan), status, mention); \
@@ -221,7 +250,7 @@ static void test_error_names_the_line(const char *name, const char *place) {
 
 static void test_refusals(void) {
     CHECK_OK(tw_device_open("offline:sm90", &device));
-    CHECK_REFUSED(problem.version = 0, TW_UNSUPPORTED, "version 0 of the tile API");
+    CHECK_REFUSED(problem.version = 1, TW_UNSUPPORTED, "version 1 of the tile API");
     CHECK_REFUSED(problem.source = NULL, TW_INVALID_ARGUMENT, "source is NULL");
     CHECK_REFUSED(problem.source = "// TW_KERNEL(a)", TW_INVALID_ARGUMENT, "and has 0");
     CHECK_REFUSED(problem.source = "TW_KERNEL(a) {}\nTW_KERNEL(b) {}", TW_INVALID_ARGUMENT, "and has 2");
@@ -231,19 +260,32 @@ static void test_refusals(void) {
     CHECK_REFUSED(problem.workspace_bytes = -1, TW_INVALID_ARGUMENT, "workspace_bytes is -1");
     CHECK_REFUSED(tensors[0].name = NULL, TW_INVALID_ARGUMENT, "a tensor has no name");
     CHECK_REFUSED(tensors[0].name = "a b", TW_INVALID_ARGUMENT, "not a C identifier");
-    CHECK_REFUSED(tensors[0].name = "RING", TW_INVALID_ARGUMENT, "reserved");
+    CHECK_REFUSED(tensors[0].name = "TILING", TW_INVALID_ARGUMENT, "reserved");
     CHECK_REFUSED(tensors[0].name = "s12", TW_INVALID_ARGUMENT, "reserved");
     CHECK_REFUSED(tensors[1].name = "A", TW_INVALID_ARGUMENT, "named twice");
     CHECK_REFUSED(tensors[1].tensor.strides[0] = 0, TW_INVALID_ARGUMENT, "C");
     CHECK_REFUSED(tensors[1].is_output = false, TW_INVALID_ARGUMENT, "lacks is_output");
-    CHECK_REFUSED(tensors[0].tensor.rank = 1, TW_INVALID_ARGUMENT, "A has rank 1");
-    CHECK_REFUSED(tensors[0].tensor.dtype = TW_I64, TW_UNSUPPORTED, "of i64 by i64");
-    CHECK_REFUSED(product.b = "B", TW_INVALID_ARGUMENT, "names no tensor");
-    CHECK_REFUSED(product.rows = 0, TW_INVALID_ARGUMENT, "rows is 0");
-    CHECK_REFUSED(product.rows = 50, TW_UNSUPPORTED, "cannot be 50x64x64 with 4 waves on sm90");
-    CHECK_REFUSED(product.depth = 8, TW_UNSUPPORTED, "multiple of 32");
-    CHECK_REFUSED(product.columns = 128, TW_INVALID_ARGUMENT, "tiles of one shape");
-    CHECK_REFUSED(product.rows = product.columns = 256, TW_UNSUPPORTED, "registers");
+    CHECK_REFUSED(tensors[0].sizes[0] = "n", TW_INVALID_ARGUMENT, "the size \"n\", and there is none");
+    CHECK_REFUSED(tensors[0].tensor.dtype = TW_I64, TW_UNSUPPORTED, "no matrix atom");
+    CHECK_REFUSED(problem.waves = 4, TW_INVALID_ARGUMENT, "without crews");
+    CHECK_REFUSED(crew.waves = 3, TW_UNSUPPORTED, "SUMS of 64x64, evenly over 3 waves");
+    CHECK_REFUSED(crew.registers = 100, TW_INVALID_ARGUMENT, "in eights");
+    CHECK_REFUSED(crew.within = "ALL", TW_INVALID_ARGUMENT, "the crew \"ALL\", and there is none");
+    CHECK_REFUSED(ring.route = "ALL", TW_INVALID_ARGUMENT, "2 to 4 legs");
+    CHECK_REFUSED(ring.route = "ALL ALL ALL ALL ALL", TW_INVALID_ARGUMENT, "2 to 4 legs");
+    CHECK_REFUSED(ring.route = "ALL MATH", TW_INVALID_ARGUMENT, "the crew \"MATH\"");
+    CHECK_REFUSED(product.b = "B", TW_INVALID_ARGUMENT, "the tile \"B\", and there is none");
+    CHECK_REFUSED(product.b = NULL, TW_INVALID_ARGUMENT, "PRODUCT names no tile");
+    CHECK_REFUSED(product.b = "A^t", TW_INVALID_ARGUMENT, "only by ^T");
+    CHECK_REFUSED(product.b = "C", TW_INVALID_ARGUMENT, "cannot make SUMS");
+    CHECK_REFUSED(sums.rows = 0, TW_INVALID_ARGUMENT, "rows of sums is 0");
+    CHECK_REFUSED(sums.columns = 128, TW_INVALID_ARGUMENT, "cannot make SUMS, of 64x128");
+    CHECK_REFUSED(tiles[0].columns = 4, TW_INVALID_ARGUMENT, "multiple of 16");
+    CHECK_REFUSED(tiles[0].dtype = TW_I8, TW_INVALID_ARGUMENT, "cannot be i8");
+    CHECK_REFUSED(tiles[1].adds = true, TW_INVALID_ARGUMENT, "must be f32");
+    CHECK_REFUSED(tiles[1].reuses = "A", TW_INVALID_ARGUMENT, "only in the same ring");
+    CHECK_REFUSED(problem.schedule.out = "A", TW_INVALID_ARGUMENT, "no tile that stores sums");
+    CHECK_REFUSED(problem.schedule.parts = 2, TW_INVALID_ARGUMENT, "need its product");
     CHECK_REFUSED(problem.shared_bytes = 230000, TW_UNSUPPORTED, "bytes of shared memory");
 }
 
@@ -286,14 +328,15 @@ static void test_on(const char *name) {
     test_launch();
     test_chain(read_source(SOURCE_ROOT "/tests/c/kernels/chain.c", chain), 128, 8, 16);
     test_chain(chain, 64, 8, 4);
-    test_convolution(read_source(SOURCE_ROOT "/examples/kernels/gemm.c", gemm), TW_F16, TW_F32);
-    test_convolution(gemm, TW_F32, TW_F32);
-    test_convolution(gemm, TW_F64, TW_F64);
-    test_convolution(gemm, TW_I8, TW_I32);
+    test_convolution(read_source(SOURCE_ROOT "/examples/kernels/gemm.c", gemm), TW_F16, TW_F32, 0);
+    test_convolution(gemm, TW_F16, TW_F32, 2);
+    test_convolution(gemm, TW_F32, TW_F32, 0);
+    test_convolution(gemm, TW_F64, TW_F64, 0);
+    test_convolution(gemm, TW_I8, TW_I32, 0);
 }
 
 int main(int count, char **words) {
-    static const char *const usual[] = {"sim:sm90", "sim:sm80", "sim:gfx942", "cuda", "hip"};
+    static const char *const usual[] = {"sim:sm90", "sim:sm80", "sim:gfx942", "sim:gfx1100", "cuda", "hip"};
     for (int i = 1; i < count; i++) test_on(words[i]);
     for (int i = 0; count == 1 && i < TW_COUNT(usual); i++) test_on(usual[i]);
     test_error_names_the_line("sim:sm90", "mine/wrong.c:3");

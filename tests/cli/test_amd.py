@@ -1,7 +1,7 @@
 """AMD's targets from the command line: the operators that are not contractions, custom kernels, and the four forms."""
 
 import pytest
-from test_kernel import KERNELS, SOFTMAX, SQUARES
+from test_kernel import KERNELS, SOFTMAX, attention, gemm
 
 OTHERS = [
     "reduce --op sum --shape 70x1000 --axes 1",
@@ -34,7 +34,9 @@ def test_other_operators_compile_cleanly(tilewave, amd_compiler, arch):
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
 @pytest.mark.parametrize(
-    ("kernel", "flags"), [("gemm", f"{SQUARES} --product PRODUCT=A,B,OUT:128x128x32"), ("softmax", SOFTMAX)]
+    ("kernel", "flags"),
+    [("gemm", gemm(128, 32)), ("softmax", SOFTMAX), ("attention", attention(64))],
+    ids=lambda value: value[:9],
 )
 def test_examples_compile_cleanly(tilewave, amd_compiler, arch, kernel, flags):
     outcome = tilewave(f"compile {KERNELS / kernel}.c --arch {arch} {flags} --strict")

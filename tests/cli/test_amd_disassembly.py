@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from amd_listing import Listing
-from test_kernel import KERNELS, SOFTMAX, SQUARES
+from test_kernel import KERNELS, SOFTMAX, gemm
 
 GEMM = "gemm --m 1500 --n 1360 --k 2640"
 SSD = "ssd --heads 2 --head-dim 64 --state 128"
@@ -18,7 +18,7 @@ FAMILIES = {
     "ssd": f"{SSD} --sequences 9000,1x3",
     "reduce": "reduce --op max --shape 3000x40 --axes 0",
     "transpose": "permute --shape 3x40x9x11 --axes 0x2x3x1",
-    "custom-gemm": f"compile {KERNELS}/gemm.c {SQUARES} --product PRODUCT=A,B,OUT:128x128x32",
+    "custom-gemm": f"compile {KERNELS}/gemm.c {gemm(128, 32)}",
     "custom-softmax": f"compile {KERNELS}/softmax.c {SOFTMAX}",
 }
 WAVES_OF_64 = ["gfx942", "gfx90a", "gfx908", "gfx950", "gfx803"]

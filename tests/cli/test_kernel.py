@@ -7,21 +7,48 @@ from xml.etree import ElementTree
 import pytest
 
 KERNELS = Path(__file__).parents[2] / "examples/kernels"
-SQUARES = "--input A=bf16:4096x4096 --input B=bf16:4096x4096 --output OUT=bf16:4096x4096 --scalar alpha --waves 8"
+CREWS = "--crew LOAD,waves=4 --crew MATH,waves="
 SOFTMAX = (
     "--input X=f16:150x200 --input W=f16:100x200 --output PROBABILITIES=f32:150x100 --output LOG_SUM=f32:150 "
-    "--constant CLASSES=100 --argument features=200 --product LOGITS=X,W,PROBABILITIES:64x128x64:reduces"
+    f"--constant CLASSES=100 --argument features=200 {CREWS}4 --ring 'RING,route=LOAD MATH' "
+    "--tile X,ring=RING,rows=64,columns=64 --tile W,ring=RING,rows=128,columns=64 --tile PROBABILITIES,sums=LOGITS "
+    "--sums LOGITS,crew=MATH,rows=64,columns=128,joins_rows --product SCORE,sums=LOGITS,a=X,b=W"
 )
+
+
+def gemm(columns, depth):
+    return (
+        "--input A=bf16:4096x4096 --input B=bf16:4096x4096 --output OUT=bf16:4096x4096 --scalar alpha "
+        f"{CREWS}8 --ring 'RING,route=LOAD MATH,in_lockstep' --sums SUMS,crew=MATH,rows=128,columns={columns} "
+        f"--tile A,ring=RING,rows=128,columns={depth} --tile B,ring=RING,rows={columns},columns={depth} "
+        "--tile OUT,sums=SUMS --product PRODUCT,sums=SUMS,a=A,b=B --schedule OUT,product=PRODUCT"
+    )
+
+
+def attention(side):
+    streams = {"Q": "QUERIES", "K": "KEYS", "V": "VALUES"}
+    return " ".join(
+        f"--input {tile}=bf16:2x8x8192x128 --ring '{ring},route=LOAD MATH,stages={int(tile == 'Q')}' "
+        f"--tile {tile},ring={ring},rows={side},columns=128"
+        for tile, ring in streams.items()
+    ) + (
+        f" --output OUT=bf16:2x8x8192x128 --tile OUT,sums=O --constant CAUSAL=0 --argument tokens=8192 --scalar scale "
+        f"{CREWS}{side // 16} --sums S,crew=MATH,rows={side},columns={side},joins_rows "
+        f"--sums O,crew=MATH,rows={side},columns=128 --product SCORE,sums=S,a=Q,b=K --product MIX,sums=O,a=S,b=V^T"
+    )
 
 
 @pytest.mark.parametrize(
     ("kernel", "flags", "threads"),
     [
-        ("gemm", f"--arch sm90 {SQUARES} --product PRODUCT=A,B,OUT:128x256x64", 384),
-        ("gemm", f"--arch sm86 {SQUARES} --product PRODUCT=A,B,OUT:128x128x64", 384),
+        ("gemm", f"--arch sm90 {gemm(256, 64)}", 384),
+        ("gemm", f"--arch sm86 {gemm(128, 64)}", 384),
         ("softmax", f"--arch sm90 {SOFTMAX}", 256),
         ("softmax", f"--arch sm80 {SOFTMAX}", 256),
+        ("attention", f"--arch sm90 {attention(128)}", 384),
+        ("attention", f"--arch sm80 {attention(64)}", 256),
     ],
+    ids=lambda value: str(value)[:12],
 )
 def test_examples_compile_cleanly(tilewave, compiler, kernel, flags, threads):
     outcome = tilewave(f"compile {KERNELS / kernel}.c {flags} --strict")
@@ -59,7 +86,7 @@ def test_an_error_names_the_line(tilewave, compiler):
         ("compile k.c", "needs --arch"),
         ("compile k.c --arch sm90 --input A", "a part is missing"),
         ("compile k.c --arch sm90 --input A=f17:4", "f17"),
-        ("compile k.c --arch sm90 --product P=A,B:64x64", "has 2 sides"),
+        ("compile k.c --arch sm90 --product P,depth=64", "no member 'depth'"),
         ("compile k.c --arch sm90 --constant N=x", "NAME=INTEGER"),
         ("compile k.c --arch sm90 --waves", "needs a value"),
         ("layout nothing", "no matrix atom"),

@@ -58,12 +58,14 @@ static bool find_atom(const tw_instance *instance, const tw_contraction *contrac
 
 static bool find_cdna_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                            tw_atom *atom) {
-    return tw_in_lockstep(target) && target->wave_size == 64 && find_atom(instance, contraction, target, atom);
+    return !tw_has(target, TW_HAS_MBARRIER) && target->wave_size == 64 &&
+           find_atom(instance, contraction, target, atom);
 }
 
 static bool find_rdna_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
                            tw_atom *atom) {
-    return tw_in_lockstep(target) && target->wave_size == 32 && find_atom(instance, contraction, target, atom);
+    return !tw_has(target, TW_HAS_MBARRIER) && target->wave_size == 32 &&
+           find_atom(instance, contraction, target, atom);
 }
 
 const tw_instance_table tw_cdna_instances = {cdna, TW_COUNT(cdna), 4, find_cdna_atom};

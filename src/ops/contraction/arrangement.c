@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-enum { MOST_PIECE_COLUMNS = 64 };
 enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
@@ -98,17 +97,10 @@ static int element_bytes(const tw_matrix *matrix) { return matrix->geometry.plan
 
 static void arrange_product(tw_arrangement *it) {
     const tw_instance *instance = it->instance;
-    it->product = (tw_product_spec){
-        .atom = &it->atom,
-        .first_wave = it->load_waves,
-        .row_teams = instance->row_teams,
-        .column_teams = instance->column_teams,
-        .row_atoms = instance->rows / instance->row_teams / it->atom.m,
-        .column_atoms = instance->columns / instance->column_teams / it->atom.n,
-        .promotes = it->atom.is_async && tw_dtype_is_fp8(it->operands->contraction.a.dtype),
-        .is_grouped = instance->group_width > 0,
-    };
-    it->ring.is_joined = instance->joins;
+    it->product.row_atoms = instance->rows / instance->row_teams / it->atom.m;
+    it->product.column_atoms = instance->columns / instance->column_teams / it->atom.n;
+    it->product.promotes = it->atom.is_async && tw_dtype_is_fp8(it->operands->contraction.a.dtype);
+    it->product.is_grouped = instance->group_width > 0;
     it->ring.crews = or_one(instance->crews);
     it->ring.math_waves = instance->row_teams * instance->column_teams * it->atom.waves;
     it->math_waves = it->ring.crews * it->ring.math_waves;
@@ -126,15 +118,15 @@ static int slab_between_seams(const tw_geometry *geometry, int slab_bytes, int b
 }
 
 /* wgmma reads only 16-bit tiles transposed, in slabs of 32 bytes or more that an atom never starts within. */
-tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
-                               int depth_bytes, int sharers) {
+tw_tile_spec tw_input_tile(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows, int depth_bytes,
+                           int sharers) {
     const tw_instance *instance = it->instance;
     int bytes = element_bytes(matrix), row_slab = tw_swizzle_for((it->atom.is_async ? atom_rows : rows) * bytes);
     bool transpose = matrix->along == TW_ROW && (!it->atom.is_async || (bytes == 2 && row_slab >= 32));
     if (transpose && instance->loader == TW_ENGINE) row_slab = slab_between_seams(&matrix->geometry, row_slab, bytes);
     int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(depth_bytes);
     int depth = depth_bytes / bytes;
-    tw_window_spec window = {
+    tw_tile_spec tile = {
         .geometry = &matrix->geometry,
         .rows = rows,
         .columns = depth,
@@ -144,15 +136,15 @@ tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix
         .trims = !it->operands->contraction.segments.view, /* whose tiles start at any row */
         .sharers = sharers,
     };
-    window.box.lines = tw_box_lines(&window);
-    return window;
+    tile.box.lines = tw_box_lines(&tile);
+    return tile;
 }
 
 /* The engine needs a convolution's channels in whole slabs. The slabs go outside the taps, so that the taps of one
  * slab find its pixels in the cache. Returns the slab's elements, or 0 if the depth can stay as it is. */
-static int depth_block(const tw_window_spec *window) {
-    if (window->box.is_transposed || window->geometry->is_flat[TW_COLUMN]) return 0;
-    return window->box.slab_bytes / window->geometry->planned.element_bytes;
+static int depth_block(const tw_tile_spec *tile) {
+    if (tile->box.is_transposed || tile->geometry->is_flat[TW_COLUMN]) return 0;
+    return tile->box.slab_bytes / tile->geometry->planned.element_bytes;
 }
 
 const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason) {
@@ -170,69 +162,45 @@ static int64_t walked_depth(const tw_arrangement *it) {
     return depth / channels * tw_round_up(channels, block);
 }
 
-/* Sets `by_engine`, or returns why not. */
-static const char *try_engine(const tw_arrangement *it, const tw_target *target, tw_window_spec *window) {
+/* Sets `by_tma`, or returns why not. */
+static const char *try_engine(const tw_arrangement *it, const tw_target *target, tw_tile_spec *tile) {
     bool is_im2col = false;
     if (!tw_has(target, TW_HAS_TMA)) return "the target has none";
-    const char *reason = tw_map_refusal(window->geometry, &window->box, &is_im2col);
-    if (!reason && is_im2col && window->geometry->first_axis[TW_ROW] && walked_depth(it) % it->b.columns)
+    const char *reason = tw_map_refusal(tile->geometry, &tile->box, &is_im2col);
+    if (!reason && is_im2col && tile->geometry->first_axis[TW_ROW] && walked_depth(it) % it->b.columns)
         reason = "its last step would reach into the next group";
-    window->by_engine = !reason;
+    tile->by_tma = !reason;
     return reason;
 }
 
 static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_target *target) {
     const tw_instance *instance = it->instance;
-    bool by_engine = instance->loader == TW_ENGINE;
+    bool by_tma = instance->loader == TW_ENGINE;
     int b_depth_bytes =
         instance->group_width ? instance->group_width * element_bytes(&it->operands->b) : instance->depth_bytes;
-    it->a = tw_input_window(it, &it->operands->a, instance->rows, it->atom.m, instance->depth_bytes,
-                            it->schedule.column_blocks);
-    it->b =
-        tw_input_window(it, &it->operands->b, instance->columns, it->atom.n, b_depth_bytes, it->schedule.row_blocks);
-    int block = by_engine ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
+    it->a = tw_input_tile(it, &it->operands->a, instance->rows, it->atom.m, instance->depth_bytes,
+                          it->schedule.column_blocks);
+    it->b = tw_input_tile(it, &it->operands->b, instance->columns, it->atom.n, b_depth_bytes, it->schedule.row_blocks);
+    int block = by_tma ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
     it->a.box.column_block = instance->group_width ? it->a.columns : block;
     it->b.box.column_block = instance->group_width ? it->b.columns : block;
     it->steps = tw_max(1, tw_ceil_div(walked_depth(it), it->b.columns));
 
-    const char *reason = by_engine ? try_engine(it, target, &it->a) : NULL;
+    const char *reason = by_tma ? try_engine(it, target, &it->a) : NULL;
     if (reason) return tw_refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
     reason = try_engine(it, target, &it->b);
-    if (reason && by_engine && !instance->group_width)
+    if (reason && by_tma && !instance->group_width)
         return tw_refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
-    it->b.offset = tw_window_bytes(&it->a);
-    it->ring.stage_bytes = it->b.offset + tw_window_bytes(&it->b);
-    int loading_waves = it->load_waves ? it->load_waves : it->math_waves;
-    it->ring.load_threads = it->a.by_engine && it->b.by_engine ? 1 : loading_waves * target->wave_size;
-    it->ring.fences_reads = !it->atom.is_async && (it->a.by_engine || it->b.by_engine);
-    it->ring.is_shared = it->a.sharers > 1 || it->b.sharers > 1;
+    it->ring.stage_bytes = tw_tile_bytes(&it->a) + tw_tile_bytes(&it->b);
+    it->ring.is_multicast = it->a.sharers > 1 || it->b.sharers > 1;
     return NULL;
 }
 
-/* A piece is a wave's rows of one atom, by as many columns as fill a slab. */
 static const char *arrange_output(tw_arrangement *it, const tw_target *target) {
     const tw_matrix *out = &it->operands->out;
-    int bytes = element_bytes(out), rows = it->atom.m / it->atom.waves, width = it->product.column_atoms * it->atom.n;
-    bool transpose = out->along == TW_ROW, is_im2col = false;
-    int columns =
-        transpose ? (int)tw_power_of_two_factor(width, MOST_PIECE_COLUMNS) : tw_swizzle_for(width * bytes) / bytes;
-    if (!it->atom.is_async) columns = (int)tw_max(columns, it->atom.n);
-    int line_bytes = (transpose ? rows : columns) * bytes;
-    if (line_bytes < 16) return "its tile is too narrow for an output of this type";
-    it->out = (tw_window_spec){
-        .geometry = &out->geometry,
-        .rows = rows,
-        .columns = columns,
-        .box = {.is_transposed = transpose,
-                .slab_bytes = tw_swizzle_for(line_bytes),
-                .lines = transpose ? columns : rows,
-                .is_store = true,
-                .patch = it->instance->loader == TW_PATCH ? it->patching.piece_box : NULL},
-    };
-    it->out.by_engine = tw_has(target, TW_HAS_TMA) && !(transpose && it->out.box.patch) &&
-                        line_bytes == it->out.box.slab_bytes &&
-                        !tw_map_refusal(&out->geometry, &it->out.box, &is_im2col);
-    return NULL;
+    const int *patch = it->instance->loader == TW_PATCH ? it->patching.subtile_box : NULL;
+    return tw_shape_subtile(target, &out->geometry, out->along == TW_ROW, &it->atom, it->product.column_atoms, patch,
+                            &it->out);
 }
 
 static const char *refuse_features(const tw_instance *instance, const tw_operands *operands) {
@@ -276,7 +244,6 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
     refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
     if (!refusal && instance->is_outer_product && !(it->a.box.is_transposed && it->b.box.is_transposed))
         refusal = "its inputs must be contiguous along m and n";
-    it->product.use = (tw_atom_use){it->a.box.is_transposed, it->b.box.is_transposed};
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = tw_spend(it, target);
     if (refusal) return refusal;

@@ -2,7 +2,7 @@
 #ifndef TW_OPS_CONTRACTION_ARRANGEMENT_H
 #define TW_OPS_CONTRACTION_ARRANGEMENT_H
 
-#include "jit/schedule.h"
+#include "builder/builder.h"
 #include "ops/contraction/instance.h"
 
 /* One operand, as every instance sees it. */
@@ -31,10 +31,16 @@ double tw_distinct_bytes(const tw_matrix *matrix, const int64_t *variables);
 /* With `swap`, of the transposed contraction: out^T = b * a^T. They mean nothing once the arena has failed. */
 void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands);
 
+typedef struct tw_ring_budget {
+    int stages, stage_bytes;
+    int crews, math_waves; /* the copies of the math crew, and the waves of each */
+    bool is_multicast;
+} tw_ring_budget;
+
 /* What an instance with patches has besides. Taps are counted in one plane of the filter, and placed in lines. */
 typedef struct tw_patching {
-    tw_ring_spec filters;
-    int patch_box[TW_MAX_VIEW_RANK], piece_box[TW_MAX_VIEW_RANK];
+    tw_ring_budget filters;
+    int patch_box[TW_MAX_VIEW_RANK], subtile_box[TW_MAX_VIEW_RANK];
     int tap_rows, tap_columns;
     int first_tap, tap_down, tap_right;
 } tw_patching;
@@ -43,9 +49,12 @@ typedef struct tw_arrangement {
     tw_atom atom; /* first: fitting keeps it, and clears the rest */
     const tw_instance *instance;
     const tw_operands *operands;
-    tw_product_spec product;
-    tw_window_spec a, b, out; /* without their views */
-    tw_ring_spec ring;
+    struct {
+        int row_atoms, column_atoms; /* of a team */
+        bool promotes, is_grouped;
+    } product;
+    tw_tile_spec a, b, out; /* without their views */
+    tw_ring_budget ring;
     tw_schedule_spec schedule;
     int load_waves, math_waves;
     int sums;                           /* of a thread, in registers */
@@ -65,15 +74,10 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
 /* Sums that are promoted take as many registers again. */
 static inline int tw_sum_registers(const tw_arrangement *it) { return it->sums * (1 + it->product.promotes); }
 
-enum { TW_MOST_REGISTERS = 240 };
-
-/* A math thread's, when each load thread keeps `load_registers`, or its even share if that is 0. */
-int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers);
-
 /* The last step of fitting: sets the stages, the output's buffers and the registers. Returns why not, or NULL. */
 const char *tw_spend(tw_arrangement *it, const tw_target *target);
 
-/* Sets which windows stream. Only lowering needs that. */
+/* Sets which tiles stream. Only lowering needs that. */
 void tw_spend_cache(tw_arrangement *it, const tw_target *target);
 
 /* The clusters' tiles at these sizes; NULL for the largest. */
@@ -95,11 +99,11 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program);
 
 enum { TW_PATCH_SIDE = 8 }; /* a block of rows is this many pixels each way */
 
-tw_window_spec tw_input_window(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows,
-                               int depth_bytes, int sharers);
+tw_tile_spec tw_input_tile(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows, int depth_bytes,
+                           int sharers);
 const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason);
 
-/* Sets the input windows, the rings and the steps, as far as they do not depend on the room in shared memory. */
+/* Sets the input tiles, the rings and the steps, as far as they do not depend on the room in shared memory. */
 const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *it, const tw_target *target);
 
 /* For a grouped convolution, the same one with its groups merged into blocks of `width` channels, in which B is

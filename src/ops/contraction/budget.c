@@ -5,32 +5,31 @@
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
 enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
-enum { SM_REGISTERS = 65536, REGISTER_GRAIN = 8 };
-enum { LOOP_REGISTERS = 24 };    /* that the math waves' loop needs besides its sums */
-enum { TENSOR_REGISTERS = 32 };  /* and an epilogue that reads more than a bias */
-enum { LEAD_DEPTH_BYTES = 384 }; /* that a team multiplies in about the time of its store */
-enum { LONG_EPILOGUE = 8 };      /* instructions for each sum, as for an activation with an exponential */
+enum { LOOP_REGISTERS = 24 };        /* that the math waves' loop needs besides its sums */
+enum { TENSOR_REGISTERS = 32 };      /* and an epilogue that reads more than a bias */
+enum { LEAD_DEPTH_BYTES = 384 };     /* that a team multiplies in about the time of its store */
+enum { LONG_EPILOGUE = 8 };          /* instructions for each sum, as for an activation with an exponential */
 
-static int pieces_of(const tw_arrangement *it) {
+static int subtiles_of(const tw_arrangement *it) {
     return it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
 }
 
 static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target) {
     it->ring.stages = TW_LOCKSTEP_STAGES;
     it->out.buffers = !it->instance->stores_directly;
-    int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_window_bytes(&it->out);
+    int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_layout_bytes(&it->out);
     return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
 }
 
 /* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
-    tw_ring_spec *filters = &it->patching.filters;
+    tw_ring_budget *filters = &it->patching.filters;
     int rings = filters->stages ? 2 : 1;
     int blocks = (int)tw_max(it->instance->blocks_per_sm, 1) + it->instance->leaves_room;
     int share = (target->shared_bytes + SYSTEM_SHARED_BYTES) / blocks - SYSTEM_SHARED_BYTES;
-    int room = share - rings * TW_BARRIER_BYTES - filters->stages * filters->stage_bytes, stage = it->ring.stage_bytes;
-    int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_window_bytes(&it->out), 1024);
-    int most_buffers = it->out.by_engine ? (int)tw_min(pieces_of(it), MOST_BUFFERS) : 1;
+    int room = share - rings * TW_BARRIERS_BYTES - filters->stages * filters->stage_bytes, stage = it->ring.stage_bytes;
+    int buffer = (int)tw_round_up((int64_t)it->math_waves * tw_layout_bytes(&it->out), 1024);
+    int most_buffers = it->out.by_tma ? (int)tw_min(subtiles_of(it), MOST_BUFFERS) : 1;
     bool streams_filter = it->instance->loader == TW_PATCH && !it->instance->filter_stays;
     int stages = (int)tw_min((room - buffer) / stage, streams_filter ? 2 : ENOUGH_STAGES);
     if (stages < 2) return "two stages do not fit in shared memory";
@@ -46,18 +45,12 @@ static const char *spend_shared_memory(tw_arrangement *it, const tw_target *targ
     return NULL;
 }
 
-int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers) {
-    int each = SM_REGISTERS / ((math_waves + load_waves) * target->wave_size) / REGISTER_GRAIN * REGISTER_GRAIN;
-    int math = load_registers ? (each * (math_waves + load_waves) - load_registers * load_waves) / math_waves : each;
-    return (int)tw_min(math / REGISTER_GRAIN * REGISTER_GRAIN, TW_MOST_REGISTERS);
-}
-
 /* A launch gives every thread the same share. Where that is short, the load waves give up theirs. */
 static void spend_registers(tw_arrangement *it, const tw_target *target) {
     int each = tw_math_registers(target, it->math_waves, it->load_waves, 0);
     if (tw_has(target, TW_HAS_SETMAXNREG) && each < TW_MOST_REGISTERS &&
-        (it->a.by_engine || 2 * tw_sum_registers(it) >= each))
-        it->load_registers = !it->a.by_engine ? 120 : !it->b.by_engine ? 72 : it->math_waves > 8 ? 32 : 40;
+        (it->a.by_tma || 2 * tw_sum_registers(it) >= each))
+        it->load_registers = !it->a.by_tma ? 120 : !it->b.by_tma ? 72 : it->math_waves > 8 ? 32 : 40;
     it->math_registers = tw_math_registers(target, it->math_waves, it->load_waves, it->load_registers);
 }
 
@@ -71,24 +64,25 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
     if (instance->leaves_room || instance->joins) return;
     bool is_long = tw_expression_cost(operands->contraction.epilogue) >= LONG_EPILOGUE && !it->product.promotes;
     if (it->math_waves > it->atom.waves) {
-        it->ring.lead = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);
-        it->ring.always_leads = is_long;
+        it->schedule.stagger = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);
+        it->schedule.always_staggers = is_long;
     }
-    if (!it->out.by_engine) return;
+    if (!it->out.by_tma) return;
 
     int spare = it->math_registers - tw_sum_registers(it) - LOOP_REGISTERS;
+    if (it->product.promotes && it->b.columns > TW_PROMOTED_DEPTH) spare -= it->sums; /* a second group of terms */
     if (operands->epilogue_bytes || operands->epilogue_tensors > 1) spare -= TENSOR_REGISTERS;
-    int values = it->out.rows * it->out.columns / target->wave_size; /* of a thread, in one piece */
+    int values = it->out.rows * it->out.columns / target->wave_size; /* of a thread, in one subtile */
     /* The loop cannot wait for a whole tensor's reads, and the epilogue reads in runs of 16 sums. */
-    it->out.holds_sums = is_long && !operands->epilogue_bytes && values % 16 == 0 && spare >= values;
+    it->out.defers_sums = is_long && !operands->epilogue_bytes && values % 16 == 0 && spare >= values;
     /* A held run takes whole registers, and may be only two values long, or one if it is transposed. */
-    int least_bytes = it->out.holds_sums || it->out.box.is_transposed ? 4 : 2;
-    int piece_registers = values * (int)tw_max(it->out.geometry->planned.element_bytes, least_bytes) / 4;
-    it->out.held = (int)tw_min(pieces_of(it), tw_max(spare, 0) / piece_registers);
+    int least_bytes = it->out.defers_sums || it->out.box.is_transposed ? 4 : 2;
+    int subtile_registers = values * (int)tw_max(it->out.geometry->planned.element_bytes, least_bytes) / 4;
+    it->out.deferred = (int)tw_min(subtiles_of(it), tw_max(spare, 0) / subtile_registers);
 }
 
 const char *tw_spend(tw_arrangement *it, const tw_target *target) {
-    if (tw_in_lockstep(target)) return spend_in_lockstep(it, target);
+    if (!tw_has(target, TW_HAS_MBARRIER)) return spend_in_lockstep(it, target);
     const char *refusal = spend_shared_memory(it, target);
     if (refusal) return refusal;
     spend_registers(it, target);
@@ -105,7 +99,7 @@ void tw_spend_cache(tw_arrangement *it, const tw_target *target) {
     double b = tw_distinct_bytes(&operands->b, NULL), out = tw_distinct_bytes(&operands->out, NULL);
     bool reads_a_once = operands->a.reuse == 1 && sizes[TW_COLUMN] <= it->schedule.columns * it->schedule.column_blocks;
     bool reads_b_once = operands->b.reuse == 1 && sizes[TW_ROW] <= it->schedule.rows * it->schedule.row_blocks;
-    it->a.streams = reads_a_once && a > half && b + out < half;
-    it->b.streams = reads_b_once && b > half && a + out < half;
-    it->out.streams = out > 3 * half;
+    it->a.evicts_first = reads_a_once && a > half && b + out < half;
+    it->b.evicts_first = reads_b_once && b > half && a + out < half;
+    it->out.evicts_first = out > 3 * half;
 }

@@ -20,40 +20,39 @@ typedef struct demand {
     double busiest, extra;
 } demand;
 
-/* The share of a window's lines that run past the end of the channels, or of the depth. */
-static double cut_share(const tw_window_spec *window) {
-    const tw_geometry *geometry = window->geometry;
-    int64_t length = geometry->planned.extents[geometry->inner_axis[window->box.is_transposed ? TW_ROW : TW_COLUMN]];
-    int64_t slab = window->box.slab_bytes / geometry->planned.element_bytes;
-    int64_t whole = length / slab,
-            step = window->box.is_transposed || window->box.column_block ? slab : window->columns;
+/* The share of a tile's lines that run past the end of the channels, or of the depth. */
+static double cut_share(const tw_tile_spec *tile) {
+    const tw_geometry *geometry = tile->geometry;
+    int64_t length = geometry->planned.extents[geometry->inner_axis[tile->box.is_transposed ? TW_ROW : TW_COLUMN]];
+    int64_t slab = tile->box.slab_bytes / geometry->planned.element_bytes;
+    int64_t whole = length / slab, step = tile->box.is_transposed || tile->box.column_block ? slab : tile->columns;
     return length ? 1 - (double)(whole * slab) / (double)tw_round_up(length, step) : 0;
 }
 
-static void add_load(const tw_costs *costs, demand *step, const tw_window_spec *window, const tw_matrix *matrix,
+static void add_load(const tw_costs *costs, demand *step, const tw_tile_spec *tile, const tw_matrix *matrix,
                      double bytes, double inside, double cached_share) {
     const tw_geometry *geometry = &matrix->geometry;
-    int slab = window->box.slab_bytes, width = matrix->vector * geometry->planned.element_bytes;
-    bool is_along_lines = window->box.is_transposed == (matrix->along == TW_ROW);
+    int slab = tile->box.slab_bytes, width = matrix->vector * geometry->planned.element_bytes;
+    bool is_along_lines = tile->box.is_transposed == (matrix->along == TW_ROW);
     double skew = matrix->pitch % slab ? 16.0 / fmax(matrix->pitch, 16) : 0;
     step->received_bytes += bytes;
-    step->cached_bytes += cached_share * bytes / window->sharers * (1 + skew * costs->skewed_read_share);
-    if (!window->by_engine) {
+    step->cached_bytes += cached_share * bytes / tile->sharers * (1 + skew * costs->skewed_read_share);
+    if (!tile->by_tma) {
         if (!is_along_lines) width = geometry->planned.element_bytes;
         step->gather += bytes / width * (width < 16 ? costs->narrow_access_clocks : costs->wide_access_clocks);
         return;
     }
     double line = slab < CACHE_LINE       ? costs->short_line_clocks
-                  : geometry->slide_count ? costs->im2col_line_clocks * !window->box.patch
+                  : geometry->slide_count ? costs->im2col_line_clocks * !tile->box.patch
                                           : 0;
-    line += (1 - inside) * costs->outside_line_clocks + cut_share(window) * costs->cut_line_clocks;
-    step->engine += bytes / slab / window->sharers * (line + costs->line_clocks + skew * costs->skewed_line_clocks);
+    line += (1 - inside) * costs->outside_line_clocks + cut_share(tile) * costs->cut_line_clocks;
+    step->engine += bytes / slab / tile->sharers * (line + costs->line_clocks + skew * costs->skewed_line_clocks);
 }
 
-/* The bytes of a window's tile that exist. */
-static double tile_bytes(const tw_window_spec *window, const int64_t *variables) {
-    int64_t rows = tw_min(window->rows, tw_mode_size(window->geometry, TW_ROW, variables));
-    return (double)rows * window->columns * window->geometry->planned.element_bytes;
+/* The bytes of a tile's tile that exist. */
+static double tile_bytes(const tw_tile_spec *tile, const int64_t *variables) {
+    int64_t rows = tw_min(tile->rows, tw_mode_size(tile->geometry, TW_ROW, variables));
+    return (double)rows * tile->columns * tile->geometry->planned.element_bytes;
 }
 
 /* The share of the patches' pixels that belong to an image. */
@@ -83,10 +82,10 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
         add_load(costs, &step, &it->a, a, tile_bytes(&it->a, variables), a->inside, 1);
         step.engine += costs->box_clocks * 2 * instance->depth_bytes / CACHE_LINE;
         if (it->b.sharers > 1 && a->geometry.slide_count) step.extra += costs->unshared_im2col_clocks;
-        step.busiest = costs->stage_latency_clocks * (it->ring.is_shared ? costs->cluster_latency_factor : 1) /
+        step.busiest = costs->stage_latency_clocks * (it->ring.is_multicast ? costs->cluster_latency_factor : 1) /
                        (it->ring.stages - 1);
     }
-    double b_share = instance->joins || it->ring.is_shared ? 1 : costs->neighbour_share;
+    double b_share = instance->joins || it->ring.is_multicast ? 1 : costs->neighbour_share;
     if (!instance->filter_stays)
         add_load(costs, &step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside, b_share);
     if (instance->joins) step.cached_bytes *= costs->joined_cache_factor;
@@ -163,7 +162,7 @@ static double step_clocks(const launch *run, double clusters) {
 static double tile_clocks(const launch *run, double clusters) {
     const tw_costs *costs = run->target->costs;
     double loop = (double)run->it->steps * step_clocks(run, clusters);
-    if (run->it->atom.is_async && !run->it->a.by_engine)
+    if (run->it->atom.is_async && !run->it->a.by_tma)
         loop += costs->gather_side_clocks * run->it->a.geometry->slide_count;
     if (run->it->ring.crews == 1) return loop + run->shown_store;
     return fmax(loop + run->shown_store, (loop + run->store) / 2);
@@ -180,12 +179,12 @@ static double launch_clocks(const launch *run, double clusters, double tiles, do
 
 static double whole_clocks(const launch *run) {
     const tw_costs *costs = run->target->costs;
-    const tw_ring_spec *ring = &run->it->ring;
+    const tw_ring_budget *ring = &run->it->ring;
     double rounds = (double)tw_ceil_div(run->tiles, run->it->schedule.clusters);
     double clocks = rounds * tile_clocks(run, (double)run->tiles / rounds);
     if (ring->crews > 1) return launch_clocks(run, (double)run->tiles, clocks, costs->last_store_factor * run->store);
     return launch_clocks(run, (double)run->tiles, clocks - run->shown_store,
-                         run->store * (ring->lead ? costs->staggered_store_share : 1));
+                         run->store * (run->it->schedule.stagger ? costs->staggered_store_share : 1));
 }
 
 static double whole_rounds_clocks(const launch *run) {
@@ -258,20 +257,20 @@ static double best_joined_clocks(const launch *run, int *best_parts) {
 static void price_store(launch *run) {
     const tw_costs *costs = run->target->costs;
     const tw_arrangement *it = run->it;
-    const tw_window_spec *out = &it->out;
+    const tw_tile_spec *out = &it->out;
     double area = (double)it->instance->rows * it->instance->columns;
     double bytes = area * out->geometry->planned.element_bytes;
-    double moving = bytes / (out->by_engine ? costs->tma_store_rate : costs->lane_store_rate) +
+    double moving = bytes / (out->by_tma ? costs->tma_store_rate : costs->lane_store_rate) +
                     bytes / out->box.slab_bytes * costs->store_line_clocks;
     double reading = area * it->operands->epilogue_bytes / costs->operand_rate;
     double computing = area * tw_expression_cost(it->operands->contraction.epilogue) / 128.0;
-    double held = (double)out->held * out->rows * out->columns * it->math_waves / area;
+    double held = (double)out->deferred * out->rows * out->columns * it->math_waves / area;
     run->sum_bytes = area * (double)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype);
     run->store = moving + reading + computing;
     run->shown_store = it->ring.crews > 1
                            ? costs->turn_clocks + costs->ping_pong_store_share * (moving + reading)
                            : moving * (1 - held * (1 - costs->deferred_store_share)) + reading +
-                                 computing * (out->holds_sums ? fmax(1 - held, costs->deferred_compute_share) : 1);
+                                 computing * (out->defers_sums ? fmax(1 - held, costs->deferred_compute_share) : 1);
 }
 
 static double entry_clocks(const tw_arrangement *it, const tw_costs *costs, const int64_t *variables) {
@@ -279,10 +278,10 @@ static double entry_clocks(const tw_arrangement *it, const tw_costs *costs, cons
     const tw_matrix *unshared = it->a.sharers > 1 ? &it->operands->b : &it->operands->a;
     double clocks = costs->cluster_entry_clocks * log2(it->schedule.row_blocks * it->schedule.column_blocks);
     if (it->atom.is_async)
-        clocks += it->ring.stage_bytes / costs->first_stage_rate + !it->a.by_engine * costs->gather_entry_clocks;
+        clocks += it->ring.stage_bytes / costs->first_stage_rate + !it->a.by_tma * costs->gather_entry_clocks;
     if (instance->splits && !instance->joins) clocks += costs->split_entry_clocks;
     if (instance->filter_stays) clocks += it->patching.filters.stage_bytes / costs->filter_rate;
-    if (it->ring.is_shared) clocks += tw_distinct_bytes(unshared, variables) / costs->unshared_stall_bytes;
+    if (it->ring.is_multicast) clocks += tw_distinct_bytes(unshared, variables) / costs->unshared_stall_bytes;
     return clocks;
 }
 

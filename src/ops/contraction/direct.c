@@ -21,10 +21,3 @@ tw_status tw_direct_mismatch(const tw_program *program, const char *instance) {
     TW_TRY(program->arena->status);
     return tw_fail(TW_UNSUPPORTED, "instance %s is for another kind of problem", instance);
 }
-
-void tw_bind_atom(tw_prelude *prelude, const tw_atom *atom, tw_atom_use use) {
-    tw_bind_constant(prelude, "ATOM", prelude->product_count);
-    tw_bind_product(
-        prelude, "PRODUCT",
-        &(tw_product_spec){atom, use, .row_teams = 1, .column_teams = 1, .row_atoms = 1, .column_atoms = 1});
-}

@@ -23,7 +23,4 @@ tw_status tw_direct_lower(const tw_contraction *contraction, const tw_choice *ch
 /* What `lower` returns if it cannot read the contraction that it assessed: the arena's failure, as a rule. */
 tw_status tw_direct_mismatch(const tw_program *program, const char *instance);
 
-/* Names it ATOM, for a kernel that calls tw_mma itself. */
-void tw_bind_atom(tw_prelude *prelude, const tw_atom *atom, tw_atom_use use);
-
 #endif

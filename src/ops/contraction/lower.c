@@ -30,30 +30,23 @@ static void cut_rows_in_patches(tw_arena *arena, tw_geometry *modes) {
     move_axis_back(modes, y + 2, image + 2);
 }
 
-/* The kernel's view of `view`, which has the window's axes: (batch, row, column). */
-static const tw_view *kernel_view(tw_arena *arena, const tw_window_spec *window, const tw_view *view) {
-    tw_geometry modes = *window->geometry;
+/* The kernel's view of `view`, which has the tile's axes: (batch, row, column). */
+static const tw_view *kernel_view(tw_arena *arena, const tw_tile_spec *tile, const tw_view *view) {
+    tw_geometry modes = *tile->geometry;
     modes.access.view = view;
-    if (window->box.column_block) { /* (*tap, channel) to (block of channels, *tap, channel) */
+    if (tile->box.column_block) { /* (*tap, channel) to (block of channels, *tap, channel) */
         int channel = modes.first_axis[3] - 1;
-        cut_in_blocks(arena, &modes, TW_COLUMN, channel, window->box.column_block);
+        cut_in_blocks(arena, &modes, TW_COLUMN, channel, tile->box.column_block);
         move_axis_back(&modes, channel, modes.first_axis[TW_COLUMN]);
     }
-    if (window->box.patch) cut_rows_in_patches(arena, &modes);
+    if (tile->box.patch) cut_rows_in_patches(arena, &modes);
     return tw_merge_modes(&modes);
 }
 
-static const tw_view *bind_window(tw_prelude *prelude, const char *name, tw_window_spec window) {
-    window.view = kernel_view(prelude->arena, &window, window.geometry->access.view);
-    tw_bind_window(prelude, name, &window);
-    return window.view;
-}
-
-static void view_operands(tw_arena *arena, const tw_window_spec *window, const tw_access *from, int count,
-                          tw_access *to) {
+static void view_operands(tw_arena *arena, const tw_tile_spec *tile, const tw_access *from, int count, tw_access *to) {
     for (int i = 0; i < count; i++) {
         to[i] = from[i];
-        if (to[i].view) to[i].view = kernel_view(arena, window, to[i].view);
+        if (to[i].view) to[i].view = kernel_view(arena, tile, to[i].view);
     }
 }
 
@@ -80,7 +73,7 @@ static void bind_segments(tw_prelude *prelude, const tw_arrangement *it, tw_term
     extents[TW_BATCH] = tw_term_constant(arena, 1);
 }
 
-/* For tile/gaps.h. Integers are all finite. */
+/* For kernels/contraction/gaps.h. Integers are all finite. */
 static void bind_gaps(tw_prelude *prelude, const tw_arrangement *it, const tw_view *output) {
     bool skips = it->operands->contraction.skips_padding, is_swapped = it->instance->is_swapped;
     if (prelude->kernel.sum == TW_I32 || !(skips || it->product.is_grouped)) return;
@@ -98,7 +91,6 @@ static void bind_gaps(tw_prelude *prelude, const tw_arrangement *it, const tw_vi
 
 static void bind_patching(tw_prelude *prelude, const tw_arrangement *it) {
     const tw_patching *patching = &it->patching;
-    tw_bind_ring(prelude, "FILTERS", &patching->filters);
     tw_bind_constant(prelude, "FILTER_STAYS", it->instance->filter_stays);
     tw_bind_constant(prelude, "TAP_ROWS", patching->tap_rows);
     tw_bind_constant(prelude, "TAP_COLUMNS", patching->tap_columns);
@@ -115,44 +107,77 @@ static tw_term steps_term(tw_arena *arena, const tw_arrangement *it, const tw_vi
                        tw_term_argument(arena, tw_max(it->schedule.parts, 1)));
 }
 
+static tw_tile_entry *add_tile(tw_builder *builder, tw_kernel_tile tile, tw_tile_spec spec, bool has_expression) {
+    spec.view = kernel_view(builder->program->arena, &spec, spec.geometry->access.view);
+    spec.has_expression = has_expression;
+    return tw_add_shaped_tile(builder, tile, &spec);
+}
+
+static void add_ring(tw_builder *builder, const tw_arrangement *it, const char *name, int stages) {
+    const tw_kernel_ring ring = {name, it->load_waves ? "LOAD MATH" : "MATH MATH", stages, .in_lockstep = true};
+    tw_add_ring(builder, ring)->is_untouched = it->atom.is_async;
+}
+
+/* The tiles are A, B and OUT, in that order. */
+static void declare(tw_builder *builder, const tw_arrangement *it) {
+    const tw_instance *instance = it->instance;
+    const tw_contraction *contraction = &it->operands->contraction;
+    const tw_patching *patching = &it->patching;
+    bool has_patches = instance->loader == TW_PATCH;
+    if (it->load_waves) tw_add_crew(builder, (tw_kernel_crew){"LOAD", it->load_waves, .registers = it->load_registers});
+    const tw_kernel_crew math = {"MATH",
+                                 it->ring.math_waves,
+                                 it->ring.crews,
+                                 .alternates = true,
+                                 .takes_turns = true,
+                                 .registers = it->load_registers ? it->math_registers : 0};
+    tw_add_crew(builder, math)->keeps_registers = true;
+
+    const char *a_ring = has_patches ? "PATCHES" : "RING", *b_ring = has_patches ? "FILTERS" : "RING";
+    add_ring(builder, it, a_ring, it->ring.stages);
+    if (has_patches) add_ring(builder, it, b_ring, patching->filters.stages);
+    tw_sums_entry *sums =
+        tw_add_sums(builder, (tw_kernel_sums){"SUMS", "MATH", .rows = instance->rows, instance->columns});
+    sums->atom = &it->atom, sums->row_teams = instance->row_teams, sums->column_teams = instance->column_teams;
+
+    int slices = instance->filter_stays ? (int)it->steps * patching->tap_rows * patching->tap_columns : 1;
+    add_tile(builder, (tw_kernel_tile){"A", .ring = a_ring}, it->a, contraction->prologue != NULL);
+    add_tile(builder, (tw_kernel_tile){"B", .ring = b_ring, .count = slices}, it->b, false);
+    const tw_tile_entry *out = add_tile(builder, (tw_kernel_tile){"OUT", .sums = "SUMS"}, it->out,
+                                        !tw_expression_is_identity(contraction->epilogue));
+    tw_product_entry *product = tw_add_product(builder, (tw_kernel_product){"PRODUCT", "SUMS", "A", "B"});
+    product->atom = it->atom, product->is_grouped = it->product.is_grouped;
+    if (has_patches || !it->load_waves) return;
+    builder->pipeline_product = product, builder->pipeline_out = out;
+    builder->has_cluster_split = it->schedule.joins;
+}
+
 tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_arena *arena = program->arena;
-    tw_dtype sum = it->atom.operands[TW_ATOM_D].dtype;
-    bool is_exact =
-        sum == TW_I32 && contraction->out.dtype == TW_I32 && tw_expression_is_identity(contraction->epilogue);
     bool has_patches = it->instance->loader == TW_PATCH;
+    tw_builder *builder = tw_new_builder(program, 3);
+    if (!builder) return arena->status;
+    declare(builder, it);
+    const tw_kernel_spec kernel = {
+        .name = has_patches      ? "patch"
+                : it->load_waves ? "wavelet"
+                                 : "uniform",
+        .file = has_patches      ? "patch.c"
+                : it->load_waves ? "wavelet.c"
+                                 : "uniform.c",
+        .cluster = it->schedule.row_blocks * it->schedule.column_blocks,
+        .joined_blocks = it->schedule.joins ? it->schedule.parts : 1,
+        .blocks_per_sm = it->instance->blocks_per_sm,
+        .overlaps_predecessor = true,
+        .has_wide_reals = !tw_expression_is_identity(contraction->epilogue) &&
+                          tw_epilogue_real(it->atom.operands[TW_ATOM_D].dtype, contraction->out.dtype) == TW_F64,
+    };
     tw_prelude prelude;
-    tw_prelude_open(&prelude, program,
-                    &(tw_kernel_spec){
-                        .name = has_patches      ? "patch"
-                                : it->load_waves ? "wavelet"
-                                                 : "uniform",
-                        .file = has_patches      ? "patch.c"
-                                : it->load_waves ? "wavelet.c"
-                                                 : "uniform.c",
-                        .threads = (it->load_waves + it->math_waves) * program->target->wave_size,
-                        .cluster = it->schedule.row_blocks * it->schedule.column_blocks,
-                        .joined_blocks = it->schedule.joins ? it->schedule.parts : 1,
-                        .blocks_per_sm = it->instance->blocks_per_sm,
-                        .overlaps_predecessor = true,
-                        .sum = sum,
-                        .has_wide_reals = !is_exact && tw_epilogue_real(sum, contraction->out.dtype) == TW_F64,
-                        .has_exact_result = is_exact,
-                    });
-    tw_window_spec out = it->out;
-    out.offset = tw_reserve_shared(&prelude, it->math_waves * out.buffers * tw_window_bytes(&out), 1024);
-    bind_window(&prelude, "A", it->a);
-    const tw_view *b = bind_window(&prelude, "B", it->b);
-    const tw_view *output = bind_window(&prelude, "OUT", out);
-    tw_bind_ring(&prelude, has_patches ? "PATCHES" : "RING", &it->ring);
-    tw_bind_product(&prelude, "PRODUCT", &it->product);
+    TW_TRY(tw_build(builder, kernel, &prelude));
+    const tw_view *b = builder->tiles[1].spec.view, *output = builder->tiles[2].spec.view;
     bind_expressions(&prelude, it);
     bind_gaps(&prelude, it, output);
-    if (it->load_registers) {
-        tw_bind_constant(&prelude, "TW_LOAD_REGISTERS", it->load_registers);
-        tw_bind_constant(&prelude, "TW_MATH_REGISTERS", it->math_registers);
-    }
     if (has_patches) {
         bind_patching(&prelude, it);
     } else {
@@ -161,5 +186,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     }
     tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
     if (contraction->segments.view) bind_segments(&prelude, it, extents);
-    return tw_prelude_close(&prelude, tw_bind_schedule(&prelude, &it->schedule, extents, steps_term(arena, it, b)));
+    tw_schedule_spec schedule = it->schedule;
+    schedule.barriers = builder->cluster_split_barriers;
+    return tw_prelude_close(&prelude, tw_bind_schedule(&prelude, &schedule, extents, steps_term(arena, it, b)));
 }

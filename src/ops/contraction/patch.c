@@ -57,24 +57,23 @@ static const char *arrange_patch(tw_arena *arena, tw_arrangement *it) {
                                     : axis == y.tap_axis ? (int)y.taps
                                     : axis == x.tap_axis ? (int)x.taps
                                                          : 1;
-        patching->piece_box[axis] = axis == x_axis   ? TW_PATCH_SIDE
-                                    : axis == y_axis ? it->atom.m / it->atom.waves / TW_PATCH_SIDE
-                                                     : 1;
+        patching->subtile_box[axis] = axis == x_axis   ? TW_PATCH_SIDE
+                                      : axis == y_axis ? it->atom.m / it->atom.waves / TW_PATCH_SIDE
+                                                       : 1;
     }
 
     int lines = (int)(y.length * x.length), block_lines = (int)tw_round_up(lines, 8);
     int block = it->instance->depth_bytes / (int)tw_dtype_size(image->access.dtype);
-    it->a = (tw_window_spec){
+    it->a = (tw_tile_spec){
         .geometry = image,
         .rows = it->instance->rows / BLOCK_ROWS * block_lines,
         .columns = block,
         .box = {.slab_bytes = it->instance->depth_bytes, .column_block = block, .patch = patching->patch_box},
-        .by_engine = true,
+        .by_tma = true,
         .sharers = 1,
         .patches = {(int)(y.stride * x.length), block_lines, lines},
     };
-    it->ring.stage_bytes = tw_window_bytes(&it->a);
-    it->ring.load_threads = 1;
+    it->ring.stage_bytes = tw_tile_bytes(&it->a);
     it->steps =
         planes *
         (it->product.is_grouped ? 1 : tw_ceil_div(tw_term_planned(tw_extent(image->access.view, channel)), block));
@@ -106,15 +105,13 @@ const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *it, const tw_tar
     int bytes = (int)tw_dtype_size(it->operands->contraction.b.dtype);
     int depth_bytes = instance->group_width ? instance->group_width * bytes : instance->depth_bytes;
     bool is_im2col = false;
-    it->b = tw_input_window(it, &it->operands->b, instance->columns, it->atom.n, depth_bytes, 1);
+    it->b = tw_input_tile(it, &it->operands->b, instance->columns, it->atom.n, depth_bytes, 1);
     it->b.box.column_block = it->b.columns;
     const char *reason = tw_map_refusal(it->b.geometry, &it->b.box, &is_im2col);
-    it->b.by_engine = !reason;
-    it->patching.filters = (tw_ring_spec){
+    it->b.by_tma = !reason;
+    it->patching.filters = (tw_ring_budget){
         .stages = FEWEST_FILTER_STAGES,
-        .stage_bytes = tw_window_bytes(&it->b),
-        .load_threads = reason ? it->load_waves * target->wave_size : 1,
-        .math_waves = it->ring.math_waves,
+        .stage_bytes = tw_tile_bytes(&it->b),
     };
     if (instance->filter_stays) return keep_filter(it, (int64_t)instance->columns * depth_bytes, target);
     return reason ? tw_refuse_engine(arena, "b", reason) : NULL;

@@ -288,7 +288,7 @@ static tw_status lower(const tw_contraction *contraction, const void *chosen, tw
     tw_bind_constant(&prelude, "TW_OWN_SHARED",
                      tw_reserve_shared(&prelude, own.stages * own.stage_bytes + SPARE_BYTES, PATCH_ALIGNMENT));
     bind_sizes(&prelude, &it, row, &own);
-    tw_bind_atom(&prelude, &atom, (tw_atom_use){true, true});
+    tw_bind_constant(&prelude, "ATOM", tw_bind_atom(&prelude, &atom, (tw_atom_use){true, true}));
     tw_bind_view(&prelude, "X", &x);
     tw_bind_view(&prelude, "DY", &dy);
     tw_bind_view(&prelude, "PARTS", &sums);

@@ -227,7 +227,7 @@ static tw_status lower(const tw_contraction *contraction, const void *chosen, tw
     tw_bind_constant(&prelude, "DEPTH_WAVES", row->depth_waves);
     tw_bind_constant(&prelude, "IN_FLIGHT", row->in_flight);
     tw_bind_constant(&prelude, "B_STAYS", row->b_stays);
-    tw_bind_atom(&prelude, &it.atom, (tw_atom_use){0});
+    tw_bind_constant(&prelude, "ATOM", tw_bind_atom(&prelude, &it.atom, (tw_atom_use){0}));
     tw_bind_view(&prelude, "A", &a);
     tw_bind_view(&prelude, "B", &b);
     tw_bind_view(&prelude, "OUT", &out);

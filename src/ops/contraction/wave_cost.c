@@ -5,14 +5,14 @@
 
 enum { WIDEST_ACCESS = 16 };
 
-static double element_bytes(const tw_window_spec *window) {
+static double element_bytes(const tw_tile_spec *window) {
     return (double)tw_dtype_size(window->geometry->access.dtype);
 }
 
 /* A narrow access costs the load waves as much as a whole one. */
-static double load_clocks(const tw_window_spec *window, const tw_matrix *matrix, const tw_costs *costs) {
+static double load_clocks(const tw_tile_spec *window, const tw_matrix *matrix, const tw_costs *costs) {
     double elements = (double)window->rows * window->columns;
-    if (window->by_engine) return elements * element_bytes(window) / costs->tma_rate;
+    if (window->by_tma) return elements * element_bytes(window) / costs->tma_rate;
     return elements / matrix->vector * WIDEST_ACCESS / costs->gather_rate;
 }
 
@@ -43,7 +43,7 @@ double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target) {
     double without_load_waves = it->load_waves ? 1 : costs->uniform_factor;
 
     /* AMD issues matrix, LDS and memory instructions of different waves side by side, so the busiest unit decides. */
-    if (tw_in_lockstep(target)) {
+    if (!tw_has(target, TW_HAS_MBARRIER)) {
         double busiest = blocks * fmax(multiply, fmax(load, shared_clocks(it, costs)));
         return (fmax(busiest, costs->stage_latency_clocks) + costs->handover_clocks) * without_load_waves;
     }

@@ -42,7 +42,6 @@ static bool find_atom(const tw_instance *instance, const tw_contraction *contrac
         return false;
     if (instance->is_outer_product && !atom->is_plain_c) return false;
     if (instance->is_outer_product) *atom = tw_outer_product_atom;
-    if (!instance->inputs) return true; /* a user's product, whose tile is not ours to choose */
     int two_stages = 2 * (instance->rows + instance->columns) * instance->depth_bytes;
     if (two_stages + STORE_BYTES > target->shared_bytes) return false;
     /* The largest tile gathers with 168 registers a thread: too few for multiply-adds, or a grouped convolution. */

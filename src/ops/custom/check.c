@@ -1,4 +1,5 @@
 /* Checking a user's description of a kernel, and copying it into the plan. */
+#include "core/integer.h"
 #include "core/tensor.h"
 #include "ops/custom/custom.h"
 #include "view/chain.h"
@@ -7,7 +8,8 @@
 #include <string.h>
 
 enum { DEFAULT_WAVES = 4, MOST_WAVES = 32, MOST_STAGES = 16, MOST_SHARED_BYTES = 1 << 20, LARGEST_TILE_SIDE = 1024 };
-enum { MOST_NAMES = TW_MAX_KERNEL_TENSORS + 2 * TW_MAX_OPERANDS + 2 * TW_MAX_KERNEL_PRODUCTS };
+enum { MOST_NAMES = TW_MAX_KERNEL_TENSORS + 2 * TW_MAX_OPERANDS + TW_MAX_KERNEL_SIZES + 5 * TW_MAX_KERNEL_PARTS };
+enum { MOST_TILES = 256, LONGEST_TABLE = 16384, MOST_PARTS = 64 };
 
 static const char identifier_letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
@@ -37,11 +39,12 @@ static bool is_numbered(const char *name, const char *stem) {
 
 /* The prelude has these for itself. */
 static bool is_reserved(const char *name) {
-    static const char *const names[] = {"RING", "TILING", "args", "schedule", "workspace", "unused"};
+    static const char *const names[] = {"TILING", "args", "schedule", "workspace", "partials", "counters", "unused"};
     for (int i = 0; i < TW_COUNT(names); i++)
         if (strcmp(name, names[i]) == 0) return true;
     return strncmp(name, "tw_", 3) == 0 || strncmp(name, "TW_", 3) == 0 || is_numbered(name, "s") ||
-           is_numbered(name, "base") || is_numbered(name, "map");
+           is_numbered(name, "base") || is_numbered(name, "map") || is_numbered(name, "rows") ||
+           is_numbered(name, "columns") || is_numbered(name, "buffer");
 }
 
 /* Replaces the name by the plan's own copy. */
@@ -102,94 +105,169 @@ static tw_status add_tables(checker *check, const tw_chain *chain) {
     return TW_OK;
 }
 
+static tw_status find_size(const checker *check, const tw_kernel_tensor *given, int axis, tw_term *extent) {
+    const tw_kernel_problem *problem = &check->custom->problem;
+    const char *name = given->sizes[axis];
+    for (int i = 0; i < problem->size_count; i++) {
+        const tw_kernel_size *size = &problem->sizes[i];
+        if (strcmp(size->name, name) != 0) continue;
+        if (given->view || axis >= given->tensor.rank || given->tensor.extents[axis] != size->max)
+            return tw_fail(TW_INVALID_ARGUMENT,
+                           "axis %d of %s is the size %s, so its extent must be %lld, with no view", axis, given->name,
+                           name, (long long)size->max);
+        *extent = tw_term_variable(check->task->arena, i, size->min, size->max);
+        return TW_OK;
+    }
+    return tw_fail(TW_INVALID_ARGUMENT, "%s names the size \"%s\", and there is none", given->name, name);
+}
+
 static tw_status add_tensor(checker *check, int number, tw_kernel_tensor given) {
     tw_arena *arena = check->task->arena;
     TW_TRY(declare(check, "tensor", &given.name));
     tw_tensor tensor = given.view ? given.view->tensor : given.tensor;
     TW_TRY((given.is_output ? tw_tensor_check_output : tw_tensor_check)(given.name, &tensor));
-    check->task->buffers[number] = (tw_buffer){given.name, tensor, .is_output = given.is_output};
+    tw_buffer *buffer = &check->task->buffers[number];
+    *buffer = (tw_buffer){given.name, tensor, .is_output = given.is_output};
+    for (int axis = 0; axis < TW_MAX_RANK; axis++)
+        if (given.sizes[axis]) TW_TRY(find_size(check, &given, axis, &buffer->variables[axis]));
     const tw_view *view = given.view ? tw_chain_view(given.view, arena, check->custom->problem.tensor_count)
-                                     : tw_tensor_view(arena, &tensor, NULL);
+                                     : tw_tensor_view(arena, &tensor, buffer->variables);
     check->custom->tensors[number] = (tw_access){view, tensor.dtype, {.buffer = number}, tensor.alignment};
     TW_TRY(arena->status);
     return given.view ? add_tables(check, given.view) : TW_OK;
 }
 
-/* ---- Products ---- */
-
-static int find_tensor(const checker *check, const char *name) {
-    for (int i = 0; name && i < check->custom->problem.tensor_count; i++)
-        if (strcmp(check->task->buffers[i].name, name) == 0) return i;
-    return TW_NO_TENSOR;
+int tw_custom_tensor(const tw_task *task, const char *name) {
+    for (int i = 0; name && i < ((const tw_custom *)task->detail)->problem.tensor_count; i++)
+        if (strcmp(task->buffers[i].name, name) == 0) return i;
+    return -1;
 }
 
-static tw_status use_tensor(checker *check, const char *product, const char *role, const char **name, int *number) {
-    *number = find_tensor(check, *name);
-    if (*number == TW_NO_TENSOR)
-        return tw_fail(TW_INVALID_ARGUMENT, "%s of product %s is \"%s\", which names no tensor", role, product,
-                       *name ? *name : "");
-    *name = check->task->buffers[*number].name;
-    int rank = tw_rank(check->custom->tensors[*number].view);
-    if (rank != 2 && rank != 3)
-        return tw_fail(TW_INVALID_ARGUMENT, "%s has rank %d, but a product needs 2 or 3", *name, rank);
-    check->custom->is_window[*number] = true;
+/* ---- The lists. Each check replaces an entry's strings by the plan's own copies; the builder resolves them. ---- */
+
+static void keep(const checker *check, const char **text) {
+    if (*text) *text = tw_arena_string(check->task->arena, *text);
+}
+
+static tw_status check_number(checker *check, tw_kernel_number *it) { return declare(check, "number", &it->name); }
+static tw_status check_scalar(checker *check, const char **it) { return declare(check, "scalar", it); }
+
+static tw_status check_size(checker *check, tw_kernel_size *it) {
+    TW_TRY(declare(check, "size", &it->name));
+    TW_TRY(check_range("a size's max", it->max, 0, TW_MAX_SIZE));
+    return check_range("a size's min", it->min, 0, it->max);
+}
+
+static tw_status check_crew(checker *check, tw_kernel_crew *it) {
+    keep(check, &it->within);
+    TW_TRY(declare(check, "crew", &it->name));
+    TW_TRY(check_range("a crew's waves", it->waves, 1, MOST_WAVES));
+    TW_TRY(check_range("a crew's registers", it->registers, 0, 256));
+    return check_range("a crew's copies", it->copies, 0, MOST_WAVES);
+}
+
+static tw_status check_ring(checker *check, tw_kernel_ring *it) {
+    keep(check, &it->route);
+    TW_TRY(declare(check, "ring", &it->name));
+    return check_range("a ring's stages", it->stages, 0, MOST_STAGES);
+}
+
+static tw_status check_sums(checker *check, tw_kernel_sums *it) {
+    keep(check, &it->crew);
+    TW_TRY(declare(check, "tile of sums", &it->name));
+    TW_TRY(check_range("the rows of sums", it->rows, 1, LARGEST_TILE_SIDE));
+    return check_range("the columns of sums", it->columns, 1, LARGEST_TILE_SIDE);
+}
+
+static tw_status check_product(checker *check, tw_kernel_product *it) {
+    keep(check, &it->sums), keep(check, &it->a), keep(check, &it->b);
+    return declare(check, "product", &it->name);
+}
+
+/* A tile may take its tensor's name, once. */
+static tw_status check_tile(checker *check, tw_kernel_tile *it) {
+    const tw_task *task = check->task;
+    int own = tw_custom_tensor(task, it->name), tensor = it->tensor ? tw_custom_tensor(task, it->tensor) : own;
+    if (it->tensor && tensor < 0)
+        return tw_fail(TW_INVALID_ARGUMENT, "a tile names the tensor \"%s\", and there is none", it->tensor);
+    for (int i = 0; own >= 0 && own == tensor && i < check->name_count; i++)
+        if (check->names[i] == task->buffers[own].name) check->names[i] = "";
+    TW_TRY(declare(check, "tile", &it->name));
+    it->tensor = tensor < 0 ? NULL : task->buffers[tensor].name;
+    keep(check, &it->ring), keep(check, &it->sums), keep(check, &it->reuses);
+    if (tensor >= 0 && (it->sums || it->is_sent) && !task->buffers[tensor].is_output)
+        return tw_fail(TW_INVALID_ARGUMENT, "tile %s stores to %s, which lacks is_output", it->name, it->tensor);
+    if ((it->adds && !it->sums) || (it->sums && (it->rows || it->columns || it->dtype)))
+        return tw_fail(TW_INVALID_ARGUMENT, "only a tile with sums adds, and it has no rows, columns or dtype: %s",
+                       it->name);
+    if (it->dtype && !tw_dtype_size(it->dtype))
+        return tw_fail(TW_INVALID_ARGUMENT, "tile %s has no known dtype", it->name);
+    TW_TRY(check_range("a tile's rows", it->rows, !it->sums, LARGEST_TILE_SIDE));
+    TW_TRY(check_range("a tile's columns", it->columns, !it->sums, it->rows == 1 ? LONGEST_TABLE : LARGEST_TILE_SIDE));
+    return check_range("a tile's count", it->count, 0,
+                       tw_min(MOST_TILES, MOST_SHARED_BYTES / tw_max(it->rows * it->columns, 1)));
+}
+
+/* Checks the problem's list, and leaves it pointing to a copy. */
+#define IMPORT_LIST(type, list, count, most, check_entry) \
+    do { \
+        TW_TRY(check_list(#list, (const void *)problem->list, #count, problem->count, most)); \
+        __typeof__(type) *copy = TW_NEW(check->task->arena, __typeof__(type), problem->count); \
+        if (!copy) return check->task->arena->status; \
+        for (int i = 0; i < problem->count; i++) { \
+            copy[i] = problem->list[i]; \
+            TW_TRY(check_entry(check, &copy[i])); \
+        } \
+        problem->list = copy; \
+    } while (0)
+
+static tw_status import_lists(checker *check, tw_kernel_problem *problem) {
+    IMPORT_LIST(tw_kernel_size, sizes, size_count, TW_MAX_KERNEL_SIZES, check_size);
+    TW_TRY(check_list("tensors", problem->tensors, "tensor_count", problem->tensor_count, TW_MAX_KERNEL_TENSORS));
+    check->task->buffer_count = problem->tensor_count;
+    for (int i = 0; i < problem->tensor_count; i++) TW_TRY(add_tensor(check, i, problem->tensors[i]));
+    problem->tensors = NULL;
+    IMPORT_LIST(tw_kernel_number, numbers, number_count, TW_MAX_OPERANDS, check_number);
+    IMPORT_LIST(const char *, scalars, scalar_count, TW_MAX_OPERANDS, check_scalar);
+    IMPORT_LIST(tw_kernel_crew, crews, crew_count, TW_MAX_KERNEL_PARTS, check_crew);
+    IMPORT_LIST(tw_kernel_ring, rings, ring_count, TW_MAX_KERNEL_PARTS, check_ring);
+    IMPORT_LIST(tw_kernel_sums, sums, sums_count, TW_MAX_KERNEL_PARTS, check_sums);
+    IMPORT_LIST(tw_kernel_tile, tiles, tile_count, TW_MAX_KERNEL_PARTS, check_tile);
+    IMPORT_LIST(tw_kernel_product, products, product_count, TW_MAX_KERNEL_PARTS, check_product);
     return TW_OK;
-}
-
-static tw_status add_product(checker *check, tw_custom_product *product) {
-    tw_kernel_product *spec = &product->spec;
-    TW_TRY(declare(check, "product", &spec->name));
-    TW_TRY(check_range("a product's rows", spec->rows, 1, LARGEST_TILE_SIDE));
-    TW_TRY(check_range("a product's columns", spec->columns, 1, LARGEST_TILE_SIDE));
-    TW_TRY(check_range("a product's depth", spec->depth, 1, LARGEST_TILE_SIDE));
-    product->a = product->out = TW_NO_TENSOR;
-    TW_TRY(use_tensor(check, spec->name, "b", &spec->b, &product->b));
-    TW_TRY(find_tensor(check, spec->a) == TW_NO_TENSOR ? declare(check, "scratch tile", &spec->a)
-                                                       : use_tensor(check, spec->name, "a", &spec->a, &product->a));
-    if (!spec->out) return TW_OK;
-    TW_TRY(use_tensor(check, spec->name, "out", &spec->out, &product->out));
-    if (check->task->buffers[product->out].is_output) return TW_OK;
-    return tw_fail(TW_INVALID_ARGUMENT, "product %s stores to %s, which lacks is_output", spec->name, spec->out);
 }
 
 /* ---- The whole ---- */
 
+static tw_status check_schedule(const checker *check, tw_kernel_schedule *it) {
+    keep(check, &it->out), keep(check, &it->product);
+    if ((it->product && !it->out) ||
+        (!it->product && (it->row_blocks || it->column_blocks || it->parts || it->stagger || it->deferred)))
+        return tw_fail(TW_INVALID_ARGUMENT, "a schedule's product needs its out, and its numbers need its product");
+    TW_TRY(check_range("schedule.row_blocks", it->row_blocks, 0, 2));
+    TW_TRY(check_range("schedule.column_blocks", it->column_blocks, 0, it->row_blocks > 1 ? 1 : 2));
+    TW_TRY(check_range("schedule.parts", it->parts, 0, MOST_PARTS));
+    TW_TRY(check_range("schedule.stagger", it->stagger, 0, MOST_STAGES));
+    return check_range("schedule.deferred", it->deferred, 0, MOST_PARTS);
+}
+
+/* The version comes first, since another's struct has another size. */
 static tw_status import_problem(const void *theirs, tw_kernel_problem *problem) {
+    const tw_kernel_problem *given = theirs;
+    if (given && given->struct_size >= TW_SIZE_THROUGH(tw_kernel_problem, version) &&
+        given->version != TW_TILE_API_VERSION)
+        return tw_fail(TW_UNSUPPORTED, "the kernel is for version %d of the tile API, and this library has version %d",
+                       given->version, TW_TILE_API_VERSION);
     TW_TRY(tw_import_struct("problem", problem, sizeof *problem, TW_SIZE_THROUGH(tw_kernel_problem, workspace_bytes),
                             theirs));
-    if (problem->version != TW_TILE_API_VERSION)
-        return tw_fail(TW_UNSUPPORTED, "the kernel is for version %d of the tile API, and this library has version %d",
-                       problem->version, TW_TILE_API_VERSION);
-    TW_TRY(check_list("tensors", problem->tensors, "tensor_count", problem->tensor_count, TW_MAX_KERNEL_TENSORS));
-    TW_TRY(check_list("numbers", problem->numbers, "number_count", problem->number_count, TW_MAX_OPERANDS));
-    TW_TRY(
-        check_list("scalars", (const void *)problem->scalars, "scalar_count", problem->scalar_count, TW_MAX_OPERANDS));
-    TW_TRY(check_list("products", problem->products, "product_count", problem->product_count, TW_MAX_KERNEL_PRODUCTS));
     TW_TRY(check_range("precision", problem->precision, TW_PRECISION_DEFAULT, TW_PRECISION_TF32));
     TW_TRY(check_range("waves", problem->waves, 0, MOST_WAVES));
-    TW_TRY(check_range("stages", problem->stages, 0, MOST_STAGES));
+    if (problem->waves && problem->crew_count)
+        return tw_fail(TW_INVALID_ARGUMENT, "waves is for a kernel without crews; this one's crews have their own");
     TW_TRY(check_range("blocks", problem->blocks, 0, INT32_MAX));
     TW_TRY(check_range("shared_bytes", problem->shared_bytes, 0, MOST_SHARED_BYTES));
     if (!problem->waves) problem->waves = DEFAULT_WAVES;
     return check_range("workspace_bytes", problem->workspace_bytes, 0, TW_MAX_SIZE);
-}
-
-static tw_status add_numbers_and_scalars(checker *check) {
-    tw_kernel_problem *problem = &check->custom->problem;
-    tw_kernel_number *numbers = TW_NEW(check->task->arena, tw_kernel_number, problem->number_count);
-    const char **scalars = TW_NEW(check->task->arena, const char *, problem->scalar_count);
-    if (!numbers || !scalars) return check->task->arena->status;
-    for (int i = 0; i < problem->number_count; i++) {
-        numbers[i] = problem->numbers[i];
-        TW_TRY(declare(check, "number", &numbers[i].name));
-    }
-    for (int i = 0; i < problem->scalar_count; i++) {
-        scalars[i] = problem->scalars[i];
-        TW_TRY(declare(check, "scalar", &scalars[i]));
-    }
-    problem->numbers = numbers;
-    problem->scalars = scalars;
-    return TW_OK;
 }
 
 tw_status tw_custom_task(const void *theirs, tw_task *task) {
@@ -201,16 +279,10 @@ tw_status tw_custom_task(const void *theirs, tw_task *task) {
     TW_TRY(check_source(task->arena, custom));
     task->op = &tw_custom_operator;
     task->detail = custom;
-    task->buffer_count = problem->tensor_count;
-    task->variables[TW_VARIABLE_BLOCKS] = (tw_variable){"blocks", 0, INT32_MAX};
-
     checker check = {.task = task, .custom = custom};
-    for (int i = 0; i < problem->tensor_count; i++) TW_TRY(add_tensor(&check, i, problem->tensors[i]));
-    for (int i = 0; i < problem->product_count; i++) {
-        custom->products[i].spec = problem->products[i];
-        TW_TRY(add_product(&check, &custom->products[i]));
-    }
-    problem->tensors = NULL;
-    problem->products = NULL;
-    return add_numbers_and_scalars(&check);
+    TW_TRY(import_lists(&check, problem));
+    TW_TRY(check_schedule(&check, &problem->schedule));
+    for (int i = 0; i < problem->size_count; i++)
+        task->variables[i] = (tw_variable){problem->sizes[i].name, problem->sizes[i].min, problem->sizes[i].max};
+    return task->arena->status;
 }

@@ -52,22 +52,26 @@ tw_box_shape tw_ssd_box(const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns
     };
 }
 
-void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns, int offset,
-                        bool by_engine) {
-    tw_geometry geometry;
-    tw_ssd_geometry(fit->task, tw_ssd_has(fit->ssd, buffer) ? buffer : TW_SSD_X, &geometry);
-    tw_window_spec window = {
-        .geometry = &geometry,
-        .view = tw_merge_modes(&geometry),
+tw_tile_entry *tw_ssd_add_tile(tw_builder *builder, const tw_ssd_fit *fit, tw_ssd_buffer buffer, tw_kernel_tile tile) {
+    tw_geometry *geometry = TW_NEW(fit->task->arena, tw_geometry, 1);
+    if (geometry) tw_ssd_geometry(fit->task, tw_ssd_has(fit->ssd, buffer) ? buffer : TW_SSD_X, geometry);
+    const tw_tile_spec spec = {
+        .geometry = geometry,
+        .view = geometry ? tw_merge_modes(geometry) : NULL,
         .rows = fit->chunk,
-        .columns = columns,
-        .box = tw_ssd_box(fit, buffer, columns),
-        .by_engine = by_engine,
-        .offset = offset,
+        .columns = tile.columns,
+        .box = tw_ssd_box(fit, buffer, tile.columns),
+        .by_tma = tile.ring != NULL,
     };
-    tw_text name = {.arena = prelude->arena};
-    tw_print(&name, "%s_TILE", names[buffer].name);
-    tw_bind_window(prelude, tw_text_string(&name), &window);
+    return tw_add_shaped_tile(builder, tile, &spec);
+}
+
+tw_product_entry *tw_ssd_add_product(tw_builder *builder, tw_kernel_product product, const tw_atom *atom, int row_teams,
+                                     int column_teams) {
+    tw_product_entry *it = tw_add_product(builder, product);
+    it->atom = *atom;
+    it->sums->atom = &it->atom, it->sums->row_teams = row_teams, it->sums->column_teams = column_teams;
+    return it;
 }
 
 static void bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value) {

@@ -5,20 +5,17 @@
 enum {
     CHUNK = 64,
     TEAM_ROWS = 64,
+    TEAM_WAVES = 4,
     TEAM_THREADS = 128,
     WIDEST_ATOM = 128, /* ptxas wants each to fit the registers that a thread starts with */
-    LEGS = 4,
-    MOST_STAGES = 6,
-    MIXING_BYTES = CHUNK * CHUNK * 2,
-    TABLES_BYTES = TW_SSD_TABLES * CHUNK * 4,
 };
 
-/* Of a thread in each role. */
+/* Of a thread in each crew. */
 typedef struct registers {
     int load, mix, scan;
 } registers;
 
-/* Two teams leave the other roles what their states do not need. */
+/* Two teams leave the other crews what their states do not need. */
 static registers registers_for(int teams, int state_size) {
     if (teams == 1) return (registers){96, 152, 256};
     return state_size == 64    ? (registers){56, 104, 176}
@@ -69,60 +66,54 @@ static const char *fit_fused(tw_ssd_fit *fit) {
     return engine_refusal(fit);
 }
 
-/* Out has no tile of its own, as it overwrites x's. */
-static void bind_stages(tw_prelude *prelude, const tw_ssd_fit *fit, bool summarizes) {
-    int teams = teams_of(fit->instance), heads = fit->instance->heads, bytes = 0;
-    const int tiles[TW_SSD_BUFFERS] = {
-        [TW_SSD_X] = teams,
-        [TW_SSD_B] = 1,
-        [TW_SSD_C] = !summarizes,
-        [TW_SSD_Z] = tw_ssd_has(fit->ssd, TW_SSD_Z) && !summarizes ? teams : 0,
-    };
-    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
-        if (!(TW_SSD_STREAMS >> buffer & 1)) continue;
-        tw_ssd_bind_window(prelude, fit, buffer, columns_of(fit, buffer), bytes, true);
-        bytes += tiles[buffer] * CHUNK * columns_of(fit, buffer) * 2;
-    }
-    tw_bind_constant(prelude, "MIXING_OFFSET", bytes);
-    bytes += summarizes ? 0 : heads * MIXING_BYTES;
-    tw_bind_constant(prelude, "TABLES_OFFSET", bytes);
-    bytes += (int)tw_round_up((int64_t)heads * TABLES_BYTES, 1024);
-
-    int stages = (int)tw_min(MOST_STAGES, (fit->target->shared_bytes - TW_BARRIER_BYTES) / bytes);
-    tw_bind_ring(prelude, "RING", &(tw_ring_spec){.stages = stages, .stage_bytes = bytes, .load_threads = 1});
-    tw_reserve_shared(prelude, 8 * (LEGS - 2) * stages, 8);
-}
-
-static void bind_product(tw_prelude *prelude, const tw_ssd_fit *fit, const char *name, int columns, tw_home a_home,
-                         bool b_is_transposed) {
-    tw_atom atom;
-    int atom_columns = (int)tw_min(columns, WIDEST_ATOM);
-    tw_wgmma_atom(fit->ssd->dtype, fit->ssd->dtype, atom_columns, a_home, &atom);
-    int first_wave = a_home == TW_IN_SHARED ? atom.waves : 2 * atom.waves;
-    tw_bind_product(prelude, name,
-                    &(tw_product_spec){&atom,
-                                       {false, b_is_transposed},
-                                       first_wave,
-                                       .row_teams = 1,
-                                       .column_teams = 1,
-                                       .row_atoms = 1,
-                                       .column_atoms = columns / atom_columns});
-}
-
-static void open_fused(const tw_ssd_fit *fit, bool summarizes, tw_program *program, tw_prelude *prelude) {
+static void declare_crews(const tw_ssd_fit *fit, tw_builder *builder) {
     int teams = teams_of(fit->instance);
-    tw_prelude_open(
-        prelude, program,
-        &(tw_kernel_spec){"ssd", "ssd.c", .threads = (2 + teams) * TEAM_THREADS, .overlaps_predecessor = true});
     registers budget = registers_for(teams, fit->state_size);
-    tw_bind_constant(prelude, "TEAMS", teams);
-    tw_bind_constant(prelude, "LOAD_REGISTERS", budget.load);
-    tw_bind_constant(prelude, "MIX_REGISTERS", budget.mix);
-    tw_bind_constant(prelude, "SCAN_REGISTERS", budget.scan);
-    bind_stages(prelude, fit, summarizes);
-    bind_product(prelude, fit, "OVERLAP", CHUNK, TW_IN_SHARED, false);
-    bind_product(prelude, fit, "OUTPUT", CHUNK, TW_IN_REGISTERS, false);
-    bind_product(prelude, fit, "UPDATE", fit->state_size, TW_IN_REGISTERS, true);
+    tw_add_crew(builder, (tw_kernel_crew){"MOVE", TEAM_WAVES, .registers = budget.load});
+    tw_add_crew(builder, (tw_kernel_crew){"COPY", 1, .within = "MOVE"});
+    tw_add_crew(builder, (tw_kernel_crew){"STORE", 1, .within = "MOVE"});
+    tw_add_crew(builder, (tw_kernel_crew){"TABULATE", 1, 2, .alternates = true, .within = "MOVE"});
+    tw_add_crew(builder, (tw_kernel_crew){"MIX", TEAM_WAVES, .registers = budget.mix});
+    tw_add_crew(builder, (tw_kernel_crew){"SCAN", TEAM_WAVES, teams, .registers = budget.scan});
 }
 
-const tw_ssd_kernel tw_ssd_fused = {is_offered, fit_fused, open_fused};
+/* Y overwrites X, and leaves from there. */
+static void declare_stage(const tw_ssd_fit *fit, bool summarizes, tw_builder *builder) {
+    int teams = teams_of(fit->instance), heads = fit->instance->heads;
+    tw_add_ring(builder, (tw_kernel_ring){"CHUNKS",
+                                          .route = summarizes ? "COPY+TABULATE SCAN" : "COPY+TABULATE MIX SCAN STORE"});
+    tw_ssd_add_tile(builder, fit, TW_SSD_X,
+                    (tw_kernel_tile){"X_TILE", .ring = "CHUNKS", .columns = TEAM_ROWS, .count = teams});
+    tw_ssd_add_tile(builder, fit, TW_SSD_B, (tw_kernel_tile){"B_TILE", .ring = "CHUNKS", .columns = fit->state_size});
+    const tw_kernel_tile c = {"C_TILE", .ring = "CHUNKS", .columns = fit->state_size};
+    const tw_kernel_tile z = {"Z_TILE", .ring = "CHUNKS", .columns = TEAM_ROWS, .count = teams};
+    const tw_kernel_tile out = {"OUT_TILE",         .ring = "CHUNKS", .columns = TEAM_ROWS,
+                                .reuses = "X_TILE", .is_sent = true,  .is_clipped = fit->ssd->is_packed};
+    const tw_kernel_tile mixing = {"MIXING", .ring = "CHUNKS", CHUNK, CHUNK, fit->ssd->dtype, .count = heads};
+    tw_ssd_add_tile(builder, fit, TW_SSD_C, c)->is_absent = summarizes;
+    tw_ssd_add_tile(builder, fit, TW_SSD_Z, z)->is_absent = summarizes || !tw_ssd_has(fit->ssd, TW_SSD_Z);
+    tw_ssd_add_tile(builder, fit, TW_SSD_OUT, out)->is_absent = summarizes;
+    tw_add_tile(builder, mixing, NULL)->is_absent = summarizes;
+    tw_add_tile(builder, (tw_kernel_tile){"DECAYS", .ring = "CHUNKS", 1, heads * TW_SSD_TABLES * CHUNK, TW_F32}, NULL);
+}
+
+static void add_product(const tw_ssd_fit *fit, tw_builder *builder, tw_kernel_product product, int columns) {
+    tw_atom atom;
+    tw_wgmma_atom(fit->ssd->dtype, fit->ssd->dtype, (int)tw_min(columns, WIDEST_ATOM), TW_IN_SHARED, &atom);
+    tw_ssd_add_product(builder, product, &atom, 1, 1);
+}
+
+/* The scan's products take their A from registers: the state, and X^T, which has the shape of Y. */
+static tw_kernel_spec declare_fused(const tw_ssd_fit *fit, bool summarizes, tw_builder *builder) {
+    declare_crews(fit, builder);
+    declare_stage(fit, summarizes, builder);
+    tw_add_sums(builder, (tw_kernel_sums){"OVERLAPS", "MIX", .rows = CHUNK, CHUNK});
+    tw_add_sums(builder, (tw_kernel_sums){"Y", "SCAN", .rows = TEAM_ROWS, CHUNK});
+    tw_add_sums(builder, (tw_kernel_sums){"STATE", "SCAN", .rows = TEAM_ROWS, fit->state_size});
+    add_product(fit, builder, (tw_kernel_product){"OVERLAP", "OVERLAPS", "C_TILE", "B_TILE"}, CHUNK);
+    add_product(fit, builder, (tw_kernel_product){"OUTPUT", "Y", "STATE", "C_TILE"}, CHUNK);
+    add_product(fit, builder, (tw_kernel_product){"UPDATE", "STATE", "Y", "B_TILE^T"}, fit->state_size);
+    return (tw_kernel_spec){"ssd", "ssd.c", .overlaps_predecessor = true};
+}
+
+const tw_ssd_kernel tw_ssd_fused = {is_offered, fit_fused, declare_fused};

@@ -215,7 +215,9 @@ static tw_status lower_chunked(const tw_ssd_fit *fit, bool summarizes, tw_progra
     tw_arena *arena = program->arena;
     tw_term pieces = piece_count(fit, summarizes), tiles = tw_term_argument(arena, fit->tiles);
     tw_prelude prelude;
-    fit->instance->kernel->open(fit, summarizes, program, &prelude);
+    tw_builder *builder = tw_new_builder(program, TW_SSD_MOST_ENTRIES);
+    if (!builder) return arena->status;
+    TW_TRY(tw_build(builder, fit->instance->kernel->declare(fit, summarizes, builder), &prelude));
     bind_pieces(&prelude, fit);
     tw_ssd_bind_inputs(&prelude, fit->task);
     tw_ssd_bind_redo(&prelude, fit);

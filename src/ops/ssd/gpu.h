@@ -2,12 +2,13 @@
 #ifndef TW_OPS_SSD_GPU_H
 #define TW_OPS_SSD_GPU_H
 
-#include "jit/prelude.h"
+#include "builder/builder.h"
 #include "ops/ssd/ssd.h"
 
 enum {
     TW_SSD_STREAMS = 1 << TW_SSD_X | 1 << TW_SSD_B | 1 << TW_SSD_C | 1 << TW_SSD_Z | 1 << TW_SSD_OUT,
     TW_SSD_TABLES = 6,         /* of a chunk and head: those of kernels/ssd/decay.h, and one of the kernel's own */
+    TW_SSD_MOST_ENTRIES = 8,   /* of one kind, in a builder */
     TW_SSD_MOST_RECURRENT = 4, /* a packed sequence of no more tokens is cheaper token by token */
 };
 
@@ -41,8 +42,8 @@ typedef struct tw_ssd_kernel {
     /* Returns why it cannot serve, or NULL. */
     const char *(*fit)(tw_ssd_fit *fit);
 
-    /* Opens the prelude, and binds the kernel's inputs, tiles and products. */
-    void (*open)(const tw_ssd_fit *fit, bool summarizes, tw_program *program, tw_prelude *prelude);
+    /* Declares its crews, tiles and products. */
+    tw_kernel_spec (*declare)(const tw_ssd_fit *fit, bool summarizes, tw_builder *builder);
 } tw_ssd_kernel;
 
 extern const tw_ssd_kernel tw_ssd_fused, tw_ssd_portable;
@@ -55,10 +56,13 @@ void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task);
 /* x, b, c, z or out, as (batch and head or group, token, column). */
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry);
 
-/* A chunk's tile of one of those, at `offset` in shared memory, as X_TILE and so on. An absent z is x again. */
+/* A chunk's tile of one of those. Its columns are always its lines. An absent z is x again. */
 tw_box_shape tw_ssd_box(const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns);
-void tw_ssd_bind_window(tw_prelude *prelude, const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns, int offset,
-                        bool by_engine);
+tw_tile_entry *tw_ssd_add_tile(tw_builder *builder, const tw_ssd_fit *fit, tw_ssd_buffer buffer, tw_kernel_tile tile);
+
+/* A product whose atom, and grid of teams, the kernel's source counts on. */
+tw_product_entry *tw_ssd_add_product(tw_builder *builder, tw_kernel_product product, const tw_atom *atom, int row_teams,
+                                     int column_teams);
 
 /* ---- recurrent.c ---- */
 

@@ -54,48 +54,34 @@ static const char *fit_portable(tw_ssd_fit *fit) {
     return NULL;
 }
 
-static int reserve_tile(tw_prelude *prelude, const tw_ssd_fit *fit, int rows, int columns) {
-    return tw_reserve_shared(prelude, rows * columns * element_bytes(fit), 1024);
-}
-
-static void bind_tiles(tw_prelude *prelude, const tw_ssd_fit *fit) {
-    int chunk = fit->chunk, channels = fit->instance->channels, state = fit->state_size;
-    tw_ssd_bind_window(prelude, fit, TW_SSD_X, channels, reserve_tile(prelude, fit, chunk, channels), false);
-    tw_ssd_bind_window(prelude, fit, TW_SSD_B, state, reserve_tile(prelude, fit, chunk, state), false);
-    tw_ssd_bind_window(prelude, fit, TW_SSD_C, state, reserve_tile(prelude, fit, chunk, state), false);
-    tw_bind_constant(prelude, "STATE_OFFSET", reserve_tile(prelude, fit, channels, state));
-    tw_bind_constant(prelude, "MIXING_OFFSET", reserve_tile(prelude, fit, chunk, chunk));
-    tw_bind_constant(prelude, "WEIGHTED_OFFSET", reserve_tile(prelude, fit, chunk, channels));
-    tw_bind_constant(prelude, "TABLES_OFFSET",
-                     tw_reserve_shared(prelude, TW_SSD_TABLES * chunk * (int)sizeof(float), 16));
-}
-
-static void open_portable(const tw_ssd_fit *fit, bool summarizes, tw_program *program, tw_prelude *prelude) {
+static tw_kernel_spec declare_portable(const tw_ssd_fit *fit, bool summarizes, tw_builder *builder) {
     (void)summarizes;
-    tw_prelude_open(prelude, program,
-                    &(tw_kernel_spec){"ssd_portable", "ssd_portable.c", .threads = fit->state_threads,
-                                      .blocks_per_sm = fit->blocks_per_sm, .overlaps_predecessor = true});
-    bind_tiles(prelude, fit);
+    int chunk = fit->chunk, channels = fit->instance->channels, state = fit->state_size;
+    tw_dtype dtype = fit->ssd->dtype;
+    tw_add_crew(builder, (tw_kernel_crew){"ALL", .waves = fit->state_threads / fit->target->wave_size});
+    tw_ssd_add_tile(builder, fit, TW_SSD_X, (tw_kernel_tile){"X_TILE", .columns = channels});
+    tw_ssd_add_tile(builder, fit, TW_SSD_B, (tw_kernel_tile){"B_TILE", .columns = state});
+    tw_ssd_add_tile(builder, fit, TW_SSD_C, (tw_kernel_tile){"C_TILE", .columns = state});
+    tw_add_tile(builder, (tw_kernel_tile){"STATE_TILE", .rows = channels, state, dtype}, NULL);
+    tw_add_tile(builder, (tw_kernel_tile){"MIXING", .rows = chunk, chunk, dtype}, NULL);
+    tw_add_tile(builder, (tw_kernel_tile){"WEIGHTED", .rows = chunk, channels, dtype}, NULL);
+    tw_add_tile(builder, (tw_kernel_tile){"DECAYS", .rows = 1, TW_SSD_TABLES * chunk, TW_F32}, NULL);
+    tw_add_sums(builder, (tw_kernel_sums){"OVERLAPS", "ALL", .rows = chunk, chunk});
+    tw_add_sums(builder, (tw_kernel_sums){"Y", "ALL", .rows = chunk, channels});
+    tw_add_sums(builder, (tw_kernel_sums){"STATE", "ALL", .rows = channels, state});
 
-    int channels = fit->instance->channels;
-    const struct {
-        const char *name;
-        int rows, columns;
-        tw_atom_use use;
-    } products[] = {
-        {"OVERLAP", fit->chunk, fit->chunk, {false, false}},
-        {"READ_OUT", fit->chunk, channels, {false, false}},
-        {"MIX", fit->chunk, channels, {false, true}},
-        {"UPDATE", channels, fit->state_size, {true, true}},
+    static const tw_kernel_product products[] = {
+        {"OVERLAP", "OVERLAPS", "C_TILE", "B_TILE"},
+        {"READ_OUT", "Y", "C_TILE", "STATE_TILE"},
+        {"MIX", "Y", "MIXING", "X_TILE^T"},
+        {"UPDATE", "STATE", "WEIGHTED^T", "B_TILE^T"},
     };
     tw_atom atom;
     find_atom(fit->ssd, fit->target, &atom);
     for (int i = 0; i < TW_COUNT(products); i++)
-        tw_bind_product(prelude, products[i].name,
-                        &(tw_product_spec){&atom, products[i].use, .row_teams = ROW_TEAMS,
-                                           .column_teams = TEAM_COLUMNS / atom.n,
-                                           .row_atoms = products[i].rows / ROW_TEAMS / atom.m,
-                                           .column_atoms = products[i].columns / TEAM_COLUMNS});
+        tw_ssd_add_product(builder, products[i], &atom, ROW_TEAMS, TEAM_COLUMNS / atom.n);
+    return (tw_kernel_spec){"ssd_portable", "ssd_portable.c", .blocks_per_sm = fit->blocks_per_sm,
+                            .overlaps_predecessor = true};
 }
 
-const tw_ssd_kernel tw_ssd_portable = {is_offered, fit_portable, open_portable};
+const tw_ssd_kernel tw_ssd_portable = {is_offered, fit_portable, declare_portable};

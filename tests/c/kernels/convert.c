@@ -1,5 +1,5 @@
 /* For each float of `in`: its f16 and bf16 codes, and the f16 that its low bits spell, widened. */
-TW_KERNEL(convert) {
+TW_ENTRY_POINT(convert) {
     for (int i = tw_thread(); i < args->option[0]; i += TW_THREADS) {
         const tw_u32 bits = tw_read_global(args->in + 4 * i, 4, true).word[0];
         const float x = tw_bits_f32(bits);

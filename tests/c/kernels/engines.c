@@ -39,13 +39,13 @@ TW_DEVICE void move_box(const tw_args *args, int rank, tw_shared base, tw_shared
     tw_barrier_arrive(barrier);
 }
 
-TW_KERNEL(engines) {
+TW_ENTRY_POINT(engines) {
     const tw_shared base = tw_shared_base(), barrier = base + SHARED_BYTES;
     const int mode = args->option[0];
     for (int at = 16 * tw_thread(); at < SHARED_BYTES; at += 16 * TW_THREADS)
         tw_write_shared(base + at, tw_read_global(args->in + at, 16, true), 16);
     if (tw_thread() == 0) tw_barrier_init(barrier, 1);
-    tw_fence_engines();
+    tw_proxy_fence();
     tw_block_sync();
 
     TW_UNROLL

@@ -2,7 +2,7 @@
  * a fault is planted: out[i] = 3 * in[i ^ 63] + in[i ^ 62]. */
 enum { WORDS = 64, BARRIER = 2 * 4 * WORDS };
 
-TW_KERNEL(exchange) {
+TW_ENTRY_POINT(exchange) {
     const tw_shared base = tw_shared_base(), mine = base + 4 * tw_thread();
     const int word = tw_block() * WORDS + tw_thread();
     if (tw_thread() == 0) tw_barrier_init(base + BARRIER, 1);

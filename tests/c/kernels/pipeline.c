@@ -28,7 +28,7 @@ TW_DEVICE void multiply(const tw_args *args, tw_shared base, float *sums) {
             tw_mma(0, sums, descriptor, descriptor, step || k);
         }
         tw_mma_commit();
-        if (!planted("unfenced read")) tw_fence_engines();
+        if (!planted("unfenced read")) tw_proxy_fence();
         if (planted("early release")) release(base + EMPTY + 8 * slot);
         if (!planted("missing last multiply wait") || step < STEPS - 1) tw_mma_wait(0);
         if (!planted("early release")) release(base + EMPTY + 8 * slot);
@@ -42,7 +42,7 @@ TW_DEVICE void store(const tw_args *args, tw_shared staging, const float *sums) 
         for (int j = 0; j < 4; j++) pairs.word[j] = tw_pack_bf16(sums[8 * i + 2 * j], sums[8 * i + 2 * j + 1]);
         tw_write_matrices(staging + row * 128 + ((2 * i + tw_lane() / 16) ^ row % 8) * 16, pairs, false);
     }
-    if (!planted("missing fence")) tw_fence_engines();
+    if (!planted("missing fence")) tw_proxy_fence();
     if (!planted("missing sync")) tw_group_sync(1, 128);
     if (tw_thread() != 128) return;
     tw_box_store(staging, &args->maps[1], 2, at, false);
@@ -50,13 +50,13 @@ TW_DEVICE void store(const tw_args *args, tw_shared staging, const float *sums) 
     if (!planted("missing store wait")) tw_box_stores_wait(0);
 }
 
-TW_KERNEL(pipeline) {
+TW_ENTRY_POINT(pipeline) {
     const tw_shared base = tw_shared_base();
     if (tw_thread() < STAGES) {
         tw_barrier_init(base + FULL + 8 * tw_thread(), 1);
         tw_barrier_init(base + EMPTY + 8 * tw_thread(), 4);
     }
-    tw_fence_engines();
+    tw_proxy_fence();
     if (!planted("missing start")) tw_block_sync();
     if (!planted("missing await")) tw_await_predecessor();
     if (tw_thread() < 128) {

@@ -1,7 +1,7 @@
 /* Two blocks of a cluster, of one wave each, swap their 512 bytes of `in` through each other's shared memory. */
 enum { BYTES = 16 * 32, BARRIER = BYTES };
 
-TW_KERNEL(send) {
+TW_ENTRY_POINT(send) {
     const tw_shared mine = tw_shared_base() + 16 * tw_lane(), barrier = tw_shared_base() + BARRIER;
     const int other = tw_block() % 2 ^ 1, byte = tw_block() * BYTES + 16 * tw_lane();
     if (tw_lane() == 0) {

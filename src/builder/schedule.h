@@ -1,6 +1,6 @@
 /* The host's half of the persistent schedule of kernels/tile/schedule.h. */
-#ifndef TW_JIT_SCHEDULE_H
-#define TW_JIT_SCHEDULE_H
+#ifndef TW_BUILDER_SCHEDULE_H
+#define TW_BUILDER_SCHEDULE_H
 
 #include "jit/prelude.h"
 
@@ -11,6 +11,8 @@ typedef struct tw_schedule_spec {
     int parts;                     /* to cut the last round's tiles in; 0 leaves the code for that out */
     bool streams;                  /* with parts: deal out the last round's steps evenly instead */
     bool joins;                    /* with parts: cut every tile, between the blocks of a cluster */
+    int stagger, barriers;         /* as in tw_tiling */
+    bool always_staggers;
     bool batch_is_inner;
     bool keeps_columns; /* needs batch_is_inner, and clusters a multiple of the batch times the column tiles */
 } tw_schedule_spec;

@@ -1,10 +1,9 @@
 /* Adding up the parts of a tile whose depth was split between blocks. Every wave leaves its sums in the workspace, and
  * whichever comes last adds them all in the order of the parts. So nobody waits, and the bits never vary. */
-#ifndef TW_TILE_COMBINE_H
-#define TW_TILE_COMBINE_H
+#ifndef TW_TILE_SPLIT_K_H
+#define TW_TILE_SPLIT_K_H
 
-#include "tile/accumulator.h"
-#include "tile/convert.h"
+#include "tile/lines.h"
 #include "tile/schedule.h"
 
 /* The workspace may hold anything, and clearing it would cost a launch. So a count n is stored as ZERO + n * UNIT, and
@@ -28,25 +27,20 @@ TW_DEVICE bool tw_arrives_last(tw_u64 *counter, int parts) {
     return true;
 }
 
-typedef union {
-    tw_bytes bytes;
-    tw_sum sum[16 / sizeof(tw_sum)];
-} tw_sum_vector;
-
 /* True in the wave that now holds the whole sums. A tile's `partials` are [wave][part][vector][lane] of 16 bytes, and
  * its `counters` [wave], counting the waves of the whole cluster. */
-TW_DEVICE bool tw_combine(tw_product product, tw_accumulator *acc, tw_work work, char *partials, char *counters) {
-    const int width = 16 / (int)sizeof(tw_sum), vectors = tw_sum_count(product) / width;
+TW_DEVICE bool tw_add_split_parts(tw_sums sums, tw_values *values, tw_work work, char *partials, char *counters) {
+    const int width = 16 / (int)sizeof(tw_sum), vectors = tw_value_count(sums) / width;
     const int pitch = 16 * TW_WAVE_SIZE, together = tw_most(1, tw_least(4, 16 / vectors)); /* parts read at once */
-    const int before = work.first_part * TW_CLUSTER * tw_product_waves(product);
-    const int wave = (int)((tw_u32)tw_block() % TW_CLUSTER) * tw_product_waves(product) + acc->wave;
+    const int before = work.first_part * TW_CLUSTER * sums.crew.waves;
+    const int wave = (int)((tw_u32)tw_block() % TW_CLUSTER) * sums.crew.waves + values->wave;
     char *mine = partials + (tw_i64)(before + wave * work.parts) * vectors * pitch + 16 * tw_lane();
     tw_sum_vector vector;
 
     TW_UNROLL
     for (int v = 0; v < vectors; v++) {
         TW_UNROLL
-        for (int i = 0; i < width; i++) vector.sum[i] = acc->sum[v * width + i];
+        for (int i = 0; i < width; i++) vector.sum[i] = values->at[v * width + i];
         tw_write_global(mine + (work.part * vectors + v) * pitch, vector.bytes, 16, true);
     }
     tw_wave_sync();
@@ -59,7 +53,7 @@ TW_DEVICE bool tw_combine(tw_product product, tw_accumulator *acc, tw_work work,
     tw_wave_sync();
     if (!tw_shuffle(is_last, 0)) return false;
 
-    tw_fill(product, acc, 0);
+    TW_EACH(sums, i) values->at[i] = 0;
     TW_NO_UNROLL
     for (int first = 0; first < work.parts; first += together) {
         TW_UNROLL
@@ -68,7 +62,7 @@ TW_DEVICE bool tw_combine(tw_product product, tw_accumulator *acc, tw_work work,
             vector.bytes = tw_read_coherent(mine + (tw_least(part, work.parts - 1) * vectors + v) * pitch, 16);
             TW_UNROLL
             for (int i = 0; i < width; i++)
-                acc->sum[v * width + i] += together == 1 || part < work.parts ? vector.sum[i] : 0;
+                values->at[v * width + i] += together == 1 || part < work.parts ? vector.sum[i] : 0;
         }
     }
     return true;

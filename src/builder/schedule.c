@@ -1,4 +1,4 @@
-#include "jit/schedule.h"
+#include "builder/schedule.h"
 
 #include "core/integer.h"
 
@@ -9,6 +9,21 @@ static int band_rows(const tw_schedule_spec *schedule) {
     int rows = 1, height = schedule->rows * schedule->row_blocks, width = schedule->columns * schedule->column_blocks;
     while (!schedule->keeps_columns && 2 * rows * rows * height < schedule->clusters * width) rows *= 2;
     return rows;
+}
+
+static void print_tiling(tw_text *text, const tw_schedule_spec *schedule) {
+    const char *split = schedule->joins     ? "TW_CLUSTER_SPLIT_K"
+                        : schedule->streams ? "TW_STREAM_K"
+                        : schedule->parts   ? "TW_SPLIT_K"
+                                            : "TW_WHOLE_TILES";
+    TW_PRINT_FIELDS(text, "TW_CONSTANT tw_tiling TILING = {", "", {"rows", schedule->rows},
+                    {"columns", schedule->columns}, {"row_blocks", schedule->row_blocks},
+                    {"column_blocks", schedule->column_blocks});
+    tw_print(text, ", .split = %s", split);
+    TW_PRINT_FIELDS(text, ", ", "", {"batch_is_inner", schedule->batch_is_inner},
+                    {"keeps_columns", schedule->keeps_columns}, {"stagger", schedule->stagger},
+                    {"always_staggers", schedule->always_staggers}, {"barriers", schedule->barriers});
+    tw_print(text, "};\n");
 }
 
 tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_term *extents, tw_term steps) {
@@ -59,9 +74,8 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
         {TW_SLOT_DIVISOR32, last_band, 0},
     };
     tw_bind_record(prelude, "tw_schedule", "schedule", members, TW_COUNT(members));
-    tw_print(&prelude->descriptors, "TW_CONSTANT tw_tiling TILING = {%d, %d, %d, %d, %d, %d, %d, %d, %d};\n",
-             schedule->rows, schedule->columns, schedule->row_blocks, schedule->column_blocks, schedule->parts > 0,
-             schedule->streams, schedule->joins, schedule->batch_is_inner, schedule->keeps_columns);
+    tw_bind_constant(prelude, "TW_HAS_SCHEDULE", 1);
+    print_tiling(&prelude->descriptors, schedule);
     return tw_term_mul(arena, launched,
                        tw_term_constant(arena, (int64_t)schedule->row_blocks * schedule->column_blocks));
 }

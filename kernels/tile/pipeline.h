@@ -1,0 +1,131 @@
+/* The main loop of a product whose tiles come from the schedule. It hides all that keeps the matrix unit busy from one
+ * tile to the next, and the kernel is left with its loads and its multiply:
+ *
+ *     ping-pong        copies of the crew take alternate tiles, so that one's epilogue hides behind the other's steps
+ *     stagger          the other teams wait, a few steps from a tile's end, while the first has the unit to itself; its
+ *                      epilogue then overlaps their last steps, and theirs its first steps of the next tile
+ *     deferred stores  results wait in registers, and leave during the next tile's steps (outbox.h)
+ *     split tiles      their parts are added up (split_k.h, cluster_split_k.h)
+ *
+ * The prelude names the ring, the product and the tile that stores its sums: TW_PIPELINE_RING, _PRODUCT and _OUT. */
+#ifndef TW_TILE_PIPELINE_H
+#define TW_TILE_PIPELINE_H
+
+#include "tile/multiply.h"
+#include "tile/outbox.h"
+#include "tile/split_k.h"
+
+#if TW_HAS_CLUSTERS
+#include "tile/cluster_split_k.h"
+#endif
+
+#define TW_PIPELINE_SUMS TW_PIPELINE_PRODUCT.sums
+#define TW_PIPELINE_CREW TW_PIPELINE_PRODUCT.sums.crew
+
+enum { TW_STAGGER_BARRIER = 15 };
+
+typedef struct {
+    tw_values values;
+    tw_cursor cursor;
+    tw_outbox outbox;
+    tw_turn turn;
+    bool leads;    /* in this tile, the others will wait for this team */
+    int late_step; /* at which this team waits for the first; or -1 */
+} tw_pipeline;
+
+TW_DEVICE void tw_open_schedule(void) {
+#if TW_HAS_CLUSTERS
+    if (TILING.split == TW_CLUSTER_SPLIT_K) tw_open_cluster_split(TW_PIPELINE_CREW.waves);
+#endif
+}
+
+/* The loader calls it before each tile's loads. */
+TW_DEVICE void tw_begin_loads(tw_work work) {
+    if (work.round == 0) tw_follow_predecessor();
+#if TW_HAS_CLUSTERS
+    if (TILING.split == TW_CLUSTER_SPLIT_K) tw_barrier_wait(tw_stages_barrier(), ~work.round & 1);
+#endif
+}
+
+TW_DEVICE void tw_open_pipeline(const tw_args *args, tw_pipeline *pipeline) {
+    /* Without the shuffle, ptxas can work out the stores' addresses again, where it would spill them. */
+    const bool is_cramped = TW_HAS_CP_ASYNC && !TW_HAS_SETMAXNREG;
+    tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, is_cramped ? tw_thread() / TW_WAVE_SIZE : tw_wave());
+    pipeline->cursor = tw_consumer(TW_PIPELINE_RING, TW_PIPELINE_CREW);
+    pipeline->outbox = tw_empty_outbox();
+    pipeline->turn = tw_first_turn(TW_PIPELINE_CREW);
+    if (tw_copy(TW_PIPELINE_CREW)) tw_skip(&pipeline->cursor, tw_copy(TW_PIPELINE_CREW) * args->schedule.steps);
+}
+
+/* Unless epilogues are long, only the last tile is staggered, having no multiplies after it. The first team may not end
+ * two tiles before the others have seen the first, which a tile that fills the ring ensures. */
+TW_DEVICE void tw_begin_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
+    const bool is_first_team = pipeline->values.wave < TW_PIPELINE_SUMS.team_waves;
+    const bool staggers = TILING.always_staggers ? work.end_step - work.first_step >= TW_PIPELINE_RING.stages
+                                                 : work.item + tw_item_stride() >= args->schedule.items;
+    pipeline->leads = staggers && is_first_team;
+    pipeline->late_step = staggers && !is_first_team ? tw_most(work.first_step, work.end_step - TILING.stagger) : -1;
+    tw_follow_predecessor();
+    if (TW_PIPELINE_OUT.has_expression) tw_prefetch_epilogue(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin);
+    tw_take_turn(TW_PIPELINE_CREW, &pipeline->turn);
+}
+
+/* Returns the step's stage. */
+TW_DEVICE tw_shared tw_begin_step(tw_pipeline *pipeline, int step) {
+#if TW_HAS_NAMED_BARRIERS
+    if (TILING.stagger && step == pipeline->late_step)
+        tw_group_sync(TW_STAGGER_BARRIER, tw_crew_threads(TW_PIPELINE_CREW));
+#endif
+    return tw_enter(&pipeline->cursor);
+}
+
+TW_DEVICE void tw_store_deferred(const tw_args *args, tw_pipeline *pipeline, bool all) {
+    tw_store_waiting(args, TW_PIPELINE_OUT, TW_PIPELINE_SUMS, &pipeline->values, &pipeline->outbox, all);
+}
+
+/* Where there is time, deferred stores keep a few steps apart, which leaves more of the cache's bandwidth to the loads;
+ * but a product that promotes its sums is slower for it. Teams take turns at epilogues, so that one always multiplies.
+ */
+TW_DEVICE bool tw_store_is_due(const tw_pipeline *pipeline, int step, int steps) {
+    const tw_tile out = TW_PIPELINE_OUT;
+    if (TW_PIPELINE_PRODUCT.promoted_depth) return true;
+    if (out.defers_sums) step -= 1 + pipeline->values.wave / TW_PIPELINE_SUMS.team_waves * 2;
+    return (step & (steps >= 4 * out.deferred ? 3 : steps >= 2 * out.deferred ? 1 : 0)) == 0;
+}
+
+/* Follows the step's multiply. It leaves each stage once the multiplies have read it. */
+TW_DEVICE void tw_end_step(const tw_args *args, tw_pipeline *pipeline, tw_work work, int step) {
+    tw_settle(TW_PIPELINE_PRODUCT);
+    if (step >= work.first_step + tw_multiplies_in_flight(TW_PIPELINE_PRODUCT)) tw_leave(&pipeline->cursor);
+    if (tw_store_is_due(pipeline, step, args->schedule.steps)) tw_store_deferred(args, pipeline, false);
+}
+
+/* Takes the values. False in a wave that has handed its part of a split tile to another. */
+TW_DEVICE bool tw_end_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
+    const tw_crew crew = TW_PIPELINE_CREW;
+    tw_pass_turn(crew, &pipeline->turn);
+#if TW_HAS_NAMED_BARRIERS
+    if (TILING.stagger && pipeline->leads) tw_group_arrive(TW_STAGGER_BARRIER, tw_crew_threads(crew));
+#endif
+    tw_store_deferred(args, pipeline, true);
+    tw_take(TW_PIPELINE_SUMS, &pipeline->values, 0);
+    if (tw_multiplies_in_flight(TW_PIPELINE_PRODUCT)) tw_leave(&pipeline->cursor);
+    if (crew.copies > 1) tw_skip(&pipeline->cursor, (crew.copies - 1) * args->schedule.steps);
+#if TW_HAS_CLUSTERS
+    if (TILING.split == TW_CLUSTER_SPLIT_K)
+        return tw_add_cluster_parts(TW_PIPELINE_SUMS, &pipeline->values, &pipeline->cursor, work, args->schedule.cut);
+#endif
+    return TILING.split == TW_WHOLE_TILES || work.parts == 1 ||
+           tw_add_split_parts(TW_PIPELINE_SUMS, &pipeline->values, work, args->partials, args->counters);
+}
+
+/* Stores the values, now or during the next tile. */
+TW_DEVICE void tw_store_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
+    tw_store_deferring(args, TW_PIPELINE_OUT, TW_PIPELINE_SUMS, &pipeline->values, work.origin, &pipeline->outbox);
+}
+
+TW_DEVICE void tw_close_pipeline(const tw_args *args, tw_pipeline *pipeline) {
+    tw_store_deferred(args, pipeline, true);
+}
+
+#endif

@@ -1,0 +1,241 @@
+/* Tiles of sums, and which of them each thread holds. */
+#ifndef TW_TILE_SUMS_H
+#define TW_TILE_SUMS_H
+
+#include "tile/convert.h"
+#include "tile/crew.h"
+#include "tile/layout.h"
+
+/* A thread's values of one tw_sums, ordered by row atom, then column atom, then the atom's own order. Those that it
+ * does not use take no registers. Between a multiply and tw_take, they are the matrix unit's. */
+typedef struct {
+    tw_sum at[TW_MOST_VALUES];
+    int crew_wave;  /* among those of all the crew's copies */
+    int wave;       /* in this copy */
+    tw_cell corner; /* of the team's part of the tile */
+#if TW_SIMULATED    /* the unit's sums lie apart, as in tensor memory, so that a missing take or give shows */
+    tw_sum unit[TW_MOST_VALUES];
+    bool is_taken;
+#endif
+} tw_values;
+
+TW_DEVICE int tw_value_count(tw_sums sums) { return sums.row_atoms * sums.column_atoms * sums.values; }
+TW_DEVICE int tw_row_count(tw_sums sums) { return sums.row_atoms * sums.rows; }
+TW_DEVICE int tw_column_count(tw_sums sums) { return sums.column_atoms * (sums.values / sums.rows); }
+
+/* Of the whole tile. */
+TW_DEVICE int tw_rows_of(tw_sums sums) { return sums.row_teams * sums.row_atoms * sums.m; }
+TW_DEVICE int tw_columns_of(tw_sums sums) { return sums.column_teams * sums.column_atoms * sums.n; }
+
+/* ---- Taking and giving ---- */
+
+/* Keeps the compiler from moving a use of the values across the statement beside it. */
+TW_DEVICE void tw_pin_values(tw_sums sums, tw_sum *values) {
+#if TW_HAS_WGMMA
+    TW_UNROLL
+    for (int i = 0; i < tw_value_count(sums) && sums.is_async; i++) tw_pin(&values[i]);
+#endif
+}
+
+/* Waits until the values can be read and changed, though that many multiplies that started later may still run. */
+TW_DEVICE void tw_take(tw_sums sums, tw_values *values, int newer) {
+#if TW_HAS_WGMMA
+    if (sums.is_async) tw_mma_wait(newer);
+#endif
+#if TW_SIMULATED
+    if (!values->is_taken) __builtin_memcpy(values->at, values->unit, tw_value_count(sums) * sizeof(tw_sum));
+    values->is_taken = true;
+#endif
+    tw_pin_values(sums, values->at);
+}
+
+/* Precedes a multiply that adds to values that were taken. */
+TW_DEVICE void tw_give(tw_sums sums, tw_values *values) {
+#if TW_SIMULATED
+    if (values->is_taken) __builtin_memcpy(values->unit, values->at, tw_value_count(sums) * sizeof(tw_sum));
+    values->is_taken = false;
+#endif
+    tw_pin_values(sums, values->at);
+}
+
+/* The sums that a multiply works on. */
+TW_DEVICE tw_sum *tw_unit_sums(tw_sums sums, tw_values *values, bool accumulate) {
+#if TW_SIMULATED
+    if (accumulate && values->is_taken) tw_trap("a multiply adds to sums that were taken, and not given back");
+    values->is_taken = false;
+    __builtin_memset(values->at, 0xff, tw_value_count(sums) * sizeof(tw_sum));
+    return values->unit;
+#else
+    return values->at;
+#endif
+}
+
+/* Makes the values zeros, as if they had been given. */
+TW_DEVICE void tw_clear(tw_sums sums, tw_values *values) {
+    TW_UNROLL
+    for (int i = 0; i < tw_value_count(sums); i++) values->at[i] = 0;
+#if TW_SIMULATED
+    __builtin_memset(values->unit, 0, tw_value_count(sums) * sizeof(tw_sum));
+    values->is_taken = false;
+#endif
+}
+
+/* Says where the values lie, and leaves them as they are. A kernel that is short of registers may say it again. */
+TW_DEVICE void tw_place_values(tw_sums sums, tw_values *values, int wave) {
+    values->crew_wave = wave - sums.crew.first_wave;
+    values->wave = (tw_u32)values->crew_wave % sums.crew.waves;
+    const tw_u32 team = (tw_u32)values->wave / sums.team_waves;
+    values->corner.row = team / sums.column_teams * sums.row_atoms * sums.m;
+    values->corner.column = team % sums.column_teams * sums.column_atoms * sums.n;
+}
+
+/* One of these precedes all else. The first makes zeros, and the whole wave calls it. */
+TW_DEVICE void tw_open_values(tw_sums sums, tw_values *values) {
+    tw_place_values(sums, values, tw_wave());
+    tw_clear(sums, values);
+}
+
+/* For values that a multiply overwrites first. NVRTC 12 would serialise wgmma if they started undefined. */
+TW_DEVICE void tw_open_undefined(tw_sums sums, tw_values *values, int wave) {
+    tw_place_values(sums, values, wave);
+#if TW_SIMULATED || (TW_HAS_WGMMA && __CUDACC_VER_MAJOR__ < 13)
+    tw_clear(sums, values);
+#endif
+}
+
+/* ---- Cells ---- */
+
+/* How far a thread's value `i` lies from its first: the same in every thread. */
+TW_DEVICE tw_cell tw_value_offset(tw_sums sums, int i) {
+    int atom = i / sums.values;
+    tw_cell cell = tw_atom_cell(sums.atom, TW_ATOM_D, 0, i % sums.values);
+    cell.row += atom / sums.column_atoms * sums.m;
+    cell.column += atom % sums.column_atoms * sums.n;
+    return cell;
+}
+
+/* Where in the tile this thread's value `i` lies. */
+TW_DEVICE tw_cell tw_value_cell(tw_sums sums, const tw_values *values, int i) {
+    const int thread = (tw_u32)values->wave % sums.team_waves * TW_WAVE_SIZE + tw_lane();
+    tw_cell cell = tw_atom_cell(sums.atom, TW_ATOM_D, thread, 0), ahead = tw_value_offset(sums, i);
+    cell.row += values->corner.row + ahead.row;
+    cell.column += values->corner.column + ahead.column;
+    return cell;
+}
+
+/* Which of the thread's rows, and of its columns, value `i` lies in. */
+TW_DEVICE int tw_row_of(tw_sums sums, int i) {
+    return i / sums.values / sums.column_atoms * sums.rows +
+           tw_atom_cell(sums.atom, TW_ATOM_LINE_OF, 0, i % sums.values).row;
+}
+
+TW_DEVICE int tw_column_of(tw_sums sums, int i) {
+    return i / sums.values % sums.column_atoms * (sums.values / sums.rows) +
+           tw_atom_cell(sums.atom, TW_ATOM_LINE_OF, 0, i % sums.values).column;
+}
+
+/* Where in the tile the thread's row `r`, or column `c`, lies. */
+TW_DEVICE int tw_row_at(tw_sums sums, const tw_values *values, int r) {
+    return tw_value_cell(sums, values, 0).row + r / sums.rows * sums.m +
+           tw_atom_cell(sums.atom, TW_ATOM_LINES, 0, r % sums.rows).row;
+}
+
+TW_DEVICE int tw_column_at(tw_sums sums, const tw_values *values, int c) {
+    const int columns = sums.values / sums.rows;
+    return tw_value_cell(sums, values, 0).column + c / columns * sums.n +
+           tw_atom_cell(sums.atom, TW_ATOM_LINES, 0, c % columns).column;
+}
+
+/* Each runs the statement after it for every value, row or column of this thread. */
+#define TW_EACH(sums, i) \
+    TW_UNROLL \
+    for (int i = 0; i < tw_value_count(sums); i++)
+#define TW_EACH_ROW(sums, r) \
+    TW_UNROLL \
+    for (int r = 0; r < tw_row_count(sums); r++)
+#define TW_EACH_COLUMN(sums, c) \
+    TW_UNROLL \
+    for (int c = 0; c < tw_column_count(sums); c++)
+
+enum { TW_FAR = 1 << 29 };
+
+/* Fills the values outside the band low <= column - row <= high. Nothing is done for a tile that lies inside. */
+TW_DEVICE void tw_mask(tw_sums sums, tw_values *values, int low, int high, tw_sum fill) {
+    if (low <= 1 - tw_rows_of(sums) && high >= tw_columns_of(sums) - 1) return;
+    const tw_cell first = tw_value_cell(sums, values, 0);
+    const int least = low - (first.column - first.row), most = high - (first.column - first.row);
+    TW_EACH(sums, i) {
+        const tw_cell ahead = tw_value_offset(sums, i);
+        if ((low > -TW_FAR && ahead.column - ahead.row < least) || ahead.column - ahead.row > most)
+            values->at[i] = fill;
+    }
+}
+
+/* Fills the columns from `end` on. */
+TW_DEVICE void tw_mask_columns(tw_sums sums, tw_values *values, int end, tw_sum fill) {
+    if (end >= tw_columns_of(sums)) return;
+    end -= tw_value_cell(sums, values, 0).column;
+    TW_EACH(sums, i) if (tw_value_offset(sums, i).column >= end) values->at[i] = fill;
+}
+
+/* ---- To and from a tile of the same shape, or larger, in shared memory ---- */
+
+/* Eight values are then a wave's 16x16 block, which ldmatrix and stmatrix move. */
+TW_DEVICE bool tw_moves_by_matrices(tw_sums sums, tw_layout layout) {
+    return sums.is_async && layout.bytes == 2 && sums.values % 8 == 0;
+}
+
+/* The values that one access takes. */
+TW_DEVICE int tw_run_in(tw_sums sums, tw_layout layout) {
+    return layout.is_transposed ? 1 : tw_least(sums.run, TW_CHUNK / layout.bytes);
+}
+
+/* The 16 bytes that this lane names of the 16x16 block whose corner is (row, column). */
+TW_DEVICE tw_shared tw_matrix_line(tw_operand operand, int row, int column) {
+    int lane = tw_lane();
+    *(operand.layout.is_transposed ? &column : &row) += lane & 7;
+    return tw_element_at(operand, row + (lane & 8), column + (lane >> 4 << 3));
+}
+
+TW_DEVICE tw_shared tw_run_address(tw_sums sums, const tw_values *values, tw_operand operand, int i) {
+    const tw_cell cell = tw_value_cell(sums, values, i), ahead = tw_value_offset(sums, i);
+    if (!tw_moves_by_matrices(sums, operand.layout)) return tw_element_at(operand, cell.row, cell.column);
+    return tw_matrix_line(operand, values->corner.row + (tw_u32)values->wave % sums.team_waves * 16 + ahead.row,
+                          values->corner.column + ahead.column);
+}
+
+/* Rounds the values to the tile's type. tw_share_tiles then shows them to other waves. */
+TW_DEVICE void tw_put(tw_sums sums, const tw_values *values, tw_operand operand) {
+    const tw_layout layout = operand.layout;
+    const int run = tw_moves_by_matrices(sums, layout) ? 8 : tw_run_in(sums, layout);
+    TW_UNROLL
+    for (int i = 0; i < tw_value_count(sums); i += run) {
+        const tw_bytes data = tw_pack_sums(layout.dtype, values->at + i, run);
+        const tw_shared to = tw_run_address(sums, values, operand, i);
+#if TW_HAS_STMATRIX
+        if (tw_moves_by_matrices(sums, layout)) tw_write_matrices(to, data, layout.is_transposed);
+#endif
+        if (!tw_moves_by_matrices(sums, layout)) tw_write_shared(to, data, run * layout.bytes);
+    }
+}
+
+TW_DEVICE void tw_get(tw_sums sums, tw_values *values, tw_operand operand) {
+    const tw_layout layout = operand.layout;
+    const int run = tw_moves_by_matrices(sums, layout) ? 8 : tw_run_in(sums, layout);
+    TW_UNROLL
+    for (int i = 0; i < tw_value_count(sums); i += run) {
+        const tw_shared from = tw_run_address(sums, values, operand, i);
+        tw_bytes data = {{0, 0, 0, 0}};
+#if TW_HAS_LDMATRIX
+        if (tw_moves_by_matrices(sums, layout)) data = tw_read_matrices(from, layout.is_transposed);
+#endif
+        if (!tw_moves_by_matrices(sums, layout)) data = tw_read_shared(from, run * layout.bytes);
+        TW_UNROLL
+        for (int j = 0; j < run; j++)
+            values->at[i + j] = TW_SUM_IS_INTEGER && tw_is_integer(layout.dtype)
+                                    ? (tw_sum)tw_unpack_integer(layout.dtype, data, j)
+                                    : (tw_sum)tw_unpack(layout.dtype, data, j);
+    }
+}
+
+#endif
