@@ -123,7 +123,8 @@ class Backward(Layer):
         return {name: binder(function) for name, function in self.functions().items()}
 
     def reference(self, inputs: Inputs) -> Outputs:
-        wide = (tensor.to(self.wide_dtype) for tensor in inputs[: 1 + self.count])
+        # On a GPU, ATen's channels-last gradient of a padded average is shifted by the padding.
+        wide = (tensor.to(self.wide_dtype).contiguous() for tensor in inputs[: 1 + self.count])
         return tuple(self.graph(self.aten, *wide)())
 
 

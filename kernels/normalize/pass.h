@@ -75,7 +75,7 @@ TW_DEVICE void fold_share(const tw_args *args, spot first, int share, in_hand *h
         }
         load_parameters(args, at, false, &hand->given);
         read_step(args, at, false, &hand->inputs);
-        if (HOLD == IN_SHARED) prefetch_step(args, at_step(at, args->shares));
+        if (HOLD == IN_SHARED || !has(DY)) prefetch_step(args, at_step(at, args->shares));
         if (HOLD == IN_SHARED) move_step(round++, &hand->inputs, true);
         EACH(line, LINES) totals[line] = merged(totals[line], folded(args, &hand->inputs, &hand->given, line));
     }

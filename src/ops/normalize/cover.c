@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_UNROLL = 16, MOST_VALUES = 64, MOST_SM_THREADS = 2048, MOST_REGISTERS = 255 };
+enum { MOST_UNROLL = 16, MOST_VALUES = 64, MOST_SM_THREADS = 2048, MOST_REGISTERS = 208 };
 
 static int bytes_of(const tw_array *array) { return array->dtype ? (int)tw_dtype_size(array->dtype) : 0; }
 
@@ -68,10 +68,10 @@ static int count_registers(const tw_pass *pass, const tw_normal_cover *c, bool a
     const int values = c->unroll * c->vector, lines = c->instance->in_rows ? 1 : c->vector;
     const bool weights_wait = c->loads_early || c->instance->hold != TW_HELD_IN_REGISTERS;
     if (pass->merges) return 64;
-    int words = 20 + 2 * c->unroll + lines * of->state_words + (1 + accumulates * of->state_words) * values;
+    int words =
+        20 + (1 + weights_wait) * c->unroll + lines * of->state_words + (1 + accumulates * of->state_words) * values;
     if (accumulates && c->instance->down < c->instance->threads) words += c->vector * of->state_words; /* to join */
-    for (int i = TW_WEIGHT; i <= TW_BIAS; i++)
-        words += words_of(&of->arrays[i], pass, c) / (weights_wait ? 1 : c->unroll);
+    for (int i = TW_WEIGHT; i <= TW_BIAS && weights_wait; i++) words += words_of(&of->arrays[i], pass, c);
     for (int i = TW_MEAN; i <= TW_VARIANCE && (tw_has_array(of, TW_DY) || !pass->folds); i++)
         words += words_of(&of->arrays[i], pass, c);
     return words + words_of(&of->arrays[TW_DY], pass, c) + expression_words(&of->prologue, pass, c) +
@@ -82,8 +82,8 @@ static int count_registers(const tw_pass *pass, const tw_normal_cover *c, bool a
 
 static const double share_of_peak = 0.93, cache_speedup = 2.2;
 static const double block_bytes_per_clock = 40, instructions_per_clock = 100; /* of one multiprocessor */
-static const double handover_seconds = 0.8e-6; /* from one pass's last store to the next one's first load */
-static const double step_trips = 1.2, cluster_clocks = 1500;
+static const double handover_seconds = 1.4e-6; /* from one pass's last store to the next one's first load */
+static const double step_trips = 1.2, cluster_clocks = 700;
 
 static double expression_bytes(const tw_array_expression *expression, const tw_pass *pass) {
     double bytes = 0;
@@ -104,15 +104,16 @@ static double memory_seconds(const tw_normal_shape *shape, const tw_normal_cover
         pass->merges ? size : size + bytes_of(&arrays[TW_DY]) + expression_bytes(&pass->of.prologue, pass);
     const double out = pass->applies ? bytes_of(&arrays[TW_OUT]) + expression_bytes(&pass->of.epilogue, pass) : 0;
 
-    /* Memory serves whole sectors, and likes long bursts. */
+    /* Memory serves whole sectors, and likes long bursts. A line in short runs shares its sectors with other blocks. */
     const double run = (double)shape->runs[instance->in_rows] * size;
     const double lanes = instance->in_rows ? instance->down : instance->threads / instance->down;
     const double burst = fmin(run, lanes * c->vector * size);
     const bool is_dense = instance->in_rows
                               ? run >= (double)shape->depth * size && tw_lies_in_rows(pass) && shape->runs[1] > 1
                               : burst >= run && shape->runs[0] > 1;
-    const double waste =
-        is_dense && burst >= run ? 1 : fmax(1, 32 / burst) * (1 + (is_dense ? 2 : 12) / fmax(burst, 32));
+    const double waste = is_dense && burst >= run ? 1
+                                                  : fmax(1, (instance->in_rows && !is_dense ? 64 : 32) / burst) *
+                                                        (1 + (is_dense ? 2 : 6) / fmax(burst, 32));
 
     /* A second reading finds in the cache what was read last. */
     const bool rereads = pass->applies && instance->hold == TW_NOT_HELD && !tw_has_array(&pass->of, TW_VARIANCE);
@@ -155,7 +156,8 @@ static double seconds_of(const tw_normal_shape *shape, const tw_normal_cover *c,
     const double waves = blocks / (double)c->resident;
     const double waiting = (waves < 4 ? ceil(waves) : waves) * in_turn *
                            (trips * target->costs->latency_seconds + clocks / target->clock_hz);
-    return target->costs->launch_seconds + !(pass->is_main && pass->folds) * handover_seconds +
+    const double tail = 0.5 * issue_clocks / fmax((double)c->rounds, 1) / target->clock_hz; /* which nothing overlaps */
+    return target->costs->launch_seconds + !(pass->is_main && pass->folds) * handover_seconds + tail +
            pow(pow(memory, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
 }
 
