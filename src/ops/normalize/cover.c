@@ -82,8 +82,8 @@ static int count_registers(const tw_pass *pass, const tw_normal_cover *c, bool a
 
 static const double share_of_peak = 0.93, cache_speedup = 2.2;
 static const double block_bytes_per_clock = 40, instructions_per_clock = 100; /* of one multiprocessor */
-static const double handover_seconds = 1.4e-6; /* from one pass's last store to the next one's first load */
-static const double step_trips = 1.2, cluster_clocks = 700;
+static const double handover_seconds = 1.6e-6; /* from one pass's last store to the next one's first load */
+static const double step_trips = 1.2, cluster_clocks = 1300;
 
 static double expression_bytes(const tw_array_expression *expression, const tw_pass *pass) {
     double bytes = 0;
