@@ -15,7 +15,7 @@ typedef struct map {
     int16_t box[TW_MAP_RANK], lower_corner[TW_MAP_RANK - 2], upper_corner[TW_MAP_RANK - 2];
     uint8_t steps[TW_MAP_RANK];
     uint8_t rank, element_bytes, swizzle_bytes;
-    bool is_im2col;
+    bool is_im2col, rounds_to_tf32;
 } map;
 _Static_assert(sizeof(map) <= TW_MAP_BYTES, "a map must fit its argument");
 
@@ -77,6 +77,7 @@ tw_status tw_sim_encode_map(const void *device, const tw_map_layout *layout, voi
         .element_bytes = (uint8_t)layout->element_bytes,
         .swizzle_bytes = (uint8_t)layout->swizzle_bytes,
         .is_im2col = layout->is_im2col,
+        .rounds_to_tf32 = layout->rounds_to_tf32,
     };
     for (int axis = 0; axis < layout->rank; axis++) {
         result.stride_bytes[axis] = layout->stride_bytes[axis];
@@ -135,6 +136,15 @@ static char *row_start(const transfer *move, const int64_t *at) {
     return move->map.base + bytes;
 }
 
+/* To nearest. Infinities and NaNs stay as they are. */
+static void round_to_tf32(char *chunk) {
+    uint32_t words[TW_SIM_CHUNK / 4];
+    memcpy(words, chunk, sizeof words);
+    for (int i = 0; i < TW_COUNT(words); i++)
+        if ((words[i] & 0x7f800000) != 0x7f800000) words[i] = (words[i] + 0x1000) & ~0x1fffu;
+    memcpy(chunk, words, sizeof words);
+}
+
 static void complete_transfer(tw_async *operation) {
     const transfer *move = (const transfer *)operation;
     const map *of = &move->map;
@@ -154,6 +164,7 @@ static void complete_transfer(tw_async *operation) {
             size_t inside = (size_t)tw_min(TW_SIM_CHUNK, tensor_end - byte);
             tw_check_global(&operation->actor, row + byte, inside, !loads);
             memcpy(loads ? chunk : row + byte, loads ? row + byte : chunk, inside);
+            if (loads && of->rounds_to_tf32) round_to_tf32(chunk);
         }
     }
     if (!loads) return;
