@@ -93,10 +93,19 @@ TW_DEVICE bool tw_store_is_due(const tw_pipeline *pipeline, int step, int steps)
     return (step & (steps >= 4 * out.deferred ? 3 : steps >= 2 * out.deferred ? 1 : 0)) == 0;
 }
 
+/* Whose multiplies may still run when the next step starts. A ring of one stage has room for none. */
+TW_DEVICE int tw_steps_in_flight(void) {
+    return TW_PIPELINE_RING.stages > 1 ? tw_multiplies_in_flight(TW_PIPELINE_PRODUCT) : 0;
+}
+
 /* Follows the step's multiply. It leaves each stage once the multiplies have read it. */
 TW_DEVICE void tw_end_step(const tw_args *args, tw_pipeline *pipeline, tw_work work, int step) {
     tw_settle(TW_PIPELINE_PRODUCT);
-    if (step >= work.first_step + tw_multiplies_in_flight(TW_PIPELINE_PRODUCT)) tw_leave(&pipeline->cursor);
+    if (tw_steps_in_flight() < tw_multiplies_in_flight(TW_PIPELINE_PRODUCT)) {
+        tw_take(TW_PIPELINE_SUMS, &pipeline->values, 0);
+        tw_give(TW_PIPELINE_SUMS, &pipeline->values);
+    }
+    if (step >= work.first_step + tw_steps_in_flight()) tw_leave(&pipeline->cursor);
     if (tw_store_is_due(pipeline, step, args->schedule.steps)) tw_store_deferred(args, pipeline, false);
 }
 
@@ -109,7 +118,7 @@ TW_DEVICE bool tw_end_tile(const tw_args *args, tw_pipeline *pipeline, tw_work w
 #endif
     tw_store_deferred(args, pipeline, true);
     tw_take(TW_PIPELINE_SUMS, &pipeline->values, 0);
-    if (tw_multiplies_in_flight(TW_PIPELINE_PRODUCT)) tw_leave(&pipeline->cursor);
+    if (tw_steps_in_flight()) tw_leave(&pipeline->cursor);
     if (crew.copies > 1) tw_skip(&pipeline->cursor, (crew.copies - 1) * args->schedule.steps);
 #if TW_HAS_CLUSTERS
     if (TILING.split == TW_CLUSTER_SPLIT_K)
