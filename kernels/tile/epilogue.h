@@ -126,6 +126,8 @@ TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, co
 
 /* Stores taken values, through the tile's epilogue if it has one. `origin` is where the corner of the sums goes. */
 TW_DEVICE void tw_store(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values, tw_point origin) {
+    TW_DEMAND(out.stores, tw_store_needs_a_tile_with_sums);
+    tw_check_taken(values);
     tw_store_range(args, out, sums, values, values->at, origin, 0, tw_value_count(sums), 0);
 }
 

@@ -22,6 +22,7 @@ TW_DEVICE tw_operand tw_scratch_of(tw_product product) {
 TW_DEVICE void tw_round(tw_product product, tw_sums sums, const tw_values *values, tw_fragments *a) {
     TW_DEMAND(product.a_layout.rows == tw_rows_of(sums) && product.a_layout.columns == tw_columns_of(sums),
               tw_round_needs_the_sums_that_the_product_names_as_its_a);
+    tw_check_taken(values);
     if (!product.holds_a) {
         tw_crew_sync(sums.crew);
         tw_put(sums, values, tw_scratch_of(product));
@@ -78,6 +79,7 @@ TW_DEVICE void tw_multiply_part(tw_product product, tw_values *values, tw_bytes 
 /* As tw_multiply, for an A from tw_round. */
 TW_DEVICE void tw_multiply_rounded(tw_product product, tw_values *values, tw_fragments *a, tw_operand b,
                                    bool accumulate) {
+    TW_DEMAND(tw_is_b_of(product, b), tw_multiply_needs_the_b_that_the_product_names);
     if (product.holds_a) tw_multiply_part(product, values, a->at, 0, product.depth / product.k, b, accumulate);
     if (!product.holds_a) tw_multiply(product, values, tw_scratch_of(product), b, accumulate);
 }

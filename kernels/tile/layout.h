@@ -51,7 +51,10 @@ TW_DEVICE tw_operand tw_in(tw_tile tile, tw_shared stage) {
 }
 
 /* Of a tile that is in no ring. */
-TW_DEVICE tw_operand tw_resident(tw_tile tile) { return tw_in(tile, tw_shared_base()); }
+TW_DEVICE tw_operand tw_resident(tw_tile tile) {
+    TW_DEMAND(!tile.ring, tw_resident_and_tw_fetch_need_a_tile_in_no_ring);
+    return tw_in(tile, tw_shared_base());
+}
 
 /* Of a tile that was declared with a count. */
 TW_DEVICE tw_tile tw_nth(tw_tile tile, int n) {

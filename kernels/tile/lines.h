@@ -21,10 +21,12 @@ TW_DEVICE tw_sum tw_fold(int how, tw_sum a, tw_sum b) {
 
 /* Folds the thread's own values into what the line holds. */
 TW_DEVICE void tw_fold_rows(tw_sums sums, const tw_values *values, int how, tw_line *line) {
+    tw_check_taken(values);
     TW_EACH(sums, i) line->at[tw_row_of(sums, i)] = tw_fold(how, line->at[tw_row_of(sums, i)], values->at[i]);
 }
 
 TW_DEVICE void tw_fold_columns(tw_sums sums, const tw_values *values, int how, tw_line *line) {
+    tw_check_taken(values);
     TW_EACH(sums, i) line->at[tw_column_of(sums, i)] = tw_fold(how, line->at[tw_column_of(sums, i)], values->at[i]);
 }
 

@@ -65,6 +65,8 @@ TW_DEVICE void tw_load_patches(const tw_args *args, tw_tile tile, tw_point origi
 /* Starts to load the tile whose corner is `origin` into the stage that the ring's loader has entered. */
 TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile tile, tw_point origin) {
     TW_DEMAND(cursor->loads, tw_load_needs_the_cursor_of_the_first_crew_on_the_route);
+    TW_DEMAND(tile.ring == cursor->ring.id, tw_load_needs_a_tile_of_the_cursors_ring);
+    TW_DEMAND(tile.view.id >= 0 && !tile.stores, tw_load_needs_a_tile_that_comes_from_a_tensor);
     const tw_ring ring = cursor->ring;
     const tw_shared to = tw_stage_at(cursor) + tile.offset;
     const int threads = ring.load_waves * TW_WAVE_SIZE;

@@ -12,10 +12,21 @@ TW_DEVICE bool tw_suits(tw_atom_input input, tw_operand operand) {
     return operand.layout.bytes == input.bytes && operand.layout.is_transposed == input.is_transposed;
 }
 
+/* Patches hold more lines than they give, and a grouped product's A has a slice for each group. */
+TW_DEVICE bool tw_is_a_of(tw_product product, tw_operand a) {
+    return !product.holds_a && tw_suits(product.a, a) &&
+           (a.patches.box_lines || a.layout.rows == tw_rows_of(product.sums)) &&
+           (product.is_grouped || a.layout.columns == product.depth);
+}
+
+TW_DEVICE bool tw_is_b_of(tw_product product, tw_operand b) {
+    return tw_suits(product.b, b) && b.layout.rows == tw_columns_of(product.sums) && b.layout.columns == product.depth;
+}
+
 /* Starts the multiply; tw_take ends it. Without `accumulate`, the old sums are dropped. */
 TW_DEVICE void tw_multiply(tw_product product, tw_values *values, tw_operand a, tw_operand b, bool accumulate) {
-    TW_DEMAND(!product.holds_a && tw_suits(product.a, a), tw_multiply_needs_the_a_that_the_product_names);
-    TW_DEMAND(tw_suits(product.b, b), tw_multiply_needs_the_b_that_the_product_names);
+    TW_DEMAND(tw_is_a_of(product, a), tw_multiply_needs_the_a_that_the_product_names);
+    TW_DEMAND(tw_is_b_of(product, b), tw_multiply_needs_the_b_that_the_product_names);
     if (!product.sums.is_async) tw_multiply_registers(product, values, a, b, accumulate);
 #if TW_HAS_WGMMA
     if (product.sums.is_async) tw_multiply_shared(product, values, a, b, accumulate);

@@ -41,6 +41,7 @@ TW_DEVICE void tw_scatter(const tw_args *args, tw_tile tile, tw_point origin, tw
 
 /* Starts to store what lies at `from`, in the tile's layout. The wave wrote it, or has waited for those that did. */
 TW_DEVICE void tw_send(const tw_args *args, tw_tile tile, tw_point origin, tw_shared from) {
+    TW_DEMAND(tile.stores, tw_send_needs_a_tile_with_is_sent);
     const bool overruns = tile.has_end && origin.row + tile.layout.rows > tile.end_row;
     if (tile.mover == TW_BY_BOX) tw_fence_async();
     tw_wave_sync();

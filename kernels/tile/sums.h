@@ -15,7 +15,7 @@ typedef struct {
     tw_cell corner; /* of the team's part of the tile */
 #if TW_SIMULATED    /* the unit's sums lie apart, as in tensor memory, so that a missing take or give shows */
     tw_sum unit[TW_MOST_VALUES];
-    bool is_taken;
+    bool is_taken, awaits_take;
 #endif
 } tw_values;
 
@@ -44,13 +44,21 @@ TW_DEVICE void tw_take(tw_sums sums, tw_values *values, int newer) {
 #endif
 #if TW_SIMULATED
     if (!values->is_taken) __builtin_memcpy(values->at, values->unit, tw_value_count(sums) * sizeof(tw_sum));
-    values->is_taken = true;
+    values->is_taken = true, values->awaits_take = false;
 #endif
     tw_pin_values(sums, values->at);
 }
 
+/* Precedes a use of the values. */
+TW_DEVICE void tw_check_taken(const tw_values *values) {
+#if TW_SIMULATED
+    if (values->awaits_take) tw_trap("sums are used after a multiply, and were not taken");
+#endif
+}
+
 /* Precedes a multiply that adds to values that were taken. */
 TW_DEVICE void tw_give(tw_sums sums, tw_values *values) {
+    tw_check_taken(values);
 #if TW_SIMULATED
     if (values->is_taken) __builtin_memcpy(values->unit, values->at, tw_value_count(sums) * sizeof(tw_sum));
     values->is_taken = false;
@@ -62,7 +70,10 @@ TW_DEVICE void tw_give(tw_sums sums, tw_values *values) {
 TW_DEVICE tw_sum *tw_unit_sums(tw_sums sums, tw_values *values, bool accumulate) {
 #if TW_SIMULATED
     if (accumulate && values->is_taken) tw_trap("a multiply adds to sums that were taken, and not given back");
-    values->is_taken = false;
+    if (accumulate && !values->awaits_take &&
+        __builtin_memcmp(values->at, values->unit, tw_value_count(sums) * sizeof(tw_sum)))
+        tw_trap("a multiply adds to sums that were changed, and not taken first");
+    values->is_taken = false, values->awaits_take = true;
     __builtin_memset(values->at, 0xff, tw_value_count(sums) * sizeof(tw_sum));
     return values->unit;
 #else
@@ -76,7 +87,7 @@ TW_DEVICE void tw_clear(tw_sums sums, tw_values *values) {
     for (int i = 0; i < tw_value_count(sums); i++) values->at[i] = 0;
 #if TW_SIMULATED
     __builtin_memset(values->unit, 0, tw_value_count(sums) * sizeof(tw_sum));
-    values->is_taken = false;
+    values->is_taken = values->awaits_take = false;
 #endif
 }
 
@@ -180,6 +191,10 @@ TW_DEVICE void tw_mask_columns(tw_sums sums, tw_values *values, int end, tw_sum 
 
 /* ---- To and from a tile of the same shape, or larger, in shared memory ---- */
 
+TW_DEVICE bool tw_covers(tw_operand operand, tw_sums sums) {
+    return operand.layout.rows >= tw_rows_of(sums) && operand.layout.columns >= tw_columns_of(sums);
+}
+
 /* Eight values are then a wave's 16x16 block, which ldmatrix and stmatrix move. */
 TW_DEVICE bool tw_moves_by_matrices(tw_sums sums, tw_layout layout) {
     return sums.is_async && layout.bytes == 2 && sums.values % 8 == 0;
@@ -206,6 +221,8 @@ TW_DEVICE tw_shared tw_run_address(tw_sums sums, const tw_values *values, tw_ope
 
 /* Rounds the values to the tile's type. tw_share_tiles then shows them to other waves. */
 TW_DEVICE void tw_put(tw_sums sums, const tw_values *values, tw_operand operand) {
+    TW_DEMAND(tw_covers(operand, sums), tw_put_needs_a_tile_as_large_as_the_sums);
+    tw_check_taken(values);
     const tw_layout layout = operand.layout;
     const int run = tw_moves_by_matrices(sums, layout) ? 8 : tw_run_in(sums, layout);
     TW_UNROLL
@@ -220,6 +237,7 @@ TW_DEVICE void tw_put(tw_sums sums, const tw_values *values, tw_operand operand)
 }
 
 TW_DEVICE void tw_get(tw_sums sums, tw_values *values, tw_operand operand) {
+    TW_DEMAND(tw_covers(operand, sums), tw_get_needs_a_tile_as_large_as_the_sums);
     const tw_layout layout = operand.layout;
     const int run = tw_moves_by_matrices(sums, layout) ? 8 : tw_run_in(sums, layout);
     TW_UNROLL

@@ -92,6 +92,7 @@ typedef struct {
     tw_view view;
     tw_layout layout; /* of one that stores sums, that of a subtile */
     int offset;       /* in a stage of its ring; without a ring, in the block's shared memory */
+    int ring;         /* its id, or 0 */
     int mover;
     int vector;   /* by lanes: elements along a line that one access may take */
     int map_rank; /* by TMA */
@@ -128,6 +129,7 @@ enum { TW_MOST_LEGS = 4 };
 
 /* Stages that go round. Each *leg* of the way is one or more crews'; the first fills the stage. */
 typedef struct {
+    int id; /* from 1 */
     int stages, stage_bytes;
     int offset, barriers; /* in the block's shared memory; the barriers are [leg][stage] */
     int legs;

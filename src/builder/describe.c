@@ -13,6 +13,10 @@ static void print_crew(tw_text *text, const tw_crew_entry *it) {
                     {"barrier", it->barrier}, {"turns", it->turns});
 }
 
+static int ring_id(const tw_builder *builder, const tw_ring_entry *it) {
+    return it ? (int)(it - builder->rings) + 1 : 0;
+}
+
 static void print_ring(tw_text *text, const tw_builder *builder, const tw_ring_entry *it) {
     int load_waves = it->has_tma && !it->gathers ? 1 : it->loader->is.waves, waves[TW_MOST_LEGS] = {0};
     for (int leg = 0; leg < it->legs; leg++) {
@@ -21,8 +25,9 @@ static void print_ring(tw_text *text, const tw_builder *builder, const tw_ring_e
             if (it->crews[leg] >> crew->id & 1) waves[leg] += each * (crew->is.alternates ? 1 : crew->is.copies);
         }
     }
-    TW_PRINT_FIELDS(text, "{", "", {"stages", it->is.stages}, {"stage_bytes", it->stage_bytes}, {"offset", it->offset},
-                    {"barriers", it->barriers}, {"legs", it->legs});
+    TW_PRINT_FIELDS(text, "{", "", {"id", ring_id(builder, it)}, {"stages", it->is.stages},
+                    {"stage_bytes", it->stage_bytes}, {"offset", it->offset}, {"barriers", it->barriers},
+                    {"legs", it->legs});
     tw_print(text, ",\n    .crews = {%d, %d, %d, %d}, .waves = {%d, %d, %d, %d}", (int)it->crews[0], (int)it->crews[1],
              (int)it->crews[2], (int)it->crews[3], waves[0], waves[1], waves[2], waves[3]);
     TW_PRINT_FIELDS(text, ", ", "}", {"loader", it->loader->id}, {"load_waves", load_waves}, {"gathers", it->gathers},
@@ -125,7 +130,10 @@ void tw_describe_kernel(tw_builder *builder, tw_prelude *prelude) {
     print_lists(builder, &prelude->constants);
     TW_EACH_ENTRY(builder, crew, crews, it) DESCRIBE("tw_crew", it, print_crew(text, it));
     TW_EACH_ENTRY(builder, ring, rings, it) DESCRIBE("tw_ring", it, print_ring(text, builder, it));
-    TW_EACH_ENTRY(builder, tile, tiles, it) tw_bind_tile(prelude, it->is.name, &it->spec);
+    TW_EACH_ENTRY(builder, tile, tiles, it) {
+        it->spec.ring = ring_id(builder, it->ring);
+        tw_bind_tile(prelude, it->is.name, &it->spec);
+    }
     TW_EACH_ENTRY(builder, sums, sums, it) {
         int values = tw_digits_extent(it->atom->operands[TW_ATOM_D].element) * tw_row_atoms(it) * tw_column_atoms(it);
         prelude->most_values = (int)tw_max(prelude->most_values, values);

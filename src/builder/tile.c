@@ -149,7 +149,7 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
     tw_print(text, "TW_CONSTANT tw_tile %s = {.view = ", name);
     tw_print_view(text, it.id, dtype, tile->box.is_transposed ? 1 : it.vector, -1, false);
     tw_print_layout(text, ",\n    .layout = {", tile);
-    tw_print(text, ",\n    .offset = %d, .mover = %s", tile->offset,
+    tw_print(text, ",\n    .offset = %d, .ring = %d, .mover = %s", tile->offset, tile->ring,
              !it.map                    ? "TW_BY_LANES"
              : it.map->layout.is_im2col ? "TW_BY_IM2COL"
                                         : "TW_BY_BOX");
