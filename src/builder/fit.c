@@ -134,6 +134,10 @@ static int64_t try_grid(tw_builder *builder, const tw_crew_entry *crew, family k
 }
 
 static void fit_crew(tw_builder *builder, const tw_crew_entry *crew, const tw_sums_entry *named) {
+    bool multiplies = false;
+    TW_EACH_ENTRY(builder, product, products, it) multiplies |= it->sums->crew == crew;
+    if (!multiplies)
+        tw_refuse(builder, "crew %s needs a product, whose atom spreads its sums %s", crew->is.name, named->is.name);
     for (family kind = 0; kind < FAMILIES; kind++) {
         int64_t least = 0;
         int best = 0;
@@ -216,6 +220,17 @@ static void fit_store(tw_builder *builder, tw_tile_entry *it) {
     tile->view = given.view, tile->adds = it->is.adds;
 }
 
+/* A tile that is sent from the memory of one like it has that one's layout, so it can send what was loaded there. */
+static void follow_reused(const tw_builder *builder, tw_tile_entry *it) {
+    tw_tile_spec *tile = &it->spec;
+    const tw_tile_spec *other = &it->reused->spec;
+    TW_EACH_ENTRY(builder, product, products, user) if (user->a.tile == it || user->b.tile == it) return;
+    if (tile->rows != other->rows || tile->columns != other->columns || tw_tile_dtype(tile) != tw_tile_dtype(other))
+        return;
+    tile->box.is_transposed = other->box.is_transposed;
+    tile->box.slab_bytes = other->box.slab_bytes;
+}
+
 /* TMA fills only stages, since their barriers count its bytes. */
 static void fit_mover(const tw_builder *builder, tw_tile_entry *it) {
     tw_tile_spec *tile = &it->spec;
@@ -241,6 +256,7 @@ void tw_fit_kernel(tw_builder *builder) {
     TW_EACH_ENTRY(builder, product, products, it) fit_product(it);
     TW_EACH_ENTRY(builder, tile, tiles, it) {
         if (!it->is_shaped && it->sums) fit_store(builder, it);
+        if (!it->is_shaped && it->is.is_sent && it->reused) follow_reused(builder, it);
         if (!it->is_shaped && !it->sums && it->spec.geometry) fit_mover(builder, it);
         it->spec.is_clipped = it->is.is_clipped;
         if (!it->ring || !it->spec.geometry || it->is_absent) continue;

@@ -105,7 +105,8 @@ static tw_status launch_program(const run_state *run) {
     char *next = arguments;
     for (int i = 0; i < program->launch_count; i++) {
         const tw_launch *launch = program->launches[i];
-        int64_t blocks = call->blocks ? call->blocks : tw_term_evaluate(launch->blocks, call->variables);
+        int64_t blocks = call->blocks ? tw_round_up(call->blocks, launch->cluster)
+                                      : tw_term_evaluate(launch->blocks, call->variables);
         if (blocks <= 0) continue;
         if (blocks > INT32_MAX)
             return tw_fail(TW_UNSUPPORTED, "kernel %s needs %lld blocks, and a grid holds %d", launch->name,

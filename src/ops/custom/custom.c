@@ -6,19 +6,21 @@
 
 #include <string.h>
 
-enum { MOST_THREADS = 1024, COUNTER_BYTES = 8 };
+enum { MOST_THREADS = 1024, COUNTER_BYTES = 8, ANY_BATCHES = 1 << 30 };
 
 /* ---- Declaring ---- */
 
-/* As (batch, row, column). */
-static const tw_geometry *geometry_of(const tw_task *task, const char *name) {
+/* As (batch, row, column). A tile that loads from a tensor with no batch finds it in every batch. */
+static const tw_geometry *geometry_of(const tw_task *task, const tw_kernel_tile *tile) {
     const tw_custom *custom = task->detail;
-    int number = tw_custom_tensor(task, name);
+    int number = tw_custom_tensor(task, tile->tensor);
     tw_geometry *geometry = number < 0 ? NULL : TW_NEW(task->arena, tw_geometry, 1);
     if (!geometry) return NULL;
     tw_access access = custom->tensors[number];
-    for (int rank = tw_rank(access.view); rank < 3; rank++)
-        access.view = tw_insert(access.view, 0, tw_term_constant(task->arena, 1));
+    for (int rank = tw_rank(access.view); rank < 3; rank++) {
+        int64_t extent = rank == 2 && !tile->sums && !tile->is_sent ? ANY_BATCHES : 1;
+        access.view = tw_insert(access.view, 0, tw_term_constant(task->arena, extent));
+    }
     if (task->arena->status != TW_OK) return NULL;
     tw_geometry_of(task->arena, &access, tw_rank(access.view) - 2, 1, geometry);
     return geometry;
@@ -32,7 +34,7 @@ static void declare(const tw_task *task, tw_builder *builder) {
     for (int i = 0; i < problem->ring_count; i++) tw_add_ring(builder, problem->rings[i]);
     for (int i = 0; i < problem->sums_count; i++) tw_add_sums(builder, problem->sums[i]);
     for (int i = 0; i < problem->tile_count; i++)
-        tw_add_tile(builder, problem->tiles[i], geometry_of(task, problem->tiles[i].tensor));
+        tw_add_tile(builder, problem->tiles[i], geometry_of(task, &problem->tiles[i]));
     for (int i = 0; i < problem->product_count; i++) tw_add_product(builder, problem->products[i]);
 }
 
@@ -165,7 +167,8 @@ static tw_status lower(const tw_task *task, const tw_choice *choice, tw_program 
     TW_TRY(tw_build(builder, kernel, &prelude));
     tw_term blocks = problem->schedule.out ? bind_schedule(builder, schedule, &prelude)
                                            : tw_term_argument(program->arena, program->target->sms);
-    if (problem->blocks) blocks = tw_term_argument(program->arena, problem->blocks);
+    if (problem->blocks)
+        blocks = tw_term_argument(program->arena, tw_round_up(problem->blocks, prelude.kernel.cluster));
     bind_values(task, &prelude);
     return tw_prelude_close(&prelude, blocks);
 }
