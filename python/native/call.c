@@ -102,6 +102,7 @@ static void choose_sizes(const tw_schema *schema, PyObject *sizes, tw_any_args *
 }
 
 static bool run(const plan_object *plan, const tw_call *call, PyObject *sizes, bool waits) {
+    if (!plan->statement) return run_kernel(plan, call, sizes, waits);
     tw_any_args args;
     tw_statement_args(plan->statement, call, &args);
     choose_sizes(plan->statement->schema, sizes, &args);
@@ -162,8 +163,7 @@ static PyObject *written_arrays(const call_object *self) {
 static PyObject *call_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
     call_object *self = (call_object *)object;
     const plan_object *plan = count == 4 && Py_IS_TYPE(arguments[0], plan_type) ? (plan_object *)arguments[0] : NULL;
-    if (!plan || plan->statement->schema->tensor_count != self->array_count ||
-        tw_operand_count(plan->statement) != self->operand_count)
+    if (!plan || plan->tensor_count != self->array_count || plan->operand_count != self->operand_count)
         return PyErr_Format(PyExc_TypeError,
                             "run takes a plan for these arrays, allocators, a stream finder and sizes");
 

@@ -67,6 +67,7 @@ static PyMethodDef functions[] = {
     {"open_call", (PyCFunction)(void (*)(void))open_call, METH_FASTCALL, NULL},
     {"launch", (PyCFunction)(void (*)(void))launch_by_address, METH_FASTCALL, NULL},
     {"make_plan", make_plan, METH_VARARGS, NULL},
+    {"make_kernel_plan", make_kernel_plan, METH_VARARGS, NULL},
     {"schemas", describe_schemas, METH_NOARGS, NULL},
     {"complete", complete_problem, METH_VARARGS, NULL},
     {"ranges", find_ranges, METH_VARARGS, NULL},

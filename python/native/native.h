@@ -49,6 +49,8 @@ PyObject *describe_schemas(PyObject *module, PyObject *unused);
  * tensor. The statement's strings point into the dict. */
 bool read_problem(tw_arena *arena, const char *name, PyObject *fields, uint32_t new_results, tw_statement *statement);
 bool read_integer(const char *name, PyObject *object, int64_t *integer);
+bool read_text(const char *name, PyObject *object, const char **text);
+bool read_tensor(const char *name, PyObject *object, tw_tensor *tensor);
 PyObject *complete_problem(PyObject *module, PyObject *arguments);
 PyObject *find_ranges(PyObject *module, PyObject *arguments);
 
@@ -58,15 +60,24 @@ typedef struct plan_object {
     PyObject base;
     tw_plan *plan;
     tw_device *device;
-    const tw_statement *statement; /* the plan's own */
+    const tw_statement *statement; /* the plan's own; NULL for a user's kernel */
+    int tensor_count, operand_count;
 } plan_object;
 
 extern PyType_Spec plan_spec, call_spec;
 extern PyTypeObject *plan_type, *call_type;
 
+bool read_options(PyObject *settings, tw_plan_options *options);
 PyObject *make_plan(PyObject *module, PyObject *arguments);
 PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *launch_by_address(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 void free_object(PyObject *self);
+
+/* ---- kernel.c ---- */
+
+PyObject *make_kernel_plan(PyObject *module, PyObject *arguments);
+
+/* `numbers` has the grid, or 0 for the planned one, and then the sizes. */
+bool run_kernel(const plan_object *plan, const tw_call *call, PyObject *numbers, bool waits);
 
 #endif

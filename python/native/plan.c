@@ -9,7 +9,7 @@ static void plan_dealloc(PyObject *self) {
 }
 
 /* `settings` is a _dispatch.Settings. */
-static bool read_options(PyObject *settings, tw_plan_options *options) {
+bool read_options(PyObject *settings, tw_plan_options *options) {
     PyObject *sms, *workspace;
     int no_compile;
     int64_t max_sms = 0;
@@ -31,6 +31,7 @@ static bool build(plan_object *self, const char *device, const tw_statement *ask
     if (status == TW_OK) status = tw_plan_task(self->plan, asked->schema->op, &task);
     PyEval_RestoreThread(thread);
     if (task) self->statement = task->statement;
+    self->tensor_count = asked->schema->tensor_count, self->operand_count = tw_operand_count(asked);
     return succeeded(status);
 }
 

@@ -30,13 +30,13 @@ static bool read_list(const char *name, PyObject *object, int64_t *list, int *co
     return true;
 }
 
-static bool read_text(const char *name, PyObject *object, const char **text) {
+bool read_text(const char *name, PyObject *object, const char **text) {
     if (PyUnicode_Check(object)) return PyArg_Parse(object, "s", text);
     return refuse(PyExc_TypeError, name, object, "must be a string");
 }
 
 /* `object` is a _layout.Layout. */
-static bool read_tensor(const char *name, PyObject *object, tw_tensor *tensor) {
+bool read_tensor(const char *name, PyObject *object, tw_tensor *tensor) {
     const char *dtype;
     PyObject *extents, *strides;
     return PyArg_ParseTuple(object, "sOOL", &dtype, &extents, &strides, &tensor->alignment) &&

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _functions, _native
+from . import _functions, _native, kernel
 from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._gemm import gemm
@@ -43,6 +43,7 @@ __all__ = [
     "gemm",
     "group_norm",
     "group_norm_backward",
+    "kernel",
     "layer_norm",
     "layer_norm_backward",
     "max_pool",

@@ -73,8 +73,8 @@ class Request:
 class Operator:
     """One of the C API's operators. `describe(request, *options)` returns the fields of its problem."""
 
-    def __init__(self, name: str, describe: Callable[..., dict[str, Any]]) -> None:
-        self.schema, self.describe = SCHEMAS[name], describe
+    def __init__(self, schema: str | Schema, describe: Callable[..., dict[str, Any]]) -> None:
+        self.schema, self.describe = SCHEMAS[schema] if isinstance(schema, str) else schema, describe
         self.names = tuple(self.schema.tensors)
         self.written = sum(tensor.is_output << place for place, tensor in enumerate(self.schema.tensors.values()))
 
@@ -91,6 +91,13 @@ class Operator:
         if intercept := interceptor.get():
             key = intercept(key)
         return call.run(*prepare(*key))
+
+    def plan(
+        self, device: str, problem: dict[str, Any], plan_settings: "Settings"
+    ) -> tuple[_native.Plan, tuple[int | None, ...]]:
+        """A plan that serves the problem, and the sizes to run it with."""
+        shared = _ranges.find_plan(self.schema, device, problem) if plan_settings == _DEFAULT_SETTINGS else None
+        return shared or (_native.make_plan(self.schema.name, device, problem, plan_settings), ())
 
 
 def _freeze(value: Any) -> Any:
@@ -195,9 +202,7 @@ def prepare(
     options: tuple[Any, ...],
 ) -> _Prepared:
     request, problem = _describe(operator, signature, operand_names, options)
-    device = _choose_device(device, request.home)
-    shared = _ranges.find_plan(operator.schema, device, problem) if plan_settings == _DEFAULT_SETTINGS else None
-    plan, sizes = shared or (_native.make_plan(operator.schema.name, device, problem, plan_settings), ())
+    plan, sizes = operator.plan(_choose_device(device, request.home), problem, plan_settings)
     workspace = Layout.packed("i8", [plan.workspace_size + WORKSPACE_ALIGNMENT - 1]) if plan.workspace_size else None
     new_arrays = [
         *((request.new_arrays.get(name), name in request.zeroed) for name in operator.names),
