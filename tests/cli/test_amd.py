@@ -1,7 +1,7 @@
 """AMD's targets from the command line: the operators that are not contractions, custom kernels, and the four forms."""
 
 import pytest
-from test_kernel import KERNELS, SOFTMAX, attention, gemm
+from test_kernel import KERNELS, RELAY, SOFTMAX, TEST_KERNELS, TURNS, attention, gemm
 
 OTHERS = [
     "reduce --op sum --shape 70x1000 --axes 1",
@@ -40,6 +40,13 @@ def test_other_operators_compile_cleanly(tilewave, amd_compiler, arch):
 )
 def test_examples_compile_cleanly(tilewave, amd_compiler, arch, kernel, flags):
     outcome = tilewave(f"compile {KERNELS / kernel}.c --arch {arch} {flags} --strict")
+    assert (outcome.status, outcome.err) == (0, "")
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize(("kernel", "flags"), [("relay", RELAY), ("turns", TURNS)], ids=["relay", "turns"])
+def test_longer_routes_and_turns_compile_cleanly(tilewave, amd_compiler, kernel, flags, arch):
+    outcome = tilewave(f"compile {TEST_KERNELS / kernel}.c --arch {arch} {flags} --strict")
     assert (outcome.status, outcome.err) == (0, "")
 
 

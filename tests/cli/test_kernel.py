@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 KERNELS = Path(__file__).parents[2] / "examples/kernels"
+TEST_KERNELS = Path(__file__).parents[1] / "python/kernels"
 CREWS = "--crew LOAD,waves=4 --crew MATH,waves="
 SOFTMAX = (
     "--input X=f16:150x200 --input W=f16:100x200 --output PROBABILITIES=f32:150x100 --output LOG_SUM=f32:150 "
@@ -55,6 +56,28 @@ def test_examples_compile_cleanly(tilewave, compiler, kernel, flags, threads):
     assert (outcome.status, outcome.err) == (0, "")
     figures = rf"{kernel} for sm\d+: {threads} threads, \d+ registers, \d+ shared bytes, 0 spilled bytes, 0 stack bytes"
     assert re.fullmatch(figures, outcome.out.strip())
+
+
+RELAY = (
+    "--input X=f16:4096x64 --input W=i8:64x64 --input SCALE=f32:64x64 --output Y=f16:4096x64 --argument rows=4096 "
+    f"--argument end=4000 {CREWS}4 --crew STORE,waves=1 --ring 'RING,route=LOAD MATH STORE,stages=2' "
+    "--tile X,ring=RING,rows=64,columns=64 --tile SCALE,ring=RING,rows=1,columns=64 "
+    "--tile Y,ring=RING,rows=64,columns=64,reuses=X,is_sent,is_clipped --tile W,rows=64,columns=64,dtype=f16 "
+    "--sums SUMS,crew=MATH,rows=64,columns=64 --product PRODUCT,sums=SUMS,a=X,b=W"
+)
+TURNS = (
+    "--input A=f16:2x3x4x128x512 --input B=f16:2x3x4x64x512 --output OUT=f32:2x3x4x128x64 --argument depth=512 "
+    f"{CREWS}4,copies=2,takes_turns --ring 'RING,route=LOAD MATH,stages=2' --tile OUT,sums=SUMS "
+    "--tile A,ring=RING,rows=64,columns=32,count=2 --tile B,ring=RING,rows=64,columns=32 "
+    "--sums SUMS,crew=MATH,rows=64,columns=64 --product PRODUCT,sums=SUMS,a=A,b=B"
+)
+
+
+@pytest.mark.parametrize("arch", ["sm90", "sm80"])
+@pytest.mark.parametrize(("kernel", "flags"), [("relay", RELAY), ("turns", TURNS)], ids=["relay", "turns"])
+def test_longer_routes_and_turns_compile_cleanly(tilewave, compiler, kernel, flags, arch):
+    outcome = tilewave(f"compile {TEST_KERNELS / kernel}.c --arch {arch} {flags} --strict")
+    assert (outcome.status, outcome.err) == (0, "")
 
 
 def test_a_stack_frame_is_reported(tilewave, compiler):
