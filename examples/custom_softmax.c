@@ -30,7 +30,7 @@ static tw_plan *plan_softmax(tw_device *device) {
         .number_count = 2,
         .crews = crews,
         .crew_count = 2,
-        .rings = &(tw_kernel_ring){"RING", .route = "LOAD MATH"},
+        .rings = &(tw_kernel_ring){"RING", "LOAD MATH", .stages = 2},
         .ring_count = 1,
         .tiles = tiles,
         .tile_count = 3,

@@ -159,7 +159,7 @@ typedef union tw_operand_value {
 
 typedef enum tw_precision {
     TW_PRECISION_DEFAULT = 0, /* products are exact, and are summed in f32, f64 or int32 */
-    TW_PRECISION_TF32 = 1,    /* f32 inputs may be cut to 10 bits of fraction */
+    TW_PRECISION_TF32 = 1,    /* f32 inputs may be rounded to 10 bits of fraction */
 } tw_precision;
 
 /* ---- GEMM: out = epilogue(a @ b) ---- */
