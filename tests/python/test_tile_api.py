@@ -197,3 +197,17 @@ def test_swapped_operands_fail_the_compile_by_name(device):
     kernel = edited(gemm(rows=128), "tw_in(A, stage), tw_in(B, stage)", "tw_in(B, stage), tw_in(A, stage)")
     with pytest.raises(RuntimeError, match="that_the_product_names"):
         check_gemm(kernel, integers(128, 32), integers(64, 32), device)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"products": []}, "crew MATH needs a product"),
+        ({"crews": [Crew("LOAD", 4), Crew("MATH", 1)]}, "would hold 512 values"),
+    ],
+)
+def test_sums_that_cannot_be_spread_are_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        check_gemm(
+            dataclasses.replace(gemm(rows=256), schedule=None, **change), integers(8, 8), integers(8, 8), "sim:sm80"
+        )

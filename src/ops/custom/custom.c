@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { MOST_THREADS = 1024, COUNTER_BYTES = 8, ANY_BATCHES = 1 << 30 };
+enum { MOST_THREADS = 1024, MOST_VALUES = 256, COUNTER_BYTES = 8, ANY_BATCHES = 1 << 30 };
 
 /* ---- Declaring ---- */
 
@@ -165,6 +165,10 @@ static tw_status lower(const tw_task *task, const tw_choice *choice, tw_program 
                        MOST_THREADS);
     tw_prelude prelude;
     TW_TRY(tw_build(builder, kernel, &prelude));
+    if (prelude.most_values > MOST_VALUES)
+        return tw_fail(TW_UNSUPPORTED,
+                       "a thread of kernel %s would hold %d values of one tile of sums, and the most is %d",
+                       kernel.name, prelude.most_values, MOST_VALUES);
     tw_term blocks = problem->schedule.out ? bind_schedule(builder, schedule, &prelude)
                                            : tw_term_argument(program->arena, program->target->sms);
     if (problem->blocks)
