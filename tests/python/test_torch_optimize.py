@@ -107,7 +107,7 @@ LAYERS = {
     "batch norm without statistics": lambda: nn.BatchNorm2d(8, track_running_stats=False).eval(),
     "batch norm's subclass": lambda: type("Own", (nn.BatchNorm2d,), {})(8),
     "max pooling": lambda: nn.MaxPool2d(3, 2, 1, ceil_mode=True),
-    "average pooling": lambda: nn.AvgPool2d((2, 3), padding=1, count_include_pad=False),
+    "average pooling": lambda: nn.AvgPool2d((2, 3), 1),
 }
 
 
@@ -119,18 +119,44 @@ def test_norms_and_pooling_give_pytorchs_values_strides_and_state(case, memory_f
         tensor.copy_(torch.rand(tensor.shape) + 0.5)
     tw.optimize(switched := copy.deepcopy(stock))
     x = image(3, 8, 6, 7).to(hardware.home, memory_format=memory_format)
-    results, reference = [], gradients(copy.deepcopy(stock).cpu(), x.cpu())[1]
+    results = []
     for model in switched, stock:
         tilewave.precompile(gradients, model, x)
         launches.clear()
         y, first = gradients(model, x)
         assert len(launches) == (2 if model is switched else 0)
-        if model is switched:  # on a GPU, PyTorch 2.11's gradient of padded, channels-last average pooling is wrong
-            torch.testing.assert_close(first, reference, rtol=1e-4, atol=1e-4, check_device=False)
         (dx,) = torch.autograd.grad(model(x.requires_grad_()).pow(3).mean(), x, create_graph=True)
         second = torch.autograd.grad(dx.square().sum(), [x, *model.parameters()])
-        results.append((y, [each.contiguous() for each in second], model.state_dict()))
+        results.append((y, [each.contiguous() for each in (*first, *second)], model.state_dict()))
     assert_same(*results)
+
+
+def test_padded_average_pooling_has_the_cpus_gradient(hardware):
+    """On a GPU, PyTorch 2.11's own is wrong for channels-last images."""
+    stock, switched = pair(lambda: nn.AvgPool2d((2, 3), padding=1, count_include_pad=False))
+    x = image(3, 8, 6, 7).to(hardware.home, memory_format=torch.channels_last)
+    tilewave.precompile(gradients, switched, x)
+    torch.testing.assert_close(gradients(switched, x), gradients(stock, x.cpu()), check_device=False)
+
+
+GAIN = 1
+
+
+class Gained(nn.Linear):
+    def forward(self, x, *, shift=1):
+        return F.relu(F.linear(x, self.weight)) * abs(GAIN) + shift
+
+
+def test_a_forward_follows_its_globals_and_patches(monkeypatch, launches):
+    (stock, switched), x = pair(lambda: Gained(6, 4)), image()
+    patches = [(globals(), "GAIN", -3), (vars(F), "relu", torch.tanh), (vars(F), "linear", lambda x, w: x)]
+    for patch in patches:
+        switched(x)
+        monkeypatch.setitem(*patch)
+        assert_same(switched(x), stock(x))
+    monkeypatch.setattr(Gained, "forward", lambda self, x: -x)
+    assert_same(switched(x), -x)
+    assert len(launches) == 5
 
 
 def test_a_cumulative_average_stays_right():

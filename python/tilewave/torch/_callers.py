@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -57,3 +58,26 @@ def _functions_called(kind: type) -> list[str]:
                 seen.add(function)
                 pending += _named(kind, function, function.__code__)
     return sorted(found)
+
+
+def calls_only_directly(module: object) -> bool:
+    """Whether its forward itself names them all, each as an attribute of a global that is torch.nn.functional."""
+    kind: type = type(module)
+    return _calls_only_directly(kind)
+
+
+@functools.cache
+def _calls_only_directly(kind: type) -> bool:
+    forward = inspect.getattr_static(kind, "forward")
+    if not isinstance(forward, types.FunctionType) or "globals" in forward.__code__.co_names:
+        return False
+    steps = list(dis.get_instructions(forward))
+    has_inner_code = any(isinstance(step.argval, types.CodeType) for step in steps)
+    if has_inner_code or any(step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") for step in steps):
+        return False
+    direct = {
+        member.argval
+        for scope, member in itertools.pairwise(steps)
+        if scope.opname == "LOAD_GLOBAL" and forward.__globals__.get(scope.argval) is nn.functional
+    }
+    return direct.issuperset(_functions_called(kind))

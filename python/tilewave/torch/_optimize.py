@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._callers import functions_called
+from ._callers import calls_only_directly, functions_called
 from ._library import PLAIN_TYPES
 from ._mixers import is_mixer, restore_mixer, switch_mixer
 from ._policy import unfit
@@ -55,11 +55,6 @@ def _called_children(module: nn.Module) -> Iterator[nn.Module]:
             yield from _called_children(child)
         else:
             yield child
-
-
-def _is_light(module: nn.Module) -> bool:
-    """One of PyTorch's leaves, such as an activation: a mode costs its one call less than a shield does."""
-    return type(module).__module__.startswith("torch.nn.") and not module._modules
 
 
 def _foreseen_refusal(module: nn.Module, switch: Switch | None) -> str | None:
@@ -128,7 +123,7 @@ def optimize(model: nn.Module, *, fuse: bool = False, channels_last: bool = Fals
     free = [module for module in free if not vars(module).get(SLOT)]
     mixers = {module: switch_mixer(module) for module in free if is_mixer(module)}
     takers = {module for module in free if module not in mixers and functions_called(module)}
-    shielded = {child for module in takers for child in _called_children(module) if not _is_light(child)}
+    shielded = {child for module in takers if not calls_only_directly(module) for child in _called_children(module)}
     for module in free:
         if module in takers or module in shielded or (fuse and module is model):
             Switch(module, takes=module in takers, fuses=fuse and module is model)

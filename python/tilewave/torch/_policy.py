@@ -24,7 +24,8 @@ class Use(enum.Enum):
     """How a call is made, which decides what it must gain."""
 
     FUSED = enum.auto()  # in a graph, where it also saves a pointwise kernel
-    PLAIN = enum.auto()  # in a graph, or eager without gradients
+    COMPILED = enum.auto()  # in a graph
+    PLAIN = enum.auto()  # eager, without gradients
     RECORDED = enum.auto()  # eager, with Python in the backward pass too
 
 
@@ -38,6 +39,7 @@ class _Problem(NamedTuple):
     out: tuple[int, ...]
     products: int
     groups: int
+    stride: tuple[int, ...]
     dilation: tuple[int, ...]
 
     @property
@@ -55,8 +57,9 @@ class _Problem(NamedTuple):
         return self.groups > 1 and self.filter[1] == 1
 
     @property
-    def is_small_stem(self) -> bool:
-        return self.filter[1:] == (3, 3, 3) and self.groups == 1
+    def is_narrow(self) -> bool:
+        """Neither a stem nor depthwise."""
+        return self.filter[1] >= 4 and self.channels < 128 and (self.groups > 1 or max(self.filter[2:]) > 1)
 
     @property
     def rows(self) -> int:
@@ -68,8 +71,8 @@ class _Problem(NamedTuple):
 
     @property
     def is_regular(self) -> bool:
-        """A product that suits cuBLAS: aligned, and with too many rows to be a stream of weights."""
-        return self.is_aligned and self.rows > 32
+        """Aligned, and no stream of weights through few rows. An eager model would not feel our gain on those."""
+        return self.is_aligned and (self.rows > 32 or self.use is not Use.COMPILED)
 
     @property
     def is_aligned(self) -> bool:
@@ -91,12 +94,9 @@ _Rules = list[tuple[tuple[str, ...], str, Callable[[_Problem], bool]]]
 _GPU_LOSSES: _Rules = [
     (_ALL, "float64", lambda p: p.dtype is torch.float64),
     (_CONVS + _FILTER, "float32 without TF32", lambda p: p.is_exact_f32),
-    (_FILTER, "a filter gradient with groups", lambda p: p.groups > 1 and not p.is_depthwise),
-    (_FILTER, "a narrow filter's gradient", lambda p: p.filter[1] >= 8 and p.channels < 128 and max(p.filter[2:]) > 1),
+    (_FILTER, "a narrow, strided filter's gradient", lambda p: max(p.stride) > 1 and p.is_narrow),
     (_CONVS, "a dilated 1-D layer", lambda p: len(p.dilation) == 1 and p.dilation[0] > 1),
     (_CONVS + _FILTER, "a filter along time only", lambda p: p.filter[3:] == (1, 1) and p.filter[2] > 1),
-    (_CONVS, "a narrow 1x1 layer", lambda p: p.use is not Use.FUSED and p.channels < 32 and max(p.filter[2:]) == 1),
-    (_CONVS, "a small stem", lambda p: p.dtype is torch.float16 and p.use is not Use.FUSED and p.is_small_stem),
     (_CONVS, "a short layer in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 20),
     (_GEMM, "a short product in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 150),
     (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.microseconds < (30 if p.is_regular else 2)),
@@ -170,6 +170,7 @@ def loss(call: Call, use: Use) -> str | None:
         shapes[2],
         math.prod(shapes[2]) * hint(call.depth),
         call.keywords.get("groups", 1),
+        call.keywords.get("stride", ()),
         call.keywords.get("dilation", ()),
     )
     for functions, what, applies in _GPU_LOSSES if a.is_cuda else _CPU_LOSSES:

@@ -12,7 +12,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
+from torch._C import (
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _pop_torch_function_stack,
+    _push_on_torch_function_stack,
+)
 from torch._C._dynamo.eval_frame import (
     _FrameAction,
     _FrameExecStrategy,
@@ -25,17 +30,14 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode, _get_
 from torch.utils._device import DeviceContext
 
 from ._backend import Backend
+from ._callers import calls_only_directly
 from ._eager import FUNCTIONS
 from ._eager.core import Outcome, take
-from ._eager.products import Convolution, Linear
+from ._eager.products import Convolution
 from ._library import is_eager
 
 SLOT = "_compiled_call_impl"
 _KEPT = "_tilewave_switch"  # copies and pickles drop the slot, but keep this attribute, which fills it again
-
-
-def _linear(module: Any, x: Tensor) -> Outcome:
-    return take(Linear, (x, module.weight, module.bias)) if F.linear in FUNCTIONS else "F.linear is patched"
 
 
 def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
@@ -52,43 +54,21 @@ def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
     return conv
 
 
-def _layer_norm(module: Any, x: Tensor) -> Outcome | None:
-    row = FUNCTIONS.get(F.layer_norm)
-    return row(x, module.normalized_shape, module.weight, module.bias, module.eps) if row else None
-
-
-def _group_norm(module: Any, x: Tensor) -> Outcome | None:
-    row = FUNCTIONS.get(F.group_norm)
-    return row(x, module.num_groups, module.weight, module.bias, module.eps) if row else None
-
-
-def _batch_norm(module: Any, x: Tensor) -> Outcome | None:
-    row, mean, is_training = FUNCTIONS.get(F.batch_norm), module.running_mean, module.training
-    if not row or mean is None or module.momentum is None or not module.track_running_stats:
-        return None
-    module._check_input_dim(x)
-    outcome = row(x, mean, module.running_var, module.weight, module.bias, is_training, module.momentum, module.eps)
-    if is_training and not isinstance(outcome, str) and module.num_batches_tracked is not None:
-        module.num_batches_tracked.add_(1)
-    return outcome
-
-
-# A mode costs some microseconds a call, so stock modules go straight to their row. None means "through the mode".
+# A mode costs microseconds a call, so stock convolutions go straight to their row. None means "through the mode".
 _SHORTCUTS: dict[type, Callable[[Any, Tensor], Outcome | None]] = {
-    nn.Linear: _linear,
     nn.Conv1d: _conv(1, "conv1d"),
     nn.Conv2d: _conv(2, "conv2d"),
     nn.Conv3d: _conv(3, "conv3d"),
-    nn.LayerNorm: _layer_norm,
-    nn.GroupNorm: _group_norm,
-    **dict.fromkeys([nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d], _batch_norm),
 }
 _STOCK_SCOPES = {id(vars(sys.modules[kind.__module__])) for kind in _SHORTCUTS}
 
 
+def _is_bound(method: Any, module: nn.Module) -> bool:
+    return type(method) is types.MethodType and method.__self__ is module
+
+
 def _is_stock(method: Any, module: nn.Module) -> bool:
-    is_own = type(method) is types.MethodType and method.__self__ is module
-    return is_own and id(getattr(method, "__globals__", None)) in _STOCK_SCOPES
+    return _is_bound(method, module) and id(getattr(method, "__globals__", None)) in _STOCK_SCOPES
 
 
 def _has_hooks(module: nn.Module) -> bool:
@@ -119,6 +99,47 @@ class _Mode(TorchFunctionMode):
         return outcome if self.switch.note(outcome) else function(*args, **kwargs)
 
 
+class _Functional:
+    """Stands for torch.nn.functional in one module's forward. It does what a mode does, for just those calls."""
+
+    def __init__(self, switch: "Switch") -> None:
+        self._switch = weakref.proxy(switch)
+
+    def __getattr__(self, name: str) -> Any:
+        theirs, switch = getattr(F, name), self._switch
+        if not (callable(theirs) and theirs in FUNCTIONS):
+            return theirs
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            now = getattr(F, name)
+            is_ours = now is theirs and not _is_torch_function_mode_enabled()
+            if is_ours and switch.note(outcome := FUNCTIONS[theirs](*args, **kwargs)):
+                return outcome
+            return now(*args, **kwargs)
+
+        setattr(self, name, function)
+        return function
+
+
+class _Scope(dict[str, Any]):
+    """A live view of a function's globals, in which torch.nn.functional is a `_Functional`."""
+
+    def __init__(self, home: dict[str, Any], functional: _Functional) -> None:
+        super().__init__({name: value for name, value in home.items() if name.startswith("__")})
+        self.home, self.functional = home, functional
+
+    def __missing__(self, name: str) -> Any:
+        value = self.home[name]
+        return self.functional if value is F else value
+
+
+def _redirected(forward: Any, switch: "Switch") -> Callable[..., Any]:
+    scope = _Scope(forward.__globals__, _Functional(switch))
+    copy = types.FunctionType(forward.__code__, scope, forward.__name__, forward.__defaults__, forward.__closure__)
+    copy.__kwdefaults__ = forward.__kwdefaults__
+    return copy
+
+
 def _own_call() -> Callable[..., Any]:
     """Dynamo keeps only a few graphs for a code object, so each model gets its own."""
 
@@ -138,6 +159,8 @@ class Switch:
     def __init__(self, module: nn.Module, takes: bool, fuses: bool = False) -> None:
         self.module, self.takes, self.fuses = weakref.ref(module), takes, fuses
         self.mode = _Mode(self) if takes else None
+        self.forward = type(module).forward
+        self.redirected = _redirected(self.forward, self) if takes and calls_only_directly(module) else None
         self.backend = Backend() if fuses else None
         self.compiled: Callable[..., Any] | None = None
         self.calls_taken, self.refusal = 0, ""
@@ -175,20 +198,21 @@ class Switch:
         finally:
             _push_on_torch_function_stack(outer)
 
-    def run(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+    def run(self, module: Any, args: Any, kwargs: Any) -> Any:
         """With no mode at work. A module whose calls were all lost for this input is not watched again."""
         if not (self.takes and args) or type(x := args[0]) is not Tensor or x.is_nested:
             return self.watch(module, args, kwargs)
         signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
-        is_bare = not (len(args) > 1 or kwargs or _has_hooks(module))
+        is_bare, forward, taken = not (_has_hooks(module) or _is_tracing()), module.forward, self.calls_taken
         if signature == self.lost:
-            return module.forward(x) if is_bare else module._call_impl(*args, **kwargs)
-        taken, forward, shortcut = self.calls_taken, module.forward, _SHORTCUTS.get(type(module))
-        outcome = shortcut(module, x) if shortcut and is_bare and _is_stock(forward, module) else None
-        if outcome is None:
+            return (forward if is_bare else module._call_impl)(*args, **kwargs)
+        shortcut = is_bare and len(args) == 1 and not kwargs and _SHORTCUTS.get(type(module))
+        if self.redirected and is_bare and _is_bound(forward, module) and forward.__func__ is self.forward:
+            outcome = self.redirected(module, *args, **kwargs)
+        elif shortcut and _is_stock(forward, module) and (outcome := shortcut(module, x)) is not None:
+            outcome = outcome if self.note(outcome) else forward(x)
+        else:
             outcome = self.watch(module, args, kwargs)
-        elif not self.note(outcome):
-            outcome = forward(x)
         if self.calls_taken == taken and self.refusal.startswith("PyTorch is faster"):
             self.lost = signature
         return outcome

@@ -114,7 +114,7 @@ def _use(part: Part, result: Node) -> Use:
     region = regions.epilogue(regions.split_rows(result))
     is_free = part.call.function == "gemm" and not region.has_function and regions.feeds_inductor(region.last)
     saves_kernel = region.nodes and not is_free
-    return Use.FUSED if saves_kernel else Use.PLAIN
+    return Use.FUSED if saves_kernel else Use.COMPILED
 
 
 _races: dict[str, str | None] = {}
