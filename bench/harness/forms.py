@@ -1,5 +1,6 @@
 """The forms in which a row of a table can be run. Each is a family of its own."""
 
+from .attention import AttentionBackward
 from .case import Case
 from .conv_forms import ChannelsFirst, DataGradient, FilterGradient, StoredWeights
 from .fused import ConvResidual, GemmBiasGelu
@@ -13,7 +14,7 @@ FORMS: dict[str, tuple[type[Case], ...]] = {
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
     "fused": (GemmBiasGelu, ConvResidual, FusedNorm),
-    "backward": (NormBackward, PoolBackward),
+    "backward": (NormBackward, PoolBackward, AttentionBackward),
     "einsum": (SsdEinsum,),
 }
 

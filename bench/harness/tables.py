@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+from .attention import Attention
 from .case import Case, matches
 from .conv import Conv
 from .gemm import Gemm
@@ -10,7 +11,7 @@ from .layers import Norm, Pool
 from .memory import Memory
 from .ssd import Ssd
 
-FAMILIES: tuple[type[Case], ...] = (Gemm, Pool, Conv, Ssd, Memory, Norm)
+FAMILIES: tuple[type[Case], ...] = (Gemm, Pool, Conv, Ssd, Memory, Norm, Attention)
 
 
 def _read_table(path: Path, device: str) -> list[Case]:

@@ -72,7 +72,9 @@ typedef struct tw_kernel_tile {
     const char *reuses; /* an earlier tile, whose memory it takes */
     bool adds;          /* with `sums`: tw_store adds to an f32 tensor, atomically */
     bool is_sent;       /* tw_send stores it, and nothing loads it */
-    bool is_clipped;    /* its stores may end at a row that the kernel gives: tw_until_row */
+    bool is_clipped;    /* it may end at a row that the kernel gives: tw_until_row */
+    bool is_direct;     /* with `sums`: lanes store what they hold, which is slower, but takes no shared memory */
+    int32_t strip_rows; /* tw_load_strip loads it, so many rows at a time. It needs TMA, and a multiple of 8 */
 } tw_kernel_tile;
 
 /* A tile of sums, spread over the threads of a crew. All of a crew's that have as many rows hold each row in the same

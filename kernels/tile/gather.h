@@ -16,13 +16,19 @@ TW_DEVICE tw_bytes tw_read_place(tw_place place, int bytes) {
     return tw_read_global(place.at, bytes, place.valid);
 }
 
+TW_DEVICE tw_place tw_load_place(const tw_args *args, tw_tile tile, tw_point at) {
+    tw_place place = tw_locate_point(args, tile.view, at);
+    if (tile.has_end && at.row >= tile.end_row) place.valid = false;
+    return place;
+}
+
 /* The elements of the chunk that starts at `first`, as the view has them. */
 TW_DEVICE tw_bytes tw_read_chunk(const tw_args *args, tw_tile tile, tw_point first) {
     const int width = tile.vector * tile.view.bytes;
     tw_bytes chunk = {{0, 0, 0, 0}};
     TW_UNROLL
     for (int i = 0; i < TW_CHUNK / tile.layout.bytes; i += tile.vector) {
-        const tw_place from = tw_locate_point(args, tile.view, tw_along(tile.layout, first, 0, i * tile.layout.bytes));
+        const tw_place from = tw_load_place(args, tile, tw_along(tile.layout, first, 0, i * tile.layout.bytes));
         tw_insert(&chunk, i * tile.view.bytes, tw_read_place(from, width), width);
     }
     return chunk;
@@ -33,7 +39,7 @@ TW_DEVICE void tw_copy_chunk(const tw_args *args, tw_tile tile, tw_point first, 
     const int width = tile.vector * tile.layout.bytes;
     TW_UNROLL
     for (int i = 0; i < TW_CHUNK; i += width) {
-        const tw_place from = tw_locate_point(args, tile.view, tw_along(tile.layout, first, 0, i));
+        const tw_place from = tw_load_place(args, tile, tw_along(tile.layout, first, 0, i));
         tw_copy_async(to + i, from.at, width, from.valid);
     }
 }

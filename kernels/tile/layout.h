@@ -62,6 +62,13 @@ TW_DEVICE tw_tile tw_nth(tw_tile tile, int n) {
     return tile;
 }
 
+/* The same tile, but its stores, and its loads by lanes, leave out the rows from `end` on. */
+TW_DEVICE tw_tile tw_until_row(tw_tile tile, tw_index end) {
+    TW_DEMAND(tile.is_clipped, tw_until_row_needs_a_tile_with_is_clipped);
+    tile.end_row = end, tile.has_end = true;
+    return tile;
+}
+
 /* The same bytes, with rows and columns exchanged. */
 TW_DEVICE tw_operand tw_transposed(tw_operand operand) {
     const tw_layout old = operand.layout;

@@ -80,4 +80,21 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile til
 #endif
 }
 
+/* The same for strip number `strip` of a tile that has them, from its own corner. Any one lane of the loader's first
+ * wave calls it, so each may look up and load another: a page of a cache, say. */
+TW_DEVICE void tw_load_strip(const tw_args *args, const tw_cursor *cursor, tw_tile tile, int strip, tw_point origin) {
+    TW_DEMAND(cursor->loads && tile.strip_rows, tw_load_strip_needs_a_tile_with_strip_rows);
+#if TW_HAS_TMA
+    const tw_layout layout = tile.layout;
+    const tw_shared to = tw_stage_at(cursor) + tile.offset,
+                    barrier = tw_leg_barrier(cursor->ring, cursor->base, 0, cursor->slot);
+    if (cursor->is_idle) return;
+    tw_barrier_expect(barrier, tile.strip_rows * tw_line_bytes(layout));
+    TW_UNROLL
+    for (int byte = 0; byte < tw_line_bytes(layout); byte += layout.swizzle)
+        tw_load_box(tile, tw_locate_box(args, tile.view, tw_along(layout, origin, 0, byte)),
+                    to + tw_unswizzled(layout, strip * tile.strip_rows, byte), barrier);
+#endif
+}
+
 #endif

@@ -5,13 +5,6 @@
 
 #include "tile/sums.h"
 
-/* The same tile, but its stores leave out the rows from `end` on. */
-TW_DEVICE tw_tile tw_until_row(tw_tile tile, tw_index end) {
-    TW_DEMAND(tile.is_clipped, tw_until_row_needs_a_tile_with_is_clipped);
-    tile.end_row = end, tile.has_end = true;
-    return tile;
-}
-
 TW_DEVICE tw_place tw_store_place(const tw_args *args, tw_tile tile, tw_point at) {
     tw_place place = tw_locate_point(args, tile.mover == TW_BY_LANES ? tile.view : tile.addresses, at);
     if (tile.has_end && at.row >= tile.end_row) place.valid = false;

@@ -94,9 +94,10 @@ typedef struct {
     int offset;       /* in a stage of its ring; without a ring, in the block's shared memory */
     int ring;         /* its id, or 0 */
     int mover;
-    int vector;   /* by lanes: elements along a line that one access may take */
-    int map_rank; /* by TMA */
-    int sharers;  /* blocks of the cluster that each load a part, and multicast it */
+    int vector;     /* by lanes: elements along a line that one access may take */
+    int map_rank;   /* by TMA */
+    int strip_rows; /* by TMA: of each box, if tw_load_strip loads it; or 0 */
+    int sharers;    /* blocks of the cluster that each load a part, and multicast it */
     tw_patches patches;
     bool trims;          /* TMA leaves out rows past the view's last, where the tile then holds anything */
     bool has_expression; /* the prelude's prologue, or its epilogue */
@@ -105,7 +106,7 @@ typedef struct {
     int deferred;     /* stores: subtiles that may wait in an outbox */
     bool defers_sums; /* they wait before their epilogue */
     bool adds;        /* stores add to what is there */
-    bool is_clipped;  /* it has `addresses`, through which lanes store what TMA would take past `end_row` */
+    bool is_clipped;  /* it may end at `end_row`. Lanes store through `addresses` what TMA would take past that */
     tw_view addresses;
     bool has_end;
     tw_index end_row;

@@ -111,6 +111,8 @@ static bool read_field(tw_statement *statement, const char *name, PyObject *obje
     }
     int found = tw_find_parameter(schema, name);
     if (found < 0) found = tw_find_axis(schema, name);
+    for (int i = 0; i < schema->parameter_count && found < 0; i++) /* an attribute whose flag has a tensor's name */
+        if (schema->parameters[i].member.name && strcmp(schema->parameters[i].member.name, name) == 0) found = i;
     if (found >= 0) return read_value(statement->arena, &schema->parameters[found], object, &statement->values[found]);
     PyErr_Format(PyExc_KeyError, "%s has no field named %s", schema->name, name);
     return false;

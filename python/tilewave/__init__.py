@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _functions, _native, kernel
+from ._attention import attention, attention_backward
 from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._gemm import gemm
@@ -30,6 +31,8 @@ __all__ = [
     "Device",
     "Plan",
     "UnsupportedError",
+    "attention",
+    "attention_backward",
     "average_pool",
     "average_pool_backward",
     "batch_norm",

@@ -209,7 +209,7 @@ static void fit_store(tw_builder *builder, tw_tile_entry *it) {
     if (it->is.adds && given.geometry->access.dtype != TW_F32)
         tw_refuse(builder, "tile %s adds, so its tensor must be f32", it->is.name);
     /* Without buffers, lanes store what they hold. That leaves AMD's small shared memory to the other tiles. */
-    if (refusal || it->is.adds || !tw_has(target, TW_HAS_MBARRIER)) {
+    if (refusal || it->is.adds || it->is.is_direct || !tw_has(target, TW_HAS_MBARRIER)) {
         *tile = (tw_tile_spec){given.geometry, .rows = 1, .columns = LINE_GRAIN,
                                .box = {.slab_bytes = LINE_GRAIN, .is_store = true}};
     } else {
@@ -232,15 +232,21 @@ static void follow_reused(const tw_builder *builder, tw_tile_entry *it) {
 }
 
 /* TMA fills only stages, since their barriers count its bytes. */
-static void fit_mover(const tw_builder *builder, tw_tile_entry *it) {
+static void fit_mover(tw_builder *builder, tw_tile_entry *it) {
     tw_tile_spec *tile = &it->spec;
     bool is_im2col = false;
     tile->box.is_store = it->is.is_sent;
+    tile->strip_rows = it->is.strip_rows;
     tile->box.lines = tw_box_lines(tile);
     tile->by_tma = tw_has(builder->program->target, TW_HAS_TMA) && (it->ring || it->is.is_sent) &&
                    tw_tile_dtype(tile) == tile->geometry->access.dtype &&
                    !tw_map_refusal(tile->geometry, &tile->box, &is_im2col) && !is_im2col;
     if (!tile->by_tma) tile->sharers = 1;
+    if (tile->strip_rows && (!tile->by_tma || tile->box.is_transposed || tile->box.is_store || tile->strip_rows % 8 ||
+                             tile->strip_rows < 0 || tile->rows % tile->strip_rows))
+        tw_arena_fail(builder->program->arena, TW_UNSUPPORTED,
+                      "tile %s has strips, so TMA must load it by rows, and their rows must divide its own in eights",
+                      it->is.name);
 }
 
 void tw_fit_kernel(tw_builder *builder) {

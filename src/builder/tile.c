@@ -29,6 +29,7 @@ int tw_tile_bytes(const tw_tile_spec *tile) { return (int)tw_round_up(tw_layout_
 
 int tw_box_lines(const tw_tile_spec *tile) {
     int sharers = (int)tw_max(tile->sharers, 1);
+    if (tile->strip_rows) return tile->strip_rows;
     return tw_tile_line_bytes(tile) % (sharers * tile->box.slab_bytes) ? lines_of(tile) / sharers : lines_of(tile);
 }
 
@@ -130,7 +131,7 @@ static travel bind_travel(tw_prelude *prelude, const char *name, const tw_tile_s
     if (tile->by_tma) it.map = tw_map_plan_of(prelude->arena, tile->geometry, &box, access.view);
     if (it.map) emit_box(prelude, name, it.id, it.map, tile, tile->trims && it.map->rows);
     if (it.map && box.is_store) emit_bounds(prelude, name, it.id, access.view);
-    if (it.map && !tile->is_clipped) return it;
+    if (it.map && !(tile->is_clipped && box.is_store)) return it;
 
     it.lanes_id = it.map ? tw_add_view(prelude, access.view) : it.id;
     it.vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
@@ -154,7 +155,7 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
              : it.map->layout.is_im2col ? "TW_BY_IM2COL"
                                         : "TW_BY_BOX");
     TW_PRINT_FIELDS(text, ", ", "", {"vector", it.vector}, {"map_rank", it.map ? it.map->layout.rank : 0},
-                    {"sharers", (int)tw_max(tile->sharers, 1)});
+                    {"strip_rows", tile->strip_rows}, {"sharers", (int)tw_max(tile->sharers, 1)});
     if (tile->patches.box_lines)
         TW_PRINT_FIELDS(text, ", .patches = {", "}", {"group_lines", tile->patches.group_lines},
                         {"block_lines", tile->patches.block_lines}, {"box_lines", tile->patches.box_lines});
@@ -162,7 +163,7 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
                     {"has_expression", tile->has_expression}, {"stores", tile->box.is_store},
                     {"buffers", tile->buffers}, {"deferred", tile->deferred}, {"defers_sums", tile->defers_sums},
                     {"adds", tile->adds}, {"is_clipped", tile->is_clipped});
-    if (it.map && tile->is_clipped) {
+    if (it.map && tile->is_clipped && tile->box.is_store) {
         tw_print(text, ", .addresses = ");
         tw_print_view(text, it.lanes_id, dtype, it.vector, -1, false);
     }

@@ -3,6 +3,7 @@ import os
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # on a busy machine, spinning threads make tiny problems crawl
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from support import Target
@@ -25,6 +26,14 @@ def hardware(request):
 @pytest.fixture(scope="session")
 def cuda():
     return Target.open("cuda")
+
+
+@pytest.fixture(scope="session")
+def op_infos():
+    pytest.importorskip("expecttest")
+    with torch.backends.__allow_nonbracketed_mutation():  # importing it freezes the backends' flags
+        from torch.testing._internal.common_methods_invocations import op_db
+    return {info.name: info for info in op_db if not info.variant_test_name}
 
 
 @pytest.fixture

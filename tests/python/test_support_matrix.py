@@ -29,6 +29,7 @@ OPERATORS = {
     "convolution": lambda t, **to: tilewave.conv(image(2, 64, t), image(64, 64, t), **to),
     "transposed convolution": lambda t, **to: tilewave.conv_transpose(image(2, 64, t), image(64, 64, t), **to),
     "filter gradient": lambda t, **to: tilewave.conv_filter_gradient(image(2, 64, t), image(2, 64, t), 1, **to),
+    "attention": lambda t, **to: tilewave.attention(*[torch.empty(1, 256, 4, 64, dtype=t)] * 3, **to),
     "SSD": lambda t, **to: tilewave.ssd(*ssd_inputs(t), **to),
     "norms": lambda t, **to: tilewave.layer_norm(torch.empty(64, 64, dtype=t), **to),
     "softmax": lambda t, **to: tilewave.softmax(torch.empty(64, 64, dtype=t), **to),

@@ -25,14 +25,6 @@ OURS = {"mm": tilewave.gemm, "bmm": tilewave.gemm, "matmul": tilewave.gemm, "add
 }
 
 
-@pytest.fixture(scope="module")
-def op_infos():
-    pytest.importorskip("expecttest")
-    with torch.backends.__allow_nonbracketed_mutation():  # importing it freezes the backends' flags
-        from torch.testing._internal.common_methods_invocations import op_db
-    return {info.name: info for info in op_db if not info.variant_test_name}
-
-
 @pytest.mark.filterwarnings("ignore:Using padding=.same.")
 @pytest.mark.parametrize("name", OURS)
 def test_op_info_samples(op_infos, name):

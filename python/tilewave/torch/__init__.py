@@ -19,6 +19,7 @@ from ._functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpos
 from ._mamba import mamba_chunk_scan_combined, selective_state_update
 from ._optimize import optimize, restore
 from ._report import Report
+from .attention import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache, scaled_dot_product_attention
 
 __all__ = [
     "Backend",
@@ -34,6 +35,9 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
     "group_norm",
     "layer_norm",
     "linear",
@@ -45,6 +49,7 @@ __all__ = [
     "optimize",
     "restore",
     "rms_norm",
+    "scaled_dot_product_attention",
     "selective_state_update",
     "softmax",
 ]

@@ -1,0 +1,156 @@
+/* An attention problem's tensors, crews and schedule, as its kernels see them. */
+#include "core/dtype.h"
+#include "core/integer.h"
+#include "ops/attention/gpu.h"
+
+enum { MOVE_WAVES = 4 };
+
+bool tw_attention_modifies(const tw_attention *attention) {
+    return attention->softcap != 0 || !((float)attention->scale > 0) ||
+           tw_attention_has(attention, TW_ATTENTION_MASK) || tw_attention_has(attention, TW_ATTENTION_ALIBI_SLOPES) ||
+           tw_attention_has(attention, TW_ATTENTION_K_SCALES);
+}
+
+/* ---- Views ---- */
+
+tw_access tw_attention_access(const tw_attention *attention, tw_attention_role role) {
+    tw_arena *arena = attention->task->arena;
+    if (tw_attention_has(attention, role)) return tw_task_access(attention->task, attention->buffers[role]);
+    tw_term zero = tw_term_constant(arena, 0);
+    return (tw_access){tw_strided(arena, 1, &zero, &zero), TW_I32, {0, 0}, sizeof(int32_t)};
+}
+
+void tw_attention_bind_view(tw_prelude *prelude, const tw_attention *attention, tw_attention_role role,
+                            const char *name) {
+    tw_access access = tw_attention_access(attention, role);
+    tw_text flag = {.arena = prelude->arena};
+    tw_print(&flag, "HAS_%s", name);
+    tw_bind_constant(prelude, tw_text_string(&flag), tw_attention_has(attention, role));
+    tw_bind_view(prelude, name, &access);
+}
+
+tw_access tw_attention_workspace(tw_program *program, int rank, const tw_term *extents) {
+    int64_t largest[TW_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) largest[axis] = tw_term_planned(extents[axis]);
+    const tw_tensor tensor = tw_tensor_packed(TW_F32, rank, largest);
+    const tw_address address = tw_reserve_workspace(program, tw_tensor_count(&tensor) * (int64_t)sizeof(float));
+    return (tw_access){tw_tensor_view(program->arena, &tensor, extents), TW_F32, address, TW_DEFAULT_ALIGNMENT};
+}
+
+const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t pack) {
+    const int token = tw_rank(access.view) - 3;
+    int order[TW_MAX_VIEW_RANK];
+    for (int axis = 0; axis < TW_MAX_VIEW_RANK; axis++) order[axis] = axis + (axis == token) - (axis == token + 1);
+    if (pack > 1) {
+        const tw_term digits[] = {tw_term_argument(arena, tw_term_planned(tw_extent(access.view, token + 1)) / pack),
+                                  tw_term_constant(arena, pack)};
+        access.view = tw_unmerge(access.view, token + 1, 2, digits);
+    }
+    access.view = tw_reorder(access.view, order);
+    tw_geometry *geometry = TW_NEW(arena, tw_geometry, 1);
+    if (arena->status != TW_OK) return NULL;
+    tw_geometry_of(arena, &access, token + 1, 1 + (pack > 1), geometry);
+    return geometry;
+}
+
+bool tw_tma_loads(const tw_attention_launch *it, const tw_geometry *geometry, int rows, int channels) {
+    if (!geometry || !tw_has(it->target, TW_HAS_TMA) || geometry->access.dtype != it->attention->dtype) return false;
+    const tw_box_shape box = {.slab_bytes = tw_swizzle_for(channels * geometry->planned.element_bytes), .lines = rows};
+    bool is_im2col = false;
+    return !tw_map_refusal(geometry, &box, &is_im2col) && !is_im2col;
+}
+
+/* ---- Crews and the schedule ---- */
+
+void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers, bool cleans) {
+    const tw_attention_instance *instance = it->instance;
+    const int move = instance->copies == 1 ? 0 : gathers ? 56 : instance->copies > 2 ? 32 : 40;
+    const int math = move ? tw_math_registers(it->target, instance->copies * instance->waves, MOVE_WAVES, move) : 0;
+    tw_add_crew(builder, (tw_kernel_crew){"MOVE", MOVE_WAVES, .registers = move})->keeps_registers = true;
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", cleans ? MOVE_WAVES / 2 : MOVE_WAVES, .within = "MOVE"});
+    if (cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
+    tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math, .takes_turns = true});
+}
+
+static void bind_integer(tw_prelude *prelude, const char *name, int64_t value) {
+    tw_bind_slot(prelude, name, TW_SLOT_I32, tw_term_argument(prelude->arena, value));
+}
+
+/* Where tiles differ in length, a section has as many heads as leave half the cache free. Otherwise it has one. */
+static int64_t section_heads(const tw_attention_launch *it) {
+    const tw_attention *attention = it->attention;
+    if (attention->left == TW_ATTENTION_FAR && attention->right == TW_ATTENTION_FAR) return 1;
+    const int64_t group = attention->heads / attention->kv_heads;
+    const int64_t tokens =
+        it->of_keys ? group * tw_term_planned(attention->q_length) : tw_term_planned(attention->kv_length);
+    const int64_t bytes = tw_dtype_bytes(attention->dtype, tokens * (attention->head_dim + attention->v_head_dim));
+    return tw_max(1, it->target->cache_bytes / 2 / tw_max(bytes, 1)) * (it->of_keys ? 1 : group / tw_pack_of(it));
+}
+
+static tw_term bind_schedule(tw_prelude *prelude, const tw_attention_launch *it) {
+    const tw_attention *attention = it->attention;
+    tw_arena *arena = prelude->arena;
+    const bool is_packed =
+        tw_attention_has(attention, it->of_keys ? TW_ATTENTION_CU_SEQLENS_K : TW_ATTENTION_CU_SEQLENS_Q);
+    const int64_t heads = it->of_keys ? attention->kv_heads : attention->heads / tw_pack_of(it);
+    tw_term rows = it->of_keys ? attention->kv_length
+                               : tw_term_mul(arena, attention->q_length, tw_term_constant(arena, tw_pack_of(it)));
+    tw_term tiles = tw_term_ceil_div(arena, rows, tw_term_constant(arena, tw_owned_rows(it->instance)));
+    tw_term all_heads = tw_term_argument(arena, heads);
+    if (is_packed)
+        tiles = tw_term_add(arena, tiles, tw_term_add(arena, attention->sequences, tw_term_constant(arena, 2)));
+    if (!is_packed) all_heads = tw_term_mul(arena, all_heads, attention->sequences);
+    tw_term items = tw_term_mul(arena, tw_term_mul(arena, all_heads, tiles), tw_term_argument(arena, it->parts));
+    tw_bind_slot(prelude, "items", TW_SLOT_I32, items);
+    tw_bind_slot(prelude, "tiles", TW_SLOT_I32, tiles);
+    tw_bind_slot(prelude, "all_heads", TW_SLOT_I32, all_heads);
+    tw_bind_slot(prelude, "section_heads", TW_SLOT_I32,
+                 tw_term_min(arena, all_heads, tw_term_argument(arena, section_heads(it))));
+    bind_integer(prelude, "owned_heads", heads);
+    bind_integer(prelude, "parts", it->parts);
+    return tw_term_min(arena, items, tw_term_argument(arena, it->target->sms));
+}
+
+static void bind_settings(tw_prelude *prelude, const tw_attention *attention) {
+    tw_bind_slot(prelude, "batch", TW_SLOT_I32, attention->batch);
+    tw_bind_slot(prelude, "sequences", TW_SLOT_I32, attention->sequences);
+    tw_bind_slot(prelude, "q_length", TW_SLOT_I32, attention->q_length);
+    tw_bind_slot(prelude, "kv_length", TW_SLOT_I32, attention->kv_length);
+    bind_integer(prelude, "heads", attention->heads);
+    bind_integer(prelude, "kv_heads", attention->kv_heads);
+    bind_integer(prelude, "group", attention->heads / attention->kv_heads);
+    bind_integer(prelude, "left", attention->left);
+    bind_integer(prelude, "right", attention->right);
+    bind_integer(prelude, "dropout_threshold", (int32_t)tw_dropout_threshold(attention));
+    tw_bind_real(prelude, "scale", attention->scale);
+    tw_bind_real(prelude, "softcap", attention->softcap);
+    tw_bind_real(prelude, "inverse_softcap", attention->softcap != 0 ? 1 / attention->softcap : 0);
+    tw_bind_real(prelude, "kept_scale", 1 / (1 - attention->dropout));
+    tw_bind_constant(prelude, "IS_TOP_LEFT", attention->is_top_left);
+    tw_bind_constant(prelude, "HAS_LEFT", attention->left < TW_ATTENTION_FAR);
+    tw_bind_constant(prelude, "HAS_RIGHT", attention->right < TW_ATTENTION_FAR);
+    tw_bind_constant(prelude, "HAS_SOFTCAP", attention->softcap != 0);
+    tw_bind_constant(prelude, "HAS_DROPOUT", attention->dropout > 0);
+    tw_bind_constant(prelude, "MODIFIES", tw_attention_modifies(attention));
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_MASK, "MASK");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_ALIBI_SLOPES, "ALIBI_SLOPES");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_SEED, "SEED");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_CU_SEQLENS_Q, "CU_SEQLENS_Q");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_CU_SEQLENS_K, "CU_SEQLENS_K");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_KV_LENGTHS, "KV_LENGTHS");
+}
+
+tw_status tw_attention_build(tw_builder *builder, const tw_attention_launch *it, const char *name, const char *file,
+                             tw_prelude *prelude, tw_term *blocks) {
+    TW_TRY(tw_build(builder, (tw_kernel_spec){name, file, .overlaps_predecessor = true}, prelude));
+    tw_bind_constant(prelude, "OF_KEYS", it->of_keys);
+    tw_bind_constant(prelude, "ROWS", tw_owned_rows(it->instance));
+    tw_bind_constant(prelude, "STEP", it->step);
+    tw_bind_constant(prelude, "PACK", tw_pack_of(it));
+    tw_bind_constant(prelude, "SPLITS", it->parts > 1);
+    tw_bind_constant(prelude, "CLEANS", builder->crew_count > 3);
+    tw_bind_constant(prelude, "WRITES_DMASK", !it->of_keys && tw_attention_has(it->attention, TW_ATTENTION_DMASK));
+    *blocks = bind_schedule(prelude, it);
+    bind_settings(prelude, it->attention);
+    return TW_OK;
+}
