@@ -1,5 +1,6 @@
 """Tilewave for PyTorch: a backend for torch.compile, `optimize` for eager models, and drop-in functions."""
 
+from . import _transformers
 from ._backend import Backend, backend
 from ._eager.drop_ins import (
     avg_pool1d,
@@ -20,6 +21,8 @@ from ._mamba import mamba_chunk_scan_combined, selective_state_update
 from ._optimize import optimize, restore
 from ._report import Report
 from .attention import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache, scaled_dot_product_attention
+
+_transformers.register()
 
 __all__ = [
     "Backend",
