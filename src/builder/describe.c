@@ -72,11 +72,14 @@ static tw_atom_use use_of(const tw_product_entry *it) {
     return (tw_atom_use){tw_operand_is_transposed(it->a), tw_operand_is_transposed(it->b)};
 }
 
-static void print_product(tw_text *text, const tw_product_entry *it) {
+static void print_product(tw_text *text, const tw_builder *builder, const tw_product_entry *it) {
     const tw_atom *atom = &it->atom;
     bool promotes = atom->is_async && tw_dtype_is_fp8(atom->operands[TW_ATOM_A].dtype);
     /* A whole stage of multiply-adds would overflow the instruction cache. */
     int unrolled = atom->is_plain_c ? (atom->k == 1 ? 8 : 2 * atom->k) : 0;
+    /* With RDNA 3's operands, which are twice as wide, the compiler would read far ahead and spill. */
+    const tw_distribution *a = &atom->operands[TW_ATOM_A];
+    if (!builder->in_lockstep && tw_dtype_size(a->dtype) == 2 && tw_digits_extent(a->element) > 8) unrolled = atom->k;
     tw_print(text, "{ /* %s */\n    .sums = ", atom->name);
     print_sums(text, it->sums);
     TW_PRINT_FIELDS(text, ",\n    ", "", {"atom", it->atom_id}, {"k", atom->k},
@@ -140,5 +143,5 @@ void tw_describe_kernel(tw_builder *builder, tw_prelude *prelude) {
         if (it->atom_id < 0) it->atom_id = tw_bind_atom(prelude, it->atom, (tw_atom_use){0});
         DESCRIBE("tw_sums", it, print_sums(text, it));
     }
-    TW_EACH_ENTRY(builder, product, products, it) DESCRIBE("tw_product", it, print_product(text, it));
+    TW_EACH_ENTRY(builder, product, products, it) DESCRIBE("tw_product", it, print_product(text, builder, it));
 }

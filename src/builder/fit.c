@@ -8,6 +8,7 @@
 #include <string.h>
 
 enum { WIDEST_WGMMA = 256, LINE_GRAIN = 16, MOST_BUFFERS = 2 };
+enum { DETOUR = 1 << 20 }; /* the traffic of sums that must go through shared memory */
 
 /* ---- Tiles, as their tensors suggest ---- */
 
@@ -54,7 +55,9 @@ static bool find_atom(const tw_builder *builder, family kind, tw_dtype a, tw_dty
                       tw_atom *atom) {
     const tw_target *target = builder->program->target;
     if (kind == AMD_PERMUTED) return tw_amd_atom(target, a, b, 32, TW_FORM_PERMUTED, depth, atom);
-    if (kind == ONE_WAVE) return tw_wave_atom(target, a, b, builder->precision, atom);
+    if (kind == ONE_WAVE)
+        return tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, depth, atom) ||
+               tw_wave_atom(target, a, b, builder->precision, atom);
     if (!tw_has(target, TW_HAS_WGMMA) || (a == TW_F32 && builder->precision != TW_PRECISION_TF32)) return false;
     for (int parts = (int)tw_ceil_div(columns, WIDEST_WGMMA); parts <= columns / 8; parts++)
         if (columns % parts == 0 && tw_wgmma_atom(a, b, columns / parts, TW_IN_SHARED, atom)) return true;
@@ -99,7 +102,6 @@ static bool spreads_alike(const tw_atom *one, const tw_atom *other) {
 /* Gives the crew's products their atoms, and its sums their grid. Returns what the teams then read of shared memory for
  * each step of depth, or 0 if they do not fit. */
 static int64_t try_grid(tw_builder *builder, const tw_crew_entry *crew, family kind, int column_teams) {
-    enum { DETOUR = 1 << 20 }; /* for sums that must go through shared memory */
     const tw_atom *first = NULL;
     int64_t traffic = 1;
     TW_EACH_ENTRY(builder, sums, sums, it) if (it->crew == crew) it->atom = NULL;
@@ -108,6 +110,7 @@ static int64_t try_grid(tw_builder *builder, const tw_crew_entry *crew, family k
         const tw_atom *atom = &it->atom;
         int depth = tw_operand_side(it->b, true), columns = sums->is.columns / column_teams;
         if (sums->crew != crew) continue;
+        if (kind == ONE_WAVE && it->a.sums && depth % 16 == 0) depth = 16; /* as deep as an atom of sums is wide */
         if (!find_atom(builder, kind, a_dtype(it), b_dtype(it), columns, depth, &it->atom) || depth % atom->k) return 0;
         if (!first) first = atom;
         if (!spreads_alike(first, atom) || (sums->atom && sums->atom->n != atom->n)) return 0;
@@ -138,15 +141,17 @@ static void fit_crew(tw_builder *builder, const tw_crew_entry *crew, const tw_su
     TW_EACH_ENTRY(builder, product, products, it) multiplies |= it->sums->crew == crew;
     if (!multiplies)
         tw_refuse(builder, "crew %s needs a product, whose atom spreads its sums %s", crew->is.name, named->is.name);
-    for (family kind = 0; kind < FAMILIES; kind++) {
-        int64_t least = 0;
-        int best = 0;
+    int64_t least = 0;
+    family best_kind = WGMMA;
+    int best_teams = 0;
+    /* A later family is taken only if it fits where the earlier do not, or spares AMD's large atom a detour. */
+    for (family kind = 0; kind < FAMILIES && (!least || (least >= DETOUR && best_kind != WGMMA)); kind++) {
         for (int teams = 1; teams <= crew->is.waves; teams++) {
             int64_t traffic = try_grid(builder, crew, kind, teams);
-            if (traffic && (!best || traffic < least)) least = traffic, best = teams;
+            if (traffic && (!least || traffic < least)) least = traffic, best_kind = kind, best_teams = teams;
         }
-        if (best && try_grid(builder, crew, kind, best)) return;
     }
+    if (least && try_grid(builder, crew, best_kind, best_teams)) return;
     tw_arena_fail(
         builder->program->arena, TW_UNSUPPORTED,
         "%s has no matrix atom for the types and depths of the products of crew %s that spreads all its sums, "

@@ -70,7 +70,7 @@ static bool fits_registers(const tw_attention_launch *it) {
     if (instance->for_wgmma)
         return sums + 28 <= tw_math_registers(it->target, waves, MOVE_WAVES, instance->copies > 2 ? 32 : 40);
     const int share = it->target->lane_registers / (int)tw_ceil_div(waves + MOVE_WAVES, 4);
-    return sums + 64 <= tw_min(share, 256) || waves == 1;
+    return sums + (it->target->matrix_sets & TW_WMMA_RDNA3 ? 136 : 64) <= tw_min(share, 256) || waves == 1;
 }
 
 /* Sets `is_direct`. Steps stream in two stages at least, unless nothing smaller would fit either. */
