@@ -32,7 +32,7 @@ static const member tile_members[] = {
     MEMBER(tile, name, TEXT), MEMBER(tile, tensor, TEXT), MEMBER(tile, ring, TEXT), MEMBER(tile, rows, INTEGER),
     MEMBER(tile, columns, INTEGER), MEMBER(tile, dtype, DTYPE), MEMBER(tile, count, INTEGER), MEMBER(tile, sums, TEXT),
     MEMBER(tile, reuses, TEXT), MEMBER(tile, adds, SWITCH), MEMBER(tile, is_sent, SWITCH),
-    MEMBER(tile, is_clipped, SWITCH), {0}};
+    MEMBER(tile, is_clipped, SWITCH), MEMBER(tile, is_direct, SWITCH), MEMBER(tile, strip_rows, INTEGER), {0}};
 static const member sums_members[] = {
     MEMBER(sums, name, TEXT), MEMBER(sums, crew, TEXT), MEMBER(sums, rows, INTEGER), MEMBER(sums, columns, INTEGER),
     MEMBER(sums, joins_rows, SWITCH), MEMBER(sums, joins_columns, SWITCH), {0}};

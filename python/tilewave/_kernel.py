@@ -78,6 +78,8 @@ class Tile:
     adds: bool = False
     is_sent: bool = False
     is_clipped: bool = False
+    is_direct: bool = False
+    strip_rows: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

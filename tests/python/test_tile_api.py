@@ -68,6 +68,23 @@ def test_the_pipeline_takes_rows_at_run_time(device, options):
         check_gemm(kernel, integers(m, 200), integers(136, 200), device)
 
 
+def test_strips_are_loaded_each_from_its_own_row_and_stored_directly():
+    kernel = edited(
+        TURNS,
+        "tw_load(args, &ring, B, tw_point_at(tw_block(), 0, depth));",
+        "if (tw_lane() < 4) tw_load_strip(args, &ring, B, tw_lane(), tw_point_at(0, 48 - 16 * tw_lane(), depth));"
+        "tw_wave_sync();",
+    )
+    a, b, out = TURNS.tiles
+    kernel = dataclasses.replace(
+        kernel,
+        source=kernel.source.replace(" && OUT.mover == TW_BY_BOX", ""),
+        tiles=[a, dataclasses.replace(b, strip_rows=16), dataclasses.replace(out, is_direct=True)],
+    )
+    reversed_strips = integers(64, 64).view(4, 16, 64).flip(0).flatten(0, 1)
+    assert_exact(run_turns(kernel, "sim:sm90"), wide(integers(128, 64)) @ wide(reversed_strips).T)
+
+
 @pytest.mark.parametrize("blocks", [1, 3])
 def test_a_grid_is_rounded_up_to_clusters(blocks):
     a, b, out = integers(500, 40), integers(64, 40), torch.zeros(500, 64)
