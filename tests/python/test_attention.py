@@ -253,6 +253,7 @@ import hashlib, numpy, tilewave
 q, dout, k, v = (numpy.random.default_rng(n).standard_normal((1, 500, n // 2, 40), "f") for n in (6, 7, 2, 3))
 out, lse = tilewave.attention(q, k, v, window=(300, 7), return_lse=True)
 results = out, lse, *tilewave.attention_backward(dout, q, k, v, out, lse, window=(300, 7))
+results += (tilewave.attention(q[:, :2], k, v, causal=True),)
 print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
 """
 

@@ -113,10 +113,21 @@ TW_INLINE tw_f32s tw_copy_sign(tw_f32s magnitude, tw_f32s sign) {
     return (tw_f32s)((tw_i32s)magnitude | ((tw_i32s)sign & INT32_MIN));
 }
 
-/* Within 2 ulp. Results under 2^-125 are zero, so that no subnormal slows what follows. */
-TW_INLINE tw_f32s tw_exp(tw_f32s x) {
+/* a if it is greater, and else b, even where either is NaN. */
+TW_INLINE tw_f32s tw_greater(tw_f32s a, tw_f32s b) {
+#if defined(TW_CPU_AVX2)
+    return _mm256_max_ps(a, b);
+#elif defined(TW_CPU_AVX512)
+    return _mm512_max_ps(a, b);
+#else
+    return tw_select(a > b, a, b);
+#endif
+}
+
+/* For x up to 88.73, within 2 ulp. Results under 2^-125.5 are zero. */
+TW_INLINE tw_f32s tw_finite_exp(tw_f32s x) {
     const float rounder = 0x1.8p23F; /* adding it leaves an integer in the low bits */
-    x = tw_select(x < -87, tw_splat(-87), x);
+    x = tw_greater(tw_splat(-87), x);
     tw_f32s shifted = tw_fma(x, tw_splat(1.44269504F), tw_splat(rounder)), n = shifted - rounder;
     tw_f32s r = tw_fma(n, tw_splat(2.12194440e-4F), tw_fma(n, tw_splat(-0.693359375F), x)); /* x - n ln 2 */
 
@@ -125,8 +136,12 @@ TW_INLINE tw_f32s tw_exp(tw_f32s x) {
     tw_f32s series = tw_splat(2.0F / 5040);
     TW_UNROLL
     for (int i = 0; i < 7; i++) series = tw_fma(series, r, tw_splat(terms[i]));
-    tw_f32s power = (tw_f32s)(((tw_u32s)shifted + 126) << 23);
-    return tw_select(x > 88.73F, tw_splat(INFINITY), series * tw_select(x < -86.6F, tw_splat(0), power));
+    return series * (tw_f32s)(((tw_u32s)shifted + 126) << 23);
+}
+
+/* For any x. Results under 2^-125 are zero, so that no subnormal slows what follows. */
+TW_INLINE tw_f32s tw_exp(tw_f32s x) {
+    return tw_select(x > 88.73F, tw_splat(INFINITY), tw_select(x < -86.6F, tw_splat(0), tw_finite_exp(x)));
 }
 
 #endif

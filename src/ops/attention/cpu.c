@@ -6,7 +6,7 @@
 #include "core/integer.h"
 #include "cpu/threads.h"
 
-enum { OWNED_KEYS = 8 * TW_STEP, MOST_WHOLE_BYTES = 16 << 20 /* of a thread's dk and dv */ };
+enum { ITEMS_EACH = 4, OWNED_KEYS = 8 * TW_STEP, MOST_WHOLE_BYTES = 16 << 20 /* of a thread's dk and dv */ };
 
 typedef struct job {
     const tw_attention *attention;
@@ -41,7 +41,7 @@ static int64_t lay_out(const job *j, float *memory, tw_attender *it) {
     if (is_backward) it->scores.pulls = take(memory, &used, scores), it->scores.slopes = take(memory, &used, scores);
     it->k = take(memory, &used, TW_STEP * j->pitch), it->v = take(memory, &used, TW_STEP * j->pitch);
     it->spare = take(memory, &used, tw_max(panel, scores));
-    for (tw_panel *each = it->panels; each < it->panels + TW_MOST_PANELS; each++) {
+    for (tw_panel *each = it->panels; each < it->panels + tw_panels_at_once(j->attention); each++) {
         each->q = take(memory, &used, panel), each->q_lanes = take(memory, &used, panel);
         each->sums = take(memory, &used, panel);
         each->dout = take(memory, &used, is_backward * panel),
@@ -95,11 +95,11 @@ static void run_item(void *context, int64_t item, int worker) {
         tw_attend(&it, rows);
 }
 
-/* Items are as large as leave each worker several. */
-static void run_in_pieces(run *r, share by, int64_t most, int64_t least) {
+/* Items are as large as leave each worker its `quota`. */
+static void run_in_pieces(run *r, share by, int64_t most, int64_t least, int64_t quota) {
     const int64_t workers = tw_cpu_workers(r->job->max_workers);
     int64_t count = count_items(r, by, most);
-    while (workers > 1 && count < 4 * workers && r->size > least) count = count_items(r, by, r->size / 2);
+    while (workers > 1 && count < quota * workers && r->size > least) count = count_items(r, by, r->size / 2);
     tw_cpu_parallel_for(count, r->job->max_workers, run_item, r);
 }
 
@@ -117,9 +117,11 @@ static void run_job(const void *state, const tw_call *call) {
         j->attention->is_backward && r.call.kv_length <= j->owned_keys ? count_items(&r, WHOLE_HEADS, 0) : 0;
     if (heads && 5 * tw_round_up(heads, workers) <= 7 * heads) {
         tw_cpu_parallel_for(heads, j->max_workers, run_item, &r);
+    } else if (!j->attention->is_backward && r.call.q_length * group_of(j->attention) <= TW_FEW_ROWS) {
+        run_in_pieces(&r, ROWS, TW_FEW_ROWS, 1, 1); /* each piece reads all keys again, so only idle workers get one */
     } else {
-        run_in_pieces(&r, ROWS, (int64_t)TW_MOST_PANELS * TW_PANEL, TW_PANEL);
-        if (j->attention->is_backward) run_in_pieces(&r, KEYS, OWNED_KEYS, TW_STEP);
+        run_in_pieces(&r, ROWS, tw_panels_at_once(j->attention) * TW_PANEL, TW_PANEL, ITEMS_EACH);
+        if (j->attention->is_backward) run_in_pieces(&r, KEYS, OWNED_KEYS, TW_STEP, ITEMS_EACH);
     }
     if (r.call.data[TW_ATTENTION_DSINKS]) tw_cpu_parallel_for(j->attention->heads, j->max_workers, sum_sink, &r.call);
 }
@@ -129,8 +131,9 @@ tw_status tw_attention_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_
     job *j = TW_NEW(task->arena, job, 1);
     if (!j) return task->arena->status;
     const int64_t keys = tw_term_planned(attention->kv_length);
-    *j = (job){attention, max_threads,
-               .pitch = tw_round_up(tw_max(attention->head_dim, attention->v_head_dim), TW_LINE_FLOATS)};
+    const int64_t lines = tw_ceil_div(tw_max(attention->head_dim, attention->v_head_dim), TW_LINE_FLOATS);
+    *j =
+        (job){attention, max_threads, .pitch = (lines | 1) * TW_LINE_FLOATS}; /* odd, so that rows use all cache sets */
     if (attention->is_backward)
         j->owned_keys = 2 * keys * j->pitch * (int64_t)sizeof(float) <= MOST_WHOLE_BYTES ? keys : OWNED_KEYS;
     j->worker_floats = lay_out(j, NULL, &(tw_attender){.panel_count = 0});

@@ -10,7 +10,7 @@
 #include "cpu/matrix.h"
 #include "ops/attention/host.h"
 
-enum { TW_PANEL = 64, TW_MOST_PANELS = 4, TW_STEP = 96, TW_LINE_FLOATS = 16 };
+enum { TW_PANEL = 64, TW_MOST_PANELS = 8, TW_FEW_ROWS = 8, TW_STEP = 96, TW_LINE_FLOATS = 16 };
 
 typedef struct tw_panel {
     _Alignas(TW_LINE_FLOATS * sizeof(float)) int32_t diagonals[TW_PANEL]; /* the key that each row lines up with */
@@ -41,8 +41,9 @@ typedef struct tw_weight_kernels {
     /* Turns scores into the weights that were kept, and pulls into the gradient of the logits. */
     void (*differentiate)(const tw_scores *scores, const tw_panel *panel);
 
-    /* Scores by dot products along the channels, for a panel of few rows. Meanwhile it fetches the keys' values. */
+    /* The two products for a panel of few rows, along the channels. Each fetches what the other reads next. */
     void (*score_few)(const tw_scores *scores, const tw_panel *panel, int64_t pitch, tw_matrix k, tw_matrix v);
+    void (*mix_few)(const tw_scores *scores, tw_panel *panel, int64_t pitch, tw_matrix k, tw_matrix v);
 
     /* From the output, which is in `sums`, and `dout_lanes`. */
     void (*find_deltas)(tw_panel *panel, int64_t channels);
@@ -74,12 +75,17 @@ typedef struct tw_interval {
     int64_t begin, end;
 } tw_interval;
 
+/* As many as stay in the second-level cache. */
+static inline int64_t tw_panels_at_once(const tw_attention *attention) {
+    return TW_MOST_PANELS / (attention->is_backward ? 2 : 1);
+}
+
 static inline tw_matrix tw_by_rows(float *data, int64_t pitch) { return (tw_matrix){data, TW_F32, pitch, 1}; }
 static inline tw_matrix tw_by_columns(float *data, int64_t pitch) { return (tw_matrix){data, TW_F32, 1, pitch}; }
 
 /* ---- cpu_panel.c ---- */
 
-/* Takes up to TW_MOST_PANELS panels from the front of `rows`, with their queries. Returns the keys that they see. */
+/* Takes up to tw_panels_at_once panels from the front of `rows`, with their queries. Returns the keys that they see. */
 tw_interval tw_open_panels(tw_attender *it, tw_interval rows);
 
 /* Copies between a panel's rows in `own` and `columns` of a tensor of the queries' side, in the direction of its use.

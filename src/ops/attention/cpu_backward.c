@@ -97,7 +97,7 @@ void tw_attend_backward(tw_attender *it, tw_interval rows, tw_interval keys, boo
         memset(it->dv, 0, sizeof(float) * (size_t)(count * it->pitch));
     }
     if (!makes_dq) rows = rows_seeing(it, keys);
-    for (; rows.begin < rows.end; rows.begin += (int64_t)TW_MOST_PANELS * TW_PANEL)
+    for (; rows.begin < rows.end; rows.begin += tw_panels_at_once(attention) * TW_PANEL)
         sweep(it, rows, keys, makes_dq, makes_dkv);
     if (!makes_dkv || !count) return;
     tw_matrix_copy(count, attention->head_dim, tw_keys_in_place(it, TW_ATTENTION_DK, keys.begin),

@@ -6,9 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { FEW_ROWS = 8 };
-
-static bool is_narrow(const tw_panel *panel) { return panel->rows <= FEW_ROWS; }
+static bool is_narrow(const tw_panel *panel) { return panel->rows <= TW_FEW_ROWS; }
 
 static tw_matrix from_row(tw_matrix matrix, int64_t row) {
     matrix.data = (float *)matrix.data + row * matrix.row_stride;
@@ -31,13 +29,12 @@ static void step_wide(tw_attender *it, tw_panel *panel, tw_matrix k, tw_matrix v
 static void step_narrow(tw_attender *it, tw_panel *panel, tw_matrix k, tw_matrix v) {
     const tw_attention *attention = it->call->attention;
     const tw_weight_kernels *kernels = TW_FOR_LEVEL(tw_weight_kernels);
-    const bool has_sums = it->scores.first > panel->begin;
+    if (it->scores.first == panel->begin) memset(panel->sums, 0, sizeof(float) * (size_t)(panel->rows * it->pitch));
     kernels->score_few(&it->scores, panel, it->pitch, k, v);
     kernels->weigh(&it->scores, panel);
-    for (int64_t r = 0; r < panel->rows && has_sums; r++)
+    for (int64_t r = 0; r < panel->rows; r++)
         kernels->stretch(panel->sums + r * it->pitch, attention->v_head_dim, panel->fade[r]);
-    tw_matrix_multiply(panel->rows, attention->v_head_dim, it->scores.keys, tw_by_columns(it->scores.logits, TW_PANEL),
-                       v, tw_by_rows(panel->sums, it->pitch), has_sums);
+    kernels->mix_few(&it->scores, panel, it->pitch, k, v);
 }
 
 static tw_matrix keys_for(const tw_attender *it, tw_attention_role role, tw_interval step) {

@@ -67,7 +67,7 @@ tw_interval tw_open_panels(tw_attender *it, tw_interval rows) {
     const int64_t channels = attention->head_dim;
     const float scale =
         (float)(attention->scale * tw_attention_read(it->call, TW_ATTENTION_K_SCALES, it->kv_head, 0, 1));
-    it->panel_count = (int)tw_min(tw_ceil_div(rows.end - rows.begin, TW_PANEL), TW_MOST_PANELS);
+    it->panel_count = (int)tw_min(tw_ceil_div(rows.end - rows.begin, TW_PANEL), tw_panels_at_once(attention));
     for (int i = 0; i < it->panel_count; i++) {
         tw_panel *panel = &it->panels[i];
         panel->first = rows.begin + (int64_t)i * TW_PANEL;

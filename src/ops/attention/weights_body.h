@@ -1,4 +1,5 @@
 /* The body of cpu.h's tw_weight_kernels, compiled for each level. Each works down one vector of rows at a time. */
+#include "cpu/lookahead.h"
 #include "cpu/simd/functions.h"
 #include "ops/attention/cpu.h"
 
@@ -51,8 +52,6 @@ TW_INLINE tw_f32s kept(const tw_attention *attention, const uint32_t *hashes, in
                      tw_splat((float)(1 / (1 - attention->dropout))), tw_splat(0));
 }
 
-TW_INLINE tw_f32s greater(tw_f32s x, tw_f32s high) { return tw_select(x > high, x, high); }
-
 static void weigh(const tw_scores *given, tw_panel *panel) {
     const tw_scores own = *given, *scores = &own; /* which no store can alias */
     float *logits = scores->logits;
@@ -63,12 +62,12 @@ static void weigh(const tw_scores *given, tw_panel *panel) {
         for (int64_t j = 0; j < scores->keys; j += 4) {
             TW_UNROLL
             for (int i = 0; i < 4; i++)
-                highs[i] = greater(tw_load(logits + tw_min(j + i, scores->keys - 1) * TW_PANEL + lane), highs[i]);
+                highs[i] = tw_greater(tw_load(logits + tw_min(j + i, scores->keys - 1) * TW_PANEL + lane), highs[i]);
         }
-        const tw_f32s high = greater(greater(highs[0], highs[1]), greater(highs[2], highs[3]));
+        const tw_f32s high = tw_greater(tw_greater(highs[0], highs[1]), tw_greater(highs[2], highs[3]));
         const tw_f32s base = tw_select(high == -INFINITY, tw_splat(0), high), fade = tw_exp(before - base);
         EACH_KEY(scores, lane) {
-            const tw_f32s weight = tw_exp(tw_load(logits + at) - base);
+            const tw_f32s weight = tw_finite_exp(tw_load(logits + at) - base);
             tw_store(logits + at, weight);
             total += weight;
         }
@@ -147,17 +146,13 @@ TW_INLINE void dot_rows(const int rows, const float *q, int64_t pitch, const flo
 
 TW_INLINE void fetch_row(tw_matrix matrix, int64_t row, int64_t columns) {
     const uintptr_t start = (uintptr_t)matrix.data + (uintptr_t)(row * matrix.row_stride) * sizeof(float);
-    for (int64_t c = 0; c < columns; c += TW_LINE_FLOATS)
-        __builtin_prefetch((const void *)(start + (uintptr_t)c * sizeof(float)), 0,
-                           2); // NOLINT(performance-no-int-to-ptr)
+    for (int64_t c = 0; c < columns; c += TW_LINE_FLOATS) tw_prefetch_line(start + (uintptr_t)c * sizeof(float));
 }
 
 static void score_few(const tw_scores *scores, const tw_panel *panel, int64_t pitch, tw_matrix k, tw_matrix v) {
-    enum { AHEAD = 8 };
     const int64_t channels = scores->attention->head_dim;
     EACH_KEY(scores, 0) {
         const float *key = (const float *)k.data + j * k.row_stride;
-        fetch_row(k, j + AHEAD, channels);
         fetch_row(v, j, scores->attention->v_head_dim);
         memset(scores->logits + at, 0, TW_LINE_FLOATS * sizeof(float));
         int64_t r = 0;
@@ -167,4 +162,48 @@ static void score_few(const tw_scores *scores, const tw_panel *panel, int64_t pi
     }
 }
 
-const tw_weight_kernels TW_AT_LEVEL(tw_weight_kernels) = {weigh, differentiate, score_few, find_deltas, scale, stretch};
+enum { MIX_VECTORS = TW_VECTOR_REGISTERS / 8, MIX_WIDTH = MIX_VECTORS * TW_LANES };
+
+/* Adds to `width` channels from `c` of rows from `r`, and fetches the same channels of `ahead`. */
+TW_INLINE void mix_rows(const int rows, const int64_t width, const tw_scores *scores, int64_t r, int64_t c, tw_matrix v,
+                        tw_matrix ahead, float *out, int64_t pitch) {
+    tw_f32s sums[4][MIX_VECTORS] = {0};
+    ahead.data = (float *)ahead.data + c;
+    EACH_KEY(scores, r) {
+        if (r == 0) fetch_row(ahead, j, width);
+        TW_UNROLL
+        for (int64_t n = 0; n < MIX_VECTORS; n++) {
+            if (n * TW_LANES >= width) break;
+            const float *from = (const float *)v.data + j * v.row_stride + c + n * TW_LANES;
+            const tw_f32s value =
+                (n + 1) * TW_LANES <= width ? tw_load(from) : tw_load_part(from, (int)(width - n * TW_LANES));
+            TW_UNROLL
+            for (int i = 0; i < rows; i++) sums[i][n] = tw_fma(tw_splat(scores->logits[at + i]), value, sums[i][n]);
+        }
+    }
+    TW_UNROLL
+    for (int i = 0; i < rows; i++) {
+        float *to = out + (r + i) * pitch + c;
+        TW_UNROLL
+        for (int64_t n = 0; n < MIX_VECTORS; n++)
+            if (n * TW_LANES < width) tw_store(to + n * TW_LANES, tw_load(to + n * TW_LANES) + sums[i][n]);
+    }
+}
+
+static void mix_few(const tw_scores *scores, tw_panel *panel, int64_t pitch, tw_matrix k, tw_matrix v) {
+    const int64_t channels = scores->attention->v_head_dim;
+    k.data = (float *)k.data + (scores->first + scores->keys < panel->end ? scores->keys * k.row_stride : 0);
+    for (int64_t r = 0, rows; r < panel->rows; r += rows) {
+        rows = r + 4 <= panel->rows ? 4 : 1;
+        for (int64_t c = 0; c < channels; c += MIX_WIDTH) {
+            const bool is_whole = c + MIX_WIDTH <= channels;
+            if (rows == 4 && is_whole) mix_rows(4, MIX_WIDTH, scores, r, c, v, k, panel->sums, pitch);
+            if (rows == 4 && !is_whole) mix_rows(4, channels - c, scores, r, c, v, k, panel->sums, pitch);
+            if (rows == 1 && is_whole) mix_rows(1, MIX_WIDTH, scores, r, c, v, k, panel->sums, pitch);
+            if (rows == 1 && !is_whole) mix_rows(1, channels - c, scores, r, c, v, k, panel->sums, pitch);
+        }
+    }
+}
+
+const tw_weight_kernels TW_AT_LEVEL(tw_weight_kernels) = {weigh,       differentiate, score_few, mix_few,
+                                                          find_deltas, scale,         stretch};
