@@ -41,6 +41,9 @@ static const char *fit_portable(tw_ssd_fit *fit) {
     int least_side = (int)tw_min(fit->chunk, fit->instance->channels);
     if (least_side % (ROW_TEAMS * atom.m) || least_side % TEAM_COLUMNS) return "the matrix atom is too large";
     fit->state_threads = ROW_TEAMS * (TEAM_COLUMNS / atom.n) * target->wave_size;
+    bool is_rdna = tw_is_amd(target) && target->wave_size == 32; /* whose operands take more registers */
+    if (is_rdna && fit->instance->channels > TEAM_COLUMNS && fit->state_size > LEAST_STATE && !fit->instance->splits)
+        return "its state does not fit the registers";
     fit->blocks_per_sm =
         (int)tw_min(MOST_BLOCKS_PER_SM, (target->shared_bytes + BLOCK_RESERVE) / (shared_bytes(fit) + BLOCK_RESERVE));
 
