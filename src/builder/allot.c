@@ -27,7 +27,7 @@ static bool only_drives_tma(const tw_builder *builder, const tw_crew_entry *crew
 }
 
 static int even_share(const tw_target *target, int waves) {
-    return SM_REGISTERS / (waves * target->wave_size) / REGISTER_GRAIN * REGISTER_GRAIN;
+    return SM_REGISTERS / ((waves ? waves : 1) * target->wave_size) / REGISTER_GRAIN * REGISTER_GRAIN;
 }
 
 int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers) {

@@ -119,8 +119,10 @@ int tw_math_registers(const tw_target *target, int math_waves, int load_waves, i
 
 /* ---- The steps of tw_build ---- */
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `it` is declared
 #define TW_EACH_ENTRY(builder, kind, list, it) \
     for (tw_##kind##_entry *it = (builder)->list; it < (builder)->list + (builder)->kind##_count; it++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define tw_refuse(builder, ...) tw_arena_fail((builder)->program->arena, TW_INVALID_ARGUMENT, __VA_ARGS__)
 

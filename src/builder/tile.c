@@ -9,10 +9,12 @@ enum { TF32 = 32 }; /* TW_TF32 of kernels/tile/types.h */
 
 int tw_swizzle_for(int line_bytes) { return (int)tw_power_of_two_factor(line_bytes, WIDEST_SWIZZLE); }
 
-tw_dtype tw_tile_dtype(const tw_tile_spec *tile) { return tile->dtype ? tile->dtype : tile->geometry->access.dtype; }
+tw_dtype tw_tile_dtype(const tw_tile_spec *tile) {
+    return tile->dtype || !tile->geometry ? tile->dtype : tile->geometry->access.dtype;
+}
 
 static int element_bytes(const tw_tile_spec *tile) {
-    return tile->dtype ? (int)tw_dtype_size(tile->dtype) : tile->geometry->planned.element_bytes;
+    return tile->dtype || !tile->geometry ? (int)tw_dtype_size(tile->dtype) : tile->geometry->planned.element_bytes;
 }
 
 static int lines_of(const tw_tile_spec *tile) { return tile->box.is_transposed ? tile->columns : tile->rows; }

@@ -99,8 +99,8 @@ static tw_term bind_schedule(const tw_builder *builder, tw_schedule_spec schedul
                         tw_reserve_workspace(prelude->program, parts * sums->crew->is.waves * COUNTER_BYTES));
     }
     double tiles = (double)tw_term_planned(extents[TW_BATCH]) *
-                   (double)tw_ceil_div(tw_term_planned(extents[TW_ROW]), schedule.rows) *
-                   (double)tw_ceil_div(tw_term_planned(extents[TW_COLUMN]), schedule.columns);
+                   (double)tw_ceil_div(tw_term_planned(extents[TW_ROW]), tw_max(schedule.rows, 1)) *
+                   (double)tw_ceil_div(tw_term_planned(extents[TW_COLUMN]), tw_max(schedule.columns, 1));
     if (2 * tiles > INT32_MAX || tw_term_planned(steps) > INT32_MAX / tw_max(schedule.parts, 1))
         tw_arena_fail(arena, TW_UNSUPPORTED, "the schedule has too many tiles or steps");
     return tw_bind_schedule(prelude, &schedule, extents, steps);
