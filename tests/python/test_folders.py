@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2] / "src"
-LAYERS = ["core", "view", "epilogue", "cpu", "jit", "sim", "device", "plan", "schema", "ops", "api"]
+LAYERS = ["core", "view", "epilogue", "cpu", "jit", "builder", "sim", "device", "plan", "schema", "ops", "api"]
 
 
 def test_no_folder_includes_one_above_it():
