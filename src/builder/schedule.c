@@ -12,10 +12,10 @@ static int band_rows(const tw_schedule_spec *schedule) {
 }
 
 static void print_tiling(tw_text *text, const tw_schedule_spec *schedule) {
-    const char *split = schedule->joins     ? "TW_CLUSTER_SPLIT_K"
-                        : schedule->streams ? "TW_STREAM_K"
-                        : schedule->parts   ? "TW_SPLIT_K"
-                                            : "TW_WHOLE_TILES";
+    const char *split = schedule->splits_in_cluster ? "TW_CLUSTER_SPLIT_K"
+                        : schedule->is_stream_k     ? "TW_STREAM_K"
+                        : schedule->parts           ? "TW_SPLIT_K"
+                                                    : "TW_WHOLE_TILES";
     TW_PRINT_FIELDS(text, "TW_CONSTANT tw_tiling TILING = {", "", {"rows", schedule->rows},
                     {"columns", schedule->columns}, {"row_blocks", schedule->row_blocks},
                     {"column_blocks", schedule->column_blocks});
@@ -41,14 +41,14 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
     tw_term last_band = tw_term_add(arena, tw_term_mod(arena, last_row, band), one);
 
     tw_term late = schedule->parts ? tw_term_mod(arena, tiles, clusters) : tw_term_constant(arena, 0);
-    if (schedule->joins) late = tiles;
+    if (schedule->splits_in_cluster) late = tiles;
     tw_term whole = tw_term_sub(arena, tiles, late), streamed = one, cut = one, items = whole;
     tw_term most_parts = tw_term_argument(arena, tw_schedule_most_parts(schedule));
-    if (schedule->streams) {
+    if (schedule->is_stream_k) {
         streamed = tw_term_mul(arena, late, steps);
         cut = tw_term_ceil_div(arena, streamed, clusters);
         items = tw_term_add(arena, whole, tw_term_mul(arena, tw_term_min(arena, late, one), most_parts));
-    } else if (schedule->joins) {
+    } else if (schedule->splits_in_cluster) {
         cut = tw_term_argument(arena, schedule->parts);
         items = tw_term_mul(arena, tiles, cut);
         clusters = tw_term_argument(arena, (int64_t)tw_resident_clusters(schedule->clusters, schedule->parts) *

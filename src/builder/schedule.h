@@ -9,8 +9,8 @@ typedef struct tw_schedule_spec {
     int row_blocks, column_blocks; /* of a cluster */
     int clusters;                  /* that run at once */
     int parts;                     /* to cut the last round's tiles in; 0 leaves the code for that out */
-    bool streams;                  /* with parts: deal out the last round's steps evenly instead */
-    bool joins;                    /* with parts: cut every tile, between the blocks of a cluster */
+    bool is_stream_k;              /* with parts: deal out the last round's steps evenly instead */
+    bool splits_in_cluster;        /* with parts: cut every tile, between the blocks of a cluster */
     int stagger, barriers;         /* as in tw_tiling */
     bool always_staggers;
     bool batch_is_inner;

@@ -13,7 +13,7 @@ enum {
     TW_MAP_BYTES = 128, /* also its alignment */
 };
 
-/* A tensor map for the copy engine (TMA). Axes run from the innermost, which is contiguous. */
+/* A tensor map for TMA. Axes run from the innermost, which is contiguous. */
 typedef struct tw_map_layout {
     void *base;
     int element_bytes;
@@ -21,7 +21,7 @@ typedef struct tw_map_layout {
     int swizzle_bytes; /* 0, 32, 64 or 128 */
     int64_t extents[TW_MAP_RANK];
     int64_t stride_bytes[TW_MAP_RANK];
-    int steps[TW_MAP_RANK]; /* every how many elements the engine takes one */
+    int steps[TW_MAP_RANK]; /* every how many elements TMA takes one */
     int box[TW_MAP_RANK];   /* for im2col: channels, then pixels */
     bool rounds_to_tf32;    /* as it loads; the matrix unit would only truncate */
     bool is_im2col;

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { GRAIN = 16, LARGEST_BOX = 256, LARGEST_STEP = 8 }; /* the engine addresses in grains of 16 bytes */
+enum { GRAIN = 16, LARGEST_BOX = 256, LARGEST_STEP = 8 }; /* TMA addresses in grains of 16 bytes */
 static const int64_t largest_extent = INT32_MAX - 4096, largest_stride_bytes = INT64_C(1) << 39;
 
 /* One axis of the map. */
@@ -116,7 +116,7 @@ static corners corners_of(const sketch *map, map_axis axis) {
     return (corners){lower, lower + (pixels - 1) * axis.step + 1 - axis.extent, llabs(travel)};
 }
 
-/* The engine walks the lines' axes as (width, height, depth, image), wrapping from each into the next. */
+/* TMA walks the lines' axes as (width, height, depth, image), wrapping from each into the next. */
 static const char *sketch_im2col(sketch *map) {
     static const int64_t corner_limits[TW_MAP_RANK + 1] = {[3] = 32768, [4] = 128, [5] = 16};
     const tw_geometry *geometry = map->geometry;
@@ -126,13 +126,13 @@ static const char *sketch_im2col(sketch *map) {
     for (int axis = image + rank - 2; axis >= image; axis--) {
         int slide = geometry->slide_of[axis];
         int64_t step = slide < 0 ? 1 : geometry->slides[slide].steps[map->across], limit = corner_limits[rank];
-        if (step < 1 || step > LARGEST_STEP) return "its stride is past the engine's 8";
+        if (step < 1 || step > LARGEST_STEP) return "its stride is past TMA's 8";
         if (slide >= 0 && tw_term_varies(geometry->slides[slide].extent)) limit -= step - 1; /* so does a corner */
         add_axis(map, axis, 1, (int)step);
         corners range = corners_of(map, map->axes[map->rank - 1]);
         if (tw_min(range.lower, range.upper) < -limit || tw_max(range.lower, range.upper) >= limit ||
             range.reach >= 2 * limit)
-            return "its padding or dilation is past the engine's limit";
+            return "its padding or dilation is past TMA's limit";
     }
     return NULL;
 }
@@ -227,7 +227,7 @@ static tw_term scaled(tw_arena *arena, tw_term term, int64_t factor) {
     return tw_term_mul(arena, term, tw_term_constant(arena, factor));
 }
 
-/* The engine adds the tap itself, from a corner that no tap precedes. A patch starts at its lowest tap too. */
+/* TMA adds the tap itself, from a corner that no tap precedes. A patch starts at its lowest tap too. */
 static void plan_slide(tw_arena *arena, const sketch *map, const tw_box_shape *shape, const tw_term *digits, int i,
                        tw_map_plan *plan) {
     const tw_slide *slide = &map->geometry->slides[map->axes[i].which];
@@ -277,7 +277,7 @@ const tw_map_plan *tw_map_plan_of(tw_arena *arena, const tw_geometry *geometry, 
                                   const tw_view *view) {
     sketch map;
     const char *refusal = sketch_map(geometry, shape, &map);
-    if (refusal) tw_arena_fail(arena, TW_UNSUPPORTED, "the copy engine cannot move an operand: %s", refusal);
+    if (refusal) tw_arena_fail(arena, TW_UNSUPPORTED, "TMA cannot move an operand: %s", refusal);
     tw_map_plan *plan = TW_NEW(arena, tw_map_plan, 1);
     if (arena->status != TW_OK) return NULL;
 

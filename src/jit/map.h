@@ -1,4 +1,4 @@
-/* Tensor maps: whether the copy engine (TMA) can move boxes of an operand, and the map that lets it. */
+/* Tensor maps: whether TMA can move boxes of an operand, and the map that lets it. */
 #ifndef TW_JIT_MAP_H
 #define TW_JIT_MAP_H
 
@@ -31,7 +31,7 @@ typedef struct tw_map_plan {
     tw_term rows;
 } tw_map_plan;
 
-/* Why the engine cannot move such boxes, or NULL. It allocates nothing. */
+/* Why TMA cannot move such boxes, or NULL. It allocates nothing. */
 const char *tw_map_refusal(const tw_geometry *geometry, const tw_box_shape *shape, bool *is_im2col);
 
 /* For a shape that was not refused. `view` is the kernel's: of rank three, and derived from the geometry's. */

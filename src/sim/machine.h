@@ -40,12 +40,12 @@ typedef struct tw_snapshot {
 typedef enum tw_access_kind {
     TW_READ,
     TW_BARRIER_USE,
-    TW_ENGINE_READ,
+    TW_TMA_READ,
     TW_MATRIX_READ,
     TW_WRITE, /* this and all below it write */
     TW_BARRIER_INIT,
     TW_COPY_WRITE,
-    TW_ENGINE_WRITE,
+    TW_TMA_WRITE,
 } tw_access_kind;
 
 /* Who touches shared memory, and what they knew to be past when they started. */
@@ -94,7 +94,7 @@ typedef struct tw_barrier {
     int64_t missing_bytes;
     int phase;
     tw_thread *waiters;
-    tw_queue inbound;      /* loads by the copy engine */
+    tw_queue inbound;      /* loads by TMA */
     int deferred_arrivals; /* that wait in threads' queues of copies */
     tw_time *gathered, *released;
 } tw_barrier;

@@ -23,12 +23,12 @@ struct tw_history {
 static const char *const access_names[] = {
     [TW_READ] = "read",
     [TW_BARRIER_USE] = "barrier operation",
-    [TW_ENGINE_READ] = "TMA store's read",
+    [TW_TMA_READ] = "TMA store's read",
     [TW_MATRIX_READ] = "multiply's read",
     [TW_WRITE] = "write",
     [TW_BARRIER_INIT] = "barrier initialisation",
     [TW_COPY_WRITE] = "asynchronous copy's write",
-    [TW_ENGINE_WRITE] = "TMA load's write",
+    [TW_TMA_WRITE] = "TMA load's write",
 };
 
 /* ---- Clocks ---- */
@@ -115,9 +115,7 @@ static _Noreturn void report(const tw_block *block, uint32_t offset, const tw_ac
 
 static bool is_write(int kind) { return kind >= TW_WRITE; }
 
-static bool is_async_proxy(int kind) {
-    return kind == TW_ENGINE_READ || kind == TW_MATRIX_READ || kind == TW_ENGINE_WRITE;
-}
+static bool is_async_proxy(int kind) { return kind == TW_TMA_READ || kind == TW_MATRIX_READ || kind == TW_TMA_WRITE; }
 
 /* TMA and wgmma reach shared memory through another proxy than threads do. Barriers alone do not order their accesses
  * after a thread's plain read or write: a proxy fence must lie between. */

@@ -1,4 +1,4 @@
-/* The copy engine (TMA): the limits of its maps, and loads and stores of their boxes. */
+/* TMA: the limits of its maps, and loads and stores of their boxes. */
 #include "core/integer.h"
 #include "sim/machine.h"
 
@@ -148,7 +148,7 @@ static void round_to_tf32(char *chunk) {
 static void complete_transfer(tw_async *operation) {
     const transfer *move = (const transfer *)operation;
     const map *of = &move->map;
-    bool loads = operation->actor.kind == TW_ENGINE_WRITE;
+    bool loads = operation->actor.kind == TW_TMA_WRITE;
     int64_t begin = move->origin[0] * of->element_bytes, end = begin + (int64_t)of->box[0] * of->element_bytes;
     int64_t tensor_end = ((int64_t)of->last[0] + 1) * of->element_bytes, at[TW_MAP_RANK];
     memcpy(at, move->origin, sizeof at);
@@ -221,7 +221,7 @@ void tw_sim_box_load(const tw_sim_box *box, uint32_t barrier_address, uint32_t b
         if (block_mask ? !(block_mask >> rank & 1) : rank != self->block->rank) continue;
         move.block = &machine->blocks[rank];
         tw_barrier *barrier = tw_barrier_find(self, move.block, barrier_address);
-        start(self, &barrier->inbound, move, TW_ENGINE_WRITE)->barrier = barrier;
+        start(self, &barrier->inbound, move, TW_TMA_WRITE)->barrier = barrier;
     }
 }
 
@@ -231,7 +231,7 @@ void tw_sim_box_store(const tw_sim_box *box) {
     for (int axis = 0; axis < box->rank; axis++)
         TW_INSIST(box->origin[axis] >= 0, self, "a TMA store starts at %d on axis %d; only loads may start below 0",
                   box->origin[axis], axis);
-    start(self, &self->stores, move, TW_ENGINE_READ);
+    start(self, &self->stores, move, TW_TMA_READ);
 }
 
 void tw_sim_stores_commit(void) { TW_CALLER()->stores.commits++; }

@@ -70,7 +70,7 @@ bool tw_view_locate(const tw_view *view, const int64_t *index, const int64_t *va
                     int64_t *offset);
 
 /* A view whose root coordinates are affine in its index, and which is invalid exactly where a padded one leaves the
- * root's bounds. Copy engines can address such a view, and CPUs can walk it by runs. */
+ * root's bounds. TMA can address such a view, and CPUs can walk it by runs. */
 typedef struct tw_affine {
     int rank; /* of the root */
     struct tw_affine_axis {

@@ -123,7 +123,7 @@ tw_tile_spec tw_input_tile(const tw_arrangement *it, const tw_matrix *matrix, in
     const tw_instance *instance = it->instance;
     int bytes = element_bytes(matrix), row_slab = tw_swizzle_for((it->atom.is_async ? atom_rows : rows) * bytes);
     bool transpose = matrix->along == TW_ROW && (!it->atom.is_async || (bytes == 2 && row_slab >= 32));
-    if (transpose && instance->loader == TW_ENGINE) row_slab = slab_between_seams(&matrix->geometry, row_slab, bytes);
+    if (transpose && instance->loader == TW_TMA) row_slab = slab_between_seams(&matrix->geometry, row_slab, bytes);
     int depth_slab = instance->slab_bytes ? instance->slab_bytes : tw_swizzle_for(depth_bytes);
     int depth = depth_bytes / bytes;
     tw_tile_spec tile = {
@@ -140,16 +140,16 @@ tw_tile_spec tw_input_tile(const tw_arrangement *it, const tw_matrix *matrix, in
     return tile;
 }
 
-/* The engine needs a convolution's channels in whole slabs. The slabs go outside the taps, so that the taps of one
+/* TMA needs a convolution's channels in whole slabs. The slabs go outside the taps, so that the taps of one
  * slab find its pixels in the cache. Returns the slab's elements, or 0 if the depth can stay as it is. */
 static int depth_block(const tw_tile_spec *tile) {
     if (tile->box.is_transposed || tile->geometry->is_flat[TW_COLUMN]) return 0;
     return tile->box.slab_bytes / tile->geometry->planned.element_bytes;
 }
 
-const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason) {
+const char *tw_refuse_tma(tw_arena *arena, const char *operand, const char *reason) {
     tw_text text = {.arena = arena};
-    tw_print(&text, "the copy engine cannot load %s: %s", operand, reason);
+    tw_print(&text, "TMA cannot load %s: %s", operand, reason);
     return tw_text_string(&text);
 }
 
@@ -163,7 +163,7 @@ static int64_t walked_depth(const tw_arrangement *it) {
 }
 
 /* Sets `by_tma`, or returns why not. */
-static const char *try_engine(const tw_arrangement *it, const tw_target *target, tw_tile_spec *tile) {
+static const char *try_tma(const tw_arrangement *it, const tw_target *target, tw_tile_spec *tile) {
     bool is_im2col = false;
     if (!tw_has(target, TW_HAS_TMA)) return "the target has none";
     const char *reason = tw_map_refusal(tile->geometry, &tile->box, &is_im2col);
@@ -175,7 +175,7 @@ static const char *try_engine(const tw_arrangement *it, const tw_target *target,
 
 static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_target *target) {
     const tw_instance *instance = it->instance;
-    bool by_tma = instance->loader == TW_ENGINE;
+    bool by_tma = instance->loader == TW_TMA;
     int b_depth_bytes =
         instance->group_width ? instance->group_width * element_bytes(&it->operands->b) : instance->depth_bytes;
     it->a = tw_input_tile(it, &it->operands->a, instance->rows, it->atom.m, instance->depth_bytes,
@@ -186,11 +186,11 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
     it->b.box.column_block = instance->group_width ? it->b.columns : block;
     it->steps = tw_max(1, tw_ceil_div(walked_depth(it), it->b.columns));
 
-    const char *reason = by_tma ? try_engine(it, target, &it->a) : NULL;
-    if (reason) return tw_refuse_engine(arena, instance->is_swapped ? "b" : "a", reason);
-    reason = try_engine(it, target, &it->b);
+    const char *reason = by_tma ? try_tma(it, target, &it->a) : NULL;
+    if (reason) return tw_refuse_tma(arena, instance->is_swapped ? "b" : "a", reason);
+    reason = try_tma(it, target, &it->b);
     if (reason && by_tma && !instance->group_width)
-        return tw_refuse_engine(arena, instance->is_swapped ? "a" : "b", reason);
+        return tw_refuse_tma(arena, instance->is_swapped ? "a" : "b", reason);
     it->ring.stage_bytes = tw_tile_bytes(&it->a) + tw_tile_bytes(&it->b);
     it->ring.is_multicast = it->a.sharers > 1 || it->b.sharers > 1;
     return NULL;
@@ -233,8 +233,8 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
         .column_blocks = or_one(instance->column_blocks),
         .clusters = tw_resident_clusters(target->sms, cluster) * or_one(instance->blocks_per_sm),
         .parts = instance->splits,
-        .streams = instance->streams,
-        .joins = instance->joins,
+        .is_stream_k = instance->is_stream_k,
+        .splits_in_cluster = instance->splits_in_cluster,
         .batch_is_inner = operands->a.geometry.slide_count > 0 || operands->b.geometry.slide_count > 0,
     };
     arrange_product(it);
@@ -247,8 +247,9 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = tw_spend(it, target);
     if (refusal) return refusal;
-    bool is_too_large = tw_arrangement_tiles(it, NULL) > most_tiles / (instance->joins ? TW_MOST_CLUSTER_BLOCKS : 1) ||
-                        it->steps > most_steps / (instance->streams ? 2 * it->schedule.clusters : 1);
+    bool is_too_large =
+        tw_arrangement_tiles(it, NULL) > most_tiles / (instance->splits_in_cluster ? TW_MOST_CLUSTER_BLOCKS : 1) ||
+        it->steps > most_steps / (instance->is_stream_k ? 2 * it->schedule.clusters : 1);
     return is_too_large ? "the problem has too many tiles" : NULL;
 }
 
@@ -269,12 +270,12 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
 /* Blocks' parts of split tiles, at the worst size in the plan's range. */
 static int64_t most_partial_tiles(const tw_arrangement *it) {
     const tw_schedule_spec *schedule = &it->schedule;
-    if (schedule->joins || (schedule->parts <= 1 && !schedule->streams)) return 0;
+    if (schedule->splits_in_cluster || (schedule->parts <= 1 && !schedule->is_stream_k)) return 0;
     int64_t tiles = tw_arrangement_tiles(it, NULL);
     bool varies = it->operands->out.geometry.planned.varying;
     int64_t split = varies ? tw_min(tiles, schedule->clusters - 1) : tiles % schedule->clusters;
-    int64_t parts = schedule->streams ? split + schedule->clusters
-                                      : tw_min(split * schedule->parts, tw_schedule_most_parts(schedule));
+    int64_t parts = schedule->is_stream_k ? split + schedule->clusters
+                                          : tw_min(split * schedule->parts, tw_schedule_most_parts(schedule));
     return parts * schedule->row_blocks * schedule->column_blocks;
 }
 

@@ -101,7 +101,7 @@ enum { TW_PATCH_SIDE = 8 }; /* a block of rows is this many pixels each way */
 
 tw_tile_spec tw_input_tile(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows, int depth_bytes,
                            int sharers);
-const char *tw_refuse_engine(tw_arena *arena, const char *operand, const char *reason);
+const char *tw_refuse_tma(tw_arena *arena, const char *operand, const char *reason);
 
 /* Sets the input tiles, the rings and the steps, as far as they do not depend on the room in shared memory. */
 const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *it, const tw_target *target);

@@ -21,7 +21,7 @@ static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target
     return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
 }
 
-/* Stages come first, up to enough of them; then a second buffer for the engine's stores; then more of each. */
+/* Stages come first, up to enough of them; then a second buffer for TMA's stores; then more of each. */
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
     tw_ring_budget *filters = &it->patching.filters;
     int rings = filters->stages ? 2 : 1;
@@ -56,12 +56,12 @@ static void spend_registers(tw_arrangement *it, const tw_target *target) {
 
 /* With no second crew to multiply meanwhile, spare registers hold a tile's results until the next is under way, and in
  * the last tile one team leads. A long epilogue is put off with them, and makes a team lead in every tile. A kernel
- * that leaves room for another has no registers to spare, and one that joins has seldom a next tile. */
+ * that leaves room for another has no registers to spare, and one that splits in a cluster has seldom a next tile. */
 static void hide_stores(tw_arrangement *it, const tw_target *target) {
     const tw_instance *instance = it->instance;
     const tw_operands *operands = it->operands;
     if (!it->atom.is_async || it->ring.crews > 1 || instance->loader == TW_PATCH) return;
-    if (instance->leaves_room || instance->joins) return;
+    if (instance->leaves_room || instance->splits_in_cluster) return;
     bool is_long = tw_expression_cost(operands->contraction.epilogue) >= LONG_EPILOGUE && !it->product.promotes;
     if (it->math_waves > it->atom.waves) {
         it->schedule.stagger = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);

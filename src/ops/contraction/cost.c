@@ -16,7 +16,7 @@ static const double long_write_bytes = 512;
 
 /* What one step asks of a block, but for the cache, whose speed depends on how many blocks share it. */
 typedef struct demand {
-    double engine, gather, cached_bytes, received_bytes;
+    double tma, gather, cached_bytes, received_bytes;
     double busiest, extra;
 } demand;
 
@@ -46,7 +46,7 @@ static void add_load(const tw_costs *costs, demand *step, const tw_tile_spec *ti
                   : geometry->slide_count ? costs->im2col_line_clocks * !tile->box.patch
                                           : 0;
     line += (1 - inside) * costs->outside_line_clocks + cut_share(tile) * costs->cut_line_clocks;
-    step->engine += bytes / slab / tile->sharers * (line + costs->line_clocks + skew * costs->skewed_line_clocks);
+    step->tma += bytes / slab / tile->sharers * (line + costs->line_clocks + skew * costs->skewed_line_clocks);
 }
 
 /* The bytes of a tile's tile that exist. */
@@ -76,25 +76,25 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
     demand step = {0};
     if (has_patches) {
         add_load(costs, &step, &it->a, a, it->ring.stage_bytes, a->inside * patch_fill(&it->operands->out.geometry), 1);
-        step.engine += costs->box_clocks * instance->rows / it->atom.m;
+        step.tma += costs->box_clocks * instance->rows / it->atom.m;
         if (instance->filter_stays && it->ring.stages == 2) step.extra += costs->late_patch_clocks;
     } else {
         add_load(costs, &step, &it->a, a, tile_bytes(&it->a, variables), a->inside, 1);
-        step.engine += costs->box_clocks * 2 * instance->depth_bytes / CACHE_LINE;
+        step.tma += costs->box_clocks * 2 * instance->depth_bytes / CACHE_LINE;
         if (it->b.sharers > 1 && a->geometry.slide_count) step.extra += costs->unshared_im2col_clocks;
         step.busiest = costs->stage_latency_clocks * (it->ring.is_multicast ? costs->cluster_latency_factor : 1) /
                        (it->ring.stages - 1);
     }
-    double b_share = instance->joins || it->ring.is_multicast ? 1 : costs->neighbour_share;
+    double b_share = instance->splits_in_cluster || it->ring.is_multicast ? 1 : costs->neighbour_share;
     if (!instance->filter_stays)
         add_load(costs, &step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside, b_share);
-    if (instance->joins) step.cached_bytes *= costs->joined_cache_factor;
+    if (instance->splits_in_cluster) step.cached_bytes *= costs->joined_cache_factor;
     step.busiest = fmax(step.busiest, step.received_bytes / costs->receive_rate);
     if (it->product.promotes) step.extra += taps * it->sums * costs->promoted_sum_clocks;
     if (step.gather > 0) step.gather += costs->gather_step_clocks;
     if (instance->group_width && !has_patches) step.extra += costs->gather_step_clocks;
-    step.busiest = fmax(fmax(step.busiest, multiply), fmax(shared, fmax(step.engine, step.gather)));
-    step.extra += costs->shown_shared_share * shared + costs->shown_tma_share * step.engine;
+    step.busiest = fmax(fmax(step.busiest, multiply), fmax(shared, fmax(step.tma, step.gather)));
+    step.extra += costs->shown_shared_share * shared + costs->shown_tma_share * step.tma;
     return step;
 }
 
@@ -279,7 +279,7 @@ static double entry_clocks(const tw_arrangement *it, const tw_costs *costs, cons
     double clocks = costs->cluster_entry_clocks * log2(it->schedule.row_blocks * it->schedule.column_blocks);
     if (it->atom.is_async)
         clocks += it->ring.stage_bytes / costs->first_stage_rate + !it->a.by_tma * costs->gather_entry_clocks;
-    if (instance->splits && !instance->joins) clocks += costs->split_entry_clocks;
+    if (instance->splits && !instance->splits_in_cluster) clocks += costs->split_entry_clocks;
     if (instance->filter_stays) clocks += it->patching.filters.stage_bytes / costs->filter_rate;
     if (it->ring.is_multicast) clocks += tw_distinct_bytes(unshared, variables) / costs->unshared_stall_bytes;
     return clocks;
@@ -300,9 +300,9 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
     run.memory = moved * target->clock_hz / target->memory_bytes_per_second /
                  (instance->leaves_room ? costs->room_speed_share : 1);
 
-    double clocks = instance->streams  ? stream_clocks(&run)
-                    : instance->joins  ? best_joined_clocks(&run, &it->schedule.parts)
-                    : instance->splits ? best_split_clocks(&run, &it->schedule.parts)
-                                       : whole_clocks(&run);
+    double clocks = instance->is_stream_k         ? stream_clocks(&run)
+                    : instance->splits_in_cluster ? best_joined_clocks(&run, &it->schedule.parts)
+                    : instance->splits            ? best_split_clocks(&run, &it->schedule.parts)
+                                                  : whole_clocks(&run);
     return start_seconds + clocks / target->clock_hz;
 }

@@ -6,9 +6,9 @@
 #include "ops/contraction/contraction.h"
 
 typedef enum tw_loader {
-    TW_ENGINE, /* the copy engine moves both operands, as tiles or im2col boxes */
-    TW_GATHER, /* the load waves move A, and B unless the engine can: any view */
-    TW_PATCH,  /* the engine moves patches of an image, each of which serves many taps: kernels/patch.c */
+    TW_TMA,    /* TMA moves both operands, as tiles or im2col boxes */
+    TW_GATHER, /* the load waves move A, and B unless TMA can: any view */
+    TW_PATCH,  /* TMA moves patches of an image, each of which serves many taps: kernels/patch.c */
 } tw_loader;
 
 typedef struct tw_instance {
@@ -22,8 +22,8 @@ typedef struct tw_instance {
     int blocks_per_sm;             /* default 1 */
     int slab_bytes;                /* default: the widest */
     bool splits;                   /* may cut tiles along the depth */
-    bool streams;                  /* with `splits`: stream-K */
-    bool joins;                    /* with `splits`: cuts every tile, between the blocks of a cluster */
+    bool is_stream_k;              /* with `splits`: stream-K */
+    bool splits_in_cluster;        /* with `splits`: cuts every tile, between the blocks of a cluster */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
     bool leaves_room;              /* takes half the shared memory, so that the next kernel can start beside it */
     bool filter_stays;             /* with patches: a block loads its filter once */

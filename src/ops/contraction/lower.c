@@ -149,7 +149,7 @@ static void declare(tw_builder *builder, const tw_arrangement *it) {
     product->atom = it->atom, product->is_grouped = it->product.is_grouped;
     if (has_patches || !it->load_waves) return;
     builder->pipeline_product = product, builder->pipeline_out = out;
-    builder->has_cluster_split = it->schedule.joins;
+    builder->has_cluster_split = it->schedule.splits_in_cluster;
 }
 
 tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
@@ -167,7 +167,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
                 : it->load_waves ? "wavelet.c"
                                  : "uniform.c",
         .cluster = it->schedule.row_blocks * it->schedule.column_blocks,
-        .joined_blocks = it->schedule.joins ? it->schedule.parts : 1,
+        .joined_blocks = it->schedule.splits_in_cluster ? it->schedule.parts : 1,
         .blocks_per_sm = it->instance->blocks_per_sm,
         .overlaps_predecessor = true,
         .has_wide_reals = !tw_expression_is_identity(contraction->epilogue) &&

@@ -79,7 +79,7 @@ static const char *arrange_patch(tw_arena *arena, tw_arrangement *it) {
         (it->product.is_grouped ? 1 : tw_ceil_div(tw_term_planned(tw_extent(image->access.view, channel)), block));
     bool is_im2col = false;
     const char *reason = tw_map_refusal(image, &it->a.box, &is_im2col);
-    return reason ? tw_refuse_engine(arena, "a", reason) : NULL;
+    return reason ? tw_refuse_tma(arena, "a", reason) : NULL;
 }
 
 /* A filter stays only if each block keeps to one group and one tile of columns. */
@@ -114,7 +114,7 @@ const char *tw_arrange_patches(tw_arena *arena, tw_arrangement *it, const tw_tar
         .stage_bytes = tw_tile_bytes(&it->b),
     };
     if (instance->filter_stays) return keep_filter(it, (int64_t)instance->columns * depth_bytes, target);
-    return reason ? tw_refuse_engine(arena, "b", reason) : NULL;
+    return reason ? tw_refuse_tma(arena, "b", reason) : NULL;
 }
 
 /* ---- Narrow groups ---- */

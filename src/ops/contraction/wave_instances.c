@@ -17,9 +17,9 @@ static const tw_instance specialized[] = {
     {"128x16_4to4_swap_split", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER, .splits = true, .is_swapped = true},
     {"128x16_4to4", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER},
     {"64x64_4to2", HALF, 64, 64, 128, 2, 1, .loader = TW_GATHER, .blocks_per_sm = 2},
-    {"256x128_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_ENGINE},
-    {"256x128_outer_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_ENGINE, .is_outer_product = true},
-    {"128x128_d256_engine_4to8", DOUBLE, 128, 128, 256, 4, 2, .loader = TW_ENGINE},
+    {"256x128_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_TMA},
+    {"256x128_outer_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_TMA, .is_outer_product = true},
+    {"128x128_d256_engine_4to8", DOUBLE, 128, 128, 256, 4, 2, .loader = TW_TMA},
 };
 
 static const tw_instance uniform[] = {
@@ -32,7 +32,7 @@ static bool serves_target(const tw_instance *instance, const tw_contraction *con
     if (tw_has(target, TW_HAS_WGMMA))
         return a == TW_F64 || (a == TW_F32 && contraction->precision != TW_PRECISION_TF32);
     return tw_has(target, TW_HAS_MBARRIER | TW_HAS_CP_ASYNC) &&
-           (instance->loader != TW_ENGINE || tw_has(target, TW_HAS_TMA));
+           (instance->loader != TW_TMA || tw_has(target, TW_HAS_TMA));
 }
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,

@@ -3,7 +3,7 @@
 
 #include "core/integer.h"
 
-/* The copy engine moves channels in slabs, and is several times slower on one that they fill only in part. */
+/* TMA moves channels in slabs, and is several times slower on one that they fill only in part. */
 enum { VECTOR_BYTES = 16, NARROW_SLAB_BYTES = 32, SLAB_BYTES = 64, WIDEST_FOLDED_BYTES = 128 };
 
 static int channel_axis(const tw_conv *conv) { return conv->spatial_rank + 1; }

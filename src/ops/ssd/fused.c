@@ -33,7 +33,7 @@ static int columns_of(const tw_ssd_fit *fit, tw_ssd_buffer buffer) {
     return buffer == TW_SSD_B || buffer == TW_SSD_C ? fit->state_size : TEAM_ROWS;
 }
 
-static const char *engine_refusal(const tw_ssd_fit *fit) {
+static const char *tma_refusal(const tw_ssd_fit *fit) {
     for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
         if (!(TW_SSD_STREAMS >> buffer & 1) || !tw_ssd_has(fit->ssd, buffer)) continue;
         tw_geometry geometry;
@@ -43,7 +43,7 @@ static const char *engine_refusal(const tw_ssd_fit *fit) {
         const char *refusal = tw_map_refusal(&geometry, &box, &is_im2col);
         if (!refusal) continue;
         tw_text text = {.arena = fit->task->arena};
-        tw_print(&text, "the copy engine cannot move %s: %s", fit->task->buffers[buffer].name, refusal);
+        tw_print(&text, "TMA cannot move %s: %s", fit->task->buffers[buffer].name, refusal);
         return tw_text_string(&text);
     }
     return NULL;
@@ -63,7 +63,7 @@ static const char *fit_fused(tw_ssd_fit *fit) {
     fit->chunk_clocks =
         teams == 1 ? 150 + 11.7 * fit->state_size : 600 * (fit->instance->heads - 1) + 18.2 * fit->state_size;
     fit->summary_clocks = teams == 1 ? 300 + 3.0 * fit->state_size : 400 + 4.0 * fit->state_size;
-    return engine_refusal(fit);
+    return tma_refusal(fit);
 }
 
 static void declare_crews(const tw_ssd_fit *fit, tw_builder *builder) {
