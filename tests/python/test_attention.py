@@ -5,6 +5,7 @@ import mmap
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +46,11 @@ class Bench:
         assert_near(result, torch.as_tensor(expected), self.dtype)
 
 
-@pytest.fixture(params=["cpu", "sim:sm90", "sim:gfx942", "cuda"])
+DEVICES = ["cpu", "sim:sm90", "cuda"]
+on_amd_too = pytest.mark.parametrize("on", [*DEVICES, "sim:gfx942"], indirect=True)  # each case compiles kernels
+
+
+@pytest.fixture(params=DEVICES)
 def on(request):
     return Bench(Target.open(request.param))
 
@@ -79,6 +84,7 @@ def test_causal_alignment(on, causal, keys, expected):
     on.check(out, on.tokens(expected))
 
 
+@on_amd_too
 def test_unused_cache_entries_stay_out(on):
     cache = on.tokens([0.5] + [math.nan] * 127)
     on.check(on.forward(on.tokens([1]), cache, cache, kv_lengths=on.tensor([1]))[0], on.tokens([0.5]))
@@ -137,6 +143,7 @@ def test_both_passes_against_autograd(hardware, feature):
         on.check(gradient.sum_to_size(wanted.shape), wanted)
 
 
+@on_amd_too
 def test_padding_between_packed_sequences_stays_out(on):
     """Tokens before the first sequence and after the last are NaN, as are keys past a sequence's length."""
     q_offsets, k_offsets, used = [3, 20, 20, 21, 90], [2, 40, 45, 45, 120], [30, 5, 0, 75]
@@ -225,6 +232,7 @@ def test_an_empty_side_gives_zeros(on, queries, keys):
 # ---- Tables that hold anything. The simulator faults at any access outside a tensor ----
 
 
+@on_amd_too
 def test_lengths_and_pages_are_cut_to_the_tensors(on):
     q, pool = on.random(3, 1, 2, 64), on.random(2, 16, 2, 64)
     table = on.tensor([[1, 2], [-1, 2**40], [0, 1]], torch.int64)
@@ -259,8 +267,9 @@ print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest
 
 
 def test_the_count_of_threads_changes_no_bit():
+    environment = os.environ | {"PYTHONPATH": str(Path(tilewave.__file__).parents[1])}
     digests = {
-        subprocess.check_output([sys.executable, "-c", DIGEST], env=os.environ | {"TILEWAVE_THREADS": threads})
+        subprocess.check_output([sys.executable, "-c", DIGEST], env=environment | {"TILEWAVE_THREADS": threads})
         for threads in ("1", "2", "7")
     }
     assert len(digests) == 1
