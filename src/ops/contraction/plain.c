@@ -18,21 +18,18 @@ typedef struct instance {
 
 /* A name gives a wave's tile, and the waves that share its depth or the depth that stays. */
 static const instance instances[] = {
-    {"plain_16x8_w4", 16, 8, 4, 4, false},        {"plain_16x8_w8", 16, 8, 8, 4, false},
-    {"plain_16x8_w16", 16, 8, 16, 4, false},      {"plain_16x16", 16, 16, 1, 4, false},
-    {"plain_16x16_w2", 16, 16, 2, 4, false},      {"plain_16x16_w4", 16, 16, 4, 4, false},
-    {"plain_16x16_w8", 16, 16, 8, 4, false},      {"plain_16x16_w16", 16, 16, 16, 4, false},
-    {"plain_16x16_w4_d32", 16, 16, 4, 1, false},  {"plain_16x32", 16, 32, 1, 2, false},
-    {"plain_16x32_w4", 16, 32, 4, 4, false},      {"plain_16x32_w8", 16, 32, 8, 4, false},
-    {"plain_32x16_w4", 32, 16, 4, 4, false},      {"plain_32x16_w8", 32, 16, 8, 4, false},
-    {"plain_32x32", 32, 32, 1, 2, false},         {"plain_32x32_d32", 32, 32, 1, 1, false},
-    {"plain_32x32_w2", 32, 32, 2, 2, false},      {"plain_32x32_w4", 32, 32, 4, 2, false},
-    {"plain_32x32_w8", 32, 32, 8, 4, false},      {"plain_32x64", 32, 64, 1, 2, false},
-    {"plain_32x64_w4", 32, 64, 4, 2, false},      {"plain_64x32_w8", 64, 32, 8, 2, false},
-    {"plain_32x16_d32_stay", 32, 16, 1, 1, true}, {"plain_32x32_d32_stay", 32, 32, 1, 1, true},
-    {"plain_16x64_d32_stay", 16, 64, 1, 1, true}, {"plain_16x128_d32_stay", 16, 128, 1, 1, true},
-    {"plain_32x32_d64_stay", 32, 32, 1, 2, true}, {"plain_16x64_d64_stay", 16, 64, 1, 2, true},
-    {"plain_16x32_d96_stay", 16, 32, 1, 3, true}, {"plain_16x32_d160_stay", 16, 32, 1, 5, true},
+    {"plain_16x8_w8", 16, 8, 8, 4, false},         {"plain_16x8_w16", 16, 8, 16, 4, false},
+    {"plain_16x16", 16, 16, 1, 4, false},          {"plain_16x16_w2", 16, 16, 2, 4, false},
+    {"plain_16x16_w4", 16, 16, 4, 4, false},       {"plain_16x16_w8", 16, 16, 8, 4, false},
+    {"plain_16x16_w16", 16, 16, 16, 4, false},     {"plain_16x16_w4_d32", 16, 16, 4, 1, false},
+    {"plain_16x32", 16, 32, 1, 2, false},          {"plain_16x32_w8", 16, 32, 8, 4, false},
+    {"plain_32x16_w8", 32, 16, 8, 4, false},       {"plain_32x32_d32", 32, 32, 1, 1, false},
+    {"plain_32x32_w2", 32, 32, 2, 2, false},       {"plain_32x32_w4", 32, 32, 4, 2, false},
+    {"plain_32x32_w8", 32, 32, 8, 4, false},       {"plain_32x64", 32, 64, 1, 2, false},
+    {"plain_32x16_d32_stay", 32, 16, 1, 1, true},  {"plain_32x32_d32_stay", 32, 32, 1, 1, true},
+    {"plain_16x64_d32_stay", 16, 64, 1, 1, true},  {"plain_32x32_d64_stay", 32, 32, 1, 2, true},
+    {"plain_16x64_d64_stay", 16, 64, 1, 2, true},  {"plain_16x32_d96_stay", 16, 32, 1, 3, true},
+    {"plain_16x32_d160_stay", 16, 32, 1, 5, true},
 };
 
 typedef struct problem {
