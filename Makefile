@@ -22,7 +22,7 @@ MAKEFLAGS += --no-print-directory
 generator = $(if $(wildcard $1/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
 configure = cmake -S . -B $1 $(call generator,$1) --log-level=WARNING $2 $(CMAKE_FLAGS)
 ctest = $(VENV_FIRST) ctest --test-dir $1 --parallel $(JOBS) --output-on-failure --no-tests=error \
-    --output-junit ctest.xml --test-output-size-passed 100000
+    $(if $(TILEWAVE_TEST_FULL),--build-config full) --output-junit ctest.xml --test-output-size-passed 100000
 test_program = $(VENV_FIRST) TILEWAVE_PROGRAM=$(abspath $1)/tilewave pytest tests/cli --junit-xml $1/cli.xml
 SANITIZERS = -O1 -g1 -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all
 SANITIZED = -DTILEWAVE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON

@@ -33,9 +33,17 @@ TW_DEVICE void multiply_tiles(const tw_args *args) {
     tw_close_pipeline(args, &pipeline);
 }
 
+/* The loader's code comes first, so that it starts sooner; but on the portable tier ptxas then spills. */
 TW_KERNEL(wavelet) {
+#if TW_HAS_CP_ASYNC && !TW_HAS_SETMAXNREG
+    if (tw_become(MATH))
+        multiply_tiles(args);
+    else if (tw_become(LOAD))
+        load_tiles(args);
+#else
     if (tw_become(LOAD))
         load_tiles(args);
     else if (tw_become(MATH))
         multiply_tiles(args);
+#endif
 }

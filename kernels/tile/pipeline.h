@@ -48,9 +48,11 @@ TW_DEVICE void tw_begin_loads(tw_work work) {
 }
 
 TW_DEVICE void tw_open_pipeline(const tw_args *args, tw_pipeline *pipeline) {
-    /* Without the shuffle, ptxas can work out the stores' addresses again, where it would spill them. */
-    const bool is_cramped = TW_HAS_CP_ASYNC && !TW_HAS_SETMAXNREG;
-    tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, is_cramped ? tw_thread() / TW_WAVE_SIZE : tw_wave());
+#if __CUDA_ARCH__ >= 1000 /* without tw_wave's shuffle, ptxas works out the stores' addresses again, and spills none */
+    tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, (tw_u32)tw_thread() / TW_WAVE_SIZE);
+#else
+    tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, tw_wave());
+#endif
     pipeline->cursor = tw_consumer(TW_PIPELINE_RING, TW_PIPELINE_CREW);
     pipeline->outbox = tw_empty_outbox();
     pipeline->turn = tw_first_turn(TW_PIPELINE_CREW);

@@ -24,14 +24,18 @@ if(WIN32)
   return()
 endif()
 
-# Every instance of each tier runs on the simulator, and on the GPU if there is one. Shards keep the cores busy.
+# Every instance of each tier runs on the GPU, if there is one. The simulator takes a quarter, and make test-full the rest.
 foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
-  set(sizes 2)
-  if(device MATCHES "^sim")
-    set(sizes 1) # it is slow; make test-full adds the second
-  endif()
-  foreach(shard 0/2 1/2)
-    add_test(NAME sweep_${device}_${shard}
+  foreach(shard 0/4 1/4 2/4 3/4)
+    set(sizes 2)
+    set(only "")
+    if(device MATCHES "^sim")
+      set(sizes 1) # make test-full adds the second
+      if(NOT shard STREQUAL 0/4)
+        set(only CONFIGURATIONS full)
+      endif()
+    endif()
+    add_test(NAME sweep_${device}_${shard} ${only}
              COMMAND test_sweep --device ${device} --instances 1 --sizes ${sizes} --repeats 0 --shard ${shard})
     set_tests_properties(sweep_${device}_${shard} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
@@ -42,8 +46,8 @@ foreach(feature grouped transposed gradient prologue ranged)
   add_test(NAME sweep_${feature} COMMAND test_sweep --device sim:sm90 --operator ${feature} --count 6 --sizes 2 --work 1)
 endforeach()
 
-# The later targets have the same instances, so each compiles a third of them.
-foreach(arguments sm80 sm86 "sm89;0" "sm100;1" "sm120;2")
+# The portable tier's targets have the same instances, and take different shares of them.
+foreach(arguments "sm80;0" "sm86;1" "sm89;2" "sm100;3" "sm120;4")
   list(GET arguments 0 arch)
   add_test(NAME resources_${arch} COMMAND test_resources ${arguments})
   set_tests_properties(resources_${arch} PROPERTIES SKIP_RETURN_CODE 77)

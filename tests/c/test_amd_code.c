@@ -206,7 +206,7 @@ int main(int count, char **words) {
         setenv("TILEWAVE_AMD_CLANG", "clang-22", false);
     }
     const char *const *names = count > 1 ? (const char *const *)words + 1 : amd_targets;
-    for (int t = 0; t < (count > 1 ? count - 1 : TW_COUNT(amd_targets)); t++) {
+    for (int t = 0; t < (count > 1 ? count - 1 : amd_target_count(2)); t++) {
         arch = names[t];
         tw_target target;
         amd_case cases[MOST_AMD_CASES];

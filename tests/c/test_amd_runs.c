@@ -137,7 +137,7 @@ int main(int count, char **words) {
         if (CHECK_OK(tw_device_open(words[i], &device))) run_cases(device);
     if (count > 1) return check_finish();
 
-    for (int i = 0; i < TW_COUNT(amd_targets); i++) {
+    for (int i = 0; i < amd_target_count(4); i++) {
         char name[32];
         snprintf(name, sizeof name, "sim:%s", amd_targets[i]);
         if (CHECK_OK(tw_device_open(name, &device))) run_cases(device);

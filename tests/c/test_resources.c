@@ -1,7 +1,8 @@
 /* Compiles every instance with NVRTC, and fails on a spill, a stack frame or serialised matrix instructions.
  *
  * Each instance takes the first problem that it serves; with TILEWAVE_TEST_FULL, all of them.
- * usage: test_resources [ARCH [THIRD]]    (default sm90; 0, 1 or 2 takes a third of the instances, unless in full) */
+ * usage: test_resources [ARCH [FIFTH]]    (default sm90. Unless in full, it takes a third of the instances, or that
+ * fifth) */
 #include "core/system.h"
 #include "device/device.h"
 #include "ops/contraction/instance.h"
@@ -116,10 +117,11 @@ int main(int count, char **words) {
         jobs[job_count++].instance = tw_wgmma_instances.instances[i].name;
     for (int i = 0; i < PROBLEMS; i++) add_jobs(&problems[i], tw_environment("TILEWAVE_TEST_FULL"));
     if (device->target.family == TW_SM90) jobs[job_count++] = (job){"128x256_2x1", &fused}; /* beside held results */
-    if (count > 2 && !tw_environment("TILEWAVE_TEST_FULL")) {
+    if (!tw_environment("TILEWAVE_TEST_FULL")) { /* a share, counted from the last job */
         int all = job_count;
         job_count = 0;
-        for (int i = words[2][0] - '0'; i < all; i += 3) jobs[job_count++] = jobs[i];
+        const int every = count > 2 ? 5 : 3, share = count > 2 ? words[2][0] - '0' : 0;
+        for (int i = (all - 1 + share) % every; i < all; i += every) jobs[job_count++] = jobs[i];
     }
     tw_run_in_parallel(job_count, compile_job, jobs);
     tw_arena_free(&arena);

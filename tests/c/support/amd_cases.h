@@ -8,8 +8,13 @@
 
 #include <string.h>
 
-static const char *const amd_targets[] = {"gfx942",  "gfx950",  "gfx90a",  "gfx908", "gfx803",
-                                          "gfx1100", "gfx1151", "gfx1201", "gfx1030"};
+static const char *const amd_targets[] = {"gfx942", "gfx1201", "gfx90a",  "gfx1100", "gfx950",
+                                          "gfx908", "gfx803",  "gfx1151", "gfx1030"};
+
+/* The first few, unless in full. */
+static inline int amd_target_count(int usual) {
+    return tw_environment("TILEWAVE_TEST_FULL") ? TW_COUNT(amd_targets) : usual;
+}
 
 typedef struct amd_case {
     const tw_instance *instance;
