@@ -48,7 +48,7 @@ TW_DEVICE void tw_begin_loads(tw_work work) {
 }
 
 TW_DEVICE void tw_open_pipeline(const tw_args *args, tw_pipeline *pipeline) {
-#if __CUDA_ARCH__ >= 1000 /* without tw_wave's shuffle, ptxas works out the stores' addresses again, and spills none */
+#if __CUDA_ARCH__ >= 1000 /* with the shuffle of tw_wave, ptxas would spill the addresses of the stores */
     tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, (tw_u32)tw_thread() / TW_WAVE_SIZE);
 #else
     tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, tw_wave());
