@@ -151,7 +151,7 @@ static double launch_seconds(const tw_attention_launch *it, const int64_t *varia
     const bool is_causal = attention->right == 0;
     const double longest = fmin(streamed, (double)(attention->left + attention->right) + tokens + it->step);
     const double mean = is_causal ? fmin(longest, fmax(streamed - (owned - tokens) / 2, streamed / 2)) : longest;
-    const double repeats = it->of_keys ? (double)(attention->heads / attention->kv_heads) : 1,
+    const double repeats = it->of_keys ? (double)attention->heads / (double)attention->kv_heads : 1,
                  clocks = repeats * step_clocks(it, blocks);
     const double mean_steps =
         mean == streamed ? ceil(mean / it->step) : mean / it->step + ((int)rows % it->step ? 0.5 : 0);
