@@ -20,7 +20,7 @@ foreach(name IN LISTS on_any_device custom_kernels)
 endforeach()
 
 if(TILEWAVE_TESTS)
-  add_test(NAME example_causal_attention COMMAND custom_attention sim:sm90 300 1 causal)
+  add_test(NAME example_causal_attention_sim:sm90 COMMAND custom_attention sim:sm90 300 1 causal)
 endif()
 
 if(NOT WIN32) # it reaches CUDA's graphs through dlopen
