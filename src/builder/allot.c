@@ -46,7 +46,7 @@ static void choose_registers(tw_builder *builder, int waves) {
     }
     if (!load_waves || load_waves == waves || waves % WARPGROUP || even_share(target, waves) >= TW_MOST_REGISTERS)
         return;
-    int load = waves - load_waves > 2 * WARPGROUP ? 32 : 40;
+    int load = tw_tma_registers(waves - load_waves);
     TW_EACH_ENTRY(builder, crew, crews, it) {
         if (it->parent) continue;
         it->is.registers =

@@ -114,6 +114,9 @@ tw_tile_entry *tw_add_shaped_tile(tw_builder *builder, tw_kernel_tile tile, cons
  */
 tw_status tw_build(tw_builder *builder, tw_kernel_spec kernel, tw_prelude *prelude);
 
+/* What a thread that only drives TMA keeps, beside so many math waves. */
+static inline int tw_tma_registers(int math_waves) { return math_waves > 8 ? 32 : 40; }
+
 /* A math thread's, when each load thread keeps `load_registers`, or its even share if that is 0. */
 int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers);
 

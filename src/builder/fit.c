@@ -12,13 +12,6 @@ enum { DETOUR = 1 << 20 }; /* the traffic of sums that must go through shared me
 
 /* ---- Tiles, as their tensors suggest ---- */
 
-static bool runs_along_rows(const tw_geometry *tensor) {
-    const tw_access *access = &tensor->access;
-    if (tw_access_vector(access, tensor->inner_axis[TW_COLUMN]) > 1 || tw_mode_is_contiguous(tensor, TW_COLUMN))
-        return false;
-    return tw_access_vector(access, tensor->inner_axis[TW_ROW]) > 1 || tw_mode_is_contiguous(tensor, TW_ROW);
-}
-
 static void orient(tw_tile_spec *tile, bool is_transposed) {
     tile->box.is_transposed = is_transposed;
     tile->box.slab_bytes = tile->rows == 1 ? tw_tile_line_bytes(tile) : tw_swizzle_for(tw_tile_line_bytes(tile));
@@ -31,7 +24,7 @@ static void shape_tile(tw_builder *builder, tw_tile_entry *it) {
     if (tensor) tile->view = tw_merge_modes(tensor);
     if (it->sums) return;
     if (tile->rows < 1 || tile->columns < 1) tw_refuse(builder, "tile %s needs rows and columns", it->is.name);
-    orient(tile, tensor && runs_along_rows(tensor) && tile->rows * bytes % LINE_GRAIN == 0);
+    orient(tile, tensor && tw_line_mode(tensor) == TW_ROW && tile->rows * bytes % LINE_GRAIN == 0);
     if (tw_tile_line_bytes(tile) % LINE_GRAIN)
         tw_refuse(builder, "a row of tile %s is %d bytes; it must be a multiple of %d", it->is.name,
                   tw_tile_line_bytes(tile), LINE_GRAIN);
@@ -209,8 +202,8 @@ static void fit_product(tw_product_entry *it) {
 static void fit_store(tw_builder *builder, tw_tile_entry *it) {
     const tw_target *target = builder->program->target;
     tw_tile_spec *tile = &it->spec, given = *tile;
-    const char *refusal = tw_shape_subtile(target, given.geometry, runs_along_rows(given.geometry), it->sums->atom,
-                                           tw_column_atoms(it->sums), NULL, tile);
+    const char *refusal = tw_shape_subtile(target, given.geometry, tw_line_mode(given.geometry) == TW_ROW,
+                                           it->sums->atom, tw_column_atoms(it->sums), NULL, tile);
     if (it->is.adds && given.geometry->access.dtype != TW_F32)
         tw_refuse(builder, "tile %s adds, so its tensor must be f32", it->is.name);
     /* Without buffers, lanes store what they hold. That leaves AMD's small shared memory to the other tiles. */

@@ -7,6 +7,14 @@ enum { TF32 = 32 }; /* TW_TF32 of kernels/tile/types.h */
 
 /* ---- Shapes ---- */
 
+static bool has_runs(const tw_geometry *geometry, tw_mode mode) {
+    return tw_mode_is_contiguous(geometry, mode) || tw_access_vector(&geometry->access, geometry->inner_axis[mode]) > 1;
+}
+
+tw_mode tw_line_mode(const tw_geometry *geometry) {
+    return !has_runs(geometry, TW_COLUMN) && has_runs(geometry, TW_ROW) ? TW_ROW : TW_COLUMN;
+}
+
 int tw_swizzle_for(int line_bytes) { return (int)tw_power_of_two_factor(line_bytes, WIDEST_SWIZZLE); }
 
 tw_dtype tw_tile_dtype(const tw_tile_spec *tile) {

@@ -25,6 +25,9 @@ typedef struct tw_tile_spec {
     } patches;
 } tw_tile_spec;
 
+/* The mode to lay along the lines of a tile: the contiguous one if either is, and else the columns. */
+tw_mode tw_line_mode(const tw_geometry *geometry);
+
 /* The widest swizzle that divides a line. */
 int tw_swizzle_for(int line_bytes);
 

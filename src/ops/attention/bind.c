@@ -3,8 +3,6 @@
 #include "core/integer.h"
 #include "ops/attention/gpu.h"
 
-enum { MOVE_WAVES = 4 };
-
 bool tw_attention_modifies(const tw_attention *attention) {
     return attention->softcap != 0 || !((float)attention->scale > 0) ||
            tw_attention_has(attention, TW_ATTENTION_MASK) || tw_attention_has(attention, TW_ATTENTION_ALIBI_SLOPES) ||
@@ -64,10 +62,12 @@ bool tw_tma_loads(const tw_attention_launch *it, const tw_geometry *geometry, in
 
 void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers, bool cleans) {
     const tw_attention_instance *instance = it->instance;
-    const int move = instance->copies == 1 ? 0 : gathers ? 56 : instance->copies > 2 ? 32 : 40;
-    const int math = move ? tw_math_registers(it->target, instance->copies * instance->waves, MOVE_WAVES, move) : 0;
-    tw_add_crew(builder, (tw_kernel_crew){"MOVE", MOVE_WAVES, .registers = move})->keeps_registers = true;
-    tw_add_crew(builder, (tw_kernel_crew){"LOAD", cleans ? MOVE_WAVES / 2 : MOVE_WAVES, .within = "MOVE"});
+    const int waves = instance->copies * instance->waves;
+    const int move = instance->copies == 1 ? 0 : gathers ? 56 : tw_tma_registers(waves);
+    const int math = move ? tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, move) : 0;
+    tw_add_crew(builder, (tw_kernel_crew){"MOVE", TW_ATTENTION_MOVE_WAVES, .registers = move})->keeps_registers = true;
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", cleans ? TW_ATTENTION_MOVE_WAVES / 2 : TW_ATTENTION_MOVE_WAVES,
+                                          .within = "MOVE"});
     if (cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
     tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math, .takes_turns = true});
 }

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { MOST_PARTS = 128, MOST_GRADIENT_LAUNCHES = 3, MOVE_WAVES = 4 };
+enum { MOST_PARTS = 128, MOST_GRADIENT_LAUNCHES = 3 };
 static const double most_part_bytes = 1 << 27, most_items = 1 << 30;
 
 /* A name gives the owned rows, then the step. */
@@ -68,8 +68,8 @@ static bool fits_registers(const tw_attention_launch *it) {
               columns = it->attention->is_backward ? 2 * it->step : 3 * it->step / 2;
     const int sums = (columns + result_channels(it)) * TW_ATTENTION_WAVE_ROWS / it->target->wave_size;
     if (instance->for_wgmma)
-        return sums + 28 <= tw_math_registers(it->target, waves, MOVE_WAVES, instance->copies > 2 ? 32 : 40);
-    const int share = it->target->lane_registers / (int)tw_ceil_div(waves + MOVE_WAVES, 4);
+        return sums + 28 <= tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, tw_tma_registers(waves));
+    const int share = it->target->lane_registers / (int)tw_ceil_div(waves + TW_ATTENTION_MOVE_WAVES, 4);
     return sums + (it->target->matrix_sets & TW_WMMA_RDNA3 ? 136 : 64) <= tw_min(share, 256) || waves == 1;
 }
 

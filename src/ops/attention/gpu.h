@@ -25,7 +25,7 @@ typedef struct tw_attention_launch {
     bool is_direct;                        /* results need no buffers in shared memory */
 } tw_attention_launch;
 
-enum { TW_ATTENTION_WAVE_ROWS = 16, TW_ATTENTION_MOST_ENTRIES = 8 };
+enum { TW_ATTENTION_WAVE_ROWS = 16, TW_ATTENTION_MOVE_WAVES = 4, TW_ATTENTION_MOST_ENTRIES = 8 };
 
 static inline int tw_copy_rows(const tw_attention_instance *instance) {
     return instance->waves * TW_ATTENTION_WAVE_ROWS;

@@ -34,11 +34,8 @@ static void read_matrix(tw_arena *arena, const tw_access *access, int batch_axes
     if (arena->status == TW_OK) tw_geometry_of(arena, access, batch_axes, row_axes, &matrix->geometry);
     if (arena->status != TW_OK) return;
     measure_matrix(matrix);
-    matrix->along = TW_COLUMN;
-    matrix->vector = tw_access_vector(access, geometry->inner_axis[TW_COLUMN]);
-    if (matrix->vector > 1 || tw_mode_is_contiguous(geometry, TW_COLUMN)) return;
-    int vector = tw_access_vector(access, geometry->inner_axis[TW_ROW]);
-    if (vector > 1 || tw_mode_is_contiguous(geometry, TW_ROW)) matrix->along = TW_ROW, matrix->vector = vector;
+    matrix->along = tw_line_mode(geometry);
+    matrix->vector = tw_access_vector(access, geometry->inner_axis[matrix->along]);
 }
 
 static tw_access transposed(const tw_contraction *contraction, tw_access access) {

@@ -50,7 +50,7 @@ static void spend_registers(tw_arrangement *it, const tw_target *target) {
     int each = tw_math_registers(target, it->math_waves, it->load_waves, 0);
     if (tw_has(target, TW_HAS_SETMAXNREG) && each < TW_MOST_REGISTERS &&
         (it->a.by_tma || 2 * tw_sum_registers(it) >= each))
-        it->load_registers = !it->a.by_tma ? 120 : !it->b.by_tma ? 72 : it->math_waves > 8 ? 32 : 40;
+        it->load_registers = !it->a.by_tma ? 120 : !it->b.by_tma ? 72 : tw_tma_registers(it->math_waves);
     it->math_registers = tw_math_registers(target, it->math_waves, it->load_waves, it->load_registers);
 }
 
