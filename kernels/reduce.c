@@ -86,8 +86,7 @@ TW_DEVICE tw_bytes packed(int dtype, const number *values, int count) {
         if (FOLDS_INTEGERS) integers[i] = (tw_i64)values[i];
         reals[i] = (tw_real)values[i];
     }
-    return FOLDS_INTEGERS && tw_is_integer(dtype) ? tw_pack_integers(dtype, integers, count)
-                                                  : tw_pack(dtype, reals, count);
+    return FOLDS_INTEGERS ? tw_pack_whole(dtype, integers, count) : tw_pack(dtype, reals, count);
 }
 
 /* ---- States between threads, as STATE_BYTES of words ---- */

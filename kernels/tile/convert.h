@@ -156,6 +156,19 @@ TW_DEVICE tw_bytes tw_pack(int dtype, const tw_real *values, int count) {
     return data;
 }
 
+/* The same for integers, to any type. One that no double holds is rounded to odd on the way, and so only once. */
+TW_DEVICE tw_bytes tw_pack_whole(int dtype, const tw_i64 *values, int count) {
+    if (tw_is_integer(dtype)) return tw_pack_integers(dtype, values, count);
+    tw_real reals[16];
+    TW_UNROLL
+    for (int i = 0; i < count; i++) {
+        const tw_i64 x = values[i], exact = 1LL << 53;
+        const bool is_odd = dtype != TW_F64 && (x > exact || x < -exact) && x & 0x7ff;
+        reals[i] = (tw_real)(is_odd ? (x & ~0x7ffLL) | 0x800 : x);
+    }
+    return tw_pack(dtype, reals, count);
+}
+
 /* The same for sums, which may be integers. */
 TW_DEVICE tw_bytes tw_pack_sums(int dtype, const tw_sum *sums, int count) {
 #if TW_SUM_IS_INTEGER
@@ -174,13 +187,13 @@ TW_DEVICE tw_bytes tw_cast(int to, int from, tw_bytes data, int count) {
     if (to == from) return data;
     tw_i64 integers[16];
     tw_real reals[16];
-    const bool is_exact = tw_is_integer(to) && tw_is_integer(from);
+    const bool is_exact = from == TW_I64 || (tw_is_integer(to) && tw_is_integer(from));
     TW_UNROLL
     for (int i = 0; i < count; i++) {
         if (is_exact) integers[i] = tw_unpack_integer(from, data, i);
         if (!is_exact) reals[i] = tw_unpack(from, data, i);
     }
-    return is_exact ? tw_pack_integers(to, integers, count) : tw_pack(to, reals, count);
+    return is_exact ? tw_pack_whole(to, integers, count) : tw_pack(to, reals, count);
 }
 
 #endif

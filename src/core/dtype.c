@@ -148,6 +148,15 @@ double tw_dtype_load(tw_dtype dtype, const void *array, int64_t index) {
     return tw_dtype_decode(dtype, bits);
 }
 
+/* Rounding to odd, at the bit that a double always holds, makes the two roundings one. */
+double tw_dtype_load_for(tw_dtype to, tw_dtype dtype, const void *array, int64_t index) {
+    const double near = tw_dtype_load(dtype, array, index);
+    if (dtype != TW_I64 || tw_dtype_size(to) == 8 || fabs(near) < 0x1p53) return near;
+    int64_t x = 0;
+    copy_element(&x, (const int64_t *)array + index, sizeof x);
+    return (double)(x & 0x7ff ? (x & ~0x7ff) | 0x800 : x);
+}
+
 void tw_dtype_store(tw_dtype dtype, void *array, int64_t index, double value) {
     int bytes = (int)tw_dtype_size(dtype);
     uint64_t bits = tw_dtype_encode(dtype, value);

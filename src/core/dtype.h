@@ -46,6 +46,10 @@ uint64_t tw_dtype_encode(tw_dtype dtype, double value);
 double tw_dtype_load(tw_dtype dtype, const void *array, int64_t index);
 void tw_dtype_store(tw_dtype dtype, void *array, int64_t index, double value);
 
+/* As tw_dtype_load, for a value on its way to the type `to`. An i64 that no double holds then still rounds only once.
+ */
+double tw_dtype_load_for(tw_dtype to, tw_dtype dtype, const void *array, int64_t index);
+
 /* Loads the elements first, first + stride and so on. */
 void tw_dtype_load_run(tw_dtype dtype, const void *array, int64_t first, int64_t stride, int64_t count, double *values);
 

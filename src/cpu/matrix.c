@@ -31,7 +31,7 @@ static void convert_run_widely(int64_t count, tw_matrix to, tw_matrix from) {
     case PAIR(TW_I64, TW_I32): CAST_EACH(int64_t, int32_t);
     default:
         for (int64_t j = 0; j < count; j++)
-            tw_dtype_store(to.dtype, to.data, j, tw_dtype_load(from.dtype, from.data, j));
+            tw_dtype_store(to.dtype, to.data, j, tw_dtype_load_for(to.dtype, from.dtype, from.data, j));
     }
 }
 

@@ -69,3 +69,13 @@ def test_permutes_and_casts(target):
 def test_bad_input_names_its_cause(operator, arguments, error, message):
     with pytest.raises(error, match=message):
         operator(np.ones((2, 0), np.float32), *arguments)
+
+
+@pytest.mark.parametrize(("dtype", "last_place"), [(torch.float32, 2**37), (torch.bfloat16, 2**53)])
+def test_a_large_int64_is_rounded_once(target, dtype, last_place):
+    """Each lies a little past a tie, which a float64 on the way would take it back to."""
+    x = target.integers(2, 1, dtype=torch.int64)
+    x[0], x[1] = 2**60 + last_place // 2 + 1, -(2**60 + 3 * last_place // 2 - 1)
+    expected = [2**60 + last_place, -(2**60 + last_place)]
+    assert tilewave.permute(x, (1, 0), out_dtype=dtype, device=target.device).tolist() == [expected]
+    assert tilewave.reduce(x, "sum", 1, out=x.new_empty(2, dtype=dtype), device=target.device).tolist() == expected

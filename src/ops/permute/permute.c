@@ -88,7 +88,8 @@ static tw_status reference(const tw_task *task, const tw_call *call, int result,
         int64_t index[TW_MAX_RANK], offset = 0;
         tw_index_at(out, sample->index, index);
         for (int i = 0; i < out->rank; i++) offset += index[i] * x->strides[task->statement->values[AXES].list[i]];
-        tw_store_sample(out->dtype, tw_dtype_load(x->dtype, call->buffers[TW_INPUT], offset), 0, sample);
+        tw_store_sample(out->dtype, tw_dtype_load_for(out->dtype, x->dtype, call->buffers[TW_INPUT], offset), 0,
+                        sample);
     }
     return TW_OK;
 }
