@@ -23,7 +23,7 @@ TW_DEVICE void multiply_tiles(const tw_args *args) {
         TW_EACH_STEP(work, step) {
             const tw_shared stage = tw_begin_step(&pipeline, step);
             TW_FOR_STAGE(RING, stage)
-            tw_multiply(PRODUCT, &pipeline.values, tw_in(A, stage), tw_in(B, stage), step > work.first_step);
+            tw_multiply_step(&pipeline, tw_in(A, stage), tw_in(B, stage), step > work.first_step);
             tw_end_step(args, &pipeline, work, step);
         }
         if (!tw_end_tile(args, &pipeline, work)) continue;

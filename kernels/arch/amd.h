@@ -86,6 +86,8 @@ TW_DEVICE void tw_stage_sync(void) {
 #endif
 }
 
+TW_DEVICE void tw_keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
+
 TW_DEVICE void tw_await_predecessor(void) {}
 TW_DEVICE void tw_admit_successor(void) {}
 

@@ -41,6 +41,9 @@ TW_DEVICE int tw_wave(void) { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 TW_DEVICE void tw_wave_sync(void) { __syncwarp(); }
 TW_DEVICE void tw_block_sync(void) { __syncthreads(); }
 
+/* Where the compiler can be told so, it schedules no instruction across this. */
+TW_DEVICE void tw_keep_order(void) {}
+
 /* Barrier `id`, 1 to 15, opens when `threads` threads have synced or arrived. */
 TW_DEVICE void tw_group_sync(int id, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");

@@ -54,6 +54,8 @@ TW_DEVICE int tw_wave(void) { return (int)tw_shuffle(tw_thread() / TW_WAVE_SIZE,
 TW_DEVICE void tw_wave_sync(void) { tw_sim->wave_sync(); }
 TW_DEVICE void tw_block_sync(void) { tw_sim->named_barrier(0, 0, true); }
 
+TW_DEVICE void tw_keep_order(void) {}
+
 TW_DEVICE void tw_await_predecessor(void) { tw_sim->await_predecessor(); }
 TW_DEVICE void tw_admit_successor(void) {}
 

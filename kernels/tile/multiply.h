@@ -2,7 +2,7 @@
 #ifndef TW_TILE_MULTIPLY_H
 #define TW_TILE_MULTIPLY_H
 
-#include "tile/multiply_registers.h"
+#include "tile/slice.h"
 
 #if TW_HAS_WGMMA
 #include "tile/multiply_shared.h"

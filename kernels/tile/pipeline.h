@@ -5,6 +5,7 @@
  *     stagger          the other teams wait, a few steps from a tile's end, while the first has the unit to itself; its
  *                      epilogue then overlaps their last steps, and theirs its first steps of the next tile
  *     deferred stores  results wait in registers, and leave during the next tile's steps (outbox.h)
+ *     reading ahead    a wave reads its next operands while it multiplies, from step to step too (slice.h)
  *     split tiles      their parts are added up (split_k.h, cluster_split_k.h)
  *
  * The prelude names the ring, the product and the tile that stores its sums: TW_PIPELINE_RING, _PRODUCT and _OUT. */
@@ -29,6 +30,7 @@ typedef struct {
     tw_cursor cursor;
     tw_outbox outbox;
     tw_turn turn;
+    tw_slice late; /* of the step before, if the product reads ahead */
     bool leads;    /* in this tile, the others will wait for this team */
     int late_step; /* at which this team waits for the first; or -1 */
 } tw_pipeline;
@@ -69,6 +71,7 @@ TW_DEVICE void tw_begin_tile(const tw_args *args, tw_pipeline *pipeline, tw_work
     pipeline->late_step = staggers && !is_first_team ? tw_most(work.first_step, work.end_step - TILING.stagger) : -1;
     tw_follow_predecessor();
     if (TW_PIPELINE_OUT.has_expression) tw_prefetch_epilogue(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin);
+    if (TW_PIPELINE_PRODUCT.reads_ahead) tw_clear(TW_PIPELINE_SUMS, &pipeline->values);
     tw_take_turn(TW_PIPELINE_CREW, &pipeline->turn);
 }
 
@@ -79,6 +82,14 @@ TW_DEVICE tw_shared tw_begin_step(tw_pipeline *pipeline, int step) {
         tw_group_sync(TW_STAGGER_BARRIER, tw_crew_threads(TW_PIPELINE_CREW));
 #endif
     return tw_enter(&pipeline->cursor);
+}
+
+/* The step's multiply. */
+TW_DEVICE void tw_multiply_step(tw_pipeline *pipeline, tw_operand a, tw_operand b, bool accumulate) {
+    if (TW_PIPELINE_PRODUCT.reads_ahead)
+        tw_multiply_ahead(TW_PIPELINE_PRODUCT, &pipeline->values, a, b, accumulate, &pipeline->late);
+    else
+        tw_multiply(TW_PIPELINE_PRODUCT, &pipeline->values, a, b, accumulate);
 }
 
 TW_DEVICE void tw_store_deferred(const tw_args *args, tw_pipeline *pipeline, bool all) {
@@ -114,6 +125,7 @@ TW_DEVICE void tw_end_step(const tw_args *args, tw_pipeline *pipeline, tw_work w
 /* Takes the values. False in a wave that has handed its part of a split tile to another. */
 TW_DEVICE bool tw_end_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
     const tw_crew crew = TW_PIPELINE_CREW;
+    if (TW_PIPELINE_PRODUCT.reads_ahead) tw_multiply_slice(TW_PIPELINE_PRODUCT, &pipeline->values, &pipeline->late);
     tw_pass_turn(crew, &pipeline->turn);
 #if TW_HAS_NAMED_BARRIERS
     if (TILING.stagger && pipeline->leads) tw_group_arrive(TW_STAGGER_BARRIER, tw_crew_threads(crew));

@@ -177,6 +177,7 @@ typedef struct {
     tw_atom_input a, b;
     int promoted_depth; /* the atom adds too coarsely (fp8), so sums of that many terms are added in f32; or 0 */
     int unrolled_depth; /* the depth loop stays a loop beyond it; 0 for no limit */
+    bool reads_ahead;   /* in the pipeline, a slice before it multiplies */
     bool is_grouped;    /* column atom j reads its own slice of A: columns from j * B's depth */
     bool holds_a;       /* in registers */
     tw_layout a_layout; /* of an A that a kernel would hold, and this target cannot */

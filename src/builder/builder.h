@@ -69,7 +69,7 @@ typedef struct tw_product_entry {
     tw_sums_entry *sums;
     tw_operand_entry a, b;
     tw_atom atom;
-    bool holds_a, is_grouped;
+    bool holds_a, is_grouped, reads_ahead;
     tw_tile_spec rounded; /* an A that is made from sums */
     int atom_id;
 } tw_product_entry;

@@ -87,7 +87,7 @@ static void print_product(tw_text *text, const tw_builder *builder, const tw_pro
     print_input(text, ",\n    .a = {", atom, TW_ATOM_A, use_of(it).a_is_transposed, tw_row_atoms(it->sums));
     print_input(text, ",\n    .b = {", atom, TW_ATOM_B, use_of(it).b_is_transposed, tw_column_atoms(it->sums));
     TW_PRINT_FIELDS(text, ", ", "", {"promoted_depth", promotes * TW_PROMOTED_DEPTH}, {"unrolled_depth", unrolled},
-                    {"is_grouped", it->is_grouped}, {"holds_a", it->holds_a});
+                    {"reads_ahead", it->reads_ahead}, {"is_grouped", it->is_grouped}, {"holds_a", it->holds_a});
     if (it->a.sums) {
         tw_print_layout(text, ",\n    .a_layout = {", &it->rounded);
         TW_PRINT_FIELDS(text, ", ", "", {"a_offset", it->rounded.offset});

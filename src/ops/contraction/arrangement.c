@@ -98,6 +98,7 @@ static void arrange_product(tw_arrangement *it) {
     it->product.column_atoms = instance->columns / instance->column_teams / it->atom.n;
     it->product.promotes = it->atom.is_async && tw_dtype_is_fp8(it->operands->contraction.a.dtype);
     it->product.is_grouped = instance->group_width > 0;
+    it->product.reads_ahead = instance->reads_ahead && !it->atom.is_plain_c;
     it->ring.crews = or_one(instance->crews);
     it->ring.math_waves = instance->row_teams * instance->column_teams * it->atom.waves;
     it->math_waves = it->ring.crews * it->ring.math_waves;

@@ -51,7 +51,7 @@ typedef struct tw_arrangement {
     const tw_operands *operands;
     struct {
         int row_atoms, column_atoms; /* of a team */
-        bool promotes, is_grouped;
+        bool promotes, is_grouped, reads_ahead;
     } product;
     tw_tile_spec a, b, out; /* without their views */
     tw_ring_budget ring;

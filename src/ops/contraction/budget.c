@@ -16,6 +16,7 @@ static int subtiles_of(const tw_arrangement *it) {
 
 static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target) {
     it->ring.stages = TW_LOCKSTEP_STAGES;
+    it->product.reads_ahead = !it->atom.is_plain_c;
     it->out.buffers = !it->instance->stores_directly;
     int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_layout_bytes(&it->out);
     return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;

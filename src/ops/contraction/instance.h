@@ -29,6 +29,7 @@ typedef struct tw_instance {
     bool filter_stays;             /* with patches: a block loads its filter once */
     int group_width;               /* narrow groups are merged into block-diagonal atoms this wide */
     bool is_outer_product;         /* multiply-adds, from tiles whose lines run along m and n */
+    bool reads_ahead;              /* has the registers for two slices: kernels/tile/slice.h */
     tw_form form;                  /* of AMD's 32x32 atom */
     bool stores_directly;          /* from registers, with no shuffle through shared memory */
 } tw_instance;

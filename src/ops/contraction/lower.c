@@ -147,6 +147,7 @@ static void declare(tw_builder *builder, const tw_arrangement *it) {
                                         !tw_expression_is_identity(contraction->epilogue));
     tw_product_entry *product = tw_add_product(builder, (tw_kernel_product){"PRODUCT", "SUMS", "A", "B"});
     product->atom = it->atom, product->is_grouped = it->product.is_grouped;
+    product->reads_ahead = it->product.reads_ahead;
     if (has_patches || !it->load_waves) return;
     builder->pipeline_product = product, builder->pipeline_out = out;
     builder->has_cluster_split = it->schedule.splits_in_cluster;
