@@ -127,6 +127,7 @@ TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, co
 /* Stores taken values, through the tile's epilogue if it has one. `origin` is where the corner of the sums goes. */
 TW_DEVICE void tw_store(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values, tw_point origin) {
     TW_DEMAND(out.stores, tw_store_needs_a_tile_with_sums);
+    TW_DEMAND(tw_takes_sums(out, sums), tw_store_needs_sums_of_the_crew_and_the_shape_that_the_tile_names);
     tw_check_taken(values);
     tw_store_range(args, out, sums, values, values->at, origin, 0, tw_value_count(sums), 0);
 }

@@ -71,7 +71,7 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile til
     const tw_shared to = tw_stage_at(cursor) + tile.offset;
     const int threads = ring.load_waves * TW_WAVE_SIZE;
     const tw_u32 thread = (tw_u32)tw_thread() % threads;
-    if (tile.mover == TW_BY_LANES) tw_gather(args, tile, origin, to, thread, threads);
+    if (TW_USES_GATHER && tile.mover == TW_BY_LANES) tw_gather(args, tile, origin, to, thread, threads);
 #if TW_HAS_TMA
     if (tile.mover == TW_BY_LANES || cursor->is_idle || !(ring.gathers ? thread == 0 : tw_elect())) return;
     const tw_shared barrier = tw_leg_barrier(ring, cursor->base, 0, cursor->slot);

@@ -27,7 +27,7 @@ TW_DEVICE bool tw_is_b_of(tw_product product, tw_operand b) {
 TW_DEVICE void tw_multiply(tw_product product, tw_values *values, tw_operand a, tw_operand b, bool accumulate) {
     TW_DEMAND(tw_is_a_of(product, a), tw_multiply_needs_the_a_that_the_product_names);
     TW_DEMAND(tw_is_b_of(product, b), tw_multiply_needs_the_b_that_the_product_names);
-    if (!product.sums.is_async) tw_multiply_registers(product, values, a, b, accumulate);
+    if (TW_USES_REGISTER_ATOMS && !product.sums.is_async) tw_multiply_registers(product, values, a, b, accumulate);
 #if TW_HAS_WGMMA
     if (product.sums.is_async) tw_multiply_shared(product, values, a, b, accumulate);
 #endif

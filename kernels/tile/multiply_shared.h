@@ -40,7 +40,7 @@ TW_DEVICE void tw_issue_atoms(tw_product product, tw_sum *to, tw_cell corner, tw
 TW_DEVICE void tw_multiply_shared(tw_product product, tw_values *values, tw_operand a, tw_operand b, bool accumulate) {
     const tw_sums sums = product.sums;
     const int depth = b.layout.columns;
-    if (!product.promoted_depth) {
+    if (!TW_USES_PROMOTION || !product.promoted_depth) {
         tw_issue_atoms(product, tw_unit_sums(sums, values, accumulate), values->corner, a, b, 0, depth, accumulate);
         return;
     }

@@ -40,7 +40,7 @@ TW_DEVICE void tw_store_waiting(const tw_args *args, tw_tile out, tw_sums sums, 
     for (int left = out.deferred; left > 0; left--) {
         const int subtile = tw_subtiles(out, sums) - left;
         if (all ? outbox->waiting < left : outbox->waiting != left) continue;
-        if (out.defers_sums)
+        if (TW_USES_DEFERRED_SUMS && out.defers_sums)
             tw_store_range(args, out, sums, values, outbox->sums, outbox->origin, subtile * count, count, 0);
         else
             tw_store_subtile(args, out, sums, values, outbox->origin, outbox->runs, subtile);

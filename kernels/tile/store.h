@@ -38,7 +38,7 @@ TW_DEVICE void tw_send(const tw_args *args, tw_tile tile, tw_point origin, tw_sh
     const bool overruns = tile.has_end && origin.row + tile.layout.rows > tile.end_row;
     if (tile.mover == TW_BY_BOX) tw_fence_async();
     tw_wave_sync();
-    if (tile.mover == TW_BY_LANES || overruns) tw_scatter(args, tile, origin, from);
+    if (TW_USES_SCATTER && (tile.mover == TW_BY_LANES || overruns)) tw_scatter(args, tile, origin, from);
 #if TW_HAS_TMA
     if (tile.mover == TW_BY_LANES || tw_lane() > 0) return;
     TW_UNROLL
@@ -74,6 +74,12 @@ TW_DEVICE void tw_finish_sends(tw_tile tile) {
 TW_DEVICE int tw_subtile_values(tw_layout layout) { return layout.rows * layout.columns / TW_WAVE_SIZE; }
 
 TW_DEVICE int tw_subtiles(tw_tile tile, tw_sums sums) { return tw_value_count(sums) / tw_subtile_values(tile.layout); }
+
+/* Its buffers are one crew's, and each holds a whole share of a wave's values. */
+TW_DEVICE bool tw_takes_sums(tw_tile tile, tw_sums sums) {
+    return !tile.buffers || (tile.crew == sums.crew.id && tile.layout.rows * sums.team_waves == sums.m &&
+                             sums.column_atoms * sums.n % tile.layout.columns == 0);
+}
 
 TW_DEVICE bool tw_writes_matrices(tw_sums sums, tw_layout layout) {
     return sums.is_async && layout.bytes == 2 && tw_subtile_values(layout) % 8 == 0;
@@ -147,7 +153,7 @@ TW_DEVICE void tw_store_runs(const tw_args *args, tw_tile tile, tw_sums sums, co
 TW_DEVICE void tw_store_some(const tw_args *args, tw_tile tile, tw_sums sums, const tw_values *values,
                              const tw_outgoing *from, tw_point origin, int first, int end, int span,
                              tw_bytes *deferred) {
-    if (!tile.buffers) {
+    if (TW_USES_SCATTER && !tile.buffers) {
         tw_store_runs(args, tile, sums, values, from, origin, first, end, span);
         return;
     }

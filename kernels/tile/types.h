@@ -102,6 +102,7 @@ typedef struct {
     bool trims;          /* TMA leaves out rows past the view's last, where the tile then holds anything */
     bool has_expression; /* the prelude's prologue, or its epilogue */
     bool stores;
+    int crew;         /* stores: the id of the one whose sums it takes */
     int buffers;      /* stores: subtiles for each wave. With none, lanes store what they hold */
     int deferred;     /* stores: subtiles that may wait in an outbox */
     bool defers_sums; /* they wait before their epilogue */

@@ -72,9 +72,12 @@ static tw_atom_use use_of(const tw_product_entry *it) {
     return (tw_atom_use){tw_operand_is_transposed(it->a), tw_operand_is_transposed(it->b)};
 }
 
+static bool promotes(const tw_product_entry *it) {
+    return it->atom.is_async && tw_dtype_is_fp8(it->atom.operands[TW_ATOM_A].dtype);
+}
+
 static void print_product(tw_text *text, const tw_builder *builder, const tw_product_entry *it) {
     const tw_atom *atom = &it->atom;
-    bool promotes = atom->is_async && tw_dtype_is_fp8(atom->operands[TW_ATOM_A].dtype);
     /* A whole stage of multiply-adds would overflow the instruction cache. */
     int unrolled = atom->is_plain_c ? (atom->k == 1 ? 8 : 2 * atom->k) : 0;
     /* With RDNA 3's operands, which are twice as wide, the compiler would read far ahead and spill. */
@@ -86,7 +89,7 @@ static void print_product(tw_text *text, const tw_builder *builder, const tw_pro
                     {"depth", tw_operand_side(it->b, true)});
     print_input(text, ",\n    .a = {", atom, TW_ATOM_A, use_of(it).a_is_transposed, tw_row_atoms(it->sums));
     print_input(text, ",\n    .b = {", atom, TW_ATOM_B, use_of(it).b_is_transposed, tw_column_atoms(it->sums));
-    TW_PRINT_FIELDS(text, ", ", "", {"promoted_depth", promotes * TW_PROMOTED_DEPTH}, {"unrolled_depth", unrolled},
+    TW_PRINT_FIELDS(text, ", ", "", {"promoted_depth", promotes(it) * TW_PROMOTED_DEPTH}, {"unrolled_depth", unrolled},
                     {"reads_ahead", it->reads_ahead}, {"is_grouped", it->is_grouped}, {"holds_a", it->holds_a});
     if (it->a.sums) {
         tw_print_layout(text, ",\n    .a_layout = {", &it->rounded);
@@ -121,6 +124,24 @@ static void print_lists(const tw_builder *builder, tw_text *text) {
                  product->a.tile->ring->is.name, product->is.name, builder->pipeline_out->is.name);
 }
 
+/* A path that a descriptor rules out still takes time to compile, unless a plain constant does too: a quarter of a
+ * GEMM's. */
+static void print_uses(const tw_builder *builder, tw_text *text) {
+    bool gather = false, scatter = false, deferred_sums = false, register_atoms = false, promotion = false;
+    TW_EACH_ENTRY(builder, tile, tiles, it) {
+        const tw_tile_spec *tile = &it->spec;
+        bool by_lanes = !tile->by_tma;
+        gather |= by_lanes && !tile->box.is_store;
+        scatter |= tile->box.is_store && (by_lanes || tile->is_clipped || (it->sums && !tile->buffers));
+        deferred_sums |= tile->defers_sums;
+    }
+    TW_EACH_ENTRY(builder, product, products, it) register_atoms |= !it->atom.is_async, promotion |= promotes(it);
+    tw_print(text,
+             "#define TW_USES_GATHER %d\n#define TW_USES_SCATTER %d\n#define TW_USES_DEFERRED_SUMS %d\n"
+             "#define TW_USES_REGISTER_ATOMS %d\n#define TW_USES_PROMOTION %d\n",
+             gather, scatter, deferred_sums, register_atoms, promotion);
+}
+
 #define DESCRIBE(type, it, print) \
     (tw_print(text, "TW_CONSTANT " type " %s = ", (it)->is.name), print, tw_print(text, ";\n"))
 
@@ -131,10 +152,12 @@ void tw_describe_kernel(tw_builder *builder, tw_prelude *prelude) {
         it->sums->atom_id = it->atom_id;
     }
     print_lists(builder, &prelude->constants);
+    print_uses(builder, &prelude->constants);
     TW_EACH_ENTRY(builder, crew, crews, it) DESCRIBE("tw_crew", it, print_crew(text, it));
     TW_EACH_ENTRY(builder, ring, rings, it) DESCRIBE("tw_ring", it, print_ring(text, builder, it));
     TW_EACH_ENTRY(builder, tile, tiles, it) {
         it->spec.ring = ring_id(builder, it->ring);
+        it->spec.crew = it->sums ? it->sums->crew->id : 0;
         tw_bind_tile(prelude, it->is.name, &it->spec);
     }
     TW_EACH_ENTRY(builder, sums, sums, it) {

@@ -170,7 +170,7 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
         TW_PRINT_FIELDS(text, ", .patches = {", "}", {"group_lines", tile->patches.group_lines},
                         {"block_lines", tile->patches.block_lines}, {"box_lines", tile->patches.box_lines});
     TW_PRINT_FIELDS(text, ", ", "", {"trims", tile->trims && it.map && it.map->rows},
-                    {"has_expression", tile->has_expression}, {"stores", tile->box.is_store},
+                    {"has_expression", tile->has_expression}, {"stores", tile->box.is_store}, {"crew", tile->crew},
                     {"buffers", tile->buffers}, {"deferred", tile->deferred}, {"defers_sums", tile->defers_sums},
                     {"adds", tile->adds}, {"is_clipped", tile->is_clipped});
     if (it.map && tile->is_clipped && tile->box.is_store) {

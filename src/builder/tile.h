@@ -16,7 +16,7 @@ typedef struct tw_tile_spec {
     bool by_tma;                 /* the box must not be refused */
     bool trims;
     int sharers; /* default 1 */
-    int offset, ring, buffers, deferred;
+    int offset, ring, crew, buffers, deferred;
     int strip_rows;
     bool defers_sums, has_expression, adds, is_clipped;
     bool evicts_first; /* an argument, so it may depend on sizes */

@@ -7,7 +7,7 @@ import torch
 
 from custom_kernels import RELAY, SIMULATORS, TURNS, gemm, integers, plain
 from support import Target, assert_exact, wide
-from tilewave.kernel import Crew, Ring, Tile
+from tilewave.kernel import Crew, Product, Ring, Sums, Tile
 
 everywhere = pytest.mark.parametrize("device", [*SIMULATORS, "cuda"], indirect=True)
 
@@ -207,6 +207,17 @@ def test_a_missing_take_is_reported(device, old, new):
 def test_a_broken_rule_fails_the_compile_by_name(device, old, new, rule):
     with pytest.raises(RuntimeError, match=rule):
         run_turns(edited(TURNS, old, new), device)
+
+
+def test_a_store_of_other_sums_fails_the_compile_by_name():
+    kernel = dataclasses.replace(
+        edited(TURNS, "tw_store(args, OUT, SUMS", "tw_store(args, OUT, NARROW"),
+        tiles=[*TURNS.tiles, Tile("C", 8, 32, dtype="float16")],
+        sums=[*TURNS.sums, Sums("NARROW", "MATH", 64, 8)],
+        products=[*TURNS.products, Product("OTHER", "NARROW", "A", "C")],
+    )
+    with pytest.raises(RuntimeError, match="the_shape_that_the_tile_names"):
+        run_turns(kernel, "offline:sm90")
 
 
 @pytest.mark.parametrize("device", ["sim:sm80", "offline:sm90"])
