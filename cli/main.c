@@ -81,6 +81,7 @@ static const command commands[] = {
      compile_tables},
     {"compile", "FILE.c --arch ARCH", "report the registers, spills and shared memory of your own kernel",
      compile_tables},
+    {"check", "", "verify every family of kernels on this device; a new GPU then uses its fastest", check_device},
     {"layout", "[ATOM] [--svg]", "draw which thread holds which element; with no atom, list them", draw_layout},
     {"ck", "ARGUMENTS", "run a ckProfiler line: gemm or grouped_conv_fwd", NULL},
     {"miopen", "ARGUMENTS", "run an MIOpenDriver line: a convolution, a norm, softmax or pooling", NULL},
@@ -130,6 +131,10 @@ static tw_status dispatch(cli_words given, int *exit_status) {
         print_fields("usage: tilewave layout [ATOM] FLAGS\n\n", layout_fields, 0, count_fields(layout_fields));
         return TW_OK;
     }
+    if (wants_help && strcmp(name, "check") == 0) {
+        print_fields("usage: tilewave check FLAGS\n\n", check_fields, 0, count_fields(check_fields));
+        return TW_OK;
+    }
     if (wants_help) {
         print_help(operation);
         if (strcmp(name, "compile") == 0)
@@ -147,6 +152,7 @@ static tw_status dispatch(cli_words given, int *exit_status) {
 int main(int argc, char **argv) {
     int exit_status = EXIT_RIGHT;
     const char **words = start_program(&argc, argv);
+    program_name = words[0];
     tw_status status = dispatch((cli_words){words + 1, argc - 1}, &exit_status);
     if (status == TW_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = fail("the results could not be written: %s", strerror(errno));

@@ -38,6 +38,8 @@ void print_device(const tw_device_info *info);
 void print_job_json(const cli_setup *setup, const cli_job *job);
 void print_device_json(const tw_device_info *info);
 
+void print_checked(const cli_job *job); /* check.c */
+
 void print_heading_csv(void);
 void print_job_csv(const cli_setup *setup, const cli_job *job);
 

@@ -109,7 +109,10 @@ static bool finish_job(session *whole, const cli_setup *setup, cli_job *job) {
     rank_trials(job);
     if (whole->purpose == TUNING) record_best(job);
     hide_progress();
-    (options[JSON].integer ? print_job_json : options[CSV].integer ? print_job_csv : print_job)(setup, job);
+    if (whole->purpose == CHECKING)
+        print_checked(job);
+    else
+        (options[JSON].integer ? print_job_json : options[CSV].integer ? print_job_csv : print_job)(setup, job);
     fflush(stdout);
     if (whole->report.path) add_to_report(&whole->report, setup, job);
     return tally(job, whole->exit_status);
@@ -166,7 +169,7 @@ tw_status profile_rows(const cli_value *options, cli_rows list, cli_purpose purp
         if (pack && purpose != COMPILING) TRY(tw_device_load_pack(devices[i], pack));
         if (options[REPORT].text) TRY(start_report(options[REPORT].text, &whole.report));
         if (options[CSV].integer && i == 0) print_heading_csv();
-        if (!options[CSV].integer && !options[JSON].integer) print_heading(&setup);
+        if (!options[CSV].integer && !options[JSON].integer && purpose != CHECKING) print_heading(&setup);
         TRY(profile_device(&whole, &setup));
     }
     if (pack && purpose == COMPILING) TRY(write_pack(pack, devices, whole.device_count, *exit_status));

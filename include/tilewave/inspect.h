@@ -50,6 +50,9 @@ TW_API size_t tw_plan_explain(const tw_plan *plan, char *buffer, size_t capacity
  * Later plans, in any process, prefer it. A plan with a range is refused. docs/tuning.md has the details. */
 TW_API tw_status tw_plan_record(const tw_plan *plan, double seconds);
 
+/* For people: what would let the device run faster kernels, such as `tilewave check`; or "". It is never freed. */
+TW_API const char *tw_device_advice(const tw_device *device);
+
 /* Where this process's plans have found their kernels. */
 typedef struct tw_cache_counters {
     size_t struct_size;

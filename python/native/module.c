@@ -34,6 +34,14 @@ static PyObject *device_info(PyObject *module, PyObject *name) {
     return PyArg_Parse(name, "s", &text) && succeeded(tw_device_open(text, &device)) ? describe_device(device) : NULL;
 }
 
+static PyObject *device_advice(PyObject *module, PyObject *name) {
+    (void)module;
+    const char *text;
+    tw_device *device;
+    bool is_open = PyArg_Parse(name, "s", &text) && succeeded(tw_device_open(text, &device));
+    return is_open ? PyUnicode_FromString(tw_device_advice(device)) : NULL;
+}
+
 static PyObject *list_devices(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     tw_device *devices[256];
@@ -72,6 +80,7 @@ static PyMethodDef functions[] = {
     {"complete", complete_problem, METH_VARARGS, NULL},
     {"ranges", find_ranges, METH_VARARGS, NULL},
     {"device_info", device_info, METH_O, NULL},
+    {"device_advice", device_advice, METH_O, NULL},
     {"list_devices", list_devices, METH_NOARGS, NULL},
     {"cache_counters", cache_counters, METH_NOARGS, NULL},
     {"dtype_code", dtype_code, METH_O, NULL},

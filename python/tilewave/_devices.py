@@ -31,6 +31,11 @@ def device(name: str) -> Device:
     return Device(*_native.device_info(name))
 
 
+def advice() -> list[str]:
+    """A line for each device that could run faster kernels, with what to do."""
+    return [f"{each.name}: {text}" for each in devices() if (text := _native.device_advice(each.name))]
+
+
 def cache_counters() -> CacheCounters:
     """Where this process's plans have found their kernels."""
     return CacheCounters(*_native.cache_counters())

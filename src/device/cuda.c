@@ -92,6 +92,7 @@ static tw_status open_gpu(const char *rest, tw_device *device) {
     static _Atomic(CUcontext) primary_contexts[MOST_GPUS];
     device->state = (void *)&primary_contexts[index];
     device->compiler = &tw_nvrtc;
+    device->is_forced = *forced;
     snprintf(device->name, sizeof device->name, "cuda:%d%s%s", index, *forced ? ":" : "", forced);
     return TW_OK;
 }

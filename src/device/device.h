@@ -63,6 +63,7 @@ struct tw_device {
     int64_t memory_bytes;      /* default: the host's */
     char processor[16];        /* room for `target.processor`, where it is not a row's */
     const char *kin_processor; /* an earlier one whose binaries run here too, or NULL */
+    bool is_forced;            /* its name gave the tier */
     int ordinal;
     void *state;
 

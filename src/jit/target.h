@@ -50,6 +50,7 @@ typedef struct tw_target {
     int oldest_llvm;              /* the first release that knows the processor; 0 for any */
     tw_family family;             /* which header of kernels/arch/ serves it */
     unsigned capabilities;
+    unsigned unproven; /* those of them that no card has run for us: plan/checks.h */
     unsigned matrix_sets;
     bool flushes_subnormals; /* its 16-bit matrix instructions take subnormal inputs for zeros */
     int wave_size;

@@ -1,4 +1,5 @@
 /* What a plan chose, and why. */
+#include "plan/checks.h"
 #include "plan/layout.h"
 #include "plan/tuning.h"
 
@@ -9,6 +10,13 @@
 const char *tw_plan_instance(const tw_plan *plan) { return plan ? plan->instance : ""; }
 int32_t tw_plan_candidate_count(const tw_plan *plan) { return plan ? plan->candidate_count : 0; }
 int32_t tw_plan_kernel_count(const tw_plan *plan) { return plan ? plan->kernel_count : 0; }
+
+const char *tw_device_advice(const tw_device *device) {
+    tw_arena arena = {0};
+    const char *advice = device ? tw_check_advice(device, NULL, &arena) : NULL;
+    tw_arena_free(&arena);
+    return advice ? advice : "";
+}
 
 static tw_status check_index(int32_t index, int count, const char *things) {
     if (index >= 0 && index < count) return TW_OK;
@@ -91,6 +99,7 @@ size_t tw_plan_explain(const tw_plan *plan, char *buffer, size_t capacity) {
                  plan->instance, plan->workspace_bytes);
         if (plan->command) tw_print(&text, "command: tilewave %s\n", plan->command);
         if (plan->tuned_instance) tw_print(&text, "a tuning record prefers %s\n", plan->tuned_instance);
+        if (plan->advice) tw_print(&text, "%s\n", plan->advice);
         tw_tuning_explain(plan->device, &text);
         task.op->explain(&task, &text);
         if (plan->candidate_count > 1) explain_candidates(plan, &text);

@@ -39,6 +39,7 @@ struct tw_plan {
     size_t workspace_bytes;
     const char *command;        /* NULL if there is none */
     const char *tuned_instance; /* from a record, else NULL */
+    const char *advice;         /* why it goes without the target's unproven capabilities, else NULL */
 
     /* At the largest size. */
     const char *instance;

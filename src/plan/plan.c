@@ -1,6 +1,8 @@
 /* The life of a plan. */
+#include "plan/checks.h"
 #include "plan/layout.h"
 #include "plan/tuning.h"
+#include "schema/statement.h"
 
 #include <tilewave/inspect.h>
 
@@ -65,6 +67,9 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
     TW_TRY(import_options(plan, options));
     TW_TRY(build(problem, &plan->task));
     TW_TRY(plan->arena.status);
+    const tw_statement *statement = plan->task.statement;
+    plan->advice = tw_check_advice(plan->device, statement ? statement->schema->name : NULL, &plan->arena);
+    if (plan->advice) plan->target.capabilities &= ~plan->target.unproven;
     plan->command = command_of(plan);
     TW_TRY(plan->arena.status);
     if (plan->command) {
@@ -80,15 +85,12 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
     return plan->arena.status;
 }
 
-tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *problem, const tw_plan_options *options,
-                         tw_plan **plan) {
-    TW_REQUIRE(plan);
-    *plan = NULL;
-    TW_REQUIRE(device);
+static tw_status create(tw_device *device, tw_target target, tw_task_builder build, const void *problem,
+                        const tw_plan_options *options, tw_plan **plan) {
     tw_arena arena = {0};
     tw_plan *made = TW_NEW(&arena, tw_plan, 1);
     if (!made) return arena.status;
-    *made = (tw_plan){arena, device, tw_device_target(device), .task.arena = &made->arena};
+    *made = (tw_plan){arena, device, target, .task.arena = &made->arena};
     tw_status status = fill_plan(made, build, problem, options);
     if (made->arena.status == TW_OUT_OF_MEMORY) /* whatever else went wrong followed from that */
         status = tw_fail(TW_OUT_OF_MEMORY, "out of host memory while planning");
@@ -97,6 +99,22 @@ tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *p
     else
         tw_plan_destroy(made);
     return status;
+}
+
+tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *problem, const tw_plan_options *options,
+                         tw_plan **plan) {
+    TW_REQUIRE(plan);
+    *plan = NULL;
+    TW_REQUIRE(device);
+    tw_target target = tw_device_target(device);
+    TW_TRY(create(device, target, build, problem, options, plan));
+    if (device->backend != &tw_offline_backend || !target.unproven || (*plan)->options.instance) return TW_OK;
+
+    /* What is compiled ahead must also serve a card that has not been checked. Kernels outlast their plans. */
+    tw_plan *unchecked = NULL;
+    target.capabilities &= ~target.unproven;
+    if (create(device, target, build, problem, options, &unchecked) == TW_OK) tw_plan_destroy(unchecked);
+    return TW_OK;
 }
 
 tw_status tw_plan_task(const tw_plan *plan, const tw_operator *op, const tw_task **task) {

@@ -15,9 +15,7 @@ enum { VERSION, ARCH, SMS, COMMAND, MODEL, INSTANCE, TIME, FIELD_COUNT };
 
 /* ---- Parsing ---- */
 
-/* Drops what editors, spreadsheets and PowerShell's `cat` add: quotes, byte-order marks and the zeros of UTF-16.
- * No-break spaces become spaces. */
-static char *plain_text(const char *bytes, size_t size, tw_arena *arena) {
+char *tw_plain_text(const char *bytes, size_t size, tw_arena *arena) {
     char *text = TW_NEW(arena, char, size + 1), *end = text;
     for (size_t at = 0; text && at < size; at++) {
         if (size - at >= 3 && memcmp(bytes + at, "\xef\xbb\xbf", 3) == 0)
@@ -62,7 +60,7 @@ static const char *take_record(const char *at, tw_text *records) {
 const char *tw_tuning_parse(const char *bytes, size_t size, tw_arena *arena, int *other_lines) {
     tw_text records = {.arena = arena};
     *other_lines = 0;
-    for (const char *at = plain_text(bytes, size, arena); at && *(at += strspn(at, " \t\r\n"));) {
+    for (const char *at = tw_plain_text(bytes, size, arena); at && *(at += strspn(at, " \t\r\n"));) {
         const char *end = take_record(at, &records);
         *other_lines += !end && *at != '#';
         at = end ? end : at + strcspn(at, "\r\n");
@@ -98,8 +96,7 @@ const char *tw_tuning_search(const char *records, const tw_tuning_key *key, tw_a
 
 /* ---- The file ---- */
 
-/* NULL, with the reason as the thread's message, if the device has none. */
-static const char *records_path(const tw_device *device, tw_arena *arena) {
+const char *tw_tuning_path(const tw_device *device, tw_arena *arena) {
     const char *chosen = device->settings.tuning_file, *folder = device->settings.cache_folder;
     if (!chosen && !folder) chosen = tw_environment("TILEWAVE_TUNING");
     if (chosen && (!*chosen || strcmp(chosen, "/dev/null") == 0)) return tw_set_error("records are turned off"), NULL;
@@ -136,7 +133,7 @@ static const char *read_records(const char *path) {
 }
 
 const char *tw_tuning_find(const tw_device *device, const tw_tuning_key *key, tw_arena *arena) {
-    const char *path = records_path(device, arena);
+    const char *path = tw_tuning_path(device, arena);
     tw_lock_acquire(&loaded.lock);
     const char *records = path ? read_records(path) : NULL;
     const char *instance = records ? tw_tuning_search(records, key, arena) : NULL;
@@ -148,7 +145,7 @@ const char *tw_tuning_find(const tw_device *device, const tw_tuning_key *key, tw
 }
 
 void tw_tuning_export(const tw_device *device, tw_text *records) {
-    const char *path = records_path(device, records->arena);
+    const char *path = tw_tuning_path(device, records->arena);
     tw_text head = {.arena = records->arena};
     tw_print(&head, FORMAT "\t%s\t%d\t", device->target.name, device->target.sms);
     tw_lock_acquire(&loaded.lock);
@@ -159,7 +156,7 @@ void tw_tuning_export(const tw_device *device, tw_text *records) {
 }
 
 void tw_tuning_explain(const tw_device *device, tw_text *text) {
-    const char *path = device->compiler ? records_path(device, text->arena) : NULL;
+    const char *path = device->compiler ? tw_tuning_path(device, text->arena) : NULL;
     bool is_named = device->settings.tuning_file || tw_environment("TILEWAVE_TUNING");
     if (!path || (!is_named && !tw_file_get_info(path, &(tw_file_info){0}))) return;
     tw_lock_acquire(&loaded.lock);
@@ -170,18 +167,23 @@ void tw_tuning_explain(const tw_device *device, tw_text *text) {
     tw_lock_release(&loaded.lock);
 }
 
+tw_status tw_append_record(const char *path, const tw_text *record, const char *kind) {
+    tw_text folder = {.arena = record->arena};
+    if (path) tw_text_append(&folder, path, tw_folder_length(path));
+    TW_TRY(record->arena->status);
+    if (path && (!folder.length || tw_folder_create(folder.bytes)) &&
+        tw_file_append(path, record->bytes, record->length))
+        return TW_OK;
+    return tw_fail(TW_INVALID_ARGUMENT, "the %s record cannot be kept: %s", kind, tw_last_error());
+}
+
 tw_status tw_tuning_add(const tw_device *device, const tw_tuning_key *key, const char *instance, double seconds) {
     tw_arena arena = {0};
-    tw_text record = {.arena = &arena}, folder = record;
+    tw_text record = {.arena = &arena};
     tw_print(&record, "\n");
     print_head(&record, key);
     tw_print(&record, "%s\t%s\t%.0f" UNIT, key->model ? key->model : "", instance, seconds * 1e9);
-    const char *path = records_path(device, &arena);
-    if (path) tw_text_append(&folder, path, tw_folder_length(path));
-    tw_status status = arena.status;
-    if (status == TW_OK && (!path || (folder.length && !tw_folder_create(folder.bytes)) ||
-                            !tw_file_append(path, record.bytes, record.length)))
-        status = tw_fail(TW_INVALID_ARGUMENT, "the tuning record cannot be kept: %s", tw_last_error());
+    tw_status status = tw_append_record(tw_tuning_path(device, &arena), &record, "tuning");
     tw_arena_free(&arena);
     return status;
 }

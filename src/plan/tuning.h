@@ -26,4 +26,16 @@ void tw_tuning_explain(const tw_device *device, tw_text *text);
 const char *tw_tuning_parse(const char *bytes, size_t size, tw_arena *arena, int *other_lines);
 const char *tw_tuning_search(const char *records, const tw_tuning_key *key, tw_arena *arena);
 
+/* ---- What the check records share ---- */
+
+/* NULL, with the reason as the thread's message, if the device has no file. */
+const char *tw_tuning_path(const tw_device *device, tw_arena *arena);
+
+/* Drops what editors, spreadsheets and PowerShell's `cat` add: quotes, byte-order marks and the zeros of UTF-16.
+ * No-break spaces become spaces. */
+char *tw_plain_text(const char *bytes, size_t size, tw_arena *arena);
+
+/* Makes the file's folder too. A NULL path fails, with the thread's message as the reason. */
+tw_status tw_append_record(const char *path, const tw_text *record, const char *kind);
+
 #endif

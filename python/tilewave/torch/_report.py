@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from .._devices import advice
+
 
 class Entry(NamedTuple):
     module: str
@@ -43,6 +45,6 @@ class Report:
         lines = [f"{len(switched)} modules switched, {len(fused)} of them fused; {len(left)} left"]
         for name, what in switched.items():
             lines.append(f"  {name or 'the model'}: {what}" + (f", with {fused[name]}" if name in fused else ""))
-        return "\n".join(lines + [f"  {name or 'the model'} is left: {why}" for name, why in left.items()])
+        return "\n".join(lines + [f"  {name or 'the model'} is left: {why}" for name, why in left.items()] + advice())
 
     __repr__ = __str__
