@@ -47,11 +47,14 @@ TW_DEVICE void multiply_patches(const tw_args *args) {
     tw_turn turn = tw_first_turn(MATH);
     tw_values values;
     tw_open_undefined(SUMS, &values, tw_wave());
+    tw_inbox inbox;
+    tw_open_inbox(&values, &inbox);
     const tw_shared whole_filter = FILTER_STAYS ? tw_enter(&filters) : 0;
     if (tw_copy(MATH)) skip_tile(args, &patches, &filters);
 
     TW_EACH_WORK(args, MATH, work) {
-        tw_prefetch_epilogue(args, SUMS, &values, work.origin);
+        tw_prefetch_epilogue(args, SUMS, &values, work.origin, &inbox);
+        tw_fetch_boxed(args, SUMS, &values, work.origin);
         tw_take_turn(MATH, &turn);
         TW_EACH_STEP(work, step) {
             tw_operand patch = tw_in(A, tw_enter(&patches));
@@ -72,7 +75,8 @@ TW_DEVICE void multiply_patches(const tw_args *args) {
         if (!FILTER_STAYS) tw_leave(&filters);
         if (MATH.copies > 1) skip_tile(args, &patches, &filters);
         mend_gaps(args, &values, work.origin);
-        tw_store(args, OUT, SUMS, &values, work.origin);
+        tw_await_boxed(&values, &inbox);
+        tw_store_with(args, OUT, SUMS, &values, work.origin, &inbox);
     }
 }
 

@@ -10,7 +10,7 @@ TW_KERNEL(uniform) {
     tw_open_undefined(SUMS, &values, tw_wave());
     tw_follow_predecessor();
     TW_EACH_WORK(args, MATH, work) {
-        tw_prefetch_epilogue(args, SUMS, &values, work.origin);
+        tw_prefetch_epilogue(args, SUMS, &values, work.origin, 0);
         TW_NO_UNROLL
         for (int step = work.first_step - lead; step < work.end_step; step++) {
             if (step + lead < work.end_step) load_step(args, &filling, work, step + lead);

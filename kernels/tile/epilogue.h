@@ -4,19 +4,16 @@
 #ifndef TW_TILE_EPILOGUE_H
 #define TW_TILE_EPILOGUE_H
 
-#include "tile/store.h"
+#include "tile/inbox.h"
 
 /* Sums are swept in batches, and the tensors are read one batch ahead, as far as registers allow. */
 enum { TW_BATCH_WORDS = TW_MOST_REGISTERS - TW_MOST_VALUES < 80 ? 32 : 64 };
 enum { TW_BATCH = 32 * TW_EPILOGUE_WORDS <= TW_BATCH_WORDS ? 32 : 16 * TW_EPILOGUE_WORDS <= TW_BATCH_WORDS ? 16 : 8 };
-enum { TW_SECTOR = 32 }; /* bytes that one prefetch brings */
 
 /* One tensor's elements for a batch, as they came from memory. Entry i is the vector that starts at sum i. */
 typedef struct {
     tw_bytes vectors[TW_BATCH];
 } tw_tensor_batch;
-
-TW_DEVICE int tw_tensor_vector(tw_sums sums, tw_view view) { return tw_least(view.vector, sums.run); }
 
 /* How many sums back the same vector of a broadcast tensor was read, or 0. */
 TW_DEVICE int tw_repeats(tw_sums sums, tw_view view, int first, int i) {
@@ -31,12 +28,11 @@ TW_DEVICE int tw_repeats(tw_sums sums, tw_view view, int first, int i) {
     return 0;
 }
 
-/* Where four lanes share eight columns, two each, a 16-bit tensor is better read 16 bytes to a lane, which takes a
- * quarter of the accesses, and then dealt out. 16 sums are two rows of 32 columns. */
+/* Where sums lie in quads, a 16-bit tensor is better read 16 bytes to a lane, which takes a quarter of the accesses,
+ * and then dealt out. 16 sums are two rows of 32 columns. */
 TW_DEVICE bool tw_is_dealt(tw_sums sums, tw_view view) {
-    const tw_cell lane = tw_atom_cell(sums.atom, TW_ATOM_D, 3, 0), sum = tw_value_offset(sums, 6);
     return view.bytes == 2 && view.vector == 8 && view.step == 1 && !view.ignores_rows && TW_BATCH % 16 == 0 &&
-           sums.column_atoms * sums.values % 16 == 0 && lane.column == 6 && sum.row == 8 && sum.column == 8;
+           sums.column_atoms * sums.values % 16 == 0 && tw_lies_in_quads(sums) && tw_value_offset(sums, 6).column == 8;
 }
 
 /* Transposes four words over four neighbouring lanes. */
@@ -83,39 +79,67 @@ TW_DEVICE void tw_read_tensor(const tw_args *args, tw_sums sums, tw_view view, b
     }
 }
 
-TW_DEVICE void tw_read_tensors(const tw_args *args, tw_sums sums, tw_point origin, tw_cell corner, int first, int end,
-                               tw_tensor_batch *batches) {
+/* Starts to read those that are neither held nor boxed. */
+TW_DEVICE void tw_read_tensors(const tw_args *args, tw_sums sums, const tw_inbox *inbox, tw_point origin,
+                               tw_cell corner, int first, int end, tw_tensor_batch *batches) {
 #define TW_READ_TENSOR(t, view) \
-    tw_read_tensor(args, sums, view, tw_epilogue_needs(args, t), origin, corner, first, end, &batches[t]);
+    if (t != TW_BOXED_TENSOR && !(inbox && tw_is_held(sums, view))) \
+        tw_read_tensor(args, sums, view, tw_epilogue_needs(args, t), origin, corner, first, end, &batches[t]);
     TW_EACH_TENSOR(TW_READ_TENSOR)
 }
 
-TW_DEVICE tw_real tw_tensor_value(tw_sums sums, tw_view view, const tw_tensor_batch *batch, int i) {
-    const int within = i % tw_tensor_vector(sums, view);
-    return tw_unpack(view.dtype, batch->vectors[i - within], within);
+/* The elements in each entry of a tensor's batch. */
+TW_DEVICE int tw_batch_vector(tw_tile out, tw_sums sums, int tensor, tw_view view) {
+    return tensor == TW_BOXED_TENSOR ? tw_store_run(out, sums) : tw_tensor_vector(sums, view);
 }
 
-/* Stores `count` of the sums `from`, from number `begin`, which are whole subtiles; `deferred` is as for tw_store_some.
- * Each subtile leaves as soon as it is ready, which frees its registers and overlaps its write with the next one's
- * arithmetic. */
+/* Completes a tensor's batch, from wherever it waits. */
+TW_DEVICE void tw_collect_tensor(tw_tile out, tw_sums sums, const tw_values *values, int tensor, tw_view view,
+                                 const tw_inbox *inbox, int first, int end, tw_tensor_batch *batch) {
+    const int count = tw_subtile_values(out.layout);
+    if (tensor != TW_BOXED_TENSOR && !(inbox && tw_is_held(sums, view))) {
+        tw_deal_tensor(sums, view, batch);
+        return;
+    }
+    TW_UNROLL
+    for (int i = 0; i < TW_BATCH; i += tw_batch_vector(out, sums, tensor, view)) {
+        const int value = first + i;
+        if (value >= end) break;
+        if (tensor == TW_BOXED_TENSOR)
+            batch->vectors[i] = tw_read_run(out, sums, tw_subtile_buffer(out, values, value / count), value % count);
+        else if (tw_repeats(sums, view, first, i))
+            batch->vectors[i] = batch->vectors[i - tw_repeats(sums, view, first, i)];
+        else
+            batch->vectors[i] = tw_held_vector(sums, view, inbox->held[tensor], value);
+    }
+}
+
+TW_DEVICE tw_real tw_tensor_value(tw_view view, const tw_tensor_batch *batch, int vector, int i) {
+    return tw_unpack(view.dtype, batch->vectors[i - i % vector], i % vector);
+}
+
+/* Stores `count` of the sums `from`, from number `begin`, which are whole subtiles; `deferred` is as for tw_store_some,
+ * and `inbox` may be null. Each subtile leaves as soon as it is ready, which frees its registers and overlaps its write
+ * with the next one's arithmetic. */
 TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values,
-                              const tw_sum *from, tw_point origin, int begin, int count, tw_bytes *deferred) {
+                              const tw_sum *from, const tw_inbox *inbox, tw_point origin, int begin, int count,
+                              tw_bytes *deferred) {
     const tw_cell corner = tw_value_cell(sums, values, 0);
     tw_tensor_batch batches[2][TW_EPILOGUE_TENSORS + 1];
     tw_outgoing outgoing;
     outgoing.sums = from;
-    if (out.has_expression) tw_read_tensors(args, sums, origin, corner, begin, begin + count, batches[0]);
+    if (out.has_expression) tw_read_tensors(args, sums, inbox, origin, corner, begin, begin + count, batches[0]);
     TW_UNROLL
     for (int done = 0, now = 0; done < count; done += TW_BATCH, now ^= 1) {
         const int first = begin + done, end = begin + tw_least(done + TW_BATCH, count);
         if (out.has_expression) {
-            tw_read_tensors(args, sums, origin, corner, end, begin + count, batches[now ^ 1]);
-#define TW_DEAL_TENSOR(t, view) tw_deal_tensor(sums, view, &batches[now][t]);
-            TW_EACH_TENSOR(TW_DEAL_TENSOR)
+            tw_read_tensors(args, sums, inbox, origin, corner, end, begin + count, batches[now ^ 1]);
+#define TW_COLLECT_TENSOR(t, view) tw_collect_tensor(out, sums, values, t, view, inbox, first, end, &batches[now][t]);
+            TW_EACH_TENSOR(TW_COLLECT_TENSOR)
             TW_UNROLL
             for (int i = 0; i < TW_BATCH; i++) {
                 if (first + i >= end) break;
-#define TW_TENSOR_VALUE(t, view) tw_tensor_value(sums, view, &batches[now][t], i),
+#define TW_TENSOR_VALUE(t, view) tw_tensor_value(view, &batches[now][t], tw_batch_vector(out, sums, t, view), i),
                 const tw_real tensors[] = {TW_EACH_TENSOR(TW_TENSOR_VALUE) 0};
                 outgoing.results[first + i] = tw_epilogue(args, from[first + i], tensors);
             }
@@ -124,35 +148,18 @@ TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, co
     }
 }
 
-/* Stores taken values, through the tile's epilogue if it has one. `origin` is where the corner of the sums goes. */
-TW_DEVICE void tw_store(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values, tw_point origin) {
+/* As tw_store, for a kernel that keeps an inbox and has waited for its boxed tensor. */
+TW_DEVICE void tw_store_with(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values, tw_point origin,
+                             const tw_inbox *inbox) {
     TW_DEMAND(out.stores, tw_store_needs_a_tile_with_sums);
     TW_DEMAND(tw_takes_sums(out, sums), tw_store_needs_sums_of_the_crew_and_the_shape_that_the_tile_names);
     tw_check_taken(values);
-    tw_store_range(args, out, sums, values, values->at, origin, 0, tw_value_count(sums), 0);
+    tw_store_range(args, out, sums, values, values->at, inbox, origin, 0, tw_value_count(sums), 0);
 }
 
-TW_DEVICE void tw_prefetch_tensor(const tw_args *args, tw_sums sums, tw_view view, const tw_values *values,
-                                  tw_point origin) {
-    const int rows = sums.m / sums.team_waves, width = TW_SECTOR / view.bytes;
-    const int across = (sums.column_atoms * sums.n + width - 1) / width;
-    const int sectors = view.ignores_rows ? across : sums.row_atoms * rows * across;
-    if (view.step != 1) return;
-    origin =
-        tw_moved(origin, values->corner.row + (tw_u32)values->wave % sums.team_waves * rows, values->corner.column);
-    TW_NO_UNROLL
-    for (tw_u32 sector = tw_lane(); sector < (tw_u32)sectors; sector += TW_WAVE_SIZE) {
-        int row = sector / across / rows * sums.m + sector / across % rows;
-        tw_place place = tw_locate_point(args, view, tw_moved(origin, row, sector % across * width));
-        tw_prefetch_global(place.at, place.valid);
-    }
-}
-
-/* Before the multiplies: brings what the wave will read of the tensors into the cache. */
-TW_DEVICE void tw_prefetch_epilogue(const tw_args *args, tw_sums sums, const tw_values *values, tw_point origin) {
-#define TW_PREFETCH_TENSOR(t, view) \
-    if (tw_epilogue_needs(args, t)) tw_prefetch_tensor(args, sums, view, values, origin);
-    TW_EACH_TENSOR(TW_PREFETCH_TENSOR)
+/* Stores taken values, through the tile's epilogue if it has one. `origin` is where the corner of the sums goes. */
+TW_DEVICE void tw_store(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values, tw_point origin) {
+    tw_store_with(args, out, sums, values, origin, 0);
 }
 
 #endif

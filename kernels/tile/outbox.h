@@ -19,12 +19,12 @@ TW_DEVICE tw_outbox tw_empty_outbox(void) {
     return outbox;
 }
 
-/* As tw_store, but for the subtiles that wait. The outbox must be empty. */
+/* As tw_store_with, but for the subtiles that wait. The outbox must be empty. */
 TW_DEVICE void tw_store_deferring(const tw_args *args, tw_tile out, tw_sums sums, const tw_values *values,
-                                  tw_point origin, tw_outbox *outbox) {
+                                  tw_point origin, const tw_inbox *inbox, tw_outbox *outbox) {
     const int deferred_sums = out.defers_sums ? out.deferred * tw_subtile_values(out.layout) : 0;
     const int first_deferred = tw_value_count(sums) - deferred_sums;
-    tw_store_range(args, out, sums, values, values->at, origin, 0, first_deferred, outbox->runs);
+    tw_store_range(args, out, sums, values, values->at, inbox, origin, 0, first_deferred, outbox->runs);
     TW_UNROLL
     for (int i = 0; i < deferred_sums; i++) outbox->sums[first_deferred + i] = values->at[first_deferred + i];
     outbox->origin = origin;
@@ -41,7 +41,7 @@ TW_DEVICE void tw_store_waiting(const tw_args *args, tw_tile out, tw_sums sums, 
         const int subtile = tw_subtiles(out, sums) - left;
         if (all ? outbox->waiting < left : outbox->waiting != left) continue;
         if (TW_USES_DEFERRED_SUMS && out.defers_sums)
-            tw_store_range(args, out, sums, values, outbox->sums, outbox->origin, subtile * count, count, 0);
+            tw_store_range(args, out, sums, values, outbox->sums, 0, outbox->origin, subtile * count, count, 0);
         else
             tw_store_subtile(args, out, sums, values, outbox->origin, outbox->runs, subtile);
     }

@@ -28,6 +28,7 @@ enum { TW_STAGGER_BARRIER = 15 };
 typedef struct {
     tw_values values;
     tw_cursor cursor;
+    tw_inbox inbox;
     tw_outbox outbox;
     tw_turn turn;
     tw_slice late; /* of the step before, if the product reads ahead */
@@ -56,9 +57,20 @@ TW_DEVICE void tw_open_pipeline(const tw_args *args, tw_pipeline *pipeline) {
     tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, tw_wave());
 #endif
     pipeline->cursor = tw_consumer(TW_PIPELINE_RING, TW_PIPELINE_CREW);
+    tw_open_inbox(&pipeline->values, &pipeline->inbox);
     pipeline->outbox = tw_empty_outbox();
     pipeline->turn = tw_first_turn(TW_PIPELINE_CREW);
     if (tw_copy(TW_PIPELINE_CREW)) tw_skip(&pipeline->cursor, tw_copy(TW_PIPELINE_CREW) * args->schedule.steps);
+}
+
+/* Deferred sums leave no registers to hold tensors in. */
+TW_DEVICE tw_inbox *tw_inbox_of(tw_pipeline *pipeline) { return TW_PIPELINE_OUT.defers_sums ? 0 : &pipeline->inbox; }
+
+/* After which the epilogue's boxed tensor is fetched, by when the last results have left; or -1 for before the first.
+ */
+TW_DEVICE int tw_fetching_step(tw_work work) {
+    const int steps = work.end_step - work.first_step;
+    return TW_PIPELINE_CREW.copies > 1 || steps < 8 ? -1 : work.first_step + tw_least(steps / 2, 8);
 }
 
 /* Unless epilogues are long, only the last tile is staggered, having no multiplies after it. The first team may not end
@@ -70,7 +82,8 @@ TW_DEVICE void tw_begin_tile(const tw_args *args, tw_pipeline *pipeline, tw_work
     pipeline->leads = staggers && is_first_team;
     pipeline->late_step = staggers && !is_first_team ? tw_most(work.first_step, work.end_step - TILING.stagger) : -1;
     tw_follow_predecessor();
-    if (TW_PIPELINE_OUT.has_expression) tw_prefetch_epilogue(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin);
+    tw_prefetch_epilogue(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin, tw_inbox_of(pipeline));
+    if (tw_fetching_step(work) < 0) tw_fetch_boxed(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin);
     if (TW_PIPELINE_PRODUCT.reads_ahead) tw_clear(TW_PIPELINE_SUMS, &pipeline->values);
     tw_take_turn(TW_PIPELINE_CREW, &pipeline->turn);
 }
@@ -120,6 +133,7 @@ TW_DEVICE void tw_end_step(const tw_args *args, tw_pipeline *pipeline, tw_work w
     }
     if (step >= work.first_step + tw_steps_in_flight()) tw_leave(&pipeline->cursor);
     if (tw_store_is_due(pipeline, step, args->schedule.steps)) tw_store_deferred(args, pipeline, false);
+    if (step == tw_fetching_step(work)) tw_fetch_boxed(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin);
 }
 
 /* Takes the values. False in a wave that has handed its part of a split tile to another. */
@@ -134,6 +148,7 @@ TW_DEVICE bool tw_end_tile(const tw_args *args, tw_pipeline *pipeline, tw_work w
     tw_take(TW_PIPELINE_SUMS, &pipeline->values, 0);
     if (tw_steps_in_flight()) tw_leave(&pipeline->cursor);
     if (crew.copies > 1) tw_skip(&pipeline->cursor, (crew.copies - 1) * args->schedule.steps);
+    tw_await_boxed(&pipeline->values, &pipeline->inbox);
 #if TW_HAS_CLUSTERS
     if (TILING.split == TW_CLUSTER_SPLIT_K)
         return tw_add_cluster_parts(TW_PIPELINE_SUMS, &pipeline->values, &pipeline->cursor, work, args->schedule.cut);
@@ -144,7 +159,8 @@ TW_DEVICE bool tw_end_tile(const tw_args *args, tw_pipeline *pipeline, tw_work w
 
 /* Stores the values, now or during the next tile. */
 TW_DEVICE void tw_store_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
-    tw_store_deferring(args, TW_PIPELINE_OUT, TW_PIPELINE_SUMS, &pipeline->values, work.origin, &pipeline->outbox);
+    tw_store_deferring(args, TW_PIPELINE_OUT, TW_PIPELINE_SUMS, &pipeline->values, work.origin, tw_inbox_of(pipeline),
+                       &pipeline->outbox);
 }
 
 TW_DEVICE void tw_close_pipeline(const tw_args *args, tw_pipeline *pipeline) {

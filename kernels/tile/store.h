@@ -91,35 +91,57 @@ TW_DEVICE int tw_store_run(tw_tile tile, tw_sums sums) {
     return tw_writes_matrices(sums, tile.layout) ? 8 : tw_run_in(sums, tile.layout);
 }
 
-/* Entry i of `runs` is the packed run that starts at the thread's value i. */
-TW_DEVICE void tw_write_subtile(tw_tile tile, tw_sums sums, tw_shared buffer, const tw_bytes *runs) {
+/* Where the thread's run that starts at value i of a subtile lies; or, for matrices, the line that it names. */
+TW_DEVICE tw_shared tw_run_in_subtile(tw_tile tile, tw_sums sums, tw_shared buffer, int i) {
     const tw_operand subtile = tw_operand_at(tile.layout, buffer);
-    const int run = tw_store_run(tile, sums);
-    TW_UNROLL
-    for (int i = 0; i < tw_subtile_values(tile.layout); i += run) {
-#if TW_HAS_STMATRIX
-        if (tw_writes_matrices(sums, tile.layout)) {
-            tw_write_matrices(tw_matrix_line(subtile, 0, 2 * i), runs[i], tile.layout.is_transposed);
-            continue;
-        }
-#endif
-        const tw_cell cell = tw_atom_cell(sums.atom, TW_ATOM_D, tw_lane(), i % sums.values);
-        tw_write_shared(tw_element_at(subtile, cell.row, cell.column + i / sums.values * sums.n), runs[i],
-                        run * tile.layout.bytes);
-    }
+    if (tw_writes_matrices(sums, tile.layout)) return tw_matrix_line(subtile, 0, 2 * i);
+    const tw_cell cell = tw_atom_cell(sums.atom, TW_ATOM_D, tw_lane(), i % sums.values);
+    return tw_element_at(subtile, cell.row, cell.column + i / sums.values * sums.n);
 }
 
-TW_DEVICE void tw_store_subtile(const tw_args *args, tw_tile tile, tw_sums sums, const tw_values *values,
-                                tw_point origin, const tw_bytes *runs, int subtile) {
+TW_DEVICE void tw_write_run(tw_tile tile, tw_sums sums, tw_shared buffer, int i, tw_bytes run) {
+    const tw_shared at = tw_run_in_subtile(tile, sums, buffer, i);
+#if TW_HAS_STMATRIX
+    if (tw_writes_matrices(sums, tile.layout)) {
+        tw_write_matrices(at, run, tile.layout.is_transposed);
+        return;
+    }
+#endif
+    tw_write_shared(at, run, tw_store_run(tile, sums) * tile.layout.bytes);
+}
+
+TW_DEVICE tw_bytes tw_read_run(tw_tile tile, tw_sums sums, tw_shared buffer, int i) {
+    const tw_shared at = tw_run_in_subtile(tile, sums, buffer, i);
+#if TW_HAS_STMATRIX
+    if (tw_writes_matrices(sums, tile.layout)) return tw_read_matrices(at, tile.layout.is_transposed);
+#endif
+    return tw_read_shared(at, tw_store_run(tile, sums) * tile.layout.bytes);
+}
+
+TW_DEVICE tw_shared tw_subtile_buffer(tw_tile tile, const tw_values *values, int subtile) {
+    return tw_shared_base() + tile.offset +
+           (values->crew_wave * tile.buffers + subtile % tile.buffers) * tw_layout_bytes(tile.layout);
+}
+
+TW_DEVICE tw_point tw_subtile_corner(tw_tile tile, tw_sums sums, const tw_values *values, tw_point origin,
+                                     int subtile) {
     const tw_layout layout = tile.layout;
     const int across = sums.column_atoms * sums.n / layout.columns;
     const tw_point corner = tw_moved(origin, values->corner.row + (tw_u32)values->wave % sums.team_waves * layout.rows,
                                      values->corner.column);
-    const tw_shared buffer = tw_shared_base() + tile.offset +
-                             (values->crew_wave * tile.buffers + subtile % tile.buffers) * tw_layout_bytes(layout);
+    return tw_moved(corner, subtile / across * sums.m, subtile % across * layout.columns);
+}
+
+/* Entry i of `runs` is the packed run that starts at the thread's value i. */
+TW_DEVICE void tw_store_subtile(const tw_args *args, tw_tile tile, tw_sums sums, const tw_values *values,
+                                tw_point origin, const tw_bytes *runs, int subtile) {
+    const int count = tw_subtile_values(tile.layout);
+    const tw_shared buffer = tw_subtile_buffer(tile, values, subtile);
     if (subtile == 0 || subtile >= tile.buffers) tw_await_sends(tile, subtile ? tile.buffers - 1 : 0);
-    tw_write_subtile(tile, sums, buffer, runs + subtile * tw_subtile_values(layout));
-    tw_send(args, tile, tw_moved(corner, subtile / across * sums.m, subtile % across * layout.columns), buffer);
+    TW_UNROLL
+    for (int i = 0; i < count; i += tw_store_run(tile, sums))
+        tw_write_run(tile, sums, buffer, i, runs[subtile * count + i]);
+    tw_send(args, tile, tw_subtile_corner(tile, sums, values, origin, subtile), buffer);
 }
 
 /* What a store packs: the epilogue's results if the tile has one, and else the sums themselves. */

@@ -63,6 +63,20 @@ static void test_long_epilogues_wait_for_the_next_tile(tw_device *device) {
     }
 }
 
+/* It shares the output's buffers with the tile before, and is fetched before a shallow tile but during a deep one. */
+static void test_a_residual_arrives_for_each_tile(tw_device *device) {
+    const char *const instances[] = {"128x128_pingpong", "128x256_2x1"};
+    for (int i = 0; i < 2 * TW_COUNT(instances); i++) {
+        trial test = product(136, 520, i % 2 ? 520 : 64);
+        test.integers = true;
+        test.gemm.epilogue = "acc * scale + bias + c";
+        test.operands[0] = (tw_operand){"scale", PACKED(TW_F32, 136, 1)};
+        test.operands[1] = (tw_operand){"bias", PACKED(TW_F16, 520)};
+        test.operands[2] = (tw_operand){"c", test.gemm.out};
+        run(device, &test, instances[i / 2], 2);
+    }
+}
+
 static void test_on(tw_device *device) {
     tw_device_info info = {.struct_size = sizeof info};
     if (!CHECK_OK(tw_device_get_info(device, &info)) || strcmp(info.arch, "sm90") != 0) return;
@@ -72,6 +86,7 @@ static void test_on(tw_device *device) {
     test_a_cluster_joins_tile_after_tile(device);
     test_one_step_is_not_cut(device);
     test_long_epilogues_wait_for_the_next_tile(device);
+    test_a_residual_arrives_for_each_tile(device);
 }
 
 int main(int count, char **words) {

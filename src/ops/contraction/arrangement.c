@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128 }; /* of a thread */
+enum { MOST_SUMS = 200, MOST_SUMS_BESIDE_TENSORS = 128, HELD_REGISTERS = 8 }; /* of a thread */
 static const int64_t most_tiles = INT32_MAX / 2, most_steps = INT32_MAX;
 
 /* ---- Operands ---- */
@@ -47,16 +47,30 @@ static tw_access transposed(const tw_contraction *contraction, tw_access access)
     return access;
 }
 
+static bool is_constant_along(const tw_geometry *tensor, tw_mode mode) {
+    for (int axis = tensor->first_axis[mode]; axis < tensor->first_axis[mode + 1]; axis++)
+        if (tensor->planned.strides[axis]) return false;
+    return tensor->is_regular;
+}
+
+/* A tensor that a run's scalars may leave unused need have no address, and so gets no tensor map. */
 static void measure_epilogue(tw_arena *arena, tw_operands *operands) {
     const tw_contraction *contraction = &operands->contraction;
-    operands->epilogue_tensors = operands->epilogue_bytes = 0;
+    operands->epilogue_tensors = operands->held_tensors = operands->epilogue_bytes = 0;
+    operands->boxable = -1;
     for (int i = 0; i < contraction->operand_count && arena->status == TW_OK; i++) {
         if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
         tw_geometry tensor;
         tw_geometry_of(arena, &contraction->operands[i], contraction->batch_axes, contraction->row_axes, &tensor);
-        operands->epilogue_tensors++;
-        if (tensor.planned.strides[tensor.inner_axis[TW_ROW]] && tensor.planned.strides[tensor.inner_axis[TW_COLUMN]])
-            operands->epilogue_bytes += tensor.planned.element_bytes;
+        int number = operands->epilogue_tensors++, bytes = tensor.planned.element_bytes;
+        operands->held_tensors +=
+            bytes <= 4 && (is_constant_along(&tensor, TW_ROW) || is_constant_along(&tensor, TW_COLUMN));
+        if (!tensor.planned.strides[tensor.inner_axis[TW_ROW]] || !tensor.planned.strides[tensor.inner_axis[TW_COLUMN]])
+            continue;
+        operands->epilogue_bytes += bytes;
+        if (operands->boxable < 0 && bytes == operands->out.geometry.planned.element_bytes &&
+            tw_expression_gate(contraction->epilogue, i) < 0)
+            operands->boxable = number, operands->residual = tensor;
     }
 }
 
@@ -237,14 +251,15 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
     };
     arrange_product(it);
     if (tw_sum_registers(it) > MOST_SUMS) return "its sums do not fit the registers";
-    if (it->sums > MOST_SUMS_BESIDE_TENSORS && operands->epilogue_tensors)
-        return "its sums leave no registers for the epilogue's tensors";
     refusal = (instance->loader == TW_PATCH ? tw_arrange_patches : arrange_inputs)(arena, it, target);
     if (!refusal && instance->is_outer_product && !(it->a.box.is_transposed && it->b.box.is_transposed))
         refusal = "its inputs must be contiguous along m and n";
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = tw_spend(it, target);
     if (refusal) return refusal;
+    if (it->sums > MOST_SUMS_BESIDE_TENSORS &&
+        (tw_cached_tensors(it) || it->sums + HELD_REGISTERS * operands->held_tensors > MOST_SUMS))
+        return "its sums leave no registers for the epilogue's tensors";
     bool is_too_large =
         tw_arrangement_tiles(it, NULL) > most_tiles / (instance->splits_in_cluster ? TW_MOST_CLUSTER_BLOCKS : 1) ||
         it->steps > most_steps / (instance->is_stream_k ? 2 * it->schedule.clusters : 1);

@@ -21,8 +21,12 @@ typedef struct tw_matrix {
 typedef struct tw_operands {
     tw_contraction contraction;
     tw_matrix a, b, out;
-    int epilogue_tensors;
-    int epilogue_bytes; /* read for each output, from tensors that are not broadcast */
+
+    /* The epilogue's tensors, by the ways of kernels/tile/inbox.h. */
+    int epilogue_tensors, held_tensors;
+    int epilogue_bytes;   /* read for each output, from those that are not broadcast */
+    int boxable;          /* the number among them of one that has the output's element size, or -1 */
+    tw_geometry residual; /* that one's */
 } tw_operands;
 
 /* At these sizes; NULL for the largest. */
@@ -54,6 +58,7 @@ typedef struct tw_arrangement {
         bool promotes, is_grouped, reads_ahead;
     } product;
     tw_tile_spec a, b, out; /* without their views */
+    bool boxes_residual;    /* TMA loads it into the output's buffers */
     tw_ring_budget ring;
     tw_schedule_spec schedule;
     int load_waves, math_waves;
@@ -73,6 +78,11 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
 
 /* Sums that are promoted take as many registers again. */
 static inline int tw_sum_registers(const tw_arrangement *it) { return it->sums * (1 + it->product.promotes); }
+
+/* The epilogue's tensors that its lanes read from global memory. */
+static inline int tw_cached_tensors(const tw_arrangement *it) {
+    return it->operands->epilogue_tensors - it->atom.is_async * it->operands->held_tensors - it->boxes_residual;
+}
 
 /* The last step of fitting: sets the stages, the output's buffers and the registers. Returns why not, or NULL. */
 const char *tw_spend(tw_arrangement *it, const tw_target *target);

@@ -6,7 +6,7 @@
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
 enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
 enum { LOOP_REGISTERS = 24 };        /* that the math waves' loop needs besides its sums */
-enum { TENSOR_REGISTERS = 32 };      /* and an epilogue that reads more than a bias */
+enum { TENSOR_REGISTERS = 32 };      /* and an epilogue whose lanes read global memory */
 enum { LEAD_DEPTH_BYTES = 384 };     /* that a team multiplies in about the time of its store */
 enum { LONG_EPILOGUE = 8 };          /* instructions for each sum, as for an activation with an exponential */
 
@@ -22,7 +22,14 @@ static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target
     return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
 }
 
-/* Stages come first, up to enough of them; then a second buffer for TMA's stores; then more of each. */
+static bool can_box_residual(const tw_arrangement *it) {
+    bool is_im2col = false;
+    return it->atom.is_async && it->out.by_tma && it->operands->boxable >= 0 &&
+           !tw_map_refusal(&it->operands->residual, &it->out.box, &is_im2col);
+}
+
+/* Stages come first, up to enough of them; then a second buffer for TMA's stores; then more of each. A residual gets a
+ * buffer for every subtile, if that costs no more than the fourth stage. */
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
     tw_ring_budget *filters = &it->patching.filters;
     int rings = filters->stages ? 2 : 1;
@@ -35,6 +42,9 @@ static const char *spend_shared_memory(tw_arrangement *it, const tw_target *targ
     int stages = (int)tw_min((room - buffer) / stage, streams_filter ? 2 : ENOUGH_STAGES);
     if (stages < 2) return "two stages do not fit in shared memory";
     int buffers = (int)tw_min((room - stages * stage) / buffer, tw_min(most_buffers, 2));
+    it->boxes_residual =
+        can_box_residual(it) && subtiles_of(it) * buffer + tw_min(stages, ENOUGH_STAGES - 1) * stage <= room;
+    if (it->boxes_residual) buffers = most_buffers = subtiles_of(it);
     it->ring.stages = streams_filter ? stages : (int)tw_min((room - buffers * buffer) / stage, MOST_STAGES);
     if (streams_filter) {
         int more = (int)tw_min((room - buffers * buffer - stages * stage) / filters->stage_bytes,
@@ -68,14 +78,16 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
         it->schedule.stagger = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);
         it->schedule.always_staggers = is_long;
     }
-    if (!it->out.by_tma) return;
+    if (!it->out.by_tma || it->boxes_residual) return;
 
     int spare = it->math_registers - tw_sum_registers(it) - LOOP_REGISTERS;
     if (it->product.promotes && it->b.columns > TW_PROMOTED_DEPTH) spare -= it->sums; /* a second group of terms */
-    if (operands->epilogue_bytes || operands->epilogue_tensors > 1) spare -= TENSOR_REGISTERS;
+    if (tw_cached_tensors(it)) spare -= TENSOR_REGISTERS;
     int values = it->out.rows * it->out.columns / target->wave_size; /* of a thread, in one subtile */
     /* The loop cannot wait for a whole tensor's reads, and the epilogue reads in runs of 16 sums. */
     it->out.defers_sums = is_long && !operands->epilogue_bytes && values % 16 == 0 && spare >= values;
+    if (!it->out.defers_sums)
+        spare -= operands->held_tensors * (int)tw_ceil_div(instance->columns, 2LL * target->wave_size);
     /* A held run takes whole registers, and may be only two values long, or one if it is transposed. */
     int least_bytes = it->out.defers_sums || it->out.box.is_transposed ? 4 : 2;
     int subtile_registers = values * (int)tw_max(it->out.geometry->planned.element_bytes, least_bytes) / 4;

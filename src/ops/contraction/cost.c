@@ -262,7 +262,7 @@ static void price_store(launch *run) {
     double bytes = area * out->geometry->planned.element_bytes;
     double moving = bytes / (out->by_tma ? costs->tma_store_rate : costs->lane_store_rate) +
                     bytes / out->box.slab_bytes * costs->store_line_clocks;
-    double reading = area * it->operands->epilogue_bytes / costs->operand_rate;
+    double reading = (area * it->operands->epilogue_bytes - it->boxes_residual * bytes) / costs->operand_rate;
     double computing = area * tw_expression_cost(it->operands->contraction.epilogue) / 128.0;
     double held = (double)out->deferred * out->rows * out->columns * it->math_waves / area;
     run->sum_bytes = area * (double)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype);

@@ -60,6 +60,15 @@ static void bind_expressions(tw_prelude *prelude, const tw_arrangement *it) {
     tw_bind_prologue(prelude, contraction->prologue, operands, contraction->operand_count);
 }
 
+/* For kernels/tile/inbox.h: the output's tile, with another tensor. */
+static void bind_residual(tw_prelude *prelude, const tw_arrangement *it, tw_tile_spec tile) {
+    tile.geometry = &it->operands->residual;
+    tile.view = kernel_view(prelude->arena, &it->out, tile.geometry->access.view);
+    tw_bind_tile(prelude, "TW_BOXED", &tile);
+    tw_bind_constant(prelude, "TW_BOXED_TENSOR", it->operands->boxable);
+    tw_bind_constant(prelude, "TW_BOXED_BARRIERS", tw_reserve_shared(prelude, 8 * it->math_waves, 8));
+}
+
 /* Changes the output's extents to those of one batch that has as many tiles as the segments can have. */
 static void bind_segments(tw_prelude *prelude, const tw_arrangement *it, tw_term *extents) {
     tw_arena *arena = prelude->arena;
@@ -178,6 +187,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     TW_TRY(tw_build(builder, kernel, &prelude));
     const tw_view *b = builder->tiles[1].spec.view, *output = builder->tiles[2].spec.view;
     bind_expressions(&prelude, it);
+    if (it->boxes_residual) bind_residual(&prelude, it, builder->tiles[2].spec);
     bind_gaps(&prelude, it, output);
     if (has_patches) {
         bind_patching(&prelude, it);
