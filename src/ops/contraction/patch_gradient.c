@@ -1,4 +1,5 @@
 /* The instances of kernels/patch_gradient.c. */
+#include "builder/builder.h"
 #include "core/integer.h"
 #include "ops/contraction/direct.h"
 #include "ops/contraction/parts.h"
@@ -6,11 +7,17 @@
 
 #include <math.h>
 
-enum { TEAM_THREADS = 128, MOST_TEAMS = 3, ATOM_ROWS = 64, MOST_ATOM_COLUMNS = 192, SIDE = 8, VECTOR = 8 };
-enum { MOST_REACH = 8, MOST_STAGES = 6, PATCH_ALIGNMENT = 1024 };
 enum {
-    SPARE_BYTES = 16 * MOST_STAGES + 8 * MOST_TEAMS * TEAM_THREADS
-}; /* the barriers, and the bias gradient's sums */
+    TEAM_WAVES = 4,
+    TEAM_THREADS = 128,
+    MOST_TEAMS = 3,
+    ATOM_ROWS = 64,
+    MOST_ATOM_COLUMNS = 192,
+    SIDE = 8,
+    VECTOR = 8
+};
+enum { MOST_REACH = 8, MOST_STAGES = 6 };
+enum { BIAS_BYTES = 8 * MOST_TEAMS * TEAM_THREADS }; /* a pair of sums for each thread */
 
 /* A block's input and output channels. */
 typedef struct instance {
@@ -42,7 +49,7 @@ typedef struct problem {
 typedef struct layout {
     int64_t together; /* groups in a block */
     int teams, rows, dy_rows, x_columns;
-    int dy_offset, stage_bytes, stages;
+    int stages;
     int64_t input_tiles, output_tiles, group_tiles, blocks_of_part, parts;
     int64_t column_tiles, tiles;
 } layout;
@@ -96,9 +103,9 @@ static const char *lay_out(const problem *it, const instance *row, const tw_targ
     int x_rows = TEAM_THREADS * VECTOR / row->inputs, dy_rows = TEAM_THREADS * VECTOR / row->outputs;
     own->rows = (int)tw_min(x_rows, dy_rows - halo) / 2 * 2;
     own->dy_rows = own->rows + halo, own->x_columns = SIDE + (int)reach_of(across);
-    own->dy_offset = (int)tw_round_up(2LL * own->rows * own->x_columns * row->inputs, PATCH_ALIGNMENT);
-    own->stage_bytes = own->dy_offset + (int)tw_round_up(2LL * own->dy_rows * SIDE * row->outputs, PATCH_ALIGNMENT);
-    own->stages = (int)tw_min((target->shared_bytes - SPARE_BYTES) / own->stage_bytes, MOST_STAGES);
+    int64_t stage_bytes = tw_round_up(2LL * own->rows * own->x_columns * row->inputs, TW_TILE_ALIGNMENT) +
+                          tw_round_up(2LL * own->dy_rows * SIDE * row->outputs, TW_TILE_ALIGNMENT);
+    own->stages = (int)tw_min((target->shared_bytes - BIAS_BYTES - TW_BARRIERS_BYTES) / stage_bytes, MOST_STAGES);
 
     own->input_tiles = tw_ceil_div(it->members, row->inputs);
     own->output_tiles = tw_ceil_div(it->outputs, row->outputs);
@@ -246,11 +253,7 @@ static void bind_sizes(tw_prelude *prelude, const problem *it, const instance *r
                      {"DILATION_ACROSS", it->sides[ACROSS].dilation},
                      {"DILATION_DOWN", it->sides[DOWN].dilation},
                      {"ROWS", own->rows},
-                     {"DY_ROWS", own->dy_rows},
-                     {"X_COLUMNS", own->x_columns},
-                     {"DY_OFFSET", own->dy_offset},
-                     {"STAGE_BYTES", own->stage_bytes},
-                     {"STAGES", own->stages}},
+                     {"X_COLUMNS", own->x_columns}},
       divisors[] = {{"input_tiles", own->input_tiles},
                     {"output_tiles", own->output_tiles},
                     {"groups", own->group_tiles},
@@ -261,6 +264,25 @@ static void bind_sizes(tw_prelude *prelude, const problem *it, const instance *r
         tw_bind_slot(prelude, divisors[i].name, TW_SLOT_DIVISOR32, tw_term_argument(prelude->arena, divisors[i].value));
     tw_bind_slot(prelude, "tiles", TW_SLOT_I32, tw_term_argument(prelude->arena, own->tiles));
     tw_bind_slot(prelude, "parts", TW_SLOT_I32, tw_term_argument(prelude->arena, own->parts));
+}
+
+/* The kernel fills the tiles itself, so that they have no tensors. */
+static tw_status build(tw_program *program, const instance *row, const layout *own, tw_dtype dtype,
+                       tw_prelude *prelude) {
+    tw_builder *builder = tw_new_builder(program, 2);
+    if (!builder) return program->arena->status;
+    builder->own_shared_bytes = BIAS_BYTES;
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", .waves = TEAM_WAVES});
+    tw_add_crew(builder, (tw_kernel_crew){"MATH", .waves = own->teams * TEAM_WAVES});
+    tw_add_ring(builder, (tw_kernel_ring){"RING", "LOAD MATH", .stages = own->stages})->gathers = true;
+    const tw_kernel_tile x = {"X_PATCH", .ring = "RING", .dtype = dtype, .rows = own->rows * own->x_columns,
+                              .columns = row->inputs};
+    const tw_kernel_tile dy = {"DY_PATCH", .ring = "RING", .dtype = dtype, .rows = own->dy_rows * SIDE,
+                               .columns = row->outputs};
+    tw_add_tile(builder, x, NULL);
+    tw_add_tile(builder, dy, NULL);
+    return tw_build(builder, (tw_kernel_spec){"patch_gradient", "patch_gradient.c", .overlaps_predecessor = true},
+                    prelude);
 }
 
 static tw_status lower(const tw_contraction *contraction, const void *chosen, tw_program *program) {
@@ -280,13 +302,7 @@ static tw_status lower(const tw_contraction *contraction, const void *chosen, tw
     TW_TRY(arena->status);
 
     tw_prelude prelude;
-    tw_prelude_open(&prelude, program,
-                    &(tw_kernel_spec){.name = "patch_gradient",
-                                      .file = "patch_gradient.c",
-                                      .threads = (1 + own.teams) * TEAM_THREADS,
-                                      .overlaps_predecessor = true});
-    tw_bind_constant(&prelude, "TW_OWN_SHARED",
-                     tw_reserve_shared(&prelude, own.stages * own.stage_bytes + SPARE_BYTES, PATCH_ALIGNMENT));
+    TW_TRY(build(program, row, &own, x.dtype, &prelude));
     bind_sizes(&prelude, &it, row, &own);
     tw_bind_constant(&prelude, "ATOM", tw_bind_atom(&prelude, &atom, (tw_atom_use){true, true}));
     tw_bind_view(&prelude, "X", &x);
