@@ -105,7 +105,27 @@ static void test_strided_images_of_either_parity(tw_device *device) {
     tw_plan_destroy(plan);
 }
 
+static void test_a_filter_gradient_of_no_images_is_zero(tw_device *device) {
+    const struct {
+        const char *instance;
+        int64_t taps;
+    } cases[] = {{"128x64_split", 3}, {"64x128_join", 1}, {"patch_gradient_64x64", 3}};
+    for (int i = 0; i < TW_COUNT(cases); i++) {
+        int64_t taps = cases[i].taps;
+        trial test = {.conv = {sizeof(tw_conv_problem), .kind = TW_CONV_FILTER_GRADIENT,
+                               .x = CHANNELS_LAST(TW_F16, 3, 64, 6 + taps, 6 + taps),
+                               .w = CHANNELS_LAST(TW_F16, 3, 16, 7, 7),
+                               .out = CHANNELS_LAST(TW_F16, 16, 64, taps, taps), .min_batch = SIZE(0)},
+                      .integers = true};
+        tw_plan *plan = plan_on(device, &test, cases[i].instance);
+        for (int64_t batch = 0; plan && batch <= 2; batch += 2)
+            test.batch = SIZE(batch), trial_run_plan(device, &test, plan);
+        tw_plan_destroy(plan);
+    }
+}
+
 static void test_on(tw_device *device) {
+    test_a_filter_gradient_of_no_images_is_zero(device);
     test_a_split_depth_may_be_shorter_than_its_parts(device);
     test_strided_images_of_either_parity(device);
 }

@@ -3,6 +3,7 @@
 
 #include "core/integer.h"
 #include "ops/permute/copy.h"
+#include "view/emit.h"
 
 static const tw_instance_table *const tables[] = {&tw_wgmma_instances,        &tw_wave_instances,
                                                   &tw_uniform_instances,      &tw_cdna_instances,
@@ -155,7 +156,7 @@ static tw_status lower_instance(forms *all, const tw_choice *choice, tw_program 
     return tw_lower_arrangement(&arrangement, program);
 }
 
-tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
+static tw_status lower_choice(const tw_task *task, const tw_choice *choice, tw_program *program) {
     forms all = {.arena = task->arena, .contraction = task->detail};
     const tw_operands *plain = &form_for(&all, false, 0)->operands;
     TW_TRY(task->arena->status);
@@ -163,4 +164,41 @@ tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_
     tw_contraction staged = with_staged_output(task->arena, plain, tw_reserve_workspace(program, output_bytes(plain)));
     TW_TRY(lower_instance(&(forms){.arena = task->arena, .contraction = &staged}, choice, program));
     return tw_add_copy(program, &plain->contraction.out, &staged.out);
+}
+
+/* The same contraction with no depth, whose output is the epilogue of zero. */
+static tw_status lower_empty(const tw_task *task, tw_program *program) {
+    tw_contraction empty = *(const tw_contraction *)task->detail;
+    tw_term zero = tw_term_constant(task->arena, 0);
+    empty.a.view = tw_slice(empty.a.view, empty.batch_axes + empty.row_axes, zero, zero);
+    empty.b.view = tw_slice(empty.b.view, empty.batch_axes + empty.column_axes, zero, zero);
+    tw_task own = *task;
+    own.detail = &empty;
+    tw_choice choices[TW_MAX_CHOICES];
+    int count = tw_contraction_assess(&own, program->target, NULL, choices);
+    for (const tw_choice *choice = choices; choice < choices + count; choice++)
+        if (!choice->refusal && !choice->workspace_bytes) return lower_choice(&own, choice, program);
+    TW_TRY(task->arena->status);
+    return tw_fail(TW_UNSUPPORTED, "no instance serves a batch of 0");
+}
+
+/* A filter gradient's depth counts its images, of which a run may have none. A tensor map cannot be empty, so such a
+ * run takes another launch. */
+tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
+    const tw_contraction *contraction = task->detail;
+    tw_arena *arena = task->arena;
+    int first = program->launch_count;
+    TW_TRY(lower_choice(task, choice, program));
+    tw_term images = tw_extent(contraction->b.view, contraction->batch_axes + contraction->column_axes);
+    int64_t least, most;
+    tw_term_bounds(images, &least, &most);
+    if (least > 0 || !tw_term_varies(images) || !tw_has(program->target, TW_HAS_TMA)) return TW_OK;
+
+    int first_empty = program->launch_count;
+    TW_TRY(lower_empty(task, program));
+    tw_term one = tw_term_constant(arena, 1), has_images = tw_term_min(arena, images, one);
+    for (int i = first; i < program->launch_count; i++)
+        program->launches[i]->blocks = tw_term_mul(arena, program->launches[i]->blocks,
+                                                   i < first_empty ? has_images : tw_term_sub(arena, one, has_images));
+    return arena->status;
 }
