@@ -29,6 +29,7 @@ from .model import Model, Question
 FORM_FLAGS = {
     "forward": "",
     "channels-first": " --layout=nchw",
+    "stored-weights": " --w_layout=nchw",
     "data-gradient": " --kind=data_gradient",
     "filter-gradient": " --kind=filter_gradient",
     "fused": " --epilogue='relu(acc+bias+residual)'",

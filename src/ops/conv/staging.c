@@ -62,15 +62,16 @@ static bool stage_folded_stem(tw_conv *conv, tw_staged_layout image, tw_recipe *
     return true;
 }
 
-/* Sees x, whose pixels lie `pitch` elements apart, with overlapping ones that each cover a row of taps. */
-static void overlap_pixels(tw_conv *conv, int64_t pitch) {
+/* Sees x, whose pixels lie `pitch` elements apart, with overlapping ones of `channels`, which cover a row of
+ * taps. */
+static void overlap_pixels(tw_conv *conv, int64_t pitch, int64_t channels) {
     tw_tensor *x = &conv->problem.sides[TW_SIDE_A].tensor, *w = &conv->problem.sides[TW_SIDE_B].tensor;
     int axis = channel_axis(conv), width = axis - 1;
     tw_conv_window *window = &conv->windows[width - 1];
     conv->problem.sides[TW_SIDE_A].variables[width] = window->run_positions;
     x->extents[width] = window->positions;
     x->strides[width] = window->stride * pitch;
-    x->extents[axis] = window->filter * pitch;
+    x->extents[axis] = channels;
     if (conv->kind == TW_CONV_FORWARD) w->extents[width] = 1, w->extents[axis] = x->extents[axis];
     make_one_tap_wide(window);
 }
@@ -88,7 +89,7 @@ void tw_contract_merged_taps(tw_conv conv, tw_recipe *recipe) {
         if (channels == 1) tensor->strides[axis] = 1;
         if (tensor->strides[axis] != 1 || tensor->strides[axis - 1] != channels) return;
     }
-    overlap_pixels(&conv, channels);
+    overlap_pixels(&conv, channels, window->filter * channels);
     tw_contract_windows(conv, recipe);
 }
 
@@ -108,9 +109,15 @@ static bool stage_overlapping_stem(tw_conv *conv, tw_staged_layout image, tw_rec
     image.joins_rows = true;
     image.margins[axis].high = filter.margins[axis].high = pitch - channels;
     if (window->pad_low || window->pad_high) take_padding(conv, width - 1, &image);
+    /* A gradient drops the sums of any further taps, so its pixels can fill the whole slabs that TMA needs. */
+    int64_t covered = window->filter * pitch;
+    if (conv->kind == TW_CONV_FILTER_GRADIENT && image.margins[width].mode == TW_PADDING_ZEROS) {
+        covered = whole_slabs(conv, covered);
+        image.margins[width].high += tw_ceil_div(covered, pitch) - window->filter;
+    }
     tw_recipe_stage(recipe, &conv->problem, TW_SIDE_A, &image);
     stage_stem_filter(conv, &filter, pitch, recipe);
-    overlap_pixels(conv, pitch);
+    overlap_pixels(conv, pitch, covered);
     return true;
 }
 
