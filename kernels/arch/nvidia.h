@@ -95,6 +95,18 @@ TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) {
     return pair;
 }
 
+#if __CUDA_ARCH__ >= 890
+#define TW_CONVERTS_FP8 1
+
+/* To the low two bytes, as e4m3 or e5m2. Rounds to nearest even, saturates, and gives 0x7f for a NaN. */
+TW_DEVICE tw_u32 tw_convert_to_fp8(bool is_e5m2, float low, float high) {
+    unsigned short pair;
+    if (is_e5m2) asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    if (!is_e5m2) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
+
 /* Of an f32's bits, to nearest; the matrix unit would truncate. */
 TW_DEVICE tw_u32 tw_round_to_tf32(tw_u32 bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(tw_bits_f32(bits)));

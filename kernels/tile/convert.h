@@ -65,6 +65,14 @@ TW_DEVICE tw_u32 tw_narrow_fp8(int dtype, float x) {
     return x != x ? format.nan : code;
 }
 
+/* To the low two bytes. */
+TW_DEVICE tw_u32 tw_pack_fp8(int dtype, float low, float high) {
+#ifdef TW_CONVERTS_FP8
+    if (dtype != TW_F8E4M3_FNUZ) return tw_convert_to_fp8(dtype == TW_F8E5M2, low, high);
+#endif
+    return tw_narrow_fp8(dtype, low) | tw_narrow_fp8(dtype, high) << 8;
+}
+
 /* To nearest even, saturating at -limit - 1 and limit; NaN gives zero. */
 TW_DEVICE int tw_narrow_integer(float x, int limit) {
     const float whole = 8388608.0f; /* from here up every float is an integer */
@@ -133,9 +141,9 @@ TW_DEVICE tw_bytes tw_pack(int dtype, const tw_real *values, int count) {
     tw_bytes data = {{0, 0, 0, 0}};
     TW_UNROLL
     for (int i = 0; i < count; i++) {
-        tw_real x = values[i];
+        const tw_real x = values[i];
+        const float low = tw_to_narrow(x), high = i + 1 < count ? tw_to_narrow(values[i + 1]) : 0; /* of a pair */
         if (dtype == TW_F16 || dtype == TW_BF16) {
-            float low = tw_to_narrow(x), high = i + 1 < count ? tw_to_narrow(values[i + 1]) : 0;
             if (i % 2 == 0) data.word[i / 2] = dtype == TW_F16 ? tw_pack_f16(low, high) : tw_pack_bf16(low, high);
         } else if (dtype == TW_F32 || dtype == TW_TF32) {
             data.word[i] = dtype == TW_TF32 ? tw_round_to_tf32(tw_f32_bits((float)x)) : tw_f32_bits((float)x);
@@ -147,10 +155,10 @@ TW_DEVICE tw_bytes tw_pack(int dtype, const tw_real *values, int count) {
             tw_insert(&data, bytes * i, tw_pack_integers(dtype, &whole, 1), bytes);
         } else if (dtype == TW_I32) {
             data.word[i] = tw_narrow_integer((float)x, 0x7fffffff);
-        } else {
-            const float near = tw_to_narrow(x);
-            tw_insert(&data, i,
-                      tw_word(dtype == TW_I8 ? tw_narrow_integer(near, 127) & 0xff : tw_narrow_fp8(dtype, near)), 1);
+        } else if (dtype == TW_I8) {
+            tw_insert(&data, i, tw_word(tw_narrow_integer(low, 127) & 0xff), 1);
+        } else if (i % 2 == 0) {
+            tw_insert(&data, i, tw_word(tw_pack_fp8(dtype, low, high)), 2);
         }
     }
     return data;
