@@ -39,7 +39,97 @@ TW_INLINE void apply_to(const strand *s, state total) {
     for (int64_t i = 0; i < s->vectors; i++) put(out, i, tw_fma(take(x, i) - mean, rstd * at(weight, i), at(bias, i)));
 }
 
-TW_CPU_RULE(tw_norm_cpu, 3, 0, merged, folded, apply_to);
+TW_CPU_FUNCTIONS(by_strands, 3, merged, folded, apply_to)
+
+/* ---- Channels-last. A *band* of rows is swept from side to side, so memory is read nearly in order ---- */
+
+enum { BAND = 8 };
+
+/* Along a row of the tile. */
+TW_INLINE track row_of(const strand *s, int array, int64_t row) {
+    const tw_plane *plane = &s->tile->planes[array];
+    const tw_dtype dtype = array <= TW_OUT ? s->dtype : TW_F32;
+    const int64_t step = dtype == TW_F32 ? TW_VECTOR_BYTES : TW_VECTOR_BYTES / 2;
+    return (track){
+        plane->data + row * plane->row_step, array > TW_OUT && plane->is_repeated ? 0 : step, dtype, &s->type, 0, 0};
+}
+
+/* Welford's update, for `rows` values at once. */
+TW_INLINE void fold_band(const strand *s, int64_t first, int rows, float count) {
+    float *const *states = s->tile->states;
+    const float share = 1 / (count + (float)rows);
+    for (int64_t i = 0; i < strand_count(s->tile); i++) {
+        const tw_f32s mean = tw_load(states[MEAN] + i * TW_LANES);
+        tw_f32s sum = tw_splat(0), squares = sum;
+        TW_UNROLL
+        for (int row = 0; row < rows; row++) {
+            const tw_f32s deviation = at(row_of(s, TW_X, first + row), i) - mean;
+            sum += deviation, squares = tw_fma(deviation, deviation, squares);
+        }
+        const tw_f32s shift = sum * share;
+        tw_store(states[MEAN] + i * TW_LANES, mean + shift);
+        tw_store(states[SPREAD] + i * TW_LANES, tw_load(states[SPREAD] + i * TW_LANES) + (squares - shift * sum));
+    }
+}
+
+/* The first row is the first mean, so that of equal values it is exact. */
+TW_INLINE void fold_bands(const strand *s) {
+    float *const *states = s->tile->states;
+    const float before = s->tile->is_first ? 0 : states[COUNT][0];
+    int64_t row = s->tile->is_first;
+    for (int64_t i = 0; s->tile->is_first && i < strand_count(s->tile); i++) {
+        const tw_f32s first = at(row_of(s, TW_X, 0), i);
+        tw_store(states[MEAN] + i * TW_LANES, first), tw_store(states[SPREAD] + i * TW_LANES, first * 0);
+    }
+    for (; row + BAND <= s->vectors; row += BAND) fold_band(s, row, BAND, before + (float)row);
+    for (; row < s->vectors; row++) fold_band(s, row, 1, before + (float)row);
+    for (int64_t i = 0; i < strand_count(s->tile); i++)
+        tw_store(states[COUNT] + i * TW_LANES, tw_splat(before + s->count));
+}
+
+TW_INLINE void apply_band(const strand *s, int64_t first, int rows) {
+    for (int64_t i = 0; i < strand_count(s->tile); i++) {
+        const tw_f32s mean = tw_load(s->tile->states[MEAN] + i * TW_LANES), bias = at(row_of(s, TW_BIAS, 0), i);
+        const tw_f32s scale = tw_load(s->tile->states[SPREAD] + i * TW_LANES) * at(row_of(s, TW_WEIGHT, 0), i);
+        TW_UNROLL
+        for (int row = 0; row < rows; row++) {
+            const track out = row_of(s, TW_OUT, first + row);
+            narrow(out.data + i * out.step, tw_fma(at(row_of(s, TW_X, first + row), i) - mean, scale, bias), s->dtype,
+                   s->type);
+        }
+    }
+}
+
+TW_INLINE void apply_bands(const strand *s) {
+    for (int64_t i = 0; s->tile->is_first && tw_has_array(s->tile->of, TW_VARIANCE) && i < strand_count(s->tile); i++) {
+        tw_store(s->tile->states[MEAN] + i * TW_LANES, at(row_of(s, TW_MEAN, 0), i));
+        tw_store(s->tile->states[SPREAD] + i * TW_LANES,
+                 reciprocal_root(at(row_of(s, TW_VARIANCE, 0), i), s->tile->of));
+    }
+    int64_t row = 0;
+    for (; row + BAND <= s->vectors; row += BAND) apply_band(s, row, BAND);
+    for (; row < s->vectors; row++) apply_band(s, row, 1);
+}
+
+static void fold(const tw_cpu_tile *given) {
+    if (given->in_rows || !given->of->variant) {
+        by_strands_fold(given);
+        return;
+    }
+    TW_FOR_TILE(given, fold_bands(&s))
+}
+
+static void apply(const tw_cpu_tile *given) {
+    if (given->in_rows || given->planes[TW_WEIGHT].row_step || given->planes[TW_BIAS].row_step) {
+        by_strands_apply(given);
+        return;
+    }
+    TW_FOR_TILE(given, apply_bands(&s))
+}
+
+const tw_cpu_rule TW_AT_LEVEL(tw_norm_cpu) = {TW_LANES, {{0}}, by_strands_merge, fold, apply};
+
+/* ---- Backward ---- */
 
 enum { PRODUCT, SUM };
 

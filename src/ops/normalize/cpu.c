@@ -7,17 +7,12 @@
 
 enum {
     LEAST_WORK = 1 << 14, /* elements that are worth a worker */
-    LEAST_PART = 384,     /* and of a line, that are worth a state in memory */
+    LEAST_PART = 768,     /* and of a line, that are worth a state in memory */
     ENOUGH_WORKERS = 64,
+    BATCH_PARTS = 256,
 };
 
 /* ---- States ---- */
-
-static tw_state state_at(const tw_spot *at, const tw_array *array) {
-    tw_state state = {{0}};
-    memcpy(&state, tw_address_of(at, array), (size_t)tw_state_bytes(at->normalization));
-    return state;
-}
 
 static void leave_state(const tw_spot *at, const tw_array *array, const tw_state *state) {
     memcpy(tw_address_of(at, array), state, (size_t)tw_state_bytes(at->normalization));
@@ -29,18 +24,34 @@ static void clear_states(const tw_pass_run *r, float *const *states, int64_t cou
         for (int64_t i = 0; i < tw_round_up(count, TW_WIDEST_LANES); i++) states[word][i] = none.words[word];
 }
 
+/* Between a worker's states and an array of them, a run of the innermost axis at a time. */
+static void move_states(tw_worker *w, tw_spot line, const tw_array *array, bool leaves) {
+    const tw_pass *pass = w->run->pass;
+    const int inner = pass->lines.count ? pass->lines.axes[pass->lines.count - 1] : TW_PART_AXIS;
+    float *const base = (float *)tw_address_of(&(tw_spot){&pass->of, line.call, {0}}, array);
+    for (int64_t i = 0; i < w->lines; tw_advance(&line, &pass->lines)) {
+        const int64_t run = tw_min(w->lines - i, tw_max(pass->of.extents[inner] - line.index[inner], 1));
+        float *first = base + line.index[TW_PART_AXIS] * array->strides[TW_PART_AXIS];
+        for (const int *axis = pass->lines.axes; axis < pass->lines.axes + pass->lines.count; axis++)
+            first += line.index[*axis] * array->strides[*axis];
+        for (int word = 0; word < pass->of.state_words; word++) {
+            float *own = w->tile.states[word] + i, *kept = first + word;
+            for (int64_t j = 0; j < run && leaves; j++) kept[j * array->strides[inner]] = own[j];
+            for (int64_t j = 0; j < run && !leaves; j++) own[j] = kept[j * array->strides[inner]];
+        }
+        i += run, line.index[inner] += run - 1;
+    }
+}
+
 /* Between the fold and the apply: each line's state goes to its part, is concluded, or comes from its total. */
 static void settle_states(tw_worker *w, tw_spot line) {
     const tw_pass *pass = w->run->pass;
     float *const *states = w->tile.states;
-    for (int64_t i = 0; i < w->lines; i++, tw_advance(&line, &pass->lines)) {
+    if (pass->folds && pass->splits) move_states(w, line, &pass->parts, true);
+    if (!pass->folds && pass->totals.dtype) move_states(w, line, &pass->totals, false);
+    for (int64_t i = 0; pass->folds && !pass->splits && i < w->lines; i++, tw_advance(&line, &pass->lines)) {
         tw_state state = {{states[0][i], states[1][i], states[2][i]}};
-        if (pass->folds && pass->splits)
-            leave_state(&line, &pass->parts, &state);
-        else if (pass->folds)
-            pass->of.rule->conclude(pass, &line, &state);
-        else if (pass->totals.dtype)
-            state = state_at(&line, &pass->totals);
+        pass->of.rule->conclude(pass, &line, &state);
         for (int word = 0; word < 3; word++) states[word][i] = state.words[word];
     }
 }
@@ -88,10 +99,35 @@ static void pass_over_tiles(void *context, int64_t item, int number) {
             for (int word = 0; word < 2 && pass->accumulators; word++)
                 w.tile.sums[word] = sums[word] + step * tw_round_up(r->tiling->depth.piece, TW_WIDEST_LANES);
             tw_read_step(&w, step, pass->folds, true);
+            w.tile.is_first = step == first_step;
             tw_apply_step(&w);
         }
     }
     if (pass->accumulators) leave_sums(&w, sums, chunk);
+}
+
+/* Parts on their way to being merged, a word of each to a row. */
+typedef struct batch {
+    float words[3][BATCH_PARTS + TW_WIDEST_LANES];
+    int64_t count;
+} batch;
+
+/* Leaves the total as the only part. */
+static tw_state merge_batch(const tw_pass_run *r, batch *b) {
+    clear_states(r, (float *[]){b->words[0] + b->count, b->words[1] + b->count, b->words[2] + b->count}, 1);
+    const tw_state total = r->rule->merge((float *[]){b->words[0], b->words[1], b->words[2]}, b->count);
+    for (int word = 0; word < 3; word++) b->words[word][0] = total.words[word];
+    b->count = 1;
+    return total;
+}
+
+static void add_parts(const tw_pass_run *r, batch *b, const float *first, int64_t count, int64_t stride, float weight) {
+    const int words = r->pass->of.state_words;
+    for (int64_t i = 0; i < count; i++, b->count++) {
+        if (b->count == BATCH_PARTS) merge_batch(r, b);
+        for (int word = 0; word < 3; word++)
+            b->words[word][b->count] = word < words ? first[i * stride + word] * weight : 0;
+    }
 }
 
 static void merge_parts(void *context, int64_t chunk, int number) {
@@ -99,22 +135,27 @@ static void merge_parts(void *context, int64_t chunk, int number) {
     const tw_pass_run *r = context;
     const tw_pass *pass = r->pass;
     const tw_pieces each_line = {&pass->lines, 1, 1, 0};
+    const bool weighs = pass->weighing == TW_WEIGHS_PARTS;
+    const int64_t stride = pass->parts.strides[TW_PART_AXIS];
+
+    /* The parts of a group's channels follow each other. */
+    uint32_t outer = tw_axes_in(&pass->depth) & ~(1U << TW_PART_AXIS);
+    int64_t run = pass->of.extents[TW_PART_AXIS];
+    for (int i = pass->depth.count - 1; i >= 0 && !weighs; i--) {
+        const int axis = pass->depth.axes[i];
+        if (!(outer >> axis & 1) || pass->parts.strides[axis] != run * stride || (axis == 0 && pass->of.has_range))
+            continue;
+        outer &= ~(1U << axis), run *= pass->of.extents[axis];
+    }
     for (int64_t line = r->lines * chunk / r->chunks; line < r->lines * (chunk + 1) / r->chunks; line++) {
         tw_spot at = {&pass->of, r->call, {0}};
         tw_find_piece(&pass->of, &each_line, r->lines, line, at.index);
-        tw_state total = r->rule->nothing;
-        const int64_t words = tw_state_bytes(&pass->of) / 4, parts = pass->of.extents[TW_PART_AXIS];
-        for (bool more = r->depth > 0; more;
-             more = tw_next_spot(&at, tw_axes_in(&pass->depth) & ~(1U << TW_PART_AXIS))) {
-            const float *first = (const float *)tw_address_of(&at, &pass->parts);
-            const float weight = pass->weighing == TW_WEIGHS_PARTS ? (float)tw_read_at(&at, TW_WEIGHT, 1) : 1;
-            for (int64_t i = 0; i < parts; i++) {
-                tw_state part = {{0}};
-                for (int word = 0; word < words; word++)
-                    part.words[word] = first[i * pass->parts.strides[TW_PART_AXIS] + word] * weight;
-                r->rule->merge(&total, &part);
-            }
-        }
+        batch b;
+        b.count = 0;
+        for (bool more = r->depth > 0; more; more = tw_next_spot(&at, outer))
+            add_parts(r, &b, (const float *)tw_address_of(&at, &pass->parts), run, stride,
+                      weighs ? (float)tw_read_at(&at, TW_WEIGHT, 1) : 1);
+        tw_state total = merge_batch(r, &b);
         pass->of.rule->conclude(pass, &at, &total);
         if (pass->totals.dtype) leave_state(&at, &pass->totals, &total);
     }

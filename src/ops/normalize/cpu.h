@@ -18,7 +18,7 @@ typedef struct tw_cpu_tile {
     const tw_normalization *of;
     int64_t rows, columns;
     bool in_rows, weighs;
-    bool is_first, is_whole; /* it has the start of its lines; it has all of them, and will be applied */
+    bool is_first, is_whole; /* it starts a worker's fold or apply; it has its whole lines, and will be applied */
     tw_dtype dtype;          /* of the planes of x, dy and out. The others are f32 */
     tw_plane planes[TW_ARRAY_COUNT];
     tw_plane spare;   /* of f32, for what a whole tile's fold leaves for its apply */
@@ -27,10 +27,11 @@ typedef struct tw_cpu_tile {
 } tw_cpu_tile;
 
 typedef struct tw_cpu_rule {
+    int lanes;
     tw_state nothing;
-    void (*merge)(tw_state *into, const tw_state *part);
-    void (*fold)(const tw_cpu_tile *tile);  /* into the states */
-    void (*apply)(const tw_cpu_tile *tile); /* the states, concluded, to give the plane TW_OUT */
+    tw_state (*merge)(float *const *words, int64_t count); /* of so many parts, and `nothing` to a whole vector */
+    void (*fold)(const tw_cpu_tile *tile);                 /* into the states */
+    void (*apply)(const tw_cpu_tile *tile);                /* the states, concluded, to give the plane TW_OUT */
 } tw_cpu_rule;
 
 #endif

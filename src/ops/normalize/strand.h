@@ -134,29 +134,43 @@ TW_INLINE void keep_state(const strand *s, int count, state total) {
     }
 }
 
-TW_INLINE state in_all_lanes(const tw_state *s) {
-    return (state){{tw_splat(s->words[0]), tw_splat(s->words[1]), tw_splat(s->words[2])}};
+TW_INLINE state parts_at(float *const *words, int64_t i) {
+    return (state){{tw_load(words[0] + i), tw_load(words[1] + i), tw_load(words[2] + i)}};
+}
+
+TW_INLINE state exchanged_state(state s, int mask) {
+    return (state){{exchanged(s.words[0], mask), exchanged(s.words[1], mask), exchanged(s.words[2], mask)}};
 }
 
 /* A copy of the loop for each type. The tile is copied too, so that no store can seem to change it. */
-#define TW_EACH_STRAND_OF(type, statement) \
-    if (tile.dtype == (type)) \
-        for (strand s = first_strand(&tile, type); s.number < strand_count(&tile); s.number++) (statement);
-#define TW_EACH_STRAND(given, statement) \
+#define TW_FOR_TILE_OF(type, statement) \
+    if (tile.dtype == (type)) { \
+        strand s = first_strand(&tile, type); \
+        statement; \
+    }
+#define TW_FOR_TILE(given, statement) \
     const tw_cpu_tile tile = *(given); \
-    TW_EACH_STRAND_OF(TW_F32, statement) TW_EACH_STRAND_OF(TW_F16, statement) TW_EACH_STRAND_OF(TW_BF16, statement)
+    TW_FOR_TILE_OF(TW_F32, statement) TW_FOR_TILE_OF(TW_F16, statement) TW_FOR_TILE_OF(TW_BF16, statement)
+#define TW_EACH_STRAND(given, statement) \
+    TW_FOR_TILE(given, for (; s.number < strand_count(&tile); s.number++)(statement))
 
-/* From the words of a state, the first word of an empty one, and three functions as kernels/normalize/pass.h has them,
- * but over strands. */
-#define TW_CPU_RULE(name, count, empty, merged, folded, apply_to) \
-    static void name##_merge(tw_state *into, const tw_state *part) { \
-        const state both = merged(in_all_lanes(into), in_all_lanes(part)); \
-        *into = (tw_state){{both.words[0][0], both.words[1][0], both.words[2][0]}}; \
+/* From the words of a state, and three functions as kernels/normalize/pass.h has them, but over strands. */
+#define TW_CPU_FUNCTIONS(name, count, merged, folded, apply_to) \
+    static tw_state name##_merge(float *const *words, int64_t parts) { \
+        state total = parts_at(words, 0); \
+        for (int64_t i = TW_LANES; i < parts; i += TW_LANES) total = merged(total, parts_at(words, i)); \
+        TW_UNROLL \
+        for (int mask = 1; mask < TW_LANES; mask *= 2) total = merged(total, exchanged_state(total, mask)); \
+        return (tw_state){{total.words[0][0], total.words[1][0], total.words[2][0]}}; \
     } \
     TW_INLINE void name##_fold_strand(const strand *s) { \
         const state own = folded(s); \
         keep_state(s, count, s->tile->is_first ? own : merged(state_of(s, count), own)); \
     } \
     static void name##_fold(const tw_cpu_tile *given) { TW_EACH_STRAND(given, name##_fold_strand(&s)) } \
-    static void name##_apply(const tw_cpu_tile *given) { TW_EACH_STRAND(given, apply_to(&s, state_of(&s, count))) } \
-    const tw_cpu_rule TW_AT_LEVEL(name) = {{{empty}}, name##_merge, name##_fold, name##_apply}
+    static void name##_apply(const tw_cpu_tile *given) { TW_EACH_STRAND(given, apply_to(&s, state_of(&s, count))) }
+
+/* `empty` is the first word of an empty state. */
+#define TW_CPU_RULE(name, count, empty, merged, folded, apply_to) \
+    TW_CPU_FUNCTIONS(name, count, merged, folded, apply_to) \
+    const tw_cpu_rule TW_AT_LEVEL(name) = {TW_LANES, {{empty}}, name##_merge, name##_fold, name##_apply}
