@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import tilewave
 import tilewave.torch as tw
 from tilewave.torch import _policy
 
@@ -207,6 +208,39 @@ def test_autocast_and_checkpoints(launches):
 
     assert_same(gradients(model, x, compiled(forward)[0]), gradients(model, x, forward), 2**-5)
     assert launches.count("conv") == 2
+
+
+class Attends(nn.Module):
+    """Four heads of queries on two of keys, which are repeated unless it is causal."""
+
+    def __init__(self, is_causal):
+        super().__init__()
+        self.qkv, self.is_causal = nn.Linear(8, 8 * 64), is_causal
+
+    def forward(self, x):
+        q, k, v = self.qkv(x).unflatten(-1, (8, 64)).transpose(1, 2).split([4, 2, 2], 1)
+        if self.is_causal:
+            return F.scaled_dot_product_attention(q[:, :, 3:], k, v, is_causal=True, scale=0.2, enable_gqa=True)
+        k, v = (each[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2) for each in (k, v))
+        return F.scaled_dot_product_attention(q, k, v, x[:, None, None, :, 0].detach() > -1)
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("route", ["compiled", "eager"])
+def test_attention_is_taken_by_both_routes(route, is_causal, hardware, launches):
+    stock = Attends(is_causal).to(hardware.home, hardware.dtypes[0])
+    model, x = copy.deepcopy(stock), torch.randn(2, 24, 8).to(hardware.home, hardware.dtypes[0])
+    run, report = compiled(model, dynamic=is_causal) if route == "compiled" else (model, tw.optimize(model))
+    tolerance = 2**-6 if x.is_cuda else 1e-4
+    with torch.no_grad():
+        tilewave.precompile(run, x)
+        assert_same(run(x), stock(x), tolerance)
+    tilewave.precompile(run, x)
+    launches.clear()
+    assert_same(gradients(model, x, run), gradients(stock, x), tolerance)
+    assert [name for name in launches if name != "gemm"] == ["attention", "attention_backward"], report
+    assert "attention" in report.switched[""]
 
 
 def test_what_we_lose_stays_with_pytorch(launches):

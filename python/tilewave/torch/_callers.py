@@ -15,6 +15,7 @@ from ._eager import FUNCTIONS
 
 _LIBRARIES = {"torch", "tilewave", *sys.stdlib_module_names}
 _NAMES = {id(function): function.__name__ for function in FUNCTIONS}
+_TABLES = {"ALL_ATTENTION_FUNCTIONS": nn.functional.scaled_dot_product_attention}  # what transformers finds there
 
 
 def _methods(kind: type, name: str) -> list[Any]:
@@ -26,7 +27,7 @@ def _named(kind: type, function: types.FunctionType, code: types.CodeType) -> It
     value: Any = None
     for step in dis.get_instructions(code):
         if step.opname == "LOAD_GLOBAL":
-            value = function.__globals__.get(step.argval)
+            value = _TABLES.get(step.argval) or function.__globals__.get(step.argval)
         elif step.opname == "LOAD_DEREF" and function.__closure__:
             value = inspect.getclosurevars(function).nonlocals.get(step.argval)
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):

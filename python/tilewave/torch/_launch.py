@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import tilewave
 from tilewave import Plan, _native
 from tilewave._dispatch import WORKSPACE_ALIGNMENT, prepare
 from tilewave._functions import function as operator_function
@@ -82,9 +83,15 @@ def named_launcher(
     keywords: dict[str, Any],
     results: dict[str, Tensor],
     operands: dict[str, Tensor] | None = None,
+    made: Sequence[Tensor] = (),
 ) -> Launcher:
-    """By the names in an operator's schema. A call is given the inputs that are not None, and then the operands."""
+    """By the names in an operator's schema. A call is given the inputs that are not None, and then the operands.
+
+    It returns tensors like `results`, or like `made`, of which those are views."""
     inputs = {name: tensor for name, tensor in inputs.items() if tensor is not None}
     keywords = keywords | inputs | results | ({"operands": operands} if operands else {})
     names = [*inputs, *(operands or ()), *results]
-    return Launcher(operator_function(operator), (), keywords, list(results.values()), names)
+    if operator == "attention":  # whose function always makes its own log-sum-exp
+        keywords["return_lse"] = keywords.pop("lse", None) is not None
+    function = getattr(tilewave, operator) if operator.startswith("attention") else operator_function(operator)
+    return Launcher(function, (), keywords, made or list(results.values()), names)

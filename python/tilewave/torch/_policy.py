@@ -195,6 +195,26 @@ def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
     return _unraced(x.device)
 
 
+def attention_loss(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, use: Use, has_gradients: bool) -> str | None:
+    """As `loss`, for tensors of (batch, heads, length, head_dim)."""
+    (batch, heads, length, width), keys = map(hint, q.shape), hint(k.shape[2])
+    microseconds = max(batch * heads * length * keys * width / 175e6, math.prod(map(hint, k.shape)) * 4 / 3e6)
+    if max(width, hint(v.shape[3])) > 256:
+        return "a head is wider than 256"
+    if not q.is_cuda:
+        is_won = q.dtype is torch.float32 and length >= 64 and microseconds > 0.02
+        return None if is_won else "PyTorch is faster on the CPU for few queries, and other types than float32"
+    if use is Use.FUSED and must_race(q.device):
+        return "a graph's attention cannot be raced on this card"
+    losses = {
+        "attention in float32 or float64": q.dtype.itemsize > 2,
+        "narrow heads": width < 64,
+        "attention's gradient": has_gradients,
+        "short attention in an eager model": use is not Use.FUSED and microseconds < 80,
+    }
+    return next((f"PyTorch is faster for {what}" for what, applies in losses.items() if applies), _unraced(q.device))
+
+
 def _unraced(device: torch.device) -> str | None:
     if must_race(device) and torch.are_deterministic_algorithms_enabled():
         return "this card needs a race, which deterministic algorithms rule out"

@@ -200,7 +200,8 @@ class Switch:
 
     def run(self, module: Any, args: Any, kwargs: Any) -> Any:
         """With no mode at work. A module whose calls were all lost for this input is not watched again."""
-        if not (self.takes and args) or type(x := args[0]) is not Tensor or x.is_nested:
+        x = args[0] if args else kwargs.get("hidden_states")
+        if not self.takes or type(x) is not Tensor or x.is_nested:
             return self.watch(module, args, kwargs)
         signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
         is_bare, forward, taken = not (_has_hooks(module) or _is_tracing()), module.forward, self.calls_taken

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node, map_arg
 from .. import _calls, _policy
 from .._calls import Call, Window, hint
 from .._policy import Use
-from . import fused, graphs, layers, regions
+from . import attention, fused, graphs, layers, regions
 from .graphs import aten, channels_last, emit, faking, in_order, real, value, values
 from .layout import Layouts
 
@@ -161,6 +161,25 @@ def _take(node: Node, layouts: Layouts) -> bool:
     return True
 
 
+def _note_layer(replaced: Node, what: str) -> None:
+    made = replaced.prev
+    while made.target is not fused.LAYER:
+        made = made.prev
+    made.meta[NOTES] = [(what, "")]
+
+
+def _take_attention(node: Node, is_saved: bool, layouts: Layouts) -> None:
+    """An operator that may draw random numbers never counts as dead, so `rewrite` erases it."""
+    layouts.update(node)
+    is_forward = node.target in attention.BACKWARD_OF
+    inputs = attention.inputs(node, may_share_heads=is_forward and not is_saved)
+    new = emit(node, functools.partial(attention.run, node, is_saved), inputs)
+    _note_layer(node, "attention" if is_forward else "attention's gradient")
+    for place, nodes in graphs.results(node).items():
+        for old in nodes if place < len(new) else ():
+            old.replace_all_uses_with(new[place])
+
+
 def _take_layer(node: Node, layouts: Layouts) -> None:
     row, results = layers.ROWS[node.target], graphs.results(node)
     olds = {place: value(nodes[0]) for place, nodes in results.items()}
@@ -170,10 +189,7 @@ def _take_layer(node: Node, layouts: Layouts) -> None:
         return {place: made[place].to(old.dtype) for place, old in olds.items()}
 
     new = emit(node, run, *map_arg(node.args, layers.source))
-    made = node.prev
-    while made.target is not fused.LAYER:
-        made = made.prev
-    made.meta[NOTES] = [(row.what, "")]
+    _note_layer(node, row.what)
     for place, nodes in results.items():
         for old in nodes:
             layouts.replace(old, new[place])
@@ -188,18 +204,38 @@ def _take_apart(node: Node, refusal: str) -> None:
             old.replace_all_uses_with(new if old is node else new[place])
 
 
+def _attentions(graph: Graph) -> dict[Node, bool]:
+    """Those that we take, forward and backward, and whether each saves its log-sum-exp."""
+    found = {}
+    for node in graph.nodes:
+        if node.target not in attention.BACKWARD_OF:
+            continue
+        if refusal := attention.refusal(node):
+            node.meta[NOTES] = [("attention", refusal)]
+        else:
+            gradients = attention.gradients(node)
+            found |= {node: bool(gradients)} | dict.fromkeys(gradients, False)
+    return found
+
+
 def rewrite(graph: Graph) -> None:
     refusals = {node: layers.refusal(node) for node in graph.nodes if node.target in layers.ROWS}
     for node, refusal in refusals.items():  # first, while all strides are the traced ones
         if refusal:
             _take_apart(node, refusal)
     graph.eliminate_dead_code()
-    layouts = Layouts()
+    layouts, attentions = Layouts(), _attentions(graph)
     for node in list(graph.nodes):
+        if node in attentions:
+            _take_attention(node, attentions[node], layouts)
+            continue
         if node in refusals:
             _take_layer(node, layouts)
             continue
         is_taken = node.target in ROWS and node.users and value(node) is not None and _take(node, layouts)
         if not is_taken and (node.users or node.is_impure()):
             layouts.update(node)
+    for node in sorted(attentions, reverse=True):
+        for old in *node.users, node:
+            graph.erase_node(old)
     graph.eliminate_dead_code()

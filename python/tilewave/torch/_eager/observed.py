@@ -22,7 +22,7 @@ def _given(tensors: Tensors) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor is not None]
 
 
-class _Observed(Layer):
+class Observed(Layer):
     """Its whole call stays with PyTorch until both its kernels are ready."""
 
     backward: Kernel | None = None
@@ -84,7 +84,7 @@ class _Observed(Layer):
         return saved[:1]
 
 
-class Norm(_Observed):
+class Norm(Observed):
     """Of x, a weight, a bias, and a batch norm's mean and variance. `detail` is the shape, the groups or `training`."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -151,7 +151,7 @@ class Norm(_Observed):
         return x, weight, bias, *(statistics if self.op == "batch" and not self.is_updating else (None, None))
 
 
-class Pool(_Observed):
+class Pool(Observed):
     def __init__(self, x: Tensor, use: Use, function: Callable[..., Tensor], *settings: Any) -> None:
         self.function, self.settings = function, settings
         axes, is_max = int(function.__name__[-2]), "max" in function.__name__
@@ -177,7 +177,7 @@ class Pool(_Observed):
         return self.backward.launcher(dy, *saved[1:])
 
 
-class Softmax(_Observed):
+class Softmax(Observed):
     def __init__(self, x: Tensor, use: Use, function: Callable[..., Tensor], axis: int, dtype: Any) -> None:
         self.function = functools.partial(function, dim=axis, dtype=dtype)
         require(None if dtype in (None, x.dtype, torch.float32) else "its input is rounded first")
