@@ -142,6 +142,16 @@ static bool read_layout(array *self, PyObject *name, PyObject *route, array_use 
     return read_capsule(self, name, PyTuple_GetItem(route, ROUTE_EXPORT), use);
 }
 
+bool describe_array(PyObject *object, dl_tensor *tensor, PyObject **capsule) {
+    PyObject *route = route_of((PyObject *)Py_TYPE(object), object);
+    const dl_exchange *exchange = route ? exchange_in(PyTuple_GetItem(route, ROUTE_EXCHANGE)) : NULL;
+    if (exchange || !route) return exchange && exchange->describe(object, tensor) == 0;
+    *capsule = PyObject_CallFunctionObjArgs(PyTuple_GetItem(route, ROUTE_EXPORT), object, NULL);
+    const dl_tensor *exported = *capsule ? PyCapsule_GetPointer(*capsule, "dltensor") : NULL;
+    if (exported) *tensor = *exported;
+    return exported;
+}
+
 /* A framework's own refusal (a sparse tensor, one with no memory) becomes a TypeError that names the operand. */
 static bool blame(PyObject *name) {
     if (!PyErr_ExceptionMatches(PyExc_BufferError) && !PyErr_ExceptionMatches(PyExc_RuntimeError)) return false;

@@ -1,7 +1,7 @@
 /* One call: its arrays, opened. Their signature finds the plan, and their pointers run it. */
 #include "native.h"
 
-enum { WORKSPACE_ALIGNMENT = 256, SIGNATURE_HEADER = 6 };
+enum { SIGNATURE_HEADER = 6 };
 
 typedef struct call_object {
     PyVarObject base;
@@ -101,7 +101,7 @@ static void choose_sizes(const tw_schema *schema, PyObject *sizes, tw_any_args *
     }
 }
 
-static bool run(const plan_object *plan, const tw_call *call, PyObject *sizes, bool waits) {
+bool run_plan(const plan_object *plan, const tw_call *call, PyObject *sizes, bool waits) {
     if (!plan->statement) return run_kernel(plan, call, sizes, waits);
     tw_any_args args;
     tw_statement_args(plan->statement, call, &args);
@@ -127,27 +127,7 @@ static bool launch(const call_object *self, const plan_object *plan, const array
         call.workspace_size = (size_t)workspace->tensor.extents[0] - skipped;
     }
     bool waits = false;
-    return choose_stream(&self->arrays[0], find_stream, &call.stream, &waits) && run(plan, &call, sizes, waits);
-}
-
-/* launch(plan, sizes, places, stream, workspace, *addresses), for a caller that vouches for its arrays' signature.
- * `places` has a byte for each address: the number of its buffer. */
-PyObject *launch_by_address(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    (void)module;
-    enum { PLAN, SIZES, PLACES, STREAM, WORKSPACE, ADDRESSES };
-    if (count < ADDRESSES || !Py_IS_TYPE(arguments[PLAN], plan_type) ||
-        PyBytes_Size(arguments[PLACES]) != count - ADDRESSES)
-        return PyErr_Format(PyExc_TypeError, "launch takes a plan, sizes, places, a stream, a workspace and addresses");
-    const plan_object *plan = (plan_object *)arguments[PLAN];
-    const unsigned char *places = (unsigned char *)PyBytes_AsString(arguments[PLACES]);
-
-    char *workspace = PyLong_AsVoidPtr(arguments[WORKSPACE]);
-    tw_call call = {.stream = PyLong_AsVoidPtr(arguments[STREAM]),
-                    .workspace = workspace ? workspace + -(uintptr_t)workspace % WORKSPACE_ALIGNMENT : NULL,
-                    .workspace_size = tw_plan_workspace_size(plan->plan)};
-    for (Py_ssize_t i = 0; i < count - ADDRESSES; i++)
-        if (places[i] < COUNT(call.buffers)) call.buffers[places[i]] = PyLong_AsVoidPtr(arguments[ADDRESSES + i]);
-    return !PyErr_Occurred() && run(plan, &call, arguments[SIZES], false) ? Py_NewRef(Py_None) : NULL;
+    return choose_stream(&self->arrays[0], find_stream, &call.stream, &waits) && run_plan(plan, &call, sizes, waits);
 }
 
 static PyObject *written_arrays(const call_object *self) {

@@ -73,7 +73,8 @@ static PyObject *dtype_code(PyObject *module, PyObject *name) {
 static PyMethodDef functions[] = {
     {"set_route_finder", set_route_finder, METH_O, NULL},
     {"open_call", (PyCFunction)(void (*)(void))open_call, METH_FASTCALL, NULL},
-    {"launch", (PyCFunction)(void (*)(void))launch_by_address, METH_FASTCALL, NULL},
+    {"launch", (PyCFunction)(void (*)(void))repeat_launch, METH_FASTCALL, NULL},
+    {"signature", (PyCFunction)(void (*)(void))sign_tensors, METH_FASTCALL, NULL},
     {"make_plan", make_plan, METH_VARARGS, NULL},
     {"make_kernel_plan", make_kernel_plan, METH_VARARGS, NULL},
     {"schemas", describe_schemas, METH_NOARGS, NULL},

@@ -38,6 +38,9 @@ PyObject *set_route_finder(PyObject *module, PyObject *find_route);
 bool array_open(array *self, PyObject *name, PyObject *object, array_use use);
 void array_close(array *self);
 
+/* As DLPack has it, with no checks. `capsule` may be set to a reference that keeps the description alive. */
+bool describe_array(PyObject *object, dl_tensor *tensor, PyObject **capsule);
+
 /* ---- schema.c ---- */
 
 const tw_schema *find_schema(const char *name);
@@ -56,6 +59,8 @@ PyObject *find_ranges(PyObject *module, PyObject *arguments);
 
 /* ---- plan.c, call.c ---- */
 
+enum { WORKSPACE_ALIGNMENT = 256 };
+
 typedef struct plan_object {
     PyObject base;
     tw_plan *plan;
@@ -70,8 +75,13 @@ extern PyTypeObject *plan_type, *call_type;
 bool read_options(PyObject *settings, tw_plan_options *options);
 PyObject *make_plan(PyObject *module, PyObject *arguments);
 PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-PyObject *launch_by_address(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+bool run_plan(const plan_object *plan, const tw_call *call, PyObject *sizes, bool waits);
 void free_object(PyObject *self);
+
+/* ---- repeat.c ---- */
+
+PyObject *sign_tensors(PyObject *module, PyObject *const *tensors, Py_ssize_t count);
+PyObject *repeat_launch(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* ---- kernel.c ---- */
 

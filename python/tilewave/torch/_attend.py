@@ -43,9 +43,9 @@ def _launch(
 ) -> Sequence[Tensor]:
     """`arguments` are the tensors of these names, and then the settings. A flag asks for one more result."""
     tensors, values = [readable(tensor) for tensor in arguments[: len(names)]], arguments[len(names) :]
-    key = function, *values, *flags.values(), settings.get(), *map(signature, tensors)
+    key = function, *values, *flags.values(), settings.get(), signature(*tensors)
     if launcher := _launchers.get(key):
-        return launcher(*[tensor for tensor in tensors if tensor is not None])
+        return launcher(*tensors)
 
     given = {name: tensor for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
     new = new_results(given["q"], given["k"], given["v"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,12 +22,7 @@ _C: Any = torch._C
 # Inductor's allocators skip the dispatcher. They use the current device.
 _ALLOCATORS = {"cpu": _C._dynamo.guards._empty_strided_cpu, "cuda": _C._dynamo.guards._empty_strided_cuda}
 
-
-def signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
-    """All that a launcher assumes of a tensor."""
-    if tensor is None:
-        return None
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % 16, tensor.is_neg()
+signature = _native.signature  # all that a launcher assumes of some tensors
 
 
 class Launcher:
@@ -48,9 +44,9 @@ class Launcher:
         self.key = operator, _, operands, *_ = _key_of(function, inputs, keywords)
         slots = [*operator.names, *operands]
         self.places = bytes(map(slots.index, names) if names else [0, 1, *range(len(operator.names), len(slots)), 2])
-        self.results = [(tuple(result.shape), result.stride(), result.dtype) for result in results]
         self.gpu = results[0].device.index if results[0].is_cuda else None
         self.allocate = _ALLOCATORS[results[0].device.type]
+        self.results = [partial(self.allocate, tuple(each.shape), each.stride(), each.dtype) for each in results]
 
     def start(self) -> Future[Plan]:
         """Plans on another thread."""
@@ -59,22 +55,20 @@ class Launcher:
     def finish(self) -> "Launcher":
         prepared = prepare(*self.key)
         self.plan, self.sizes = prepared.plan, prepared.sizes
-        self.workspace = self.plan.workspace_size and (self.plan.workspace_size + WORKSPACE_ALIGNMENT,)
+        size = self.plan.workspace_size
+        workspace = [partial(self.allocate, (size + WORKSPACE_ALIGNMENT,), (1,), torch.int8)] if size else []
+        self.allocators = (*self.results, *workspace)
         return self
 
-    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+    def __call__(self, *tensors: Tensor | None) -> list[Tensor]:
+        """Those that are None are passed over."""
         stream = 0
         if (gpu := self.gpu) is not None:
             if gpu != _C._cuda_getDevice():
                 with torch.cuda.device(gpu):
                     return self(*tensors)
             stream = _C._cuda_getCurrentRawStream(gpu)
-        allocate = self.allocate
-        results = [allocate(*result) for result in self.results]
-        workspace = allocate(self.workspace, (1,), torch.int8) if self.workspace else None
-        address = 0 if workspace is None else workspace.data_ptr()
-        _native.launch(self.plan, self.sizes, self.places, stream, address, *map(Tensor.data_ptr, (*tensors, *results)))
-        return results
+        return _native.launch(self.plan, self.sizes, self.places, self.allocators, stream, tensors)
 
 
 def named_launcher(

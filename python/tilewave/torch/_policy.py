@@ -99,6 +99,7 @@ _GPU_LOSSES: _Rules = [
     (_CONVS + _FILTER, "a filter along time only", lambda p: p.filter[3:] == (1, 1) and p.filter[2] > 1),
     (_CONVS, "a short layer in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 20),
     (_GEMM, "a short product in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 150),
+    (_GEMM, "a short product in an eager model", lambda p: p.use is Use.PLAIN and p.is_aligned and p.microseconds < 60),
     (_GEMM, "a small product", lambda p: p.use is not Use.FUSED and p.microseconds < (30 if p.is_regular else 2)),
 ]
 _CPU_LOSSES: _Rules = [
@@ -188,7 +189,7 @@ def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
         return "PyTorch is faster on the CPU"
     if use is Use.FUSED and must_race(x.device):
         return "Inductor's kernels cannot be raced on this card"
-    if use is Use.RECORDED and microseconds < 8:
+    if use is Use.RECORDED and microseconds < (25 if what in ("layer norm", "rms norm") else 8):
         return "PyTorch is faster for a short layer in eager training"
     if what in ("layer norm", "rms norm") and microseconds < 3:
         return "PyTorch is faster for a small norm"

@@ -71,6 +71,15 @@ def _is_stock(method: Any, module: nn.Module) -> bool:
     return _is_bound(method, module) and id(getattr(method, "__globals__", None)) in _STOCK_SCOPES
 
 
+def _shortcut(module: nn.Module, forward: Any, x: Tensor) -> Outcome | None:
+    row = _SHORTCUTS.get(type(module))
+    return row(module, x) if row and _is_stock(forward, module) else None
+
+
+def _kind_of(x: Tensor) -> tuple[Any, ...]:
+    return x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
+
+
 def _has_hooks(module: nn.Module) -> bool:
     return bool(
         module._forward_hooks
@@ -203,19 +212,17 @@ class Switch:
         x = args[0] if args else kwargs.get("hidden_states")
         if not self.takes or type(x) is not Tensor or x.is_nested:
             return self.watch(module, args, kwargs)
-        signature = x.shape, x.dtype, x.is_cuda, torch.is_grad_enabled()
         is_bare, forward, taken = not (_has_hooks(module) or _is_tracing()), module.forward, self.calls_taken
-        if signature == self.lost:
+        if self.lost and self.lost == _kind_of(x):
             return (forward if is_bare else module._call_impl)(*args, **kwargs)
-        shortcut = is_bare and len(args) == 1 and not kwargs and _SHORTCUTS.get(type(module))
         if self.redirected and is_bare and _is_bound(forward, module) and forward.__func__ is self.forward:
             outcome = self.redirected(module, *args, **kwargs)
-        elif shortcut and _is_stock(forward, module) and (outcome := shortcut(module, x)) is not None:
+        elif is_bare and len(args) == 1 and not kwargs and (outcome := _shortcut(module, forward, x)) is not None:
             outcome = outcome if self.note(outcome) else forward(x)
         else:
             outcome = self.watch(module, args, kwargs)
         if self.calls_taken == taken and self.refusal.startswith("PyTorch is faster"):
-            self.lost = signature
+            self.lost = _kind_of(x)
         return outcome
 
     def watch(self, module: nn.Module, args: Any, kwargs: Any) -> Any:

@@ -36,7 +36,7 @@ def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> A
 
 
 def _launch(make: Callable[..., Launcher], tensors: Sequence[Tensor], *settings: Any) -> list[Tensor]:
-    key = make, settings, _calls.circumstances(tensors[0]), *map(signature, tensors)
+    key = make, settings, _calls.circumstances(tensors[0]), signature(*tensors)
     if not (launcher := _launchers.get(key)):
         if not all(map(is_readable, tensors)):
             return _launch(make, list(map(readable, tensors)), *settings)

@@ -44,7 +44,7 @@ class Attention(Observed):
         self.kernel = Kernel(None, lambda: _launcher("attention", inputs, keywords, {"out": out} | saved))
         if saved:
             sources = {"dout": out} | inputs | {"out": out} | saved
-            self.signatures = [signature(tensor) for tensor in sources.values()]
+            self.signatures = signature(*sources.values())
             gradients = {f"d{name}": torch.empty_like(inputs[name]) for name in "qkv"}
             self.backward = Kernel(None, lambda: _launcher("attention_backward", sources, keywords, gradients))
 
@@ -62,10 +62,10 @@ class Attention(Observed):
     def our_gradients(self, dy: Tensor, *saved: Any) -> Tensors | None:
         if dy.stride() != saved[4].stride():
             dy = torch.empty_like(saved[4]).copy_(dy)
-        if list(map(signature, (dy, *saved))) != self.signatures:
+        if signature(dy, *saved) != self.signatures:
             return None
         assert self.backward
-        return *self.backward.launcher(dy, *(tensor for tensor in saved if tensor is not None)), None
+        return *self.backward.launcher(dy, *saved), None
 
     def their_gradients(self, needed: Sequence[bool], dy: Tensor, *saved: Any) -> Tensors:
         is_recorded, wanted = torch.is_grad_enabled(), [place for place in range(4) if needed[place]]

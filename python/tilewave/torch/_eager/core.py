@@ -72,6 +72,7 @@ class Layer(abc.ABC):
     """
 
     kernel: Kernel
+    is_arranged = True  # whether its kernel reads the input where it lies
     copies = False  # whether each call first copies tensors that are not readable
 
     @staticmethod
@@ -152,9 +153,9 @@ def take(kind: type[Layer], tensors: Tensors, *settings: Any) -> Outcome:
     cast = _is_any_autocast_enabled() and _autocast_state()
     try:
         backends = _get_cudnn_enabled(), _get_mkldnn_enabled(), insists.get()
-        key = kind, settings, is_recorded, cast, backends, circumstances(tensors[0]), *map(signature, tensors)
+        key = kind, settings, is_recorded, cast, backends, circumstances(tensors[0]), signature(*tensors)
         layer = _layers.get(key)
-    except (RuntimeError, TypeError):  # sparse, nested and opaque tensors have no strides or no address
+    except (BufferError, RuntimeError, TypeError):  # sparse, nested and opaque tensors have no strides or no address
         return "a tensor is not strided, or a setting is an array"
     if layer is None:
         if len(_layers) >= SIGNATURES_KEPT:
@@ -162,6 +163,8 @@ def take(kind: type[Layer], tensors: Tensors, *settings: Any) -> Outcome:
         layer = _layers[key] = _new_layer(kind, tensors, Use.RECORDED if is_recorded else Use.PLAIN, settings)
     if isinstance(layer, str):
         return layer
+    if layer.kernel.is_ready and layer.is_arranged and not (is_recorded or cast or layer.copies):
+        return layer.kernel.launcher(*tensors)[0]  # what `forward` comes to
     if refusal := layer.refusal(tensors):
         return refusal
     if cast:

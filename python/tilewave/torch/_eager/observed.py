@@ -18,10 +18,6 @@ from .core import Kernel, Layer, Outcome, Tensors, frozen, require, take
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def _given(tensors: Tensors) -> list[Tensor]:
-    return [tensor for tensor in tensors if tensor is not None]
-
-
 class Observed(Layer):
     """Its whole call stays with PyTorch until both its kernels are ready."""
 
@@ -41,6 +37,7 @@ class Observed(Layer):
         if not out.is_contiguous():
             self.format = _FORMATS.get(out.ndim, self.format)
         require(None if out.is_contiguous(memory_format=self.format) else "its result is in no memory format")
+        self.is_arranged = self.arranged(tensors[0]) is tensors[0]
         return out
 
     def expendable(self, tensors: Tensors) -> Tensors:
@@ -56,11 +53,11 @@ class Observed(Layer):
         if self.backward and not self.backward.is_planned():
             return self.backward.refusal or "its kernels are compiling"
         x, *others = tensors = self.expendable(tensors)
-        is_ready = self.kernel.settle((self.arranged(x), *_given(others)), lambda: self.theirs(*tensors))
+        is_ready = self.kernel.settle((self.arranged(x), *others), lambda: self.theirs(*tensors))
         return None if is_ready else self.kernel.refusal or "its kernels are compiling"
 
     def run(self, x: Tensor, *others: Any) -> list[Tensor]:
-        return self.kernel.launcher(self.arranged(x), *_given(others))
+        return self.kernel.launcher(x if self.is_arranged else self.arranged(x), *others)
 
     def forward(self, *tensors: Any) -> Tensor:
         return self.run(*tensors)[0]
@@ -105,7 +102,7 @@ class Norm(Observed):
         self.kernel = Kernel(None, lambda: named_launcher("norm", inputs | given, settings, results))
         if use is Use.RECORDED:
             self.bias = None if bias is None else (bias.shape, bias.dtype)
-            self.signatures = [signature(tensor) for tensor in (tensors[0], weight, *(given | statistics).values())]
+            self.signatures = signature(tensors[0], weight, *(given | statistics).values())
             sources = {"dy": out, "x": x, "weight": weight} | given | statistics
             gradients = {"out": x, "dweight": weight, "dbias": bias}
             gradients = {name: torch.empty_like(like) for name, like in gradients.items() if like is not None}
@@ -139,10 +136,10 @@ class Norm(Observed):
         return out, (*tensors[:2], *(statistics or tensors[3:]))
 
     def our_gradients(self, dy: Tensor, *saved: Any) -> Tensors | None:
-        if list(map(signature, saved)) != self.signatures:
+        if signature(*saved) != self.signatures:
             return None
         assert self.backward
-        dx, *others = self.backward.launcher(dy, self.arranged(saved[0]), *_given(saved[1:]))
+        dx, *others = self.backward.launcher(dy, self.arranged(saved[0]), *saved[1:])
         return dx, None if saved[1] is None else others[0], others[-1] if self.bias else None, None, None
 
     def inputs(self, *saved: Any) -> Tensors:
@@ -234,11 +231,15 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Outcome:
-    if not isinstance(momentum, int | float) or abs(round(momentum, 4) - momentum) > 1e-12:  # 1 / steps
+    if not isinstance(momentum, float | int) or (
+        training and abs((momentum * 1e4 + 0.5) % 1 - 0.5) > 1e-8
+    ):  # 1 / steps
         return "its momentum seems to change with each step"
     if getattr(running_mean, "requires_grad", False) or getattr(running_var, "requires_grad", False):
         return "its statistics require a gradient"
-    return take(Norm, (input, weight, bias, running_mean, running_var), "batch", training, eps, momentum)
+    return take(
+        Norm, (input, weight, bias, running_mean, running_var), "batch", training, eps, momentum if training else 0
+    )
 
 
 def max_pool(

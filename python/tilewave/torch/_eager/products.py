@@ -62,7 +62,7 @@ class Convolution(Layer):
 
     def forward(self, *tensors: Any) -> Tensor:
         x, w, bias = tensors
-        return self.kernel(lambda: torch.convolution(x, w, bias, *self.window), *tensors[: 2 if bias is None else 3])
+        return self.kernel(lambda: torch.convolution(x, w, bias, *self.window), *tensors)
 
     def record(self, needed: Sequence[bool], *tensors: Any) -> tuple[Tensor, Tensors]:
         return self.forward(*tensors), tensors[:2]
@@ -75,7 +75,7 @@ class Convolution(Layer):
         if not is_plain:
             return list(theirs(*needed))
         dy = dy.contiguous(memory_format=self.format)
-        key = needed, circumstances(x), signature(dy), signature(x), signature(w)
+        key = needed, circumstances(x), signature(dy, x, w)
         if not (kernels := self.backward.get(key)):
             calls = (describe(dy, x, w, self.window) for describe in (_calls.input_gradient, _calls.filter_gradient))
             kernels = self.backward[key] = [
@@ -107,8 +107,7 @@ class Linear(Layer):
         self.backward: dict[tuple[Any, ...], list[Kernel]] = {}
 
     def forward(self, *tensors: Any) -> Tensor:
-        given = tensors[:2] if tensors[2] is None else tensors
-        return self.kernel(lambda: F.linear(*tensors).detach(), *given)  # autograd must not see a view
+        return self.kernel(lambda: F.linear(*tensors).detach(), *tensors)  # autograd must not see a view
 
     def record(self, needed: Sequence[bool], *tensors: Any) -> tuple[Tensor, Tensors]:
         x, w, _ = tensors
@@ -124,7 +123,7 @@ class Linear(Layer):
             return dy @ w if needed[0] else None, rows(dy).t() @ rows(x) if needed[1] else None, bias_gradient
         dy = dy.contiguous()
         x = x.contiguous() if needed[1] else x
-        key = circumstances(dy), signature(dy), signature(x), signature(w)
+        key = circumstances(dy), signature(dy, x, w)
         if not (kernels := self.backward.get(key)):
             kernels = self.backward[key] = [
                 _kernel(_calls.product(dy, w), Use.PLAIN) if needed[0] else _UNNEEDED,
