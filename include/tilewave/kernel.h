@@ -157,8 +157,8 @@ TW_API tw_status tw_kernel_run(const tw_plan *plan, const tw_kernel_args *args, 
 
 /* ---- Distributions: which thread holds which element of a matrix atom's operand, or of a tile of sums ---- */
 
-/* Writes the name of atom number `index`, from 0, as snprintf does. False past the last. Of the wgmma atoms, whose
- * width may be any multiple of 8 (for int8 past 32, of 16), only the widest are listed. */
+/* Writes the name of atom number `index`, from 0, as snprintf does. False past the last. Of the wgmma and tcgen05
+ * atoms, whose width may be any multiple of 8 or 16, only the widest are listed. */
 TW_API bool tw_atom_name(int32_t index, char *buffer, size_t capacity);
 
 typedef struct tw_distribution_query {

@@ -9,7 +9,8 @@
  *     TW_HAS_NAMED_BARRIERS  tw_group_sync, tw_group_arrive      TW_HAS_CLUSTERS    tw_cluster_sync, tw_send_shared
  *     TW_HAS_CP_ASYNC        tw_copy_async, tw_copies_wait       TW_HAS_WGMMA       tw_mma_begin, _commit, _wait
  *     TW_HAS_LDMATRIX        tw_read_matrices                    TW_HAS_STMATRIX    tw_write_matrices
- *     TW_HAS_BUFFER_LOADS    tw_read_buffer                      TW_HAS_SETMAXNREG  TW_SHRINK_, TW_GROW_REGISTERS */
+ *     TW_HAS_BUFFER_LOADS    tw_read_buffer                      TW_HAS_SETMAXNREG  TW_SHRINK_, TW_GROW_REGISTERS
+ *     TW_HAS_TCGEN05         tw_tensor_*, of sm100.h */
 #ifndef TW_ARCH_H
 #define TW_ARCH_H
 
@@ -17,6 +18,12 @@
 #define TW_SM80 1
 #define TW_CDNA 2
 #define TW_RDNA 3
+
+/* What the builder defines for a kernel that uses tensor memory. */
+#ifndef TW_TENSOR_COLUMNS
+#define TW_TENSOR_COLUMNS 0
+#define TW_PAIRED 0
+#endif
 
 /* Some unit reaches shared memory through another proxy than the threads' own: tw_proxy_fence. */
 #define TW_HAS_ASYNC_PROXY (TW_HAS_TMA || TW_HAS_WGMMA)
@@ -40,8 +47,14 @@ typedef struct __attribute__((aligned(128))) {
     tw_u64 opaque[16];
 } tw_map;
 
+#if TW_HAS_TCGEN05
+#include "arch/tensor_atom.h"
+#endif
+
 #if TW_SIMULATED
 #include "arch/sim.h"
+#elif TW_HAS_TCGEN05
+#include "arch/sm100.h"
 #elif TW_FAMILY == TW_SM90
 #include "arch/sm90.h"
 #elif TW_FAMILY == TW_SM80

@@ -265,7 +265,7 @@ TW_DEVICE void tw_map_prefetch(const tw_map *map) { (void)map; }
 
 TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared barrier, int rank, const int *at,
                                   const int *tap, int multicast) {
-    const tw_sim_box box = {map, to, rank, at, tap};
+    const tw_sim_box box = {map, to, rank, at, tap, TW_PAIRED};
     tw_sim->box_load(&box, barrier, multicast);
 }
 
@@ -275,7 +275,7 @@ TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, i
 }
 
 TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool evicts_first) {
-    const tw_sim_box box = {map, from, rank, at, 0};
+    const tw_sim_box box = {map, from, rank, at, 0, 0};
     tw_sim->box_store(&box);
 }
 
@@ -288,8 +288,30 @@ TW_DEVICE void tw_box_stores_finish(void) { tw_sim->stores_wait(0); }
 TW_DEVICE void tw_mma_begin(void) { tw_sim->multiplies_begin(); }
 TW_DEVICE void tw_mma_commit(void) { tw_sim->multiplies_commit(); }
 TW_DEVICE void tw_mma_wait(int pending) { tw_sim->multiplies_wait(pending < 3 ? pending : 3); }
+#endif
 
+#if TW_HAS_TMA
 #define tw_pin(value) ((void)(value))
+#endif
+
+#if TW_HAS_TCGEN05
+TW_DEVICE void tw_tensor_allocate(tw_shared result, int columns) {
+    tw_sim->tensor_allocate(result, columns, TW_PAIRED);
+}
+TW_DEVICE void tw_tensor_free(tw_u32 at, int columns) { tw_sim->tensor_free(at, columns); }
+TW_DEVICE void tw_tensor_reads_wait(void) { tw_sim->tensor_wait(false); }
+TW_DEVICE void tw_tensor_writes_wait(void) { tw_sim->tensor_wait(true); }
+TW_DEVICE void tw_tensor_fence_before(void) { tw_sim->tensor_fence(false); }
+TW_DEVICE void tw_tensor_fence_after(void) { tw_sim->tensor_fence(true); }
+TW_DEVICE void tw_tensor_commit(tw_shared barrier, int multicast) { tw_sim->tensor_commit(barrier, multicast); }
+TW_DEVICE void tw_tensor_read(tw_u32 at, tw_u32 *words, int count) {
+    tw_sim->tensor_move(at, words, count, 256, false);
+}
+TW_DEVICE void tw_tensor_write(tw_u32 at, const tw_u32 *words, int count, bool is_operand) {
+    tw_sim->tensor_move(at, (tw_u32 *)words, count, is_operand ? 128 : 256, true);
+}
+TW_DEVICE void tw_tensor_copy_scales(tw_u32 to, const tw_u32 *from) { tw_sim->tensor_copy(to, from); }
+TW_DEVICE void tw_tensor_multiply(tw_tensor_atom it, bool accumulate) { tw_sim->tensor_multiply(&it, accumulate); }
 #endif
 
 #endif

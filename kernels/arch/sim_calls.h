@@ -22,6 +22,7 @@ typedef struct tw_sim_box {
     int rank;
     const int *origin;
     const int *offsets; /* im2col's filter tap, or null */
+    int is_paired;      /* it counts on the leading block's barrier */
 } tw_sim_box;
 
 /* One use of a matrix atom. */
@@ -29,6 +30,8 @@ typedef struct tw_sim_atom {
     const char *name;
     int is_transposed[2]; /* A and B */
 } tw_sim_atom;
+
+struct tw_tensor_atom;
 
 /* result, name, parameters */
 #define TW_SIM_CALLS(X) \
@@ -62,6 +65,15 @@ typedef struct tw_sim_atom {
     X(void, box_store, (const tw_sim_box *box)) \
     X(void, stores_commit, (void)) \
     X(void, stores_wait, (int pending)) \
+    /* Tensor memory. A move takes 16 lanes, so many bits of each at a time. */ \
+    X(void, tensor_allocate, (tw_sim_u32 result, int columns, int is_paired)) \
+    X(void, tensor_free, (tw_sim_u32 address, int columns)) \
+    X(void, tensor_move, (tw_sim_u32 address, tw_sim_u32 * words, int count, int bits, int writes)) \
+    X(void, tensor_wait, (int for_writes)) \
+    X(void, tensor_fence, (int is_after)) \
+    X(void, tensor_multiply, (const struct tw_tensor_atom *atom, int accumulates)) \
+    X(void, tensor_copy, (tw_sim_u32 to, const tw_sim_u32 *descriptor)) \
+    X(void, tensor_commit, (tw_sim_u32 barrier, tw_sim_u32 block_mask)) \
     /* Matrix atoms */ \
     X(void, multiply, (const tw_sim_atom *atom, void *d, const tw_sim_u32 *a, const tw_sim_u32 *b, int accumulates)) \
     X(void, multiplies_begin, (void)) \

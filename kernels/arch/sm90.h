@@ -1,12 +1,17 @@
-/* Hopper: clusters, TMA and warpgroup matrix instructions (wgmma). */
+/* Hopper: clusters, TMA and warpgroup matrix instructions (wgmma). Later GPUs have all but the last. */
 #ifndef TW_ARCH_SM90_H
 #define TW_ARCH_SM90_H
 
 #include "arch/nvidia.h"
 
 /* Four waves together give registers to the block's pool, or wait to take some. `count` is a literal multiple of 8. */
+#ifdef TW_KEEPS_REGISTERS /* the compiler is too old to know that this GPU can */
+#define TW_SHRINK_REGISTERS(count) (void)0
+#define TW_GROW_REGISTERS(count) (void)0
+#else
 #define TW_SHRINK_REGISTERS(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
 #define TW_GROW_REGISTERS(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))
+#endif
 
 /* True in one lane of the wave, all of which calls it. The compiler then keeps that lane's work in scalar registers. */
 TW_DEVICE bool tw_elect(void) {
@@ -76,6 +81,17 @@ TW_DEVICE tw_u64 tw_cache_policy(bool evicts_first) {
     return evicts_first ? 0x12f0000000000000ull : 0x1000000000000000ull;
 }
 
+/* A pair's boxes all count on the leader's barrier, whose address differs in one bit. On sm120, a load that might reach
+ * another block is a call, which also stops setmaxnreg. */
+#define TW_BOX_BARRIER (TW_PAIRED ? ~(1u << 24) : ~0u)
+#if TW_PAIRED
+#define TW_BOX_SPACE ".cta_group::2.shared::cluster"
+#elif __CUDA_ARCH__ >= 1200 && !TW_HAS_CLUSTERS
+#define TW_BOX_SPACE ".shared::cta"
+#else
+#define TW_BOX_SPACE ".shared::cluster"
+#endif
+
 #define TW_AT_1 "{%3}"
 #define TW_AT_2 "{%3, %4}"
 #define TW_AT_3 "{%3, %4, %5}"
@@ -83,9 +99,9 @@ TW_DEVICE tw_u64 tw_cache_policy(bool evicts_first) {
 #define TW_AT_5 "{%3, %4, %5, %6, %7}"
 
 #define TW_BOX_LOAD_AS(rank, mode, cast, tail) \
-    asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes" cast \
+    asm volatile("cp.async.bulk.tensor." #rank "d" TW_BOX_SPACE ".global" mode ".mbarrier::complete_tx::bytes" cast \
                  ".L2::cache_hint [%0], [%1, " TW_AT_##rank "], [%2]" tail ", %12;" ::"r"(to), \
-                 "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), \
+                 "l"(map), "r"(barrier & TW_BOX_BARRIER), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), \
                  "h"((unsigned short)tap[0]), "h"((unsigned short)tap[1]), "h"((unsigned short)tap[2]), \
                  "h"((unsigned short)multicast), "l"(tw_cache_policy(evicts_first)) \
                  : "memory")

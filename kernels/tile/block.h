@@ -22,6 +22,9 @@ TW_DEVICE void tw_open_crew(tw_crew crew) {
     for (int copy = 0; copy < crew.copies; copy++) {
         if (crew.turns >= 0)
             tw_barrier_init(tw_shared_base() + crew.turns + TW_BARRIER_BYTES * copy, crew.waves * TW_WAVE_ARRIVALS);
+#if TW_TENSOR_COLUMNS
+        if (crew.teams) tw_open_ledger(crew, copy);
+#endif
         if (!TW_HAS_NAMED_BARRIERS && crew.barrier >= 0)
             tw_write_shared(tw_shared_base() + crew.barrier + 4 * copy, zero, 4);
     }
@@ -54,11 +57,17 @@ TW_DEVICE void tw_open_block(const tw_args *args) {
 #ifdef TW_PIPELINE_PRODUCT
     tw_open_schedule();
 #endif
+#if TW_TENSOR_COLUMNS
+    tw_open_tensor_memory();
+#endif
     if (TW_HAS_BARRIERS) tw_fence_async();
 #if TW_HAS_CLUSTERS
     if (TW_CLUSTER > 1) tw_cluster_sync();
 #endif
     if (TW_HAS_BARRIERS && TW_CLUSTER == 1) tw_block_sync();
+#if TW_TENSOR_COLUMNS
+    tw_tensor_fence_after();
+#endif
 }
 
 /* A thread outlives its copies, and a block the stores that read its shared memory. */
@@ -70,6 +79,9 @@ TW_DEVICE void tw_close_block(void) {
 #endif
 #if TW_HAS_TMA
     if ((false TW_EACH_TILE(TW_SENDS)) && tw_lane() == 0) tw_box_stores_wait(0);
+#endif
+#if TW_TENSOR_COLUMNS
+    tw_close_tensor_memory();
 #endif
 }
 

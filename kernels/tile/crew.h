@@ -55,7 +55,8 @@ TW_DEVICE bool tw_move_registers(tw_crew crew) {
 
 /* True in the crew's waves, which then have the crew's registers. Every wave asks until it has found its crew. It is a
  * macro since ptxas grants the registers only to code that no path reaches without them. */
-#define tw_become(crew) (tw_is_among(crew, crew.waves * crew.copies + crew.spare_waves) && tw_move_registers(crew))
+#define tw_become(crew) \
+    (tw_is_among(crew, crew.waves * crew.copies + crew.spare_waves + crew.issuer_waves) && tw_move_registers(crew))
 
 /* Which copy of the crew this wave is in. The whole wave calls it. */
 TW_DEVICE int tw_copy(tw_crew crew) {

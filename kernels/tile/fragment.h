@@ -60,6 +60,11 @@ TW_DEVICE void tw_multiply_part(tw_product product, tw_values *values, tw_bytes 
         tw_mma_commit();
         return;
     }
+#elif TW_TENSOR_COLUMNS
+    if (sums.is_async) {
+        tw_multiply_tensor(product, values, a, b, b, first, count, accumulate);
+        return;
+    }
 #endif
     const int a_words = product.a.elements * product.a.bytes / 4;
     const tw_reader reader = tw_open_reader(product, values, TW_ATOM_B, b);

@@ -30,6 +30,41 @@ TW_DEVICE void tw_fold_columns(tw_sums sums, const tw_values *values, int how, t
     TW_EACH(sums, i) line->at[tw_column_of(sums, i)] = tw_fold(how, line->at[tw_column_of(sums, i)], values->at[i]);
 }
 
+/* As tw_take, but the values stay the unit's: the operands are free, and tw_scale_rows may follow. */
+TW_DEVICE void tw_await(tw_sums sums, tw_values *values, int newer) {
+#if TW_TENSOR_COLUMNS
+    if (sums.is_async) {
+        tw_await_tensor_sums(sums, values, newer);
+        return;
+    }
+#endif
+    tw_take(sums, values, newer);
+}
+
+/* Follows tw_await. If the wave `must`, it multiplies each row by its factor. The values then count as given. Tensor
+ * memory passes through a few registers at a time, and only if it must. */
+TW_DEVICE void tw_scale_rows(tw_sums sums, tw_values *values, const tw_line *factors, bool must) {
+#if TW_TENSOR_COLUMNS
+    enum { PART = 2 * TW_TENSOR_RUN };
+    if (sums.is_async) {
+        if (!must || values->is_zero) return;
+        const tw_u32 at = tw_wave_sums(sums, values, tw_copy_of(sums, values));
+        TW_UNROLL
+        for (int first = 0; first < tw_value_count(sums); first += PART) {
+            const int count = tw_least(PART, tw_value_count(sums) - first);
+            tw_sum part[PART];
+            tw_read_tensor_sums(at + 2 * first, part, count);
+            TW_UNROLL
+            for (int i = 0; i < count; i++) part[i] *= factors->at[tw_row_of(sums, first + i)];
+            tw_write_tensor_sums(at + 2 * first, part, count);
+        }
+        return;
+    }
+#endif
+    if (must) TW_EACH(sums, i) values->at[i] *= factors->at[tw_row_of(sums, i)];
+    tw_give(sums, values);
+}
+
 typedef union {
     tw_bytes bytes;
     tw_sum sum[16 / sizeof(tw_sum)];

@@ -40,7 +40,8 @@ TW_DEVICE void tw_load_slabs(const tw_args *args, tw_tile tile, tw_point origin,
     const int rows = tw_rows_to_load(args, tile, origin), lines = layout.is_transposed ? layout.columns : rows;
     const int slabs =
         ((layout.is_transposed ? rows : layout.columns) * layout.bytes + layout.swizzle - 1) / layout.swizzle;
-    tw_barrier_expect(barrier, lines * slabs * layout.swizzle);
+    if (!TW_PAIRED || (tw_u32)tw_block() % 2 == 0) /* a pair's leader counts both blocks' bytes */
+        tw_barrier_expect(barrier, (1 + TW_PAIRED) * lines * slabs * layout.swizzle);
     TW_UNROLL
     for (int ahead = 0; ahead < tw_line_bytes(layout); ahead += share.byte_step) {
         const int first = share.first_line, byte = share.first_byte + ahead;
@@ -70,6 +71,7 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile til
     const tw_ring ring = cursor->ring;
     const tw_shared to = tw_stage_at(cursor) + tile.offset;
     const int threads = ring.load_waves * TW_WAVE_SIZE;
+    if (tile.is_halved) origin.row += (int)((tw_u32)tw_block() % 2) * tile.layout.rows;
     const tw_u32 thread = (tw_u32)tw_thread() % threads;
     if (TW_USES_GATHER && tile.mover == TW_BY_LANES) tw_gather(args, tile, origin, to, thread, threads);
 #if TW_HAS_TMA

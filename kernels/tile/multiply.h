@@ -6,6 +6,8 @@
 
 #if TW_HAS_WGMMA
 #include "tile/multiply_shared.h"
+#elif TW_TENSOR_COLUMNS
+#include "tile/multiply_tensor.h"
 #endif
 
 TW_DEVICE bool tw_suits(tw_atom_input input, tw_operand operand) {
@@ -30,6 +32,8 @@ TW_DEVICE void tw_multiply(tw_product product, tw_values *values, tw_operand a, 
     if (TW_USES_REGISTER_ATOMS && !product.sums.is_async) tw_multiply_registers(product, values, a, b, accumulate);
 #if TW_HAS_WGMMA
     if (product.sums.is_async) tw_multiply_shared(product, values, a, b, accumulate);
+#elif TW_TENSOR_COLUMNS
+    if (product.sums.is_async) tw_multiply_tensor(product, values, 0, a, b, 0, product.depth / product.k, accumulate);
 #endif
 }
 
@@ -40,6 +44,10 @@ TW_DEVICE int tw_multiplies_in_flight(tw_product product) { return product.sums.
 TW_DEVICE void tw_settle(tw_product product) {
 #if TW_HAS_WGMMA
     if (tw_multiplies_in_flight(product)) tw_mma_wait(1);
+#elif TW_TENSOR_COLUMNS
+    tw_values place;
+    tw_place_values(product.sums, &place, tw_wave());
+    if (product.sums.is_async) tw_await_tensor_sums(product.sums, &place, 1);
 #endif
 }
 

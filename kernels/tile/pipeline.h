@@ -23,19 +23,6 @@
 #define TW_PIPELINE_SUMS TW_PIPELINE_PRODUCT.sums
 #define TW_PIPELINE_CREW TW_PIPELINE_PRODUCT.sums.crew
 
-enum { TW_STAGGER_BARRIER = 15 };
-
-typedef struct {
-    tw_values values;
-    tw_cursor cursor;
-    tw_inbox inbox;
-    tw_outbox outbox;
-    tw_turn turn;
-    tw_slice late; /* of the step before, if the product reads ahead */
-    bool leads;    /* in this tile, the others will wait for this team */
-    int late_step; /* at which this team waits for the first; or -1 */
-} tw_pipeline;
-
 TW_DEVICE void tw_open_schedule(void) {
 #if TW_HAS_CLUSTERS
     if (TILING.split == TW_CLUSTER_SPLIT_K) tw_open_cluster_split(TW_PIPELINE_CREW.waves);
@@ -50,8 +37,26 @@ TW_DEVICE void tw_begin_loads(tw_work work) {
 #endif
 }
 
+#ifdef TW_HAS_ISSUER
+#include "tile/pipeline_issued.h"
+#else
+
+enum { TW_STAGGER_BARRIER = 15 };
+
+typedef struct {
+    tw_values values;
+    tw_cursor cursor;
+    tw_inbox inbox;
+    tw_outbox outbox;
+    tw_turn turn;
+    tw_slice late; /* of the step before, if the product reads ahead */
+    bool leads;    /* in this tile, the others will wait for this team */
+    int late_step; /* at which this team waits for the first; or -1 */
+} tw_pipeline;
+
 TW_DEVICE void tw_open_pipeline(const tw_args *args, tw_pipeline *pipeline) {
-#if __CUDA_ARCH__ >= 1000 /* with the shuffle of tw_wave, ptxas would spill the addresses of the stores */
+#if __CUDA_ARCH__ >= 1000 && \
+    !TW_HAS_TMA /* with the shuffle of tw_wave, ptxas would spill the addresses of the stores */
     tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, (tw_u32)tw_thread() / TW_WAVE_SIZE);
 #else
     tw_open_undefined(TW_PIPELINE_SUMS, &pipeline->values, tw_wave());
@@ -167,4 +172,5 @@ TW_DEVICE void tw_close_pipeline(const tw_args *args, tw_pipeline *pipeline) {
     tw_store_deferred(args, pipeline, true);
 }
 
+#endif
 #endif

@@ -11,11 +11,16 @@
 #include "tile/crew.h"
 #include "tile/layout.h"
 
+#if TW_TENSOR_COLUMNS
+#include "tile/tensor_memory.h"
+#endif
+
 typedef struct {
     tw_ring ring;
     int leg;
     bool loads;   /* the crew is the ring's loader */
     bool is_idle; /* and the ring needs only its first wave, which this is not */
+    bool issues;  /* the crew does */
     tw_shared base;
     tw_u32 slot, phase; /* of the next stage to enter; or, for a wave that holds one at a time, of that */
     tw_u32 held;        /* the oldest slot that it has not left */
@@ -27,7 +32,7 @@ TW_DEVICE tw_cursor tw_cursor_on(tw_ring ring, tw_crew crew, int leg) {
     const bool is_idle = loads && ring.load_waves < crew.waves && (tw_u32)(tw_wave() - crew.first_wave) % crew.waves;
     /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
     const tw_shared base = TW_HAS_MBARRIER && ring.legs == 2 ? tw_shuffle(tw_shared_base(), 0) : tw_shared_base();
-    const tw_cursor cursor = {ring, leg, loads, is_idle, base, 0, 0, 0};
+    const tw_cursor cursor = {ring, leg, loads, is_idle, crew.issues, base, 0, 0, 0};
     return cursor;
 }
 
@@ -54,6 +59,9 @@ TW_DEVICE void tw_advance(tw_cursor *cursor) {
 /* Only the consumer of a ring of two legs may hold several stages. */
 TW_DEVICE bool tw_holds_one(const tw_cursor *cursor) { return cursor->leg == 0 || cursor->ring.legs > 2; }
 
+/* The number of the oldest stage that the wave holds. */
+TW_DEVICE int tw_slot(const tw_cursor *cursor) { return tw_holds_one(cursor) ? cursor->slot : cursor->held; }
+
 /* Its phase ends when that leg has left the slot. */
 TW_DEVICE tw_shared tw_leg_barrier(tw_ring ring, tw_shared base, int leg, tw_u32 slot) {
     return base + ring.barriers + TW_BARRIER_BYTES * (leg * ring.stages + slot);
@@ -68,6 +76,7 @@ TW_DEVICE void tw_open_ring(tw_ring ring) {
         int arrivals = ring.waves[leg] * TW_WAVE_ARRIVALS;
         if (leg == 0 && tw_threads_arrive(ring)) arrivals += ring.load_waves * (2 * TW_WAVE_SIZE - TW_WAVE_ARRIVALS);
         if (leg == ring.legs - 1 && ring.is_multicast) arrivals *= TW_CLUSTER;
+        if (ring.paired_legs >> leg & 1) arrivals *= 2;
         TW_UNROLL
         for (int slot = 0; slot < ring.stages && leg < ring.legs; slot++)
             tw_barrier_init(tw_leg_barrier(ring, tw_shared_base(), leg, slot), arrivals);
@@ -80,22 +89,47 @@ TW_DEVICE tw_shared tw_enter(tw_cursor *cursor) {
     const int before = (cursor->leg + ring.legs - 1) % ring.legs;
     if (cursor->is_idle) return stage;
     tw_barrier_wait(tw_leg_barrier(ring, cursor->base, before, cursor->slot), cursor->phase ^ (cursor->leg == 0));
+#if TW_TENSOR_COLUMNS
+    tw_tensor_fence_after();
+#endif
     if (cursor->leg > 0 && ring.gathers) tw_fence_async();
     if (cursor->loads && ring.legs > 2 && ring.is_touched) tw_fence_async();
     if (!tw_holds_one(cursor)) tw_advance(cursor);
     return stage;
 }
 
+#if TW_TENSOR_COLUMNS
+/* An issuer's arrival is a commit. In a pair only the leader's multiplies: it tells both blocks, and it is told by both
+ * blocks' crews; but their loads it counts by the byte. False if the wave has yet to arrive in the ordinary way. */
+TW_DEVICE bool tw_leave_tensor_memory(const tw_cursor *cursor, tw_shared barrier, bool is_multicast) {
+    if (cursor->issues) {
+        if (!tw_elect()) return true;
+        TW_UNROLL
+        for (int i = 0; i < TW_WAVE_ARRIVALS; i++)
+            tw_tensor_commit(barrier, TW_PAIRED || is_multicast ? (1 << TW_CLUSTER) - 1 : 0);
+        return true;
+    }
+    tw_tensor_fence_before();
+    if (!(cursor->ring.paired_legs >> cursor->leg & 1)) return !tw_leads_pair();
+    tw_wave_sync();
+    if (tw_lane() < TW_WAVE_ARRIVALS) tw_barrier_arrive_at(barrier, 0);
+    return true;
+}
+#endif
+
 /* A barrier alone does not order threads' reads before the TMA load that overwrites the stage. The last leg fences
  * them; on a longer way, which has no registers to spare for the wait, the loader does. */
 TW_DEVICE void tw_leave(tw_cursor *cursor) {
     const tw_ring ring = cursor->ring;
     const bool holds_one = tw_holds_one(cursor), is_multicast = ring.is_multicast && cursor->leg == ring.legs - 1;
-    const tw_shared barrier = tw_leg_barrier(ring, cursor->base, cursor->leg, holds_one ? cursor->slot : cursor->held);
+    const tw_shared barrier = tw_leg_barrier(ring, cursor->base, cursor->leg, tw_slot(cursor));
     if (cursor->is_idle) return;
     if (holds_one) tw_advance(cursor);
     if (!holds_one && ++cursor->held == (tw_u32)ring.stages) cursor->held = 0;
     if (!holds_one && ring.is_touched) tw_fence_async();
+#if TW_TENSOR_COLUMNS
+    if (tw_leave_tensor_memory(cursor, barrier, is_multicast)) return;
+#endif
 #if TW_HAS_CP_ASYNC
     if (cursor->loads && tw_threads_arrive(ring)) {
         tw_barrier_arrive_after_copies(barrier);
@@ -129,7 +163,8 @@ TW_DEVICE void tw_await_crew(const tw_cursor *cursor, tw_crew later) {
 
 /* The loader's last call. It keeps the block alive while others in its cluster still signal its barriers. */
 TW_DEVICE void tw_close(tw_cursor *cursor) {
-    for (int i = 0; cursor->ring.is_multicast && i < cursor->ring.stages; i++, tw_advance(cursor)) tw_enter(cursor);
+    for (int i = 0; (TW_PAIRED || cursor->ring.is_multicast) && i < cursor->ring.stages; i++, tw_advance(cursor))
+        tw_enter(cursor);
 }
 
 /* May precede the statement that reads a stage. It pays only in lockstep. */

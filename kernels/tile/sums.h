@@ -6,6 +6,10 @@
 #include "tile/crew.h"
 #include "tile/layout.h"
 
+#if TW_TENSOR_COLUMNS
+#include "tile/tensor_memory.h"
+#endif
+
 /* A thread's values of one tw_sums, ordered by row atom, then column atom, then the atom's own order. Those that it
  * does not use take no registers. Between a multiply and tw_take, they are the matrix unit's. */
 typedef struct {
@@ -13,9 +17,12 @@ typedef struct {
     int crew_wave;  /* among those of all the crew's copies */
     int wave;       /* in this copy */
     tw_cell corner; /* of the team's part of the tile */
-#if TW_SIMULATED    /* the unit's sums lie apart, as in tensor memory, so that a missing take or give shows */
+    bool is_taken;  /* kept only for tensor memory, and by the simulator */
+    bool is_zero;   /* they were cleared, and tensor memory has not been told */
+    int number;     /* of their last multiply, in the crew's ledger */
+#if TW_SIMULATED    /* the unit's sums lie apart on every target, so that a missing take or give shows */
     tw_sum unit[TW_MOST_VALUES];
-    bool is_taken, awaits_take;
+    bool awaits_take;
 #endif
 } tw_values;
 
@@ -26,6 +33,51 @@ TW_DEVICE int tw_column_count(tw_sums sums) { return sums.column_atoms * (sums.v
 /* Of the whole tile. */
 TW_DEVICE int tw_rows_of(tw_sums sums) { return sums.row_teams * sums.row_atoms * sums.m; }
 TW_DEVICE int tw_columns_of(tw_sums sums) { return sums.column_teams * sums.column_atoms * sums.n; }
+
+/* ---- In tensor memory ---- */
+
+#if TW_TENSOR_COLUMNS
+TW_DEVICE int tw_copy_of(tw_sums sums, const tw_values *values) {
+    return sums.crew.copies == 1 ? 0 : (int)((tw_u32)values->crew_wave / sums.crew.waves);
+}
+
+TW_DEVICE tw_u32 tw_wave_sums(tw_sums sums, const tw_values *values, int buffer) {
+    return tw_team_sums(sums, buffer, values->wave) + tw_wave_lanes(sums, values->wave);
+}
+
+TW_DEVICE int tw_read_ledger(tw_sums sums, const tw_values *values, int word) {
+    return tw_read_shared(tw_ledger_word(sums.crew, tw_copy_of(sums, values), values->wave, word), 4).word[0];
+}
+
+TW_DEVICE int tw_multiplies_so_far(tw_sums sums, const tw_values *values) { return tw_read_ledger(sums, values, 0); }
+
+/* A tw_sums has one set of columns, so only one tw_values of it can be the unit's at a time. */
+TW_DEVICE void tw_claim(tw_sums sums, const tw_values *values) {
+    const tw_shared word = tw_ledger_word(sums.crew, tw_copy_of(sums, values), values->wave, sums.id);
+    tw_wave_sync();
+    if (tw_lane() == 0) tw_write_shared(word, tw_word(values->number), 4);
+    tw_wave_sync();
+}
+
+TW_DEVICE void tw_check_claim(tw_sums sums, const tw_values *values) {
+    if (tw_read_ledger(sums, values, sums.id) != values->number)
+        tw_trap("two tw_values of the same sums were given at once; in tensor memory, each needs sums of its own");
+}
+
+TW_DEVICE void tw_await_tensor_sums(tw_sums sums, const tw_values *values, int newer) {
+    tw_await_multiply(sums.crew, tw_copy_of(sums, values),
+                      tw_multiplies_so_far(sums, values) - tw_least(newer, TW_LEDGER_BARRIERS - 1));
+}
+#endif
+
+/* Where the unit's sums are, or pass through on their way from and to tensor memory. */
+TW_DEVICE tw_sum *tw_unit_of(tw_values *values) {
+#if TW_SIMULATED
+    return values->unit;
+#else
+    return values->at;
+#endif
+}
 
 /* ---- Taking and giving ---- */
 
@@ -41,11 +93,22 @@ TW_DEVICE void tw_pin_values(tw_sums sums, tw_sum *values) {
 TW_DEVICE void tw_take(tw_sums sums, tw_values *values, int newer) {
 #if TW_HAS_WGMMA
     if (sums.is_async) tw_mma_wait(newer);
+#elif TW_TENSOR_COLUMNS
+    if (sums.is_async) tw_await_tensor_sums(sums, values, newer);
+    if (sums.is_async && values->is_zero) {
+        TW_UNROLL
+        for (int i = 0; i < tw_value_count(sums); i++) values->at[i] = 0;
+    } else if (sums.is_async && !values->is_taken) {
+        tw_check_claim(sums, values);
+        tw_read_tensor_sums(tw_wave_sums(sums, values, tw_copy_of(sums, values)), tw_unit_of(values),
+                            tw_value_count(sums));
+    }
 #endif
 #if TW_SIMULATED
     if (!values->is_taken) __builtin_memcpy(values->at, values->unit, tw_value_count(sums) * sizeof(tw_sum));
-    values->is_taken = true, values->awaits_take = false;
+    values->awaits_take = false;
 #endif
+    values->is_taken = true, values->is_zero = false;
     tw_pin_values(sums, values->at);
 }
 
@@ -61,8 +124,14 @@ TW_DEVICE void tw_give(tw_sums sums, tw_values *values) {
     tw_check_taken(values);
 #if TW_SIMULATED
     if (values->is_taken) __builtin_memcpy(values->unit, values->at, tw_value_count(sums) * sizeof(tw_sum));
-    values->is_taken = false;
 #endif
+#if TW_TENSOR_COLUMNS
+    if (sums.is_async && values->is_taken) {
+        tw_write_tensor_sums(tw_wave_sums(sums, values, tw_copy_of(sums, values)), values->at, tw_value_count(sums));
+        tw_claim(sums, values);
+    }
+#endif
+    values->is_taken = false;
     tw_pin_values(sums, values->at);
 }
 
@@ -75,10 +144,8 @@ TW_DEVICE tw_sum *tw_unit_sums(tw_sums sums, tw_values *values, bool accumulate)
         tw_trap("a multiply adds to sums that were changed, and not taken first");
     values->is_taken = false, values->awaits_take = true;
     __builtin_memset(values->at, 0xff, tw_value_count(sums) * sizeof(tw_sum));
-    return values->unit;
-#else
-    return values->at;
 #endif
+    return tw_unit_of(values);
 }
 
 /* Makes the values zeros, as if they had been given. */
@@ -87,14 +154,18 @@ TW_DEVICE void tw_clear(tw_sums sums, tw_values *values) {
     for (int i = 0; i < tw_value_count(sums); i++) values->at[i] = 0;
 #if TW_SIMULATED
     __builtin_memset(values->unit, 0, tw_value_count(sums) * sizeof(tw_sum));
-    values->is_taken = values->awaits_take = false;
+    values->awaits_take = false;
 #endif
+    values->is_taken = false, values->is_zero = true;
 }
 
 /* Says where the values lie, and leaves them as they are. A kernel that is short of registers may say it again. */
 TW_DEVICE void tw_place_values(tw_sums sums, tw_values *values, int wave) {
     values->crew_wave = wave - sums.crew.first_wave;
     values->wave = (tw_u32)values->crew_wave % sums.crew.waves;
+#if TW_TENSOR_COLUMNS
+    if (sums.is_async) values->wave = tw_wave_by_rows(sums, values->wave, wave);
+#endif
     const tw_u32 team = (tw_u32)values->wave / sums.team_waves;
     values->corner.row = team / sums.column_teams * sums.row_atoms * sums.m;
     values->corner.column = team % sums.column_teams * sums.column_atoms * sums.n;
@@ -103,12 +174,14 @@ TW_DEVICE void tw_place_values(tw_sums sums, tw_values *values, int wave) {
 /* One of these precedes all else. The first makes zeros, and the whole wave calls it. */
 TW_DEVICE void tw_open_values(tw_sums sums, tw_values *values) {
     tw_place_values(sums, values, tw_wave());
+    values->number = 0;
     tw_clear(sums, values);
 }
 
 /* For values that a multiply overwrites first. NVRTC 12 would serialise wgmma if they started undefined. */
 TW_DEVICE void tw_open_undefined(tw_sums sums, tw_values *values, int wave) {
     tw_place_values(sums, values, wave);
+    values->number = 0, values->is_taken = false, values->is_zero = true;
 #if TW_SIMULATED || (TW_HAS_WGMMA && __CUDACC_VER_MAJOR__ < 13)
     tw_clear(sums, values);
 #endif

@@ -111,6 +111,7 @@ typedef struct {
     tw_view addresses;
     bool has_end;
     tw_index end_row;
+    bool is_halved; /* each block of a pair has half the rows */
 } tw_tile;
 
 /* ---- Crews and rings ---- */
@@ -122,9 +123,12 @@ typedef struct {
     int spare_waves; /* after the last copy: they only give up their registers */
     int registers;   /* of a thread, if they move */
     bool gains_registers;
-    bool alternates; /* each stage of a ring, and each tile of the schedule, is for one copy */
-    int barrier;     /* of the first copy: a named barrier, or the offset of a counter */
-    int turns;       /* the offset of a barrier for each copy, if they take turns */
+    bool alternates;                 /* each stage of a ring, and each tile of the schedule, is for one copy */
+    int barrier;                     /* of the first copy: a named barrier, or the offset of a counter */
+    int turns;                       /* the offset of a barrier for each copy, if they take turns */
+    bool issues;                     /* it is one wave, which multiplies into other crews' tensor memory */
+    int issuer_waves;                /* after its own: the pipeline's issuer, which runs its code too */
+    int teams, ledger, ledger_bytes; /* of a copy that multiplies into tensor memory for itself: tensor_memory.h */
 } tw_crew;
 
 enum { TW_MOST_LEGS = 4 };
@@ -141,6 +145,7 @@ typedef struct {
     bool gathers;                 /* the loader's lanes move some tile */
     bool is_multicast;            /* the cluster's blocks write each other's stages */
     bool is_touched;              /* threads read or write stages that TMA or wgmma does too */
+    unsigned paired_legs;         /* a bit for each that both blocks of a pair leave at the leader's barrier */
 } tw_ring;
 
 /* ---- Sums and products ---- */
@@ -159,6 +164,8 @@ typedef struct {
     int row_atoms, column_atoms; /* of one team */
     bool joins_rows, joins_columns;
     int exchange, exchange_bytes; /* where a copy of the crew joins its waves' lines */
+    int id;                       /* from 1, if they lie in tensor memory */
+    int column;                   /* their first there */
 } tw_sums;
 
 /* One side of a product, and how a lane fills one atom's operand from a tile if the atom reads registers. */
@@ -183,6 +190,7 @@ typedef struct {
     bool holds_a;       /* in registers */
     tw_layout a_layout; /* of an A that a kernel would hold, and this target cannot */
     int a_offset;       /* of its tile, if it is made from sums */
+    int kind, instruction, a_column; /* in tensor memory: as in tw_tensor_atom, and the first column of a held A */
 } tw_product;
 
 /* What tw_atom_cell gives: where an element of A, B or D lies; in which of the thread's rows and columns a value of D

@@ -13,6 +13,12 @@ static bool atom_at(int index, tw_atom *atom) {
             if ((tw_wgmma_atom(a, b, WIDEST_WGMMA, TW_IN_SHARED, atom) && index-- == 0) ||
                 (tw_wgmma_atom(a, b, WIDEST_WGMMA, TW_IN_REGISTERS, atom) && index-- == 0))
                 return true;
+    const tw_tcgen05_shape widest = {128, WIDEST_WGMMA, false};
+    for (tw_dtype a = TW_F16; a <= TW_I8; a++)
+        for (tw_dtype b = TW_F16; b <= TW_I8; b++)
+            if ((tw_tcgen05_atom(a, b, widest, TW_IN_SHARED, atom) && index-- == 0) ||
+                (tw_tcgen05_atom(a, b, widest, TW_IN_TENSOR_MEMORY, atom) && index-- == 0))
+                return true;
     for (int i = 0; tw_wave_atom_at(i, atom); i++)
         if (index-- == 0) return true;
     return tw_amd_atom_at(index, atom);

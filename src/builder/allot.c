@@ -71,6 +71,14 @@ static void check_registers(tw_builder *builder, int waves) {
                   waves);
 }
 
+/* As wgmma needs, and so does moving registers where that is the builder's to choose. */
+static bool comes_in_fours(const tw_builder *builder) {
+    bool may_move = tw_has(builder->program->target, TW_HAS_SETMAXNREG);
+    TW_EACH_ENTRY(builder, crew, crews, it) may_move &= !it->keeps_registers;
+    return (may_move || tw_has(builder->program->target, TW_HAS_WGMMA)) && builder->sums_count &&
+           builder->crew_count > 1;
+}
+
 int tw_allot_waves(tw_builder *builder) {
     const tw_target *target = builder->program->target;
     int waves = 0;
@@ -84,8 +92,7 @@ int tw_allot_waves(tw_builder *builder) {
                 tw_refuse(builder, "the crews within %s have more waves than it has", it->parent->is.name);
             continue;
         }
-        if (tw_has(target, TW_HAS_WGMMA) && builder->sums_count && builder->crew_count > 1)
-            it->spare_waves += -all_waves(it) & (WARPGROUP - 1);
+        if (comes_in_fours(builder)) it->spare_waves += -all_waves(it) & (WARPGROUP - 1);
         it->first_wave = waves;
         waves += all_waves(it);
     }
@@ -149,10 +156,11 @@ static int exchange_bytes(const tw_sums_entry *it) {
 }
 
 /* Rings that name no number of stages get the same one: as many as fit. */
-static void place_rings(tw_builder *builder, tw_prelude *prelude) {
+static void place_rings(tw_builder *builder, tw_prelude *prelude, int ledger_bytes) {
     int room = builder->program->target->shared_bytes - (int)tw_round_up(prelude->shared_bytes, TW_TILE_ALIGNMENT);
     int open_bytes = 0;
     if (!builder->in_lockstep) room -= TW_BARRIERS_BYTES;
+    if (ledger_bytes > TW_BARRIERS_BYTES / 2) room -= ledger_bytes;
     TW_EACH_ENTRY(builder, sums, sums, it) room -= it->crew->is.copies * exchange_bytes(it);
     TW_EACH_ENTRY(builder, ring, rings, it) {
         it->stage_bytes = (int)tw_round_up(it->stage_bytes, TW_TILE_ALIGNMENT);
@@ -207,11 +215,12 @@ void tw_allot_shared(tw_builder *builder, tw_prelude *prelude) {
         tw_bind_constant(prelude, "TW_OWN_SHARED",
                          tw_reserve_shared(prelude, builder->own_shared_bytes, TW_TILE_ALIGNMENT));
     place_tiles(builder, prelude);
-    place_rings(builder, prelude);
+    place_rings(builder, prelude, tw_allot_columns(builder));
     place_reusers(builder);
     TW_EACH_ENTRY(builder, sums, sums, it) {
         it->exchange_bytes = exchange_bytes(it);
         if (it->exchange_bytes) it->exchange = tw_reserve_shared(prelude, it->crew->is.copies * it->exchange_bytes, 16);
     }
     if (!builder->in_lockstep) place_barriers(builder, prelude);
+    tw_place_ledgers(builder, prelude);
 }

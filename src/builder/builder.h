@@ -2,7 +2,7 @@
  * as tilewave/kernel.h describes them, and each after those that it names. tw_build then
  *
  *     fits       picks atoms, teams, orientations and movers, where the caller has not (fit.c)
- *     allots     waves, registers, barriers and shared memory (allot.c)
+ *     allots     waves, registers, barriers and shared memory (allot.c), and tensor memory (tensor_memory.c)
  *     describes  writes a constant for each name into the prelude (describe.c)
  *
  * Failures stick in the program's arena. Each tw_add_ call returns an entry even then, so that callers need no check.
@@ -16,6 +16,7 @@
 #include <tilewave/kernel.h>
 
 enum { TW_MOST_LEGS = 4, TW_MOST_REGISTERS = 240 };
+enum { TW_TENSOR_MEMORY_COLUMNS = 512, TW_SUM_BUFFERS = 2 /* of a pipeline with an issuer */ };
 enum { TW_LOCKSTEP_STAGES = 2 };
 enum { TW_PROMOTED_DEPTH = 128 };  /* fp8 terms that wgmma adds, with 14 bits, before they join a sum in f32 */
 enum { TW_BARRIERS_BYTES = 1024 }; /* to leave for a ring's barriers and its crews' */
@@ -28,6 +29,8 @@ typedef struct tw_crew_entry {
     bool gains_registers;
     bool keeps_registers; /* the caller has decided that none move */
     int barrier, turns;
+    bool issues; /* set by the caller */
+    int issuer_waves, teams, ledger, ledger_bytes;
 } tw_crew_entry;
 
 typedef struct tw_ring_entry {
@@ -56,6 +59,8 @@ typedef struct tw_sums_entry {
     const tw_atom *atom; /* that spreads them. A caller that sets it also sets the teams, and its products' atoms */
     int row_teams, column_teams;
     int atom_id, exchange, exchange_bytes;
+    int buffers; /* in tensor memory, where a crew issues into them; their products' held operands have as many */
+    int id, column;
 } tw_sums_entry;
 
 typedef struct tw_operand_entry {
@@ -71,13 +76,14 @@ typedef struct tw_product_entry {
     tw_atom atom;
     bool holds_a, is_grouped, reads_ahead;
     tw_tile_spec rounded; /* an A that is made from sums */
-    int atom_id;
+    int atom_id, a_column;
 } tw_product_entry;
 
 typedef struct tw_builder {
     tw_program *program;
     tw_precision precision;
     int own_shared_bytes;
+    bool takes_tensor_memory; /* fitting may choose tcgen05's atoms */
 
     /* Each list has a spare entry, which is what a failed call returns. */
     tw_crew_entry *crews;
@@ -93,7 +99,8 @@ typedef struct tw_builder {
     bool has_cluster_split;
     int cluster_split_barriers;
 
-    bool in_lockstep, has_barriers;
+    bool in_lockstep, has_barriers, is_paired;
+    int tensor_columns;
 } tw_builder;
 
 /* The builder, and room for so many of each kind of entry. NULL if the arena has failed. */
@@ -109,6 +116,10 @@ tw_tile_entry *tw_add_tile(tw_builder *builder, tw_kernel_tile tile, const tw_ge
 
 /* The same for a tile that the caller has shaped. */
 tw_tile_entry *tw_add_shaped_tile(tw_builder *builder, tw_kernel_tile tile, const tw_tile_spec *spec);
+
+/* Follows the pipeline's crew. It adds the crew TW_ISSUER, which the ring's route names in place of that one, and a
+ * ring of sums between the two: kernels/tile/pipeline_issued.h. */
+void tw_add_issuer(tw_builder *builder, tw_crew_entry *crew);
 
 /* Opens the prelude, and binds all that was declared. With crews, it sets the kernel's threads; with sums, their type.
  */
@@ -132,7 +143,15 @@ int tw_math_registers(const tw_target *target, int math_waves, int load_waves, i
 void tw_fit_kernel(tw_builder *builder);
 int tw_allot_waves(tw_builder *builder); /* returns the block's */
 void tw_allot_shared(tw_builder *builder, tw_prelude *prelude);
+int tw_allot_columns(tw_builder *builder); /* returns the bytes of shared memory that the crews' ledgers will take */
+void tw_place_ledgers(tw_builder *builder, tw_prelude *prelude);
 void tw_describe_kernel(tw_builder *builder, tw_prelude *prelude);
+
+bool tw_has_issuers(const tw_builder *builder);
+
+/* Of tensor memory: those of the sums, and those that the product's A would take if it were held there. */
+int tw_sums_columns(const tw_sums_entry *it);
+int tw_operand_columns(const tw_product_entry *it);
 
 static inline int tw_row_atoms(const tw_sums_entry *sums) { return sums->is.rows / sums->row_teams / sums->atom->m; }
 

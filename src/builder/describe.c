@@ -10,7 +10,9 @@ static void print_crew(tw_text *text, const tw_crew_entry *it) {
     TW_PRINT_FIELDS(text, "{", "}", {"id", it->id}, {"first_wave", it->first_wave}, {"waves", it->is.waves},
                     {"copies", it->is.copies}, {"spare_waves", it->spare_waves}, {"registers", it->is.registers},
                     {"gains_registers", it->gains_registers}, {"alternates", it->is.alternates},
-                    {"barrier", it->barrier}, {"turns", it->turns});
+                    {"barrier", it->barrier}, {"turns", it->turns}, {"issues", it->issues},
+                    {"issuer_waves", it->issuer_waves}, {"teams", it->teams}, {"ledger", it->ledger},
+                    {"ledger_bytes", it->ledger_bytes});
 }
 
 static int ring_id(const tw_builder *builder, const tw_ring_entry *it) {
@@ -19,10 +21,13 @@ static int ring_id(const tw_builder *builder, const tw_ring_entry *it) {
 
 static void print_ring(tw_text *text, const tw_builder *builder, const tw_ring_entry *it) {
     int load_waves = it->has_tma && !it->gathers ? 1 : it->loader->is.waves, waves[TW_MOST_LEGS] = {0};
+    int paired_legs = 0;
     for (int leg = 0; leg < it->legs; leg++) {
         TW_EACH_ENTRY(builder, crew, crews, crew) {
             int each = leg == 0 && crew == it->loader ? load_waves : crew->is.waves;
-            if (it->crews[leg] >> crew->id & 1) waves[leg] += each * (crew->is.alternates ? 1 : crew->is.copies);
+            if (!(it->crews[leg] >> crew->id & 1)) continue;
+            waves[leg] += each * (crew->is.alternates ? 1 : crew->is.copies);
+            if (builder->is_paired && !crew->issues && (leg || !it->has_tma)) paired_legs |= 1 << leg;
         }
     }
     TW_PRINT_FIELDS(text, "{", "", {"id", ring_id(builder, it)}, {"stages", it->is.stages},
@@ -31,7 +36,8 @@ static void print_ring(tw_text *text, const tw_builder *builder, const tw_ring_e
     tw_print(text, ",\n    .crews = {%d, %d, %d, %d}, .waves = {%d, %d, %d, %d}", (int)it->crews[0], (int)it->crews[1],
              (int)it->crews[2], (int)it->crews[3], waves[0], waves[1], waves[2], waves[3]);
     TW_PRINT_FIELDS(text, ", ", "}", {"loader", it->loader->id}, {"load_waves", load_waves}, {"gathers", it->gathers},
-                    {"is_multicast", it->is_multicast}, {"is_touched", it->has_tma && !it->is_untouched});
+                    {"is_multicast", it->is_multicast}, {"is_touched", it->has_tma && !it->is_untouched},
+                    {"paired_legs", paired_legs});
 }
 
 static void print_sums(tw_text *text, const tw_sums_entry *it) {
@@ -46,7 +52,8 @@ static void print_sums(tw_text *text, const tw_sums_entry *it) {
                     {"is_async", atom->is_async}, {"row_teams", it->row_teams}, {"column_teams", it->column_teams},
                     {"row_atoms", tw_row_atoms(it)}, {"column_atoms", tw_column_atoms(it)},
                     {"joins_rows", it->is.joins_rows}, {"joins_columns", it->is.joins_columns},
-                    {"exchange", it->exchange}, {"exchange_bytes", it->exchange_bytes});
+                    {"exchange", it->exchange}, {"exchange_bytes", it->exchange_bytes}, {"id", it->id},
+                    {"column", it->column});
 }
 
 static void print_input(tw_text *text, const char *opening, const tw_atom *atom, tw_atom_operand side,
@@ -72,10 +79,6 @@ static tw_atom_use use_of(const tw_product_entry *it) {
     return (tw_atom_use){tw_operand_is_transposed(it->a), tw_operand_is_transposed(it->b)};
 }
 
-static bool promotes(const tw_product_entry *it) {
-    return it->atom.is_async && tw_dtype_is_fp8(it->atom.operands[TW_ATOM_A].dtype);
-}
-
 static void print_product(tw_text *text, const tw_builder *builder, const tw_product_entry *it) {
     const tw_atom *atom = &it->atom;
     /* A whole stage of multiply-adds would overflow the instruction cache. */
@@ -89,12 +92,16 @@ static void print_product(tw_text *text, const tw_builder *builder, const tw_pro
                     {"depth", tw_operand_side(it->b, true)});
     print_input(text, ",\n    .a = {", atom, TW_ATOM_A, use_of(it).a_is_transposed, tw_row_atoms(it->sums));
     print_input(text, ",\n    .b = {", atom, TW_ATOM_B, use_of(it).b_is_transposed, tw_column_atoms(it->sums));
-    TW_PRINT_FIELDS(text, ", ", "", {"promoted_depth", promotes(it) * TW_PROMOTED_DEPTH}, {"unrolled_depth", unrolled},
-                    {"reads_ahead", it->reads_ahead}, {"is_grouped", it->is_grouped}, {"holds_a", it->holds_a});
+    TW_PRINT_FIELDS(text, ", ", "", {"promoted_depth", tw_atom_promotes(&it->atom) * TW_PROMOTED_DEPTH},
+                    {"unrolled_depth", unrolled}, {"reads_ahead", it->reads_ahead}, {"is_grouped", it->is_grouped},
+                    {"holds_a", it->holds_a});
     if (it->a.sums) {
         tw_print_layout(text, ",\n    .a_layout = {", &it->rounded);
         TW_PRINT_FIELDS(text, ", ", "", {"a_offset", it->rounded.offset});
     }
+    if (atom->kind)
+        TW_PRINT_FIELDS(text, ",\n    ", "", {"kind", atom->kind},
+                        {"instruction", (int)tw_instruction_descriptor(atom, use_of(it))}, {"a_column", it->a_column});
     tw_print(text, "}");
 }
 
@@ -109,14 +116,20 @@ static void print_lists(const tw_builder *builder, tw_text *text) {
     if (it->spec.by_tma && !it->is_absent) tw_print(text, " tw_do(%s)", it->is.name);
     tw_print(text, "\n#define TW_EACH_REGISTER_COUNT(tw_do)");
     int most = 0;
+    bool has_issuer = false;
     TW_EACH_ENTRY(builder, crew, crews, it) {
         const tw_crew_entry *same = builder->crews;
         while (same->is.registers != it->is.registers) same++;
         if (it->is.registers && same == it) tw_print(text, " tw_do(%d)", it->is.registers);
         most = (int)tw_max(most, it->is.registers);
+        if (!it->issuer_waves) continue;
+        most =
+            tw_math_registers(builder->program->target, (int)tw_round_up(it->first_wave + it->is.waves + 1, 4), 0, 0);
+        has_issuer = true;
     }
     tw_print(text, "\n#define TW_HAS_TILES %d\n#define TW_HAS_BARRIERS %d\n#define TW_IN_LOCKSTEP %d\n",
              builder->tile_count + builder->sums_count > 0, builder->has_barriers, builder->in_lockstep);
+    if (has_issuer) tw_print(text, "#define TW_HAS_ISSUER 1\n");
     if (most) tw_print(text, "#define TW_MOST_REGISTERS %d\n", most);
     const tw_product_entry *product = builder->pipeline_product;
     if (product)
@@ -135,7 +148,8 @@ static void print_uses(const tw_builder *builder, tw_text *text) {
         scatter |= tile->box.is_store && (by_lanes || tile->is_clipped || (it->sums && !tile->buffers));
         deferred_sums |= tile->defers_sums;
     }
-    TW_EACH_ENTRY(builder, product, products, it) register_atoms |= !it->atom.is_async, promotion |= promotes(it);
+    TW_EACH_ENTRY(builder, product, products, it)
+    register_atoms |= !it->atom.is_async, promotion |= tw_atom_promotes(&it->atom);
     tw_print(text,
              "#define TW_USES_GATHER %d\n#define TW_USES_SCATTER %d\n#define TW_USES_DEFERRED_SUMS %d\n"
              "#define TW_USES_REGISTER_ATOMS %d\n#define TW_USES_PROMOTION %d\n",

@@ -37,7 +37,7 @@ static void shape_tile(tw_builder *builder, tw_tile_entry *it) {
 /* ---- Atoms ---- */
 
 /* In the order of preference. */
-typedef enum family { WGMMA, AMD_PERMUTED, ONE_WAVE, FAMILIES } family;
+typedef enum family { TCGEN05_128, TCGEN05_64, WGMMA, AMD_PERMUTED, ONE_WAVE, FAMILIES } family;
 
 static tw_dtype b_dtype(const tw_product_entry *it) { return tw_tile_dtype(&it->b.tile->spec); }
 static tw_dtype a_dtype(const tw_product_entry *it) {
@@ -51,9 +51,15 @@ static bool find_atom(const tw_builder *builder, family kind, tw_dtype a, tw_dty
     if (kind == ONE_WAVE)
         return tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, depth, atom) ||
                tw_wave_atom(target, a, b, builder->precision, atom);
-    if (!tw_has(target, TW_HAS_WGMMA) || (a == TW_F32 && builder->precision != TW_PRECISION_TF32)) return false;
-    for (int parts = (int)tw_ceil_div(columns, WIDEST_WGMMA); parts <= columns / 8; parts++)
-        if (columns % parts == 0 && tw_wgmma_atom(a, b, columns / parts, TW_IN_SHARED, atom)) return true;
+    if (kind == WGMMA ? !tw_has(target, TW_HAS_WGMMA) || (a == TW_F32 && builder->precision != TW_PRECISION_TF32)
+                      : !builder->takes_tensor_memory || !tw_tcgen05_serves(target, a, builder->precision))
+        return false;
+    for (int parts = (int)tw_ceil_div(columns, WIDEST_WGMMA); parts <= columns / 8; parts++) {
+        const tw_tcgen05_shape shape = {kind == TCGEN05_128 ? 128 : 64, columns / parts, false};
+        if (columns % parts == 0 && (kind == WGMMA ? tw_wgmma_atom(a, b, shape.n, TW_IN_SHARED, atom)
+                                                   : tw_tcgen05_atom(a, b, shape, TW_IN_SHARED, atom)))
+            return true;
+    }
     return false;
 }
 
@@ -92,6 +98,14 @@ static bool spreads_alike(const tw_atom *one, const tw_atom *other) {
            memcmp(a->thread, b->thread, sizeof a->thread) == 0;
 }
 
+/* Those of the crews that are fitted so far. */
+static bool fits_tensor_memory(const tw_builder *builder) {
+    int columns = 0;
+    TW_EACH_ENTRY(builder, sums, sums, it) columns += tw_sums_columns(it);
+    TW_EACH_ENTRY(builder, product, products, it) columns += tw_operand_columns(it);
+    return columns <= TW_TENSOR_MEMORY_COLUMNS;
+}
+
 /* Gives the crew's products their atoms, and its sums their grid. Returns what the teams then read of shared memory for
  * each step of depth, or 0 if they do not fit. */
 static int64_t try_grid(tw_builder *builder, const tw_crew_entry *crew, family kind, int column_teams) {
@@ -126,7 +140,7 @@ static int64_t try_grid(tw_builder *builder, const tw_crew_entry *crew, family k
         it->row_teams = crew->is.waves / first->waves / column_teams;
         if (it->is.rows % (it->row_teams * it->atom->m) || it->is.columns % (column_teams * it->atom->n)) return 0;
     }
-    return traffic;
+    return fits_tensor_memory(builder) ? traffic : 0;
 }
 
 static void fit_crew(tw_builder *builder, const tw_crew_entry *crew, const tw_sums_entry *named) {
@@ -138,7 +152,7 @@ static void fit_crew(tw_builder *builder, const tw_crew_entry *crew, const tw_su
     family best_kind = WGMMA;
     int best_teams = 0;
     /* A later family is taken only if it fits where the earlier do not, or spares AMD's large atom a detour. */
-    for (family kind = 0; kind < FAMILIES && (!least || (least >= DETOUR && best_kind != WGMMA)); kind++) {
+    for (family kind = 0; kind < FAMILIES && (!least || (least >= DETOUR && best_kind > WGMMA)); kind++) {
         for (int teams = 1; teams <= crew->is.waves; teams++) {
             int64_t traffic = try_grid(builder, crew, kind, teams);
             if (traffic && (!least || traffic < least)) least = traffic, best_kind = kind, best_teams = teams;
@@ -189,7 +203,11 @@ static void fit_product(tw_product_entry *it) {
     if (it->atom.is_async) adapt_to_wgmma(it->a, it->atom.m), adapt_to_wgmma(it->b, it->atom.n);
     if (!it->a.sums) return;
     tw_atom held = it->atom;
-    if (held.is_async) tw_wgmma_atom(a_dtype(it), b_dtype(it), held.n, TW_IN_REGISTERS, &held);
+    if (held.kind)
+        tw_tcgen05_atom(a_dtype(it), b_dtype(it), (tw_tcgen05_shape){held.m, held.n, false}, TW_IN_TENSOR_MEMORY,
+                        &held);
+    else if (held.is_async)
+        tw_wgmma_atom(a_dtype(it), b_dtype(it), held.n, TW_IN_REGISTERS, &held);
     it->holds_a = lines_up(it->a.sums, &held);
     if (it->holds_a) it->atom = held;
     it->rounded = (tw_tile_spec){.dtype = a_dtype(it), .rows = it->a.sums->is.rows, .columns = it->a.sums->is.columns};

@@ -177,5 +177,6 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
         tw_print(text, ", .addresses = ");
         tw_print_view(text, it.lanes_id, dtype, it.vector, -1, false);
     }
+    TW_PRINT_FIELDS(text, ", ", "", {"is_halved", tile->is_halved});
     tw_print(text, "};\n");
 }

@@ -18,7 +18,7 @@ typedef struct tw_tile_spec {
     int sharers; /* default 1 */
     int offset, ring, crew, buffers, deferred;
     int strip_rows;
-    bool defers_sums, has_expression, adds, is_clipped;
+    bool defers_sums, has_expression, adds, is_clipped, is_halved;
     bool evicts_first; /* an argument, so it may depend on sizes */
     struct {
         int group_lines, block_lines, box_lines;

@@ -19,33 +19,47 @@ static int count_gpus(void) {
     return tw_cuda_open() == TW_OK && TW_CUDA(cuDeviceGetCount, &count) == TW_OK ? (int)tw_min(count, MOST_GPUS) : 0;
 }
 
-/* A GPU with no row of its own takes the portable tier, with the figures of the nearest earlier GPU. */
+static int capability_of(const tw_target *row) { return (int)strtol(row->name + strlen("sm"), NULL, 10); }
+
+/* A GPU with no row of its own takes that of the nearest earlier one but Hopper, less what it may not have: of its own
+ * family, tcgen05's int8; and of another, all but the portable tier. */
+static tw_target own_target(int capability) {
+    tw_target target = {0}, portable;
+    for (int row = capability; !target.name; row--) {
+        char name[16];
+        snprintf(name, sizeof name, "sm%d", row);
+        if (tw_target_find(name, &target) == TW_OK && row != capability && tw_has(&target, TW_HAS_WGMMA))
+            target.name = NULL;
+    }
+    if (capability_of(&target) != capability) target.capabilities &= ~(unsigned)TW_HAS_TCGEN05_I8;
+    if (capability_of(&target) / 10 != capability / 10 && tw_target_find("sm80", &portable) == TW_OK)
+        target.family = portable.family, target.capabilities = portable.capabilities;
+    return target;
+}
+
+/* A forced tier goes without the unproven capabilities that the GPU lacks, as it does on its own GPU before a check. */
 static tw_status choose_target(tw_device *device, int capability, const char *forced) {
     if (capability < 80)
         return tw_fail(TW_UNSUPPORTED, "%s has compute capability %d.%d; 8.0 or later is needed", device->model,
                        capability / 10, capability % 10);
+    const tw_target own = own_target(capability);
     tw_target *target = &device->target;
-    for (int row = capability; !target->name; row--) {
-        char name[16];
-        snprintf(name, sizeof name, "sm%d", row);
-        if (tw_target_find(name, target) == TW_OK && row != capability && target->family != TW_SM80)
-            target->name = NULL;
-    }
-    tw_target own = *target;
-    if (*forced) {
+    *target = own;
+    if (*forced && strcmp(forced, own.name) != 0) {
         TW_TRY(tw_target_find(forced, target));
-        if (target->family != TW_SM80 && target->family != own.family)
+        target->capabilities &= own.capabilities | ~target->unproven;
+        if (tw_is_amd(target) || !tw_has(&own, target->capabilities))
             return tw_fail(TW_UNSUPPORTED, "%s cannot run code for %s", device->model, forced);
         target->clock_hz = own.clock_hz;
+        target->matrix_flops_per_clock = own.matrix_flops_per_clock / (tw_has(&own, TW_HAS_WGMMA) ? 2 : 1);
         target->f32_products_per_clock = own.f32_products_per_clock;
         target->f64_products_per_clock = own.f64_products_per_clock;
     }
-    if (target->family == TW_SM80) {
-        if (strtol(target->name + strlen("sm"), NULL, 10) / 10 == capability / 10)
-            device->kin_processor = target->processor;
-        snprintf(device->processor, sizeof device->processor, "sm_%d", capability);
-        target->processor = device->processor;
-    }
+    target->unproven &= target->capabilities;
+    if (tw_has(target, TW_HAS_WGMMA)) return TW_OK;
+    if (capability_of(target) / 10 == capability / 10) device->kin_processor = target->processor;
+    snprintf(device->processor, sizeof device->processor, "sm_%d", capability);
+    target->processor = device->processor;
     return TW_OK;
 }
 

@@ -1,5 +1,7 @@
 #include "jit/atom.h"
 
+#include "core/dtype.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,8 +37,26 @@ static bool find_wgmma(const char *name, tw_atom *atom) {
     return false;
 }
 
+static bool find_tcgen05(const char *name, tw_atom *atom) {
+    static const char prefix[] = "tcgen05_";
+    if (strncmp(name, prefix, sizeof prefix - 1) != 0) return false;
+    char *end = NULL;
+    long m = strtol(name + sizeof prefix - 1, &end, 10), n = *end ? strtol(end + 1, NULL, 10) : 0;
+    if (m < 0 || m > 128 || n < 0 || n > 256) return false;
+    const tw_tcgen05_shape shape = {(int)m, (int)n, strstr(name, "_pair") != NULL};
+    const tw_home a_home = strstr(name, "_ts") ? TW_IN_TENSOR_MEMORY : TW_IN_SHARED;
+    for (tw_dtype a = TW_F16; a <= TW_I8; a++)
+        for (tw_dtype b = TW_F16; b <= TW_I8; b++)
+            if (tw_tcgen05_atom(a, b, shape, a_home, atom) && !strcmp(atom->name, name)) return true;
+    return false;
+}
+
+bool tw_atom_promotes(const tw_atom *atom) {
+    return atom->is_async && !atom->kind && tw_dtype_is_fp8(atom->operands[TW_ATOM_A].dtype);
+}
+
 tw_status tw_atom_find(const char *name, tw_atom *atom) {
-    if (find_wgmma(name, atom)) return TW_OK;
+    if (find_wgmma(name, atom) || find_tcgen05(name, atom)) return TW_OK;
     for (int i = 0; tw_wave_atom_at(i, atom); i++)
         if (strcmp(atom->name, name) == 0) return TW_OK;
     for (int i = 0; tw_amd_atom_at(i, atom); i++)
@@ -45,7 +65,7 @@ tw_status tw_atom_find(const char *name, tw_atom *atom) {
 }
 
 void tw_sim_emit_atom(tw_text *text, const tw_atom *atom, tw_atom_use use) {
-    if (atom->is_plain_c) {
+    if (atom->is_plain_c || atom->kind) {
         atom->emit(text, atom, use);
         return;
     }

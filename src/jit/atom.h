@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "jit/target.h"
 
-typedef enum tw_home { TW_IN_REGISTERS, TW_IN_AGPRS, TW_IN_SHARED } tw_home;
+typedef enum tw_home { TW_IN_REGISTERS, TW_IN_AGPRS, TW_IN_SHARED, TW_IN_TENSOR_MEMORY } tw_home;
 typedef enum tw_atom_operand { TW_ATOM_A, TW_ATOM_B, TW_ATOM_D } tw_atom_operand;
 
 /* One digit of a thread's or an element's number, and how far each step of it moves through the matrix. */
@@ -47,6 +47,8 @@ struct tw_atom {
     int m, n, k;
     int waves;
     bool is_async;
+    int kind;               /* of tcgen05, as in kernels/arch/tensor_atom.h; or 0 */
+    bool is_paired;         /* two blocks issue it as one. Each has m rows, and half of B */
     bool is_plain_c;        /* multiply-adds within each lane, which the simulator runs as they are */
     bool multiplies_in_f32; /* a matrix instruction that takes f32 whole, where others take it as tf32 */
     tw_distribution operands[3];
@@ -61,6 +63,19 @@ struct tw_atom {
 
 /* Hopper's m64nNk(32 bytes). False if there is none for these types and this width. */
 bool tw_wgmma_atom(tw_dtype a, tw_dtype b, int n, tw_home a_home, tw_atom *atom);
+
+typedef struct tw_tcgen05_shape {
+    int m, n; /* of one block's sums. m is 128, or 64 at half the speed */
+    bool is_paired;
+} tw_tcgen05_shape;
+
+/* Blackwell's, whose A is in shared or in tensor memory. False if there is none for these types and this shape. */
+bool tw_tcgen05_atom(tw_dtype a, tw_dtype b, tw_tcgen05_shape shape, tw_home a_home, tw_atom *atom);
+bool tw_tcgen05_serves(const tw_target *target, tw_dtype dtype, tw_precision precision);
+uint32_t tw_instruction_descriptor(const tw_atom *atom, tw_atom_use use);
+
+/* wgmma adds fp8 products coarsely, so their sums are promoted to f32 every so often. */
+bool tw_atom_promotes(const tw_atom *atom);
 
 /* The best atom that one wave of the target issues from registers: a 16-row matrix instruction, else multiply-adds.
  * False if none. */
@@ -77,7 +92,8 @@ bool tw_amd_atom(const tw_target *target, tw_dtype a, tw_dtype b, int side, tw_f
 bool tw_wave_atom_at(int index, tw_atom *atom);
 bool tw_amd_atom_at(int index, tw_atom *atom);
 
-/* By name, such as "wgmma_64x256x16_bf16", or with "_rs" after it for A in registers. */
+/* By name, such as "wgmma_64x256x16_bf16", or with "_rs" after it for A in registers; or
+ * "tcgen05_128x256x16_bf16", with "_ts" for A in tensor memory, and "_pair". */
 tw_status tw_atom_find(const char *name, tw_atom *atom);
 
 int tw_digits_extent(const tw_digit *digits); /* threads in the team, or elements in a thread */

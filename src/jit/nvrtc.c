@@ -93,18 +93,25 @@ static bool supersedes(const tw_binary *binary) {
 
 typedef struct architecture {
     char option[32];
-    bool is_virtual; /* it gives PTX, which the driver finishes */
+    bool is_virtual;      /* it gives PTX, which the driver finishes */
+    bool keeps_registers; /* it lacks setmaxnreg, which the source would use */
 } architecture;
 
 /* A GPU that this NVRTC does not know takes the latest architecture before it. Within a family, such as 10.0 and 10.3,
- * the binary runs as it is. But the instructions that a suffix brings, as in sm_90a, have no stand-in. */
-static tw_status choose_architecture(const char *processor, architecture *chosen) {
-    char *suffix = NULL;
-    int wanted = (int)strtol(processor + strlen("sm_"), &suffix, 10), known = 0;
+ * the binary runs as it is. But wgmma and tcgen05 need the suffix "a", for one GPU alone, and have no stand-in.
+ * setmaxnreg takes that or "f", for a family; without either the kernel is only slower. */
+static tw_status choose_architecture(const char *processor, const char *source, architecture *chosen) {
+    char *end = NULL;
+    int wanted = (int)strtol(processor + strlen("sm_"), &end, 10), known = 0;
     for (const int *each = nvrtc.architectures; *each && *each <= wanted; each++) known = *each;
+    const char *suffix = strstr(source, "#define TW_HAS_TCGEN05 1") ? "a" : end;
     if (known != wanted && *suffix)
-        return tw_fail(TW_NO_COMPILER, "%s does not know %s: %s", nvrtc.name, processor, advice());
+        return tw_fail(TW_NO_COMPILER, "%s does not know sm_%d%s: %s", nvrtc.name, wanted, suffix, advice());
     chosen->is_virtual = known / 10 != wanted / 10;
+    bool moves_registers = !*suffix && strstr(source, "#define TW_HAS_SETMAXNREG 1");
+    if (moves_registers && !chosen->is_virtual)
+        suffix = known >= 100 && nvrtc.version >= 1209 ? "f" : known == wanted ? "a" : "";
+    chosen->keeps_registers = moves_registers && !*suffix;
     snprintf(chosen->option, sizeof chosen->option, "-arch=%s_%d%s", chosen->is_virtual ? "compute" : "sm", known,
              suffix);
     return TW_OK;
@@ -137,11 +144,10 @@ static tw_status check(nvrtcResult result) {
     return result ? tw_fail(TW_COMPILE_FAILED, "%s: %s", nvrtc.name, nvrtc.nvrtcGetErrorString(result)) : TW_OK;
 }
 
-static tw_status compile_program(nvrtcProgram program, const tw_target *target, tw_arena *arena, tw_binary *binary) {
-    architecture chosen;
-    TW_TRY(choose_architecture(target->processor, &chosen));
-    const char *options[6] = {chosen.option, "-std=c++20", "-default-device", "--ptxas-options=-v"};
+static tw_status compile_program(nvrtcProgram program, architecture chosen, tw_arena *arena, tw_binary *binary) {
+    const char *options[7] = {chosen.option, "-std=c++20", "-default-device", "--ptxas-options=-v"};
     int count = 4;
+    if (chosen.keeps_registers) options[count++] = "-DTW_KEEPS_REGISTERS";
     if (nvrtc.version >= 1204) options[count++] = "--minimal";  /* parses fewer built-in declarations */
     if (nvrtc.version >= 1209) options[count++] = "--no-cache"; /* its own cache starts the driver and drops the log */
     nvrtcResult result = nvrtc.nvrtcCompileProgram(program, count, options);
@@ -163,11 +169,13 @@ static tw_status compile_program(nvrtcProgram program, const tw_target *target, 
 
 static tw_status compile(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {
     TW_TRY(open_library());
+    architecture chosen;
+    TW_TRY(choose_architecture(target->processor, source, &chosen));
     const char **names = NULL, **texts = NULL;
     TW_TRY(tw_embedded_lists(arena, &names, &texts));
     nvrtcProgram program = NULL;
     TW_TRY(check(nvrtc.nvrtcCreateProgram(&program, source, "prelude.c", tw_embedded_file_count, texts, names)));
-    tw_status status = compile_program(program, target, arena, binary);
+    tw_status status = compile_program(program, chosen, arena, binary);
     nvrtc.nvrtcDestroyProgram(&program);
     return status;
 }

@@ -9,8 +9,10 @@
 
 enum {
     AMPERE = TW_HAS_MBARRIER | TW_HAS_NAMED_BARRIERS | TW_HAS_CP_ASYNC | TW_HAS_LDMATRIX,
-    HOPPER = AMPERE | TW_HAS_STMATRIX | TW_HAS_TMA | TW_HAS_CLUSTERS | TW_HAS_WGMMA | TW_HAS_SETMAXNREG |
-             TW_HAS_DEPENDENT_LAUNCH,
+    WITH_TMA = AMPERE | TW_HAS_STMATRIX | TW_HAS_TMA | TW_HAS_SETMAXNREG | TW_HAS_DEPENDENT_LAUNCH,
+    HOPPER = WITH_TMA | TW_HAS_CLUSTERS | TW_HAS_WGMMA,
+    TENSOR_MEMORY = TW_HAS_TCGEN05 | TW_HAS_TCGEN05_I8,
+    BLACKWELL = WITH_TMA | TW_HAS_CLUSTERS | TENSOR_MEMORY,
     AMD = TW_HAS_BUFFER_LOADS,
 };
 
@@ -39,10 +41,11 @@ static const tw_target targets[] = {
     {"sm89", "sm_89", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_FP8, 32, 512, 101376),
      CARD(142, 2.52, 0.86, 96, 1024, 128, 2, tw_h100_costs)},
     /* B200, with a rough rate for mma.sync */
-    {"sm100", "sm_100", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_FP8 | TW_MMA_F64_16_ROWS, 32, 512, 232448),
-     CARD(148, 1.85, 7.70, 126, 2048, 128, 64, tw_h100_costs)},
+    {"sm100", "sm_100", CHIP(TW_SM90, BLACKWELL, TW_MMA | TW_MMA_FP8 | TW_MMA_F64_16_ROWS, 32, 512, 232448),
+     CARD(148, 1.85, 7.70, 126, 2048, 128, 64, tw_h100_costs), .tensor_flops_per_clock = 8192,
+     .unproven = TENSOR_MEMORY},
     /* RTX 5090, likewise */
-    {"sm120", "sm_120", CHIP(TW_SM80, AMPERE, TW_MMA | TW_MMA_FP8, 32, 512, 101376),
+    {"sm120", "sm_120", CHIP(TW_SM90, WITH_TMA, TW_MMA | TW_MMA_FP8, 32, 512, 101376),
      CARD(170, 2.41, 1.79, 96, 512, 128, 2, tw_h100_costs)},
     /* MI100, which has as many registers again that hold only sums */
     {"gfx908", "gfx908", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA1, 64, 256, 65536),

@@ -18,6 +18,8 @@ typedef enum tw_family { TW_SM90, TW_SM80, TW_CDNA, TW_RDNA } tw_family;
     X(TW_HAS_TMA)              /* an engine that copies boxes of tensors */ \
     X(TW_HAS_CLUSTERS)         /* blocks that run together and reach each other's shared memory */ \
     X(TW_HAS_WGMMA)            /* asynchronous matrix instructions of four waves */ \
+    X(TW_HAS_TCGEN05)          /* tensor memory, and the matrix instructions that one thread issues into it */ \
+    X(TW_HAS_TCGEN05_I8)       /* those for int8 too */ \
     X(TW_HAS_SETMAXNREG)       /* waves hand registers to each other */ \
     X(TW_HAS_DEPENDENT_LAUNCH) /* a kernel may start while the one before it ends */ \
     X(TW_HAS_BUFFER_LOADS)     /* loads with a range check, which give zeros without a branch */
@@ -69,6 +71,7 @@ typedef struct tw_target {
     double memory_bytes_per_second;
     int64_t cache_bytes;
     double matrix_flops_per_clock;                         /* one SM, dense 16-bit */
+    double tensor_flops_per_clock;                         /* the same with tcgen05 */
     double f32_products_per_clock, f64_products_per_clock; /* one SM's multiply-adds, on its fastest exact unit */
     const tw_costs *costs;
 } tw_target;

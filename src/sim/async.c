@@ -44,19 +44,22 @@ void tw_queue_discard(tw_queue *queue) {
     while (queue->first) remove_first(queue);
 }
 
-/* Completes the thread's copies up to its first deferred arrival at the barrier, if it has one. */
-static void complete_through_arrival(tw_thread *thread, const tw_barrier *barrier) {
+/* Completes a queue up to its first deferred arrival at the barrier, if it has one. */
+static void complete_through_arrival(tw_queue *queue, const tw_barrier *barrier) {
     int count = 1;
-    const tw_async *operation = thread->copies.first;
+    const tw_async *operation = queue->first;
     for (; operation && operation->barrier != barrier; operation = operation->next) count++;
-    for (int i = operation ? count : 0; i > 0; i--) complete_first(&thread->copies);
+    for (int i = operation ? count : 0; i > 0; i--) complete_first(queue);
 }
 
+/* A commit may come from another block. */
 static void advance_phase(tw_barrier *barrier) {
-    int phase = barrier->phase, threads = barrier->block->machine->block_threads;
-    int first = tw_machine_random(barrier->block->machine, threads);
+    tw_machine *machine = barrier->block->machine;
+    int phase = barrier->phase, threads = machine->block_threads, first = tw_machine_random(machine, threads);
     for (int i = 0; i < threads && barrier->deferred_arrivals && barrier->phase == phase; i++)
-        complete_through_arrival(&barrier->block->threads[(first + i) % threads], barrier);
+        complete_through_arrival(&barrier->block->threads[(first + i) % threads].copies, barrier);
+    for (int i = 0; i < machine->thread_count && barrier->deferred_arrivals && barrier->phase == phase; i++)
+        complete_through_arrival(&machine->threads[(first + i) % machine->thread_count].tensor_queue, barrier);
     while (barrier->inbound.first && barrier->phase == phase) complete_first(&barrier->inbound);
 }
 

@@ -95,7 +95,7 @@ typedef struct tw_barrier {
     int phase;
     tw_thread *waiters;
     tw_queue inbound;      /* loads by TMA */
-    int deferred_arrivals; /* that wait in threads' queues of copies */
+    int deferred_arrivals; /* that wait in threads' queues of copies, or of multiplies */
     tw_time *gathered, *released;
 } tw_barrier;
 
@@ -112,6 +112,8 @@ struct tw_thread {
     tw_snapshot *snapshot;
     void *request;
     tw_queue copies, stores;
+    tw_queue tensor_queue; /* of tcgen05's multiplies, copies and commits */
+    tw_time *tensor_clock; /* what it knew at its last fence after a handover */
 
     tw_thread *next_waiter;
     const tw_meeting *awaited_meeting;
@@ -134,6 +136,7 @@ struct tw_wave {
     tw_queue multiplies;
     bool has_begun_multiplies;
 
+    struct tw_tensor_access *tensor_accesses;
     struct tw_site_log *bank_logs;
 };
 
@@ -149,6 +152,7 @@ struct tw_block {
     tw_meeting named[TW_SIM_NAMED_BARRIERS];
     int free_registers;
     tw_meeting register_pool;
+    struct tw_tensor_memory *tensor_memory; /* once it is allocated */
 };
 
 struct tw_machine {
@@ -173,6 +177,7 @@ struct tw_machine {
     tw_time *fenced;              /* each thread's accesses that a proxy fence has covered */
     tw_time *predecessor_awaited; /* when each thread did, or 0 */
     struct tw_matrix_unit *matrix_units;
+    double *tensor_operands; /* room for those of one tcgen05 multiply, while the cluster runs */
 };
 
 /* What kernels call: tw_sim_NAME for each row of the table. */
@@ -282,6 +287,17 @@ void tw_queue_discard(tw_queue *queue);
 
 /* Completes some of what one barrier is owed: an awaited barrier if there is any. False if none is owed anything. */
 bool tw_async_advance(tw_machine *machine);
+
+/* ---- matrix.c, tensor_memory.c ---- */
+
+/* An element as the matrix unit sees it. */
+double tw_input_value(tw_dtype dtype, const void *array, int index);
+
+/* Where a descriptor puts the chunk that starts `byte` along `line`. A line is a row of a K-major operand, and one k of
+ * a transposed one. */
+uint32_t tw_described_chunk(uint64_t descriptor, bool is_transposed, uint32_t line, uint32_t byte);
+
+void tw_require_tensor_memory_freed(const tw_block *block);
 
 /* ---- banks.c ---- */
 

@@ -71,7 +71,7 @@ static float from_bits(uint32_t bits) {
 }
 
 /* The common types are spelled out for speed. An f32 input is tf32: its last 13 bits are ignored. */
-static double input_value(tw_dtype dtype, const void *array, int index) {
+double tw_input_value(tw_dtype dtype, const void *array, int index) {
     uint16_t half;
     uint32_t word;
     if (dtype == TW_F32) {
@@ -90,7 +90,7 @@ static void gather_registers(matrix_unit *unit, int operand, int thread, const v
     tw_dtype dtype = unit->atom.operands[operand].dtype;
     bool is_whole = dtype == TW_F32 && unit->atom.multiplies_in_f32;
     for (int i = 0; i < unit->elements[operand]; i++) {
-        double value = is_whole ? tw_dtype_load(dtype, registers, i) : input_value(dtype, registers, i);
+        double value = is_whole ? tw_dtype_load(dtype, registers, i) : tw_input_value(dtype, registers, i);
         unit->values[operand][cells[i]] = fabs(value) < unit->least_input ? 0 : value;
     }
 }
@@ -149,9 +149,8 @@ typedef struct wave_share {
     void *sums[]; /* each thread's, in the last share */
 } wave_share;
 
-/* Where a descriptor puts the chunk that starts `byte` along `line`. A line is a row of a K-major operand, and one k of
- * a transposed one. Eight lines form a core; a slab is as wide as the swizzle, or one chunk without. */
-static uint32_t chunk_address(uint64_t descriptor, bool is_transposed, uint32_t line, uint32_t byte) {
+/* Eight lines form a core; a slab is as wide as the swizzle, or one chunk without. */
+uint32_t tw_described_chunk(uint64_t descriptor, bool is_transposed, uint32_t line, uint32_t byte) {
     static const int swizzles[] = {0, 128, 64, 32};
     int swizzle = swizzles[descriptor >> 62];
     uint32_t start = (uint32_t)(descriptor & 0x3fff) << 4, width = swizzle ? (uint32_t)swizzle : TW_SIM_CHUNK;
@@ -171,10 +170,10 @@ static void gather_shared(const wave_share *share, int operand, int first_row, i
     for (int row = first_row; row < first_row + rows; row += is_transposed ? run : 1) {
         for (int k = 0; k < unit->atom.k; k += is_transposed ? 1 : run) {
             uint32_t line = (uint32_t)(is_transposed ? k : row), byte = (uint32_t)((is_transposed ? row : k) * size);
-            uint32_t address = chunk_address(share->descriptors[operand], is_transposed, line, byte);
+            uint32_t address = tw_described_chunk(share->descriptors[operand], is_transposed, line, byte);
             const void *chunk = tw_shared_access(actor->thread->block, address, TW_SIM_CHUNK, actor);
             double *values = &unit->values[operand][k * pitch + row];
-            for (int i = 0; i < run; i++) values[is_transposed ? i : i * pitch] = input_value(dtype, chunk, i);
+            for (int i = 0; i < run; i++) values[is_transposed ? i : i * pitch] = tw_input_value(dtype, chunk, i);
         }
     }
 }

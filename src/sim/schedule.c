@@ -100,7 +100,9 @@ static void retire_block(tw_block *block) {
         tw_thread *thread = &block->threads[i];
         tw_queue_finish(&thread->copies);
         require_drained(&thread->stores, block, "TMA store");
+        require_drained(&thread->tensor_queue, block, "multiply or commit");
     }
+    tw_require_tensor_memory_freed(block);
 }
 
 static void run_thread(void) {
@@ -154,6 +156,7 @@ static tw_status start_cluster(tw_machine *machine, int64_t cluster) {
     machine->predecessor_awaited = TW_NEW(arena, tw_time, machine->clock_length);
     machine->cluster_barrier = (tw_meeting){.name = "the cluster's barrier"};
     machine->live = machine->thread_count;
+    machine->tensor_operands = NULL;
     TW_TRY(arena->status);
 
     tw_wave *wave = machine->waves;
@@ -181,6 +184,7 @@ static void clear_cluster(tw_machine *machine) {
     for (int i = 0; machine->threads && i < machine->thread_count; i++) {
         tw_queue_discard(&machine->threads[i].copies);
         tw_queue_discard(&machine->threads[i].stores);
+        tw_queue_discard(&machine->threads[i].tensor_queue);
         tw_snapshot_drop(machine->threads[i].snapshot);
     }
     for (int i = 0; machine->waves && i < machine->wave_count; i++) tw_queue_discard(&machine->waves[i].multiplies);

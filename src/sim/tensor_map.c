@@ -220,7 +220,7 @@ void tw_sim_box_load(const tw_sim_box *box, uint32_t barrier_address, uint32_t b
     for (int rank = 0; rank < machine->block_count; rank++) {
         if (block_mask ? !(block_mask >> rank & 1) : rank != self->block->rank) continue;
         move.block = &machine->blocks[rank];
-        tw_barrier *barrier = tw_barrier_find(self, move.block, barrier_address);
+        tw_barrier *barrier = tw_barrier_find(self, move.block - (box->is_paired && rank % 2), barrier_address);
         start(self, &barrier->inbound, move, TW_TMA_WRITE)->barrier = barrier;
     }
 }

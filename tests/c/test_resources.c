@@ -113,11 +113,12 @@ int main(int count, char **words) {
     fused.gemm.epilogue = "relu(acc + bias + residual)";
     fused.gemm.operands = operands, fused.gemm.operand_count = TW_COUNT(operands);
     /* A problem lists only the instances that are meant for its kind, so none of this table may go unseen. */
-    for (int i = 0; device->target.family == TW_SM90 && i < tw_wgmma_instances.count; i++)
+    for (int i = 0; tw_has(&device->target, TW_HAS_WGMMA) && i < tw_wgmma_instances.count; i++)
         jobs[job_count++].instance = tw_wgmma_instances.instances[i].name;
     for (int i = 0; i < PROBLEMS; i++) add_jobs(&problems[i], tw_environment("TILEWAVE_TEST_FULL"));
-    if (device->target.family == TW_SM90) jobs[job_count++] = (job){"128x256_2x1", &fused}; /* beside held results */
-    if (!tw_environment("TILEWAVE_TEST_FULL")) { /* a share, counted from the last job */
+    if (tw_has(&device->target, TW_HAS_WGMMA))
+        jobs[job_count++] = (job){"128x256_2x1", &fused}; /* beside held results */
+    if (!tw_environment("TILEWAVE_TEST_FULL")) {          /* a share, counted from the last job */
         int all = job_count;
         job_count = 0;
         const int every = count > 2 ? 5 : 3, share = count > 2 ? words[2][0] - '0' : 0;

@@ -116,7 +116,7 @@ static bool run_trial(int trial) {
 int main(int count, char **words) {
     tw_device *devices[2];
     if (tw_device_open(count > 1 ? words[1] : "cuda", &devices[0]) != TW_OK) return check_skip(tw_last_error());
-    if (devices[0]->target.family != TW_SM90) return check_skip("the GPU is not a Hopper");
+    if (!tw_has(&devices[0]->target, TW_HAS_WGMMA)) return check_skip("the GPU is not a Hopper");
     static uint16_t input[BUFFER_BYTES / 2]; /* integers, so that sums are exact */
     random_seed(1);
     for (int i = 0; i < TW_COUNT(input); i++) tw_dtype_store(TW_F16, input, i, pick(-100, 100));

@@ -8,7 +8,7 @@ from tilewave.kernel import Crew, Kernel, Product, Ring, Schedule, Size, Sums, T
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/kernels"
 KERNELS = Path(__file__).resolve().parent / "kernels"
-SIMULATORS = ["sim:sm90", "sim:sm80", "sim:gfx942", "sim:gfx1100"]
+SIMULATORS = ["sim:sm90", "sim:sm100", "sim:sm80", "sim:gfx942", "sim:gfx1100"]
 
 
 def integers(*shape, dtype=torch.float16):

@@ -24,10 +24,12 @@ SCALE = plain(
 )
 
 
-@pytest.mark.parametrize(("device", "is_causal"), [*zip(SIMULATORS, [True, False] * 2, strict=True), ("cuda", True)])
+@pytest.mark.parametrize(
+    ("device", "is_causal"), [*zip(SIMULATORS, [True, True, False, True, False], strict=True), ("cuda", True)]
+)
 def test_attention_at_any_length(device, is_causal):
     home = Target.open(device).home
-    side = 128 if tilewave.device(device).arch == "sm90" else 64
+    side = 128 if tilewave.device(device).arch in ("sm90", "sm100") else 64
     run, compiled = attention(side, is_causal), []
     for tokens in (150, 33):
         values = torch.rand(3, 1, 2, tokens, 128, generator=torch.Generator().manual_seed(0)) * 2 - 1

@@ -110,7 +110,7 @@ static void arrange_product(tw_arrangement *it) {
     const tw_instance *instance = it->instance;
     it->product.row_atoms = instance->rows / instance->row_teams / it->atom.m;
     it->product.column_atoms = instance->columns / instance->column_teams / it->atom.n;
-    it->product.promotes = it->atom.is_async && tw_dtype_is_fp8(it->operands->contraction.a.dtype);
+    it->product.promotes = tw_atom_promotes(&it->atom);
     it->product.is_grouped = instance->group_width > 0;
     it->product.reads_ahead = instance->reads_ahead && !it->atom.is_plain_c;
     it->ring.crews = or_one(instance->crews);
@@ -192,7 +192,11 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
         instance->group_width ? instance->group_width * element_bytes(&it->operands->b) : instance->depth_bytes;
     it->a = tw_input_tile(it, &it->operands->a, instance->rows, it->atom.m, instance->depth_bytes,
                           it->schedule.column_blocks);
-    it->b = tw_input_tile(it, &it->operands->b, instance->columns, it->atom.n, b_depth_bytes, it->schedule.row_blocks);
+    int halves = 1 + instance->is_paired;
+    it->b = tw_input_tile(it, &it->operands->b, instance->columns / halves, it->atom.n / halves, b_depth_bytes,
+                          it->schedule.row_blocks / halves);
+    it->b.is_halved = instance->is_paired;
+    if (instance->is_paired) it->a.trims = it->b.trims = false; /* the leader counts the other block's bytes too */
     int block = by_tma ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
     it->a.box.column_block = instance->group_width ? it->a.columns : block;
     it->b.box.column_block = instance->group_width ? it->b.columns : block;
@@ -203,6 +207,7 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
     reason = try_tma(it, target, &it->b);
     if (reason && by_tma && !instance->group_width)
         return tw_refuse_tma(arena, instance->is_swapped ? "a" : "b", reason);
+    if (it->atom.kind && it->a.by_tma && it->b.by_tma) it->load_waves = 1; /* no registers move, so none are spare */
     it->ring.stage_bytes = tw_tile_bytes(&it->a) + tw_tile_bytes(&it->b);
     it->ring.is_multicast = it->a.sharers > 1 || it->b.sharers > 1;
     return NULL;

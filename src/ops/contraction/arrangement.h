@@ -81,7 +81,8 @@ static inline int tw_sum_registers(const tw_arrangement *it) { return it->sums *
 
 /* The epilogue's tensors that its lanes read from global memory. */
 static inline int tw_cached_tensors(const tw_arrangement *it) {
-    return it->operands->epilogue_tensors - it->atom.is_async * it->operands->held_tensors - it->boxes_residual;
+    return it->operands->epilogue_tensors - (it->atom.is_async && !it->atom.kind) * it->operands->held_tensors -
+           it->boxes_residual;
 }
 
 /* The last step of fitting: sets the stages, the output's buffers and the registers. Returns why not, or NULL. */

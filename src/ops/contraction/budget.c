@@ -24,7 +24,7 @@ static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target
 
 static bool can_box_residual(const tw_arrangement *it) {
     bool is_im2col = false;
-    return it->atom.is_async && it->out.by_tma && it->operands->boxable >= 0 &&
+    return it->atom.is_async && !it->atom.kind && it->out.by_tma && it->operands->boxable >= 0 &&
            !tw_map_refusal(&it->operands->residual, &it->out.box, &is_im2col);
 }
 
@@ -98,6 +98,8 @@ const char *tw_spend(tw_arrangement *it, const tw_target *target) {
     if (!tw_has(target, TW_HAS_MBARRIER)) return spend_in_lockstep(it, target);
     const char *refusal = spend_shared_memory(it, target);
     if (refusal) return refusal;
+    if (it->atom.kind)
+        return NULL; /* a second buffer of sums hides the stores, and the issuer has the crew's registers */
     spend_registers(it, target);
     hide_stores(it, target);
     return NULL;

@@ -70,8 +70,9 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
     bool has_patches = instance->loader == TW_PATCH;
     double taps = has_patches ? it->patching.tap_rows * it->patching.tap_columns : 1;
     double products = taps * instance->rows * instance->columns * it->b.columns * b->geometry.planned.element_bytes;
-    double multiply = products / target->matrix_flops_per_clock * costs->multiply_share;
-    double shared = products * (1.0 / it->atom.m + 1.0 / it->atom.n) / costs->shared_rate;
+    double peak = it->atom.kind ? target->tensor_flops_per_clock : target->matrix_flops_per_clock;
+    double multiply = products / peak * costs->multiply_share;
+    double shared = products * (1.0 / (it->atom.m << it->atom.is_paired) + 1.0 / it->atom.n) / costs->shared_rate;
 
     demand step = {0};
     if (has_patches) {
@@ -164,6 +165,7 @@ static double tile_clocks(const launch *run, double clusters) {
     double loop = (double)run->it->steps * step_clocks(run, clusters);
     if (run->it->atom.is_async && !run->it->a.by_tma)
         loop += costs->gather_side_clocks * run->it->a.geometry->slide_count;
+    if (run->it->atom.kind) return fmax(loop, run->store);
     if (run->it->ring.crews == 1) return loop + run->shown_store;
     return fmax(loop + run->shown_store, (loop + run->store) / 2);
 }
@@ -182,7 +184,8 @@ static double whole_clocks(const launch *run) {
     const tw_ring_budget *ring = &run->it->ring;
     double rounds = (double)tw_ceil_div(run->tiles, run->it->schedule.clusters);
     double clocks = rounds * tile_clocks(run, (double)run->tiles / rounds);
-    if (ring->crews > 1) return launch_clocks(run, (double)run->tiles, clocks, costs->last_store_factor * run->store);
+    if (ring->crews > 1 || run->it->atom.kind)
+        return launch_clocks(run, (double)run->tiles, clocks, costs->last_store_factor * run->store);
     return launch_clocks(run, (double)run->tiles, clocks - run->shown_store,
                          run->store * (run->it->schedule.stagger ? costs->staggered_store_share : 1));
 }

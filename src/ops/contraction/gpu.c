@@ -5,9 +5,9 @@
 #include "ops/permute/copy.h"
 #include "view/emit.h"
 
-static const tw_instance_table *const tables[] = {&tw_wgmma_instances,        &tw_wave_instances,
-                                                  &tw_uniform_instances,      &tw_cdna_instances,
-                                                  &tw_cdna_uniform_instances, &tw_rdna_instances};
+static const tw_instance_table *const tables[] = {
+    &tw_wgmma_instances,        &tw_wave_instances, &tw_uniform_instances, &tw_cdna_instances,
+    &tw_cdna_uniform_instances, &tw_rdna_instances, &tw_tcgen05_instances};
 
 /* A variant is parts * KINDS + kind. */
 enum { KINDS = TW_COUNT(tables) };

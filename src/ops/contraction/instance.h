@@ -24,6 +24,7 @@ typedef struct tw_instance {
     bool splits;                   /* may cut tiles along the depth */
     bool is_stream_k;              /* with `splits`: stream-K */
     bool splits_in_cluster;        /* with `splits`: cuts every tile, between the blocks of a cluster */
+    bool is_paired;                /* with two `row_blocks`: they issue one atom, and each loads half of B */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
     bool leaves_room;              /* takes half the shared memory, so that the next kernel can start beside it */
     bool filter_stays;             /* with patches: a block loads its filter once */
@@ -44,7 +45,7 @@ typedef struct tw_instance_table {
                       tw_atom *atom);
 } tw_instance_table;
 
-extern const tw_instance_table tw_wgmma_instances, tw_wave_instances, tw_uniform_instances;
+extern const tw_instance_table tw_wgmma_instances, tw_tcgen05_instances, tw_wave_instances, tw_uniform_instances;
 extern const tw_instance_table tw_cdna_instances, tw_cdna_uniform_instances, tw_rdna_instances;
 
 #endif

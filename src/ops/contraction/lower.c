@@ -123,7 +123,8 @@ static tw_tile_entry *add_tile(tw_builder *builder, tw_kernel_tile tile, tw_tile
 }
 
 static void add_ring(tw_builder *builder, const tw_arrangement *it, const char *name, int stages) {
-    const tw_kernel_ring ring = {name, it->load_waves ? "LOAD MATH" : "MATH MATH", stages, .in_lockstep = true};
+    const char *route = it->atom.kind ? "LOAD TW_ISSUER" : it->load_waves ? "LOAD MATH" : "MATH MATH";
+    const tw_kernel_ring ring = {name, route, stages, .in_lockstep = true};
     tw_add_ring(builder, ring)->is_untouched = it->atom.is_async;
 }
 
@@ -140,7 +141,9 @@ static void declare(tw_builder *builder, const tw_arrangement *it) {
                                  .alternates = true,
                                  .takes_turns = true,
                                  .registers = it->load_registers ? it->math_registers : 0};
-    tw_add_crew(builder, math)->keeps_registers = true;
+    tw_crew_entry *crew = tw_add_crew(builder, math);
+    crew->keeps_registers = true;
+    if (it->atom.kind) tw_add_issuer(builder, crew);
 
     const char *a_ring = has_patches ? "PATCHES" : "RING", *b_ring = has_patches ? "FILTERS" : "RING";
     add_ring(builder, it, a_ring, it->ring.stages);

@@ -29,6 +29,7 @@ static const tw_geometry *geometry_of(const tw_task *task, const tw_kernel_tile 
 static void declare(const tw_task *task, tw_builder *builder) {
     const tw_kernel_problem *problem = &((const tw_custom *)task->detail)->problem;
     builder->precision = problem->precision;
+    builder->takes_tensor_memory = true;
     builder->own_shared_bytes = problem->shared_bytes;
     for (int i = 0; i < problem->crew_count; i++) tw_add_crew(builder, problem->crews[i]);
     for (int i = 0; i < problem->ring_count; i++) tw_add_ring(builder, problem->rings[i]);
