@@ -29,6 +29,6 @@ TW_KERNEL(ssd_recurrent) {
     for (tw_u32 item = tw_block() * BLOCK_WAVES + tw_wave(); item < items; item += tw_blocks() * BLOCK_WAVES)
         run_rows(args, item / ROW_TILES / args->heads, item / ROW_TILES % args->heads, item % ROW_TILES * WAVE_ROWS);
     if (!HAS_CU_SEQLENS) return;
-    zero_tokens(args, 0, read_entry(args, CU_SEQLENS, 0, 0, args->length));
-    zero_tokens(args, read_entry(args, CU_SEQLENS, args->sequences, 0, args->length), args->length);
+    zero_tokens(args, 0, used_tokens(args).begin);
+    zero_tokens(args, used_tokens(args).end, args->length);
 }

@@ -89,6 +89,63 @@ TW_API tw_status tw_ssd_run(const tw_plan *plan, const tw_ssd_args *args, void *
 TW_API tw_status tw_ssd_reference(const tw_ssd_problem *problem, const tw_ssd_args *args, tw_sample *out_samples,
                                   size_t out_count, tw_sample *state_samples, size_t state_count);
 
+/* ---- The gradients ---- */
+
+/* The inputs and settings are the forward pass's, and nothing else of that need be kept. Each gradient has the shape of
+ * its input. dout, dx, db, dc and dz have the type of x, and the others any of the three. */
+typedef struct tw_ssd_backward_problem {
+    size_t struct_size;
+    tw_tensor x, dt, a, b, c;
+    tw_tensor dout;
+    tw_tensor dx, ddt, da, db, dc;
+
+    /* The others are optional. */
+    tw_tensor d, z, dt_bias;
+    tw_tensor cu_seqlens; /* tokens of no sequence get zeros */
+    tw_tensor initial_states;
+    tw_tensor d_final_states; /* as final_states; without it, zeros */
+    tw_tensor read_slots;
+    tw_tensor write_slots; /* into d_final_states */
+    tw_tensor dd, dz, ddt_bias;
+    tw_tensor d_initial_states; /* (sequences, heads, head_dim, state): one for each sequence, also with slots */
+
+    bool dt_softplus;
+    bool has_dt_limit;
+    double dt_min, dt_max;
+
+    tw_size min_batch;
+    tw_size min_length;
+    tw_size min_sequences;
+} tw_ssd_backward_problem;
+
+typedef struct tw_ssd_backward_args {
+    size_t struct_size;
+    const void *x, *dt, *a, *b, *c;
+    const void *dout;
+    void *dx, *ddt, *da, *db, *dc;
+    const void *d, *z, *dt_bias;
+    const void *cu_seqlens;
+    const void *initial_states;
+    const void *d_final_states;
+    const void *read_slots;
+    const void *write_slots;
+    void *dd, *dz, *ddt_bias;
+    void *d_initial_states;
+    void *workspace;
+    size_t workspace_size;
+    tw_size batch;
+    tw_size length;
+    tw_size sequences;
+} tw_ssd_backward_args;
+
+TW_API tw_status tw_ssd_backward_plan(tw_device *device, const tw_ssd_backward_problem *problem,
+                                      const tw_plan_options *options, tw_plan **plan);
+TW_API tw_status tw_ssd_backward_run(const tw_plan *plan, const tw_ssd_backward_args *args, void *stream);
+
+/* In float64, at samples of the result with that name, such as "dx". */
+TW_API tw_status tw_ssd_backward_reference(const tw_ssd_backward_problem *problem, const tw_ssd_backward_args *args,
+                                           const char *result, tw_sample *samples, size_t count);
+
 #ifdef __cplusplus
 }
 #endif

@@ -67,6 +67,13 @@ TW_DEVICE token_range tokens_of(const tw_args *args, tw_index sequence) {
     return tokens;
 }
 
+/* In each row, those that belong to a sequence. */
+TW_DEVICE token_range used_tokens(const tw_args *args) {
+    token_range tokens = tokens_of(args, 0);
+    if (HAS_CU_SEQLENS) tokens.end = read_entry(args, CU_SEQLENS, args->sequences, 0, args->length);
+    return tokens;
+}
+
 /* Where a slot is negative or too large, these give `pool`, at which the view of the states is not valid. */
 TW_DEVICE tw_index slot_in(const tw_args *args, tw_view slots, tw_index sequence, tw_i64 pool) {
     tw_index slot = read_entry(args, slots, sequence, -1, pool);

@@ -2,6 +2,7 @@
 OPERATOR(gemm)
 OPERATOR(conv)
 OPERATOR(ssd)
+OPERATOR(ssd_backward)
 OPERATOR(reduce)
 OPERATOR(permute)
 OPERATOR(softmax)

@@ -22,8 +22,7 @@ static const struct {
     [TW_SSD_WRITE_SLOTS] = {"WRITE_SLOTS", "HAS_WRITE_SLOTS"},
 };
 
-/* An absent tensor has no elements. */
-static tw_access access_of(const tw_task *task, tw_ssd_buffer buffer) {
+tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer) {
     const tw_buffer *source = &task->buffers[buffer];
     if (!tw_ssd_has(task->detail, buffer)) {
         tw_term zero = tw_term_constant(task->arena, 0);
@@ -39,7 +38,7 @@ static tw_access access_of(const tw_task *task, tw_ssd_buffer buffer) {
 }
 
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry) {
-    tw_access access = access_of(task, buffer);
+    tw_access access = tw_ssd_access(task, buffer);
     access.view = tw_reorder(access.view, (const int[]){0, 2, 1, 3});
     tw_geometry_of(task->arena, &access, 2, 1, geometry);
 }
@@ -74,7 +73,7 @@ tw_product_entry *tw_ssd_add_product(tw_builder *builder, tw_kernel_product prod
     return it;
 }
 
-static void bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value) {
+void tw_ssd_bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value) {
     tw_bind_slot(prelude, name, kind, tw_term_argument(prelude->arena, value));
 }
 
@@ -86,17 +85,17 @@ void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task) {
     const tw_ssd *ssd = task->detail;
     for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
         if (names[buffer].flag) tw_bind_constant(prelude, names[buffer].flag, tw_ssd_has(ssd, buffer));
-        tw_access access = access_of(task, buffer);
+        tw_access access = tw_ssd_access(task, buffer);
         tw_bind_view(prelude, names[buffer].name, &access);
     }
     tw_bind_slot(prelude, "length", TW_SLOT_I64, ssd->length);
-    bind_argument(prelude, "initial_pool", TW_SLOT_I64, pool_size(ssd, TW_SSD_INITIAL_STATES));
-    bind_argument(prelude, "final_pool", TW_SLOT_I64, pool_size(ssd, TW_SSD_FINAL_STATES));
+    tw_ssd_bind_argument(prelude, "initial_pool", TW_SLOT_I64, pool_size(ssd, TW_SSD_INITIAL_STATES));
+    tw_ssd_bind_argument(prelude, "final_pool", TW_SLOT_I64, pool_size(ssd, TW_SSD_FINAL_STATES));
     tw_bind_slot(prelude, "sequences", TW_SLOT_I32, ssd->sequences);
-    bind_argument(prelude, "heads", TW_SLOT_I32, ssd->heads);
-    bind_argument(prelude, "head_dim", TW_SLOT_I32, ssd->head_dim);
-    bind_argument(prelude, "groups", TW_SLOT_I32, ssd->groups);
-    bind_argument(prelude, "group_heads", TW_SLOT_I32, ssd->heads / ssd->groups);
+    tw_ssd_bind_argument(prelude, "heads", TW_SLOT_I32, ssd->heads);
+    tw_ssd_bind_argument(prelude, "head_dim", TW_SLOT_I32, ssd->head_dim);
+    tw_ssd_bind_argument(prelude, "groups", TW_SLOT_I32, ssd->groups);
+    tw_ssd_bind_argument(prelude, "group_heads", TW_SLOT_I32, ssd->heads / ssd->groups);
     tw_bind_constant(prelude, "DT_SOFTPLUS", ssd->dt_softplus);
     tw_bind_real(prelude, "dt_min", ssd->dt_min);
     tw_bind_real(prelude, "dt_max", ssd->dt_max);

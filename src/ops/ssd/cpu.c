@@ -130,14 +130,6 @@ static void run_item(void *context, int64_t item, int worker) {
                        by_columns(s.states + i * state_floats, j->width));
 }
 
-static void zero_tokens(const run *r, int64_t begin, int64_t end) {
-    const tw_ssd *ssd = r->job->ssd;
-    float zero = 0;
-    for (int64_t head = 0; head < ssd->heads && begin < end; head++)
-        tw_matrix_copy(end - begin, ssd->head_dim, tokens_of(r, TW_SSD_OUT, 0, begin, head),
-                       (tw_matrix){&zero, TW_F32, 0, 0});
-}
-
 static void run_job(const void *state, const tw_call *call) {
     const job *j = state;
     const tw_ssd *ssd = j->ssd;
@@ -152,10 +144,7 @@ static void run_job(const void *state, const tw_call *call) {
          items += sequences * ssd->groups)
         r.parts++;
     tw_cpu_parallel_for(sequences * ssd->groups * r.parts, j->max_workers, run_item, &r);
-
-    if (!ssd->is_packed) return;
-    zero_tokens(&r, 0, tw_ssd_boundary(ssd, call, 0));
-    zero_tokens(&r, tw_ssd_boundary(ssd, call, sequences), call->variables[TW_SSD_LENGTH]);
+    tw_ssd_zero_unused_tokens(ssd, call, TW_SSD_OUT);
 }
 
 tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *cpu_job) {

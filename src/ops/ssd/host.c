@@ -53,9 +53,32 @@ tw_ssd_sequence tw_ssd_find_sequence(const tw_ssd *ssd, const tw_call *call, int
     return found;
 }
 
-double tw_ssd_step(const tw_ssd *ssd, const tw_call *call, int64_t row, int64_t token, int64_t head) {
+void tw_ssd_zero_unused_tokens(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer result) {
+    if (!ssd->is_packed || !tw_ssd_has(ssd, result)) return;
+    const int64_t begins[] = {0, tw_ssd_boundary(ssd, call, call->variables[TW_SSD_SEQUENCES])};
+    const int64_t ends[] = {tw_ssd_boundary(ssd, call, 0), call->variables[TW_SSD_LENGTH]};
+    const int64_t width = tw_ssd_tensor(ssd, result)->rank == 4 ? ssd->head_dim : 1;
+    float zero = 0;
+    for (int64_t i = 0; i < 2 * ssd->heads; i++) {
+        const int64_t corner[] = {0, begins[i % 2], i / 2, 0}, tokens = ends[i % 2] - begins[i % 2];
+        if (tokens > 0 && width > 0)
+            tw_matrix_copy(tokens, width, tw_ssd_matrix(ssd, call, result, corner, 1), (tw_matrix){&zero, TW_F32, 0, 0});
+    }
+}
+
+static double unlimited_step(const tw_ssd *ssd, const tw_call *call, int64_t row, int64_t token, int64_t head) {
     const int64_t at_token[TW_MAX_RANK] = {row, token, head}, at_head[TW_MAX_RANK] = {head};
     double step = tw_ssd_element(ssd, call, TW_SSD_DT, at_token) + tw_ssd_element(ssd, call, TW_SSD_DT_BIAS, at_head);
-    if (ssd->dt_softplus && step <= 20) step = log1p(exp(step));
+    return ssd->dt_softplus && step <= 20 ? log1p(exp(step)) : step;
+}
+
+double tw_ssd_step(const tw_ssd *ssd, const tw_call *call, int64_t row, int64_t token, int64_t head) {
+    double step = unlimited_step(ssd, call, row, token, head);
     return step < ssd->dt_min ? ssd->dt_min : step > ssd->dt_max ? ssd->dt_max : step; /* NaN stays */
+}
+
+/* The sigmoid of softplus's argument is 1 - exp(-its result). */
+double tw_ssd_step_slope(const tw_ssd *ssd, const tw_call *call, int64_t row, int64_t token, int64_t head) {
+    double step = unlimited_step(ssd, call, row, token, head);
+    return step < ssd->dt_min || step > ssd->dt_max ? 0 : ssd->dt_softplus ? -expm1(-step) : 1;
 }

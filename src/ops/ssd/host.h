@@ -22,7 +22,13 @@ double tw_ssd_element(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer buff
 tw_matrix tw_ssd_matrix(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer buffer, const int64_t *index,
                         int row_axis);
 
+/* In a result that has tokens, if it is there: those of no packed sequence. */
+void tw_ssd_zero_unused_tokens(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer result);
+
 /* dt after its bias, softplus and limits. */
 double tw_ssd_step(const tw_ssd *ssd, const tw_call *call, int64_t row, int64_t token, int64_t head);
+
+/* Its derivative for dt. */
+double tw_ssd_step_slope(const tw_ssd *ssd, const tw_call *call, int64_t row, int64_t token, int64_t head);
 
 #endif

@@ -22,7 +22,21 @@ typedef enum tw_ssd_buffer {
     TW_SSD_FINAL_STATES,
     TW_SSD_READ_SLOTS,
     TW_SSD_WRITE_SLOTS,
-    TW_SSD_BUFFERS
+    TW_SSD_BUFFERS,
+
+    /* The backward pass has these too. Two of its tensors lie in the places of the forward results. */
+    TW_SSD_DOUT = TW_SSD_BUFFERS,
+    TW_SSD_DX,
+    TW_SSD_DDT,
+    TW_SSD_DA,
+    TW_SSD_DB,
+    TW_SSD_DC,
+    TW_SSD_DD,
+    TW_SSD_DDT_BIAS,
+    TW_SSD_D_INITIAL_STATES,
+    TW_SSD_BACKWARD_BUFFERS,
+    TW_SSD_DZ = TW_SSD_OUT,
+    TW_SSD_D_FINAL_STATES = TW_SSD_FINAL_STATES,
 } tw_ssd_buffer;
 
 /* The task's variables. Without cu_seqlens, the sequences are the batch. */
@@ -45,7 +59,7 @@ static inline bool tw_ssd_has(const tw_ssd *ssd, tw_ssd_buffer buffer) {
     return tw_ssd_tensor(ssd, buffer)->dtype != TW_DTYPE_NONE;
 }
 
-extern const tw_schema tw_ssd_schema;
+extern const tw_schema tw_ssd_schema, tw_ssd_backward_schema;
 
 /* reference.c: samples of TW_SSD_OUT or TW_SSD_FINAL_STATES. */
 tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count);
@@ -54,5 +68,11 @@ tw_status tw_ssd_sample(const tw_task *task, const tw_call *call, int result, tw
 int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
 tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
 tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
+
+/* The same for the gradients, in backward_reference.c, backward_gpu.c and backward_cpu.c. */
+tw_status tw_ssd_backward_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count);
+int tw_ssd_backward_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
+tw_status tw_ssd_backward_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
+tw_status tw_ssd_backward_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
 
 #endif

@@ -1,0 +1,140 @@
+/* The two scans of SSD's backward pass, which leave a state for each chunk in STATES. With the tables of ssd/decay.h:
+ *
+ *     FORWARD     S  = INHERITED[last] S  + X^T  diag(BEQUEATHED) B      from the initial state
+ *     BACKWARD    dS = INHERITED[last] dS + dY^T diag(INHERITED)  C      from the final state's gradient, last to first
+ *
+ * A block takes one tile of one state through a whole sequence, in f32 registers. */
+#include "ssd/chunks.h"
+
+typedef struct {
+    token_range tokens;
+    int sequence, first_chunk, chunks;
+    int direction, head, channel, column;
+} scan;
+
+/* Heads run before directions, so the blocks that read the same b or c do so at the same time. */
+TW_DEVICE scan scan_of(const tw_args *args, tw_u32 item) {
+    scan s;
+    s.column = item % STATE_TILES * COLUMNS, item /= STATE_TILES;
+    s.channel = item % CHANNEL_TILES * CHANNELS, item /= CHANNEL_TILES;
+    s.head = args->first_head + item % args->head_count, item /= args->head_count;
+    s.direction = item % DIRECTIONS;
+    s.sequence = item / DIRECTIONS;
+    s.tokens = tokens_of(args, s.sequence);
+    s.first_chunk = first_chunk(args, s.sequence);
+    s.chunks = tw_uniform((int)(s.tokens.end - s.tokens.begin + CHUNK - 1) / CHUNK);
+    return s;
+}
+
+TW_DEVICE chunk chunk_at_step(scan s, int step) {
+    return chunk_in(s.tokens, s.first_chunk, s.direction == FORWARD ? step : s.chunks - 1 - step);
+}
+
+#define EACH_SCAN(item) for (int item = tw_block(); item < args->items; item += tw_blocks())
+
+TW_DEVICE void load_chunks(const tw_args *args, tw_cursor *ring, scan s, tw_tile of_head, tw_tile of_group, int table) {
+    const int group = (tw_u32)s.head / args->group_heads;
+    for (int step = 0; step < s.chunks; step++) {
+        const chunk c = chunk_at_step(s, step);
+        tw_enter(ring);
+        tw_load(args, ring, of_head, token_corner(c, args->heads, s.head, s.channel));
+        tw_load(args, ring, of_group, token_corner(c, args->groups, group, s.column));
+        tw_load(args, ring, tw_nth(TABLE, 0), decays_corner(args, c, s.head, table));
+        tw_load(args, ring, tw_nth(TABLE, 1), decays_corner(args, c, s.head, INHERITED));
+        tw_leave(ring);
+    }
+}
+
+TW_DEVICE void load(const tw_args *args) {
+    tw_cursor ring = tw_producer(CHUNKS, LOAD);
+    EACH_SCAN(item) {
+        const scan s = scan_of(args, item);
+        if (s.direction == FORWARD) load_chunks(args, &ring, s, X_TILE, B_TILE, BEQUEATHED);
+        if (s.direction == BACKWARD) load_chunks(args, &ring, s, DY_TILE, C_TILE, INHERITED);
+    }
+}
+
+#if HAS_CU_SEQLENS
+TW_DEVICE void clean(const tw_args *args) {
+    tw_cursor ring = tw_consumer(CHUNKS, CLEAN);
+    EACH_SCAN(item) {
+        const scan s = scan_of(args, item);
+        for (int step = 0; step < s.chunks; step++) {
+            const tw_shared stage = tw_enter(&ring);
+            const chunk c = chunk_at_step(s, step);
+            if (s.direction == FORWARD) clean_tile(X_TILE, stage, c), clean_tile(B_TILE, stage, c);
+            if (s.direction == BACKWARD) clean_tile(DY_TILE, stage, c), clean_tile(C_TILE, stage, c);
+            tw_leave(&ring);
+        }
+    }
+}
+#endif
+
+TW_DEVICE void open_state(const tw_args *args, scan s, tw_view states, tw_index slot, tw_values *state) {
+    tw_open_values(STATE, state);
+    tw_take(STATE, state, 0);
+    TW_EACH(STATE, i) {
+        const tw_cell cell = tw_value_cell(STATE, state, i);
+        state->at[i] = read_real(args, states, slot, s.head, s.channel + cell.row, s.column + cell.column);
+    }
+    tw_pin_values(STATE, state->at);
+}
+
+TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, scan s, tw_product update, tw_tile of_head,
+                           tw_tile of_group, tw_values *state) {
+    tw_values weighted;
+    tw_open_values(WEIGHTED, &weighted);
+    TW_NO_UNROLL
+    for (int step = 0; step < s.chunks; step++) {
+        const tw_shared stage = tw_enter(ring);
+        const float decay = tw_read_real(tw_element_at(tw_in(tw_nth(TABLE, 1), stage), 0, CHUNK - 1));
+        tw_line weights;
+        tw_fragments rounded;
+        tw_get_columns(WEIGHTED, &weighted, &weights, tw_in(tw_nth(TABLE, 0), stage));
+        tw_get(WEIGHTED, &weighted, tw_transposed(tw_in(of_head, stage)));
+        TW_EACH(WEIGHTED, i) weighted.at[i] *= weights.at[tw_column_of(WEIGHTED, i)];
+        tw_round(update, WEIGHTED, &weighted, &rounded);
+
+        tw_values entering = *state;
+        TW_EACH(STATE, i) state->at[i] *= decay;
+        tw_give(STATE, state);
+        tw_multiply_rounded(update, state, &rounded, tw_transposed(tw_in(of_group, stage)), true);
+        tw_store(args, STATES, STATE, &entering,
+                 state_corner(args, chunk_at_step(s, step), s.head, s.direction, s.channel, s.column));
+        tw_take(STATE, state, 0);
+        tw_leave(ring);
+    }
+}
+
+TW_DEVICE void compute(const tw_args *args) {
+    tw_cursor ring = tw_consumer(CHUNKS, SCAN);
+    EACH_SCAN(item) {
+        const scan s = scan_of(args, item);
+        tw_values state;
+        if (s.direction == FORWARD) {
+            open_state(args, s, INITIAL_STATES, read_slot_of(args, s.sequence), &state);
+            scan_chunks(args, &ring, s, UPDATE, X_TILE, B_TILE, &state);
+            continue;
+        }
+        open_state(args, s, FINAL_STATES, write_slot_of(args, s.sequence), &state);
+        scan_chunks(args, &ring, s, PULL, DY_TILE, C_TILE, &state);
+        TW_EACH(STATE, i) {
+            const tw_cell cell = tw_value_cell(STATE, &state, i);
+            write_real(args, D_INITIAL_STATES, s.sequence, s.head, s.channel + cell.row, s.column + cell.column,
+                       state.at[i]);
+        }
+    }
+    tw_await_sends(STATES, 0);
+}
+
+TW_KERNEL(ssd_states) {
+    tw_follow_predecessor();
+    if (tw_become(SCAN)) {
+        compute(args);
+    } else if (tw_become(MOVE)) {
+        if (tw_become(LOAD)) load(args);
+#if HAS_CU_SEQLENS
+        if (tw_become(CLEAN)) clean(args);
+#endif
+    }
+}
