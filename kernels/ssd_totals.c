@@ -6,7 +6,11 @@ TW_DEVICE void sum_chunks(const tw_args *args, int head, int total) {
     float sum = 0;
     for (int first = 0; first < args->chunks; first += 4 * TW_WAVE_SIZE) {
         TW_UNROLL
-        for (int i = 0; i < 4; i++) sum += read_real(args, TOTALS, first + i * TW_WAVE_SIZE + tw_lane(), head, total, 0);
+        for (int i = 0; i < 4; i++) {
+            const int number = first + i * TW_WAVE_SIZE + tw_lane();
+            const tw_place from = place_of(args, TOTALS, number, head, total, 0);
+            sum += tw_unpack(TW_F32, tw_read_global(from.at, 4, number < args->chunks), 0);
+        }
     }
     sum = tw_lanes_sum(sum, TW_WAVE_SIZE);
     if (tw_lane() > 0) return;

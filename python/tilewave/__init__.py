@@ -22,7 +22,7 @@ from ._norm import (
 )
 from ._plans import plan, plan_async, plan_options, precompile
 from ._pool import average_pool, average_pool_backward, max_pool, max_pool_backward
-from ._ssd import ssd, ssd_step
+from ._ssd import ssd, ssd_backward, ssd_step
 
 __version__ = _native.version
 
@@ -60,6 +60,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_backward",
     "ssd",
+    "ssd_backward",
     "ssd_step",
 ]
 

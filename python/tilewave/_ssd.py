@@ -8,24 +8,53 @@ from ._dispatch import Array, Operator, Request
 _TOKEN_RANKS = {"x": 4, "dt": 3, "b": 4, "c": 4, "z": 4, "out": 4}  # the arrays whose axis 1 is the token
 
 
+def _settings(dt_softplus: bool, dt_limit: tuple[float, float]) -> dict[str, Any]:
+    if not isinstance(dt_limit, tuple) or len(dt_limit) != 2:
+        raise ValueError(f"dt_limit is {dt_limit!r}, but must be a (low, high) pair")
+    return {"softplus": dt_softplus, "has_dt_limit": True, "dt_min": dt_limit[0], "dt_max": dt_limit[1]}
+
+
 def _describe(request: Request, is_step: bool, dt_softplus: bool, dt_limit: tuple[float, float]) -> dict[str, Any]:
     x = request["x"]
     for name, layout in request.arrays.items():
         if name in _TOKEN_RANKS and layout.rank != _TOKEN_RANKS[name] - is_step:
             raise ValueError(f"{name} has shape {layout.shape}, but needs {_TOKEN_RANKS[name] - is_step} axes")
-    if not isinstance(dt_limit, tuple) or len(dt_limit) != 2:
-        raise ValueError(f"dt_limit is {dt_limit!r}, but must be a (low, high) pair")
 
     arrays = request.arrays | {"out": request.output("out", x.shape, x.dtype)}
     if is_step:
         arrays |= {name: arrays[name].with_unit_axis(1) for name in _TOKEN_RANKS.keys() & arrays}
     if "final_states" not in arrays and (is_step or "write_slots" in arrays):
         raise TypeError("states is None, but must be the array that holds the slots to write")
-    problem = arrays | {"softplus": dt_softplus, "has_dt_limit": True, "dt_min": dt_limit[0], "dt_max": dt_limit[1]}
-    return request.complete(problem, "final_states")
+    return request.complete(arrays | _settings(dt_softplus, dt_limit), "final_states")
+
+
+# For each input, its tensor in the schema and its gradient's, in the order of the results.
+_GRADIENTS = {
+    "z": ("z", "dz"),
+    "x": ("x", "dx"),
+    "dt": ("dt", "ddt"),
+    "A": ("a", "da"),
+    "B": ("b", "db"),
+    "C": ("c", "dc"),
+    "D": ("d", "dd"),
+    "dt_bias": ("dt_bias", "ddt_bias"),
+    "initial_states": ("initial_states", "d_initial_states"),
+}
+
+
+def _describe_backward(request: Request, dt_softplus: bool, dt_limit: tuple[float, float]) -> dict[str, Any]:
+    problem: dict[str, Any] = request.arrays | _settings(dt_softplus, dt_limit)
+    for name, gradient in _GRADIENTS.values():
+        if layout := request.arrays.get(name):
+            shape = layout.shape
+            if name == "initial_states" and (slots := request.arrays.get("read_slots")):
+                shape = (*slots.shape, *shape[1:])
+            problem[gradient] = request.output(gradient, shape, layout.dtype)
+    return problem
 
 
 _SSD = Operator("ssd", _describe)
+_BACKWARD = Operator("ssd_backward", _describe_backward)
 
 
 def ssd(
@@ -83,3 +112,37 @@ def ssd_step(
     arrays = (x, dt, A, B, C, out, D, z, dt_bias, None, states, states, read_slots, write_slots)
     y: Array = _SSD(arrays, None, device, (True, dt_softplus, dt_limit))[0]
     return y
+
+
+def ssd_backward(
+    dy: Array,
+    x: Array,
+    dt: Array,
+    A: Array,
+    B: Array,
+    C: Array,
+    *,
+    d_final_states: Array | None = None,
+    D: Array | None = None,
+    z: Array | None = None,
+    dt_bias: Array | None = None,
+    dt_softplus: bool = False,
+    dt_limit: tuple[float, float] = (0.0, math.inf),
+    initial_states: Array | None = None,
+    cu_seqlens: Array | None = None,
+    read_slots: Array | None = None,
+    write_slots: Array | None = None,
+    out: dict[str, Array] | None = None,
+    device: str | None = None,
+) -> dict[str, Array]:
+    """The gradient of each floating input of `ssd`, by the input's name, from those of `y` and of the final states.
+
+    `out` may hold arrays for some of them. With `read_slots`, that of `initial_states` has a state for each sequence,
+    which the caller adds to its slot's.
+    """
+    if out and not out.keys() <= _GRADIENTS.keys():
+        raise ValueError(f"out has the keys {list(out)}, but each must be one of {list(_GRADIENTS)}")
+    dz, *others = map((out or {}).get, _GRADIENTS)
+    inputs = (x, dt, A, B, C, dz, D, z, dt_bias, cu_seqlens, initial_states, d_final_states, read_slots, write_slots)
+    gradients = _BACKWARD((*inputs, dy, *others), None, device, (dt_softplus, dt_limit))
+    return {name: gradient for name, gradient in zip(_GRADIENTS, gradients, strict=True) if gradient is not None}
