@@ -8,7 +8,7 @@
  *
  * A block takes one chunk of a *slab* of a group's heads, and sums over them in its registers. Those pass as *strips*
  * of CHANNELS. A state of over COLUMNS takes a round of strips for each tile. Both crews also leave the SLOPES. */
-#include "ssd/chunks.h"
+#include "ssd/backward.h"
 
 typedef struct {
     chunk c;

@@ -1,5 +1,5 @@
 /* The tables of ssd/decay.h, for SSD's backward pass. A wave takes one head of one chunk. */
-#include "ssd/chunks.h"
+#include "ssd/backward.h"
 
 TW_KERNEL(ssd_decays) {
     tw_follow_predecessor();

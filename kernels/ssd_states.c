@@ -4,7 +4,7 @@
  *     BACKWARD    dS = INHERITED[last] dS + dY^T diag(INHERITED)  C      from the final state's gradient, last to first
  *
  * A block takes one tile of one state through a whole sequence, in f32 registers. */
-#include "ssd/chunks.h"
+#include "ssd/backward.h"
 
 typedef struct {
     token_range tokens;

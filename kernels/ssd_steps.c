@@ -3,7 +3,7 @@
  *
  * A token's exponent, step * a, has for its gradient the terms that pass it. They are summed within the chunk and in
  * f32. Taking them from the rounded dy * y - dx * x instead would cancel badly. */
-#include "ssd/chunks.h"
+#include "ssd/backward.h"
 
 TW_DEVICE void read_slopes(const tw_args *args, tw_index item, float slopes[SLOPE_COUNT][LANE_TOKENS]) {
     const int token = LANE_TOKENS * tw_lane();

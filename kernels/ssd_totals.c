@@ -1,6 +1,6 @@
 /* The last sums of SSD's backward pass, each in a fixed order: the parameters' gradients over the chunks, and those of
  * b and c over a group's slabs. Tokens of no sequence get zeros. */
-#include "ssd/chunks.h"
+#include "ssd/backward.h"
 
 TW_DEVICE void sum_chunks(const tw_args *args, int head, int total) {
     float sum = 0;

@@ -9,6 +9,7 @@
 
 enum { VECTOR = 4, TOGETHER = 8 }; /* elements of one read, and reads in flight */
 
+#if HAS_TERMS
 /* Tiles that reach past the image hold zeros of DY, which turn an infinity or NaN of X into a NaN that the true sum
  * does not have. So a sum that is NaN is added again, term by term. */
 TW_DEVICE float exact_sum(const tw_args *args, tw_index element) {
@@ -23,6 +24,7 @@ TW_DEVICE float exact_sum(const tw_args *args, tw_index element) {
     }
     return sum;
 }
+#endif
 
 TW_DEVICE void store_element(const tw_args *args, tw_index element, float sum) {
     if (element >= args->elements) {
@@ -32,10 +34,13 @@ TW_DEVICE void store_element(const tw_args *args, tw_index element, float sum) {
 #endif
         return;
     }
+#if HAS_TERMS
     if (sum != sum) sum = exact_sum(args, element);
 #define READ_OPERAND(t, view) tw_epilogue_needs(args, t) ? tw_read(args, view, &element) : 0,
     const float tensors[] = {TW_EACH_TENSOR(READ_OPERAND) 0};
-    tw_write(args, OUT, &element, tw_epilogue(args, sum, tensors));
+    sum = tw_epilogue(args, sum, tensors);
+#endif
+    tw_write(args, OUT, &element, sum);
 }
 
 TW_KERNEL(sum_parts) {

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _functions, _native, kernel
 from ._attention import attention, attention_backward
+from ._causal_conv import causal_conv, causal_conv_backward, causal_conv_step
 from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
 from ._gemm import gemm
@@ -38,6 +39,9 @@ __all__ = [
     "batch_norm",
     "batch_norm_backward",
     "cache_counters",
+    "causal_conv",
+    "causal_conv_backward",
+    "causal_conv_step",
     "conv",
     "conv_filter_gradient",
     "conv_transpose",

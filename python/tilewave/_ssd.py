@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ._dispatch import Array, Operator, Request
+from ._gradients import Gradients
 
 _TOKEN_RANKS = {"x": 4, "dt": 3, "b": 4, "c": 4, "z": 4, "out": 4}  # the arrays whose axis 1 is the token
 
@@ -28,29 +29,13 @@ def _describe(request: Request, is_step: bool, dt_softplus: bool, dt_limit: tupl
     return request.complete(arrays | _settings(dt_softplus, dt_limit), "final_states")
 
 
-# For each input, its tensor in the schema and its gradient's, in the order of the results.
-_GRADIENTS = {
-    "z": ("z", "dz"),
-    "x": ("x", "dx"),
-    "dt": ("dt", "ddt"),
-    "A": ("a", "da"),
-    "B": ("b", "db"),
-    "C": ("c", "dc"),
-    "D": ("d", "dd"),
-    "dt_bias": ("dt_bias", "ddt_bias"),
-    "initial_states": ("initial_states", "d_initial_states"),
-}
+_GRADIENTS = Gradients(
+    z="z", x="x", dt="dt", A="a", B="b", C="c", D="d", dt_bias="dt_bias", initial_states="initial_states"
+)
 
 
 def _describe_backward(request: Request, dt_softplus: bool, dt_limit: tuple[float, float]) -> dict[str, Any]:
-    problem: dict[str, Any] = request.arrays | _settings(dt_softplus, dt_limit)
-    for name, gradient in _GRADIENTS.values():
-        if layout := request.arrays.get(name):
-            shape = layout.shape
-            if name == "initial_states" and (slots := request.arrays.get("read_slots")):
-                shape = (*slots.shape, *shape[1:])
-            problem[gradient] = request.output(gradient, shape, layout.dtype)
-    return problem
+    return _GRADIENTS.describe(request) | _settings(dt_softplus, dt_limit)
 
 
 _SSD = Operator("ssd", _describe)
@@ -140,9 +125,6 @@ def ssd_backward(
     `out` may hold arrays for some of them. With `read_slots`, that of `initial_states` has a state for each sequence,
     which the caller adds to its slot's.
     """
-    if out and not out.keys() <= _GRADIENTS.keys():
-        raise ValueError(f"out has the keys {list(out)}, but each must be one of {list(_GRADIENTS)}")
-    dz, *others = map((out or {}).get, _GRADIENTS)
+    dz, *others = _GRADIENTS.given(out)
     inputs = (x, dt, A, B, C, dz, D, z, dt_bias, cu_seqlens, initial_states, d_final_states, read_slots, write_slots)
-    gradients = _BACKWARD((*inputs, dy, *others), None, device, (dt_softplus, dt_limit))
-    return {name: gradient for name, gradient in zip(_GRADIENTS, gradients, strict=True) if gradient is not None}
+    return _GRADIENTS.named(_BACKWARD((*inputs, dy, *others), None, device, (dt_softplus, dt_limit)))

@@ -75,32 +75,60 @@ static void bind_terms(tw_prelude *prelude, const tw_contraction *gradient) {
     tw_bind_slot(prelude, "pixels", TW_SLOT_I64, tw_extent(x.view, 1));
 }
 
-tw_status tw_add_sum_of_parts(tw_program *program, const tw_contraction *gradient, const tw_parts *parts) {
-    tw_arena *arena = program->arena;
-    int64_t count = tw_term_planned(tw_extent(parts->all.view, 0)), rows = 1;
-    while (rows < MOST_ROWS && rows * TOGETHER < count) rows *= 2;
-    tw_prelude prelude;
-    tw_prelude_open(&prelude, program,
+static void open_sum(tw_program *program, const tw_access *all, const tw_access *out, const tw_access *bias,
+                     tw_prelude *prelude) {
+    tw_prelude_open(prelude, program,
                     &(tw_kernel_spec){.name = "sum_parts",
                                       .file = "sum_parts.c",
                                       .threads = THREADS,
                                       .blocks_per_sm = 4,
                                       .overlaps_predecessor = true});
-    tw_bind_constant(&prelude, "TW_OWN_SHARED", tw_reserve_shared(&prelude, THREADS * VECTOR * sizeof(float), 1024));
+    tw_bind_constant(prelude, "TW_OWN_SHARED", tw_reserve_shared(prelude, THREADS * VECTOR * sizeof(float), 1024));
+    tw_bind_view(prelude, "PARTS", all);
+    tw_bind_view(prelude, "OUT", out);
+    tw_bind_constant(prelude, "HAS_BIAS", bias->view != NULL);
+    if (bias->view) tw_bind_view(prelude, "BIAS", bias);
+    tw_bind_slot(prelude, "elements", TW_SLOT_I64, tw_extent(out->view, 0));
+}
+
+static tw_status close_sum(tw_prelude *prelude, const tw_access *all) {
+    tw_arena *arena = prelude->arena;
+    int64_t count = tw_term_planned(tw_extent(all->view, 0)), pitch = tw_term_planned(tw_extent(all->view, 1)), rows = 1;
+    while (rows < MOST_ROWS && rows * TOGETHER < count) rows *= 2;
+    tw_bind_slot(prelude, "parts", TW_SLOT_I32, tw_term_argument(arena, count));
+    tw_bind_slot(prelude, "rows", TW_SLOT_I32, tw_term_argument(arena, rows));
+    tw_bind_slot(prelude, "lanes", TW_SLOT_DIVISOR32, tw_term_argument(arena, THREADS / rows));
+    return tw_prelude_close(prelude, tw_term_argument(arena, tw_ceil_div(pitch, THREADS / rows * VECTOR)));
+}
+
+tw_status tw_add_sum_of_parts(tw_program *program, const tw_contraction *gradient, const tw_parts *parts) {
     tw_access out = by_element(gradient, gradient->out), bias = gradient->bias, operands[TW_MAX_OPERANDS];
     for (int i = 0; i < gradient->operand_count; i++) operands[i] = by_element(gradient, gradient->operands[i]);
     if (bias.view) bias.view = tw_merge(bias.view, 0, gradient->batch_axes + 1);
-    TW_TRY(arena->status);
-    tw_bind_view(&prelude, "PARTS", &parts->all);
-    tw_bind_view(&prelude, "OUT", &out);
-    tw_bind_constant(&prelude, "HAS_BIAS", bias.view != NULL);
-    if (bias.view) tw_bind_view(&prelude, "BIAS", &bias);
+    TW_TRY(program->arena->status);
+    tw_prelude prelude;
+    open_sum(program, &parts->all, &out, &bias, &prelude);
+    tw_bind_constant(&prelude, "HAS_TERMS", true);
     bind_terms(&prelude, gradient);
     tw_bind_epilogue(&prelude, gradient->epilogue, operands, gradient->operand_count);
-    tw_bind_slot(&prelude, "elements", TW_SLOT_I64, tw_extent(out.view, 0));
-    tw_bind_slot(&prelude, "parts", TW_SLOT_I32, tw_term_argument(arena, count));
-    tw_bind_slot(&prelude, "rows", TW_SLOT_I32, tw_term_argument(arena, rows));
-    tw_bind_slot(&prelude, "lanes", TW_SLOT_DIVISOR32, tw_term_argument(arena, THREADS / rows));
-    return tw_prelude_close(&prelude,
-                            tw_term_argument(arena, tw_ceil_div(pitch_of(gradient), THREADS / rows * VECTOR)));
+    return close_sum(&prelude, &parts->all);
+}
+
+int64_t tw_plain_parts_bytes(int64_t count, int64_t elements) {
+    return tw_round_up(count * tw_round_up(elements, PITCH) * (int64_t)sizeof(float), 256);
+}
+
+tw_access tw_reserve_plain_parts(tw_program *program, int64_t count, int64_t elements) {
+    const tw_tensor all = tw_tensor_packed(TW_F32, 2, (int64_t[]){count, tw_round_up(elements, PITCH)});
+    const tw_address address = tw_reserve_workspace(program, tw_plain_parts_bytes(count, elements));
+    return (tw_access){tw_tensor_view(program->arena, &all, NULL), TW_F32, address, 256};
+}
+
+tw_status tw_add_sum_of_plain_parts(tw_program *program, const tw_access *all, tw_access out, const tw_access *bias) {
+    out.view = tw_merge(out.view, 0, tw_rank(out.view));
+    TW_TRY(program->arena->status);
+    tw_prelude prelude;
+    open_sum(program, all, &out, bias, &prelude);
+    tw_bind_constant(&prelude, "HAS_TERMS", false);
+    return close_sum(&prelude, all);
 }

@@ -22,4 +22,10 @@ double tw_parts_seconds(const tw_contraction *gradient, int64_t count, const tw_
 tw_parts tw_reserve_parts(tw_program *program, const tw_contraction *gradient, int64_t count);
 tw_status tw_add_sum_of_parts(tw_program *program, const tw_contraction *gradient, const tw_parts *parts);
 
+/* The same for the weights of other operators. A part has the elements of `out`, and then those of `bias`, if that has
+ * a view. */
+int64_t tw_plain_parts_bytes(int64_t count, int64_t elements);
+tw_access tw_reserve_plain_parts(tw_program *program, int64_t count, int64_t elements);
+tw_status tw_add_sum_of_plain_parts(tw_program *program, const tw_access *all, tw_access out, const tw_access *bias);
+
 #endif

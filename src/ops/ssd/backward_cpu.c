@@ -101,7 +101,7 @@ static float dot(const float *a, const float *b, int64_t count) {
 static double unless_negligible(double decay) { return decay < negligible ? 0 : decay; }
 
 /* Reads x and b, and makes the tables. Decays are multiplied up token by token, so nothing cancels. */
-static void open_chunk(const run *r, const tw_ssd_sequence *sequence, int64_t number, chunk *c) {
+static void open_chunk(const run *r, const tw_sequence *sequence, int64_t number, chunk *c) {
     double decays[L], fade = 1;
     c->token = sequence->begin + number * L;
     c->tokens = tw_min(L, sequence->end - c->token);
@@ -127,7 +127,7 @@ static void update_state(const tw_ssd *ssd, const chunk *c, float *to, const flo
                        by_rows(of_group, ssd->state), by_rows(to, ssd->state), true);
 }
 
-/* The terms of kernels/ssd/chunks.h, for each token. */
+/* The terms of kernels/ssd/backward.h, for each token. */
 typedef struct slopes {
     double own[L], leaving[L], arriving[L], inheriting[L];
 } slopes;
@@ -241,12 +241,12 @@ static tw_matrix state_of(const run *r, tw_ssd_buffer buffer, int64_t slot, int6
 
 static float *slab_of(const run *r, int64_t row, int64_t slab, int b_or_c) {
     const int64_t place = (row * r->ssd->groups * r->job->group_slabs + slab) * 2 + b_or_c;
-    return r->slabs + place * r->call->variables[TW_SSD_LENGTH] * r->ssd->state;
+    return r->slabs + place * r->call->variables[TW_LENGTH] * r->ssd->state;
 }
 
 static void run_head(const run *r, int64_t number, int64_t slab, chunk *c) {
     const tw_ssd *ssd = r->ssd;
-    const tw_ssd_sequence sequence = tw_ssd_find_sequence(ssd, r->call, number);
+    const tw_sequence sequence = tw_ssd_find_sequence(ssd, r->call, number);
     const int64_t width = ssd->head_dim, state = ssd->state, chunks = tw_ceil_div(sequence.end - sequence.begin, L);
     c->row = sequence.row;
     c->a = tw_ssd_element(ssd, r->call, TW_SSD_A, (int64_t[TW_MAX_RANK]){c->head});
@@ -284,7 +284,7 @@ static void run_slab(void *context, int64_t item, int worker) {
 static void sum_slabs(void *context, int64_t item, int worker) {
     (void)worker;
     const run *r = context;
-    const int64_t length = r->call->variables[TW_SSD_LENGTH], chunks = tw_ceil_div(length, L), state = r->ssd->state;
+    const int64_t length = r->call->variables[TW_LENGTH], chunks = tw_ceil_div(length, L), state = r->ssd->state;
     const int b_or_c = (int)(item % 2);
     const chunk c = {.token = item / 2 % chunks * L,
                      .group = item / 2 / chunks % r->ssd->groups,
@@ -304,7 +304,7 @@ static void write_totals(const run *r, int64_t head) {
     double of_d = 0;
     for (int64_t total = 0; total < count; total++) {
         double sum = 0;
-        for (int64_t i = 0; i < r->call->variables[TW_SSD_SEQUENCES]; i++)
+        for (int64_t i = 0; i < r->call->variables[TW_SEQUENCES]; i++)
             sum += r->totals[(i * r->ssd->heads + head) * count + total];
         if (total < OF_D) store(r, total == OF_A ? TW_SSD_DA : TW_SSD_DDT_BIAS, head, 0, 0, sum);
         if (total >= OF_D && is_per_channel) store(r, TW_SSD_DD, head, total - OF_D, 0, sum);
@@ -316,8 +316,8 @@ static void write_totals(const run *r, int64_t head) {
 static void run_job(const void *state, const tw_call *call) {
     const job *j = state;
     const tw_ssd *ssd = j->ssd;
-    const int64_t sequences = call->variables[TW_SSD_SEQUENCES], rows = ssd->is_packed ? 1 : sequences;
-    const int64_t length = call->variables[TW_SSD_LENGTH], slabs = ssd->groups * j->group_slabs;
+    const int64_t sequences = call->variables[TW_SEQUENCES], rows = ssd->is_packed ? 1 : sequences;
+    const int64_t length = call->variables[TW_LENGTH], slabs = ssd->groups * j->group_slabs;
     run r = {j, ssd, call, .totals = call->workspace};
     r.slabs = (float *)(r.totals + j->total_count), r.workers = r.slabs + j->slab_floats;
     memset(r.totals, 0, (size_t)j->total_count * sizeof(double));
@@ -325,9 +325,9 @@ static void run_job(const void *state, const tw_call *call) {
     tw_cpu_parallel_for(sequences * slabs, j->max_workers, run_slab, &r);
     tw_cpu_parallel_for(rows * ssd->groups * tw_ceil_div(length, L) * 2, j->max_workers, sum_slabs, &r);
     for (int64_t head = 0; head < ssd->heads; head++) write_totals(&r, head);
-    tw_ssd_zero_unused_tokens(ssd, call, TW_SSD_DX);
-    tw_ssd_zero_unused_tokens(ssd, call, TW_SSD_DDT);
-    tw_ssd_zero_unused_tokens(ssd, call, TW_SSD_DZ);
+    tw_zero_unused_tokens(ssd->buffers, TW_SSD_CU_SEQLENS, call, TW_SSD_DX);
+    tw_zero_unused_tokens(ssd->buffers, TW_SSD_CU_SEQLENS, call, TW_SSD_DDT);
+    tw_zero_unused_tokens(ssd->buffers, TW_SSD_CU_SEQLENS, call, TW_SSD_DZ);
 }
 
 tw_status tw_ssd_backward_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *cpu_job) {

@@ -43,16 +43,6 @@ static void fit_tiles(tw_ssd_backward_fit *fit) {
     fit->tables = ssd->dtype == TW_F32 ? 5 : 4;
 }
 
-static void count_chunks(tw_ssd_backward_fit *fit) {
-    tw_arena *arena = fit->task->arena;
-    const tw_ssd *ssd = fit->ssd;
-    const tw_term chunk = tw_term_constant(arena, fit->chunk);
-    fit->rows = ssd->is_packed ? tw_term_constant(arena, 1) : ssd->sequences;
-    fit->row_chunks = tw_term_ceil_div(arena, ssd->length, chunk);
-    fit->chunks = ssd->is_packed ? tw_term_add(arena, tw_term_div(arena, ssd->length, chunk), ssd->sequences)
-                                 : tw_term_mul(arena, ssd->sequences, fit->row_chunks);
-}
-
 /* ---- Cost ---- */
 
 /* Blocks take items in rounds. Each step of one takes its own time, or its share of the memory's. */
@@ -72,10 +62,10 @@ static double pass_seconds(const tw_ssd_backward_fit *fit, int64_t slabs, const 
                           tw_term_evaluate(fit->rows, variables);
     const int columns = tw_ssd_scan_columns(fit, scans);
     const double scan = launch_seconds(
-        fit->target, scans * tw_ceil_div(ssd->state, columns), (double)tw_term_evaluate(fit->row_chunks, variables) + 4,
+        fit->target, scans * tw_ceil_div(ssd->state, columns), (double)tw_term_evaluate(fit->chunks.of_row, variables) + 4,
         slowness * (400 + 4.0 * columns), bytes * TW_SSD_SCAN_CHANNELS * columns * (1 + fit->chunk / (double)ssd->state));
     const double strips = (double)(fit->slab_heads * fit->channel_tiles) + 2 + 3 * (fit->group_slabs > 1);
-    return scan + launch_seconds(fit->target, tw_term_evaluate(fit->chunks, variables) * slabs,
+    return scan + launch_seconds(fit->target, tw_term_evaluate(fit->chunks.count, variables) * slabs,
                                  strips * (double)fit->state_tiles, slowness * 3500,
                                  bytes * fit->channels * (3.0 * fit->chunk + 2.0 * fit->columns));
 }
@@ -120,7 +110,7 @@ static int64_t skips_of(const tw_ssd_backward_fit *fit) {
 
 static void reserve_all(tw_ssd_backward_fit *fit, tw_program *program) {
     const tw_ssd *ssd = fit->ssd;
-    const int64_t chunks = tw_term_planned(fit->chunks), rows = tw_term_planned(fit->rows);
+    const int64_t chunks = tw_term_planned(fit->chunks.count), rows = tw_term_planned(fit->rows);
     const int64_t length = tw_term_planned(ssd->length), tiles = fit->channel_tiles * fit->state_tiles;
     const int64_t tokens[] = {rows, length, ssd->heads, ssd->head_dim};
     const int64_t slabs[] = {rows * ssd->groups * fit->group_slabs, length, ssd->state};
@@ -130,12 +120,12 @@ static void reserve_all(tw_ssd_backward_fit *fit, tw_program *program) {
     fit->decays = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads, fit->tables, fit->chunk});
     fit->slopes = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads * tiles, TW_SSD_SLOPES, fit->chunk});
     fit->totals = reserve(program, TW_F32, 3, (int64_t[]){chunks, ssd->heads, PARAMETER_TOTALS + skips_of(fit)});
-    fit->dy = tw_ssd_has(ssd, TW_SSD_Z) ? reserve(program, ssd->dtype, 4, tokens) : tw_ssd_access(fit->task, TW_SSD_DOUT);
+    fit->dy = tw_ssd_has(ssd, TW_SSD_Z) ? reserve(program, ssd->dtype, 4, tokens) : tw_buffer_access(fit->task, TW_SSD_DOUT);
     /* One more rounding is lost among the operands' own. */
     const bool rounds_little = fit->state_tiles <= 2 || ssd->dtype == TW_F32;
-    fit->dx_so_far = rounds_little ? tw_ssd_access(fit->task, TW_SSD_DX) : reserve(program, TW_F32, 4, tokens);
-    fit->db_slabs = fit->group_slabs > 1 ? reserve(program, TW_F32, 3, slabs) : tw_ssd_access(fit->task, TW_SSD_DB);
-    fit->dc_slabs = fit->group_slabs > 1 ? reserve(program, TW_F32, 3, slabs) : tw_ssd_access(fit->task, TW_SSD_DC);
+    fit->dx_so_far = rounds_little ? tw_buffer_access(fit->task, TW_SSD_DX) : reserve(program, TW_F32, 4, tokens);
+    fit->db_slabs = fit->group_slabs > 1 ? reserve(program, TW_F32, 3, slabs) : tw_buffer_access(fit->task, TW_SSD_DB);
+    fit->dc_slabs = fit->group_slabs > 1 ? reserve(program, TW_F32, 3, slabs) : tw_buffer_access(fit->task, TW_SSD_DC);
 }
 
 static const char *fit_instance(const tw_task *task, const tw_target *target, const instance *it,
@@ -143,8 +133,9 @@ static const char *fit_instance(const tw_task *task, const tw_target *target, co
     const tw_ssd *ssd = task->detail;
     *fit = (tw_ssd_backward_fit){.task = task, .ssd = ssd, .target = target};
     fit_tiles(fit);
-    count_chunks(fit);
-    const double units = (double)(tw_term_planned(fit->chunks) + tw_term_planned(ssd->sequences));
+    fit->rows = ssd->is_packed ? tw_term_constant(task->arena, 1) : ssd->sequences;
+    fit->chunks = tw_number_chunks(task->arena, ssd->is_packed, ssd->sequences, ssd->length, fit->chunk);
+    const double units = (double)(tw_term_planned(fit->chunks.count) + tw_term_planned(ssd->sequences));
     if (tw_term_planned(ssd->length) > LARGEST_COUNT) return "the length is over 2^30";
     if (2 * units * (double)tw_max(ssd->heads, ssd->groups) * (double)fit->channel_tiles * (double)fit->state_tiles >
         LARGEST_COUNT)
@@ -201,11 +192,6 @@ static void open_small(const tw_ssd_backward_fit *fit, const char *name, const c
     tw_ssd_bind_chunks(prelude, fit);
 }
 
-static void bind_buffer(tw_prelude *prelude, const tw_ssd_backward_fit *fit, const char *name, tw_ssd_buffer buffer) {
-    const tw_access access = tw_ssd_access(fit->task, buffer);
-    tw_bind_view(prelude, name, &access);
-}
-
 /* Each of the items is for one wave. */
 static tw_status close_small(tw_prelude *prelude, const tw_ssd_backward_fit *fit, tw_term items) {
     tw_arena *arena = prelude->arena;
@@ -224,12 +210,12 @@ static tw_status lower_gate(const tw_ssd_backward_fit *fit, tw_program *program)
     const tw_term tokens = tw_term_mul(program->arena, fit->rows, fit->ssd->length);
     int64_t run = tw_access_vector(&fit->dy, 3);
     for (int i = 0; i < 2 + has_dz; i++) {
-        const tw_access access = tw_ssd_access(fit->task, streams[i]);
+        const tw_access access = tw_buffer_access(fit->task, streams[i]);
         run = tw_min(run, tw_access_vector(&access, 3));
     }
     tw_prelude prelude;
     open_small(fit, "ssd_gate", "ssd_gate.c", program, &prelude);
-    bind_buffer(&prelude, fit, "DOUT", TW_SSD_DOUT);
+    tw_bind_buffer(&prelude, fit->task, "DOUT", TW_SSD_DOUT);
     tw_bind_view(&prelude, "DY", &fit->dy);
     tw_bind_constant(&prelude, "HAS_DZ", has_dz);
     tw_bind_constant(&prelude, "RUN", run);
@@ -241,7 +227,7 @@ static tw_status lower_decays(const tw_ssd_backward_fit *fit, tw_program *progra
     tw_prelude prelude;
     open_small(fit, "ssd_decays", "ssd_decays.c", program, &prelude);
     tw_bind_view(&prelude, "DECAYS", &fit->decays);
-    return close_small(&prelude, fit, times(fit, fit->chunks, fit->ssd->heads));
+    return close_small(&prelude, fit, times(fit, fit->chunks.count, fit->ssd->heads));
 }
 
 static tw_status lower_steps(const tw_ssd_backward_fit *fit, tw_program *program) {
@@ -250,11 +236,11 @@ static tw_status lower_steps(const tw_ssd_backward_fit *fit, tw_program *program
     tw_bind_view(&prelude, "DECAYS", &fit->decays);
     tw_bind_view(&prelude, "SLOPES", &fit->slopes);
     tw_bind_view(&prelude, "TOTALS", &fit->totals);
-    bind_buffer(&prelude, fit, "DDT", TW_SSD_DDT);
+    tw_bind_buffer(&prelude, fit->task, "DDT", TW_SSD_DDT);
     tw_bind_constant(&prelude, "TILES", fit->channel_tiles * fit->state_tiles);
     tw_bind_constant(&prelude, "POOL_WAVES", fit->chunk / TW_SSD_WAVE_ROWS);
-    tw_ssd_bind_argument(&prelude, "skips", TW_SLOT_I32, skips_of(fit));
-    return close_small(&prelude, fit, times(fit, fit->chunks, fit->ssd->heads));
+    tw_bind_argument(&prelude, "skips", TW_SLOT_I32, skips_of(fit));
+    return close_small(&prelude, fit, times(fit, fit->chunks.count, fit->ssd->heads));
 }
 
 static tw_status lower_totals(const tw_ssd_backward_fit *fit, tw_program *program) {
@@ -265,14 +251,14 @@ static tw_status lower_totals(const tw_ssd_backward_fit *fit, tw_program *progra
                                        fit->group_slabs > 1 || ssd->is_packed ? ssd->groups : 0);
     tw_prelude prelude;
     open_small(fit, "ssd_totals", "ssd_totals.c", program, &prelude);
-    for (int i = 0; i < TW_COUNT(names); i++) bind_buffer(&prelude, fit, names[i], TW_SSD_DX + i);
+    for (int i = 0; i < TW_COUNT(names); i++) tw_bind_buffer(&prelude, fit->task, names[i], TW_SSD_DX + i);
     tw_bind_view(&prelude, "TOTALS", &fit->totals);
     tw_bind_view(&prelude, "DB_SLABS", &fit->db_slabs);
     tw_bind_view(&prelude, "DC_SLABS", &fit->dc_slabs);
     tw_bind_constant(&prelude, "HAS_SLABS", fit->group_slabs > 1);
     tw_bind_slot(&prelude, "token_groups", TW_SLOT_I64, token_groups);
-    tw_ssd_bind_argument(&prelude, "group_slabs", TW_SLOT_I32, fit->group_slabs);
-    tw_ssd_bind_argument(&prelude, "state", TW_SLOT_I32, ssd->state);
+    tw_bind_argument(&prelude, "group_slabs", TW_SLOT_I32, fit->group_slabs);
+    tw_bind_argument(&prelude, "state", TW_SLOT_I32, ssd->state);
     const tw_term totals = tw_term_argument(arena, ssd->heads * (PARAMETER_TOTALS + skips_of(fit)));
     return close_small(&prelude, fit, tw_term_max(arena, token_groups, totals));
 }

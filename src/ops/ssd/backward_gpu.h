@@ -1,4 +1,4 @@
-/* SSD's gradients on a GPU. kernels/ssd/chunks.h and kernels/ssd_backward.c explain the words. */
+/* SSD's gradients on a GPU. kernels/ssd/backward.h and kernels/ssd_backward.c explain the words. */
 #ifndef TW_OPS_SSD_BACKWARD_GPU_H
 #define TW_OPS_SSD_BACKWARD_GPU_H
 
@@ -16,7 +16,8 @@ typedef struct tw_ssd_backward_fit {
     int tables;
     int64_t channel_tiles, state_tiles;
     int64_t slab_heads, group_slabs, pass_slabs;
-    tw_term rows, row_chunks, chunks;
+    tw_term rows;
+    tw_chunks chunks;
 
     /* These lie in the workspace, unless the run's own tensors serve. */
     tw_access decays, states, slopes, totals, dy, dx_so_far, db_slabs, dc_slabs;
@@ -24,7 +25,7 @@ typedef struct tw_ssd_backward_fit {
 
 /* ---- backward_tiles.c ---- */
 
-/* What kernels/ssd/chunks.h reads. */
+/* What kernels/ssd/backward.h reads. */
 void tw_ssd_bind_chunks(tw_prelude *prelude, const tw_ssd_backward_fit *fit);
 
 /* With one stage in each ring. */

@@ -28,7 +28,7 @@ typedef struct walk {
     const tw_call *call;
     tw_ssd_buffer result;
     int64_t rows, length, sequence_count;
-    tw_ssd_sequence *sequences;
+    tw_sequence *sequences;
     token *tokens; /* of all rows */
     sum *line;     /* for each token, or for each sequence */
     double a, memory;
@@ -57,7 +57,7 @@ static sum decay_and_add(sum old, double decay, double term) {
 }
 
 #define EACH_TOKEN(w, sequence, t, it) \
-    for (const tw_ssd_sequence *sequence = (w)->sequences; sequence < (w)->sequences + (w)->sequence_count; sequence++) \
+    for (const tw_sequence *sequence = (w)->sequences; sequence < (w)->sequences + (w)->sequence_count; sequence++) \
         for (int64_t t = sequence->begin, it = sequence->row * (w)->length + t; t < sequence->end; t++, it++)
 
 static void read_head(walk *w, int64_t head) {
@@ -92,7 +92,7 @@ static void read_channel(walk *w, int64_t head, int64_t channel) {
 
 /* Adds what one element of one sequence's state gives the line. */
 static void walk_element(walk *w, int64_t number, int64_t head, int64_t channel, int64_t column) {
-    const tw_ssd_sequence *sequence = &w->sequences[number];
+    const tw_sequence *sequence = &w->sequences[number];
     const int64_t corner[] = {sequence->row, 0, head / (w->ssd->heads / w->ssd->groups), column};
     const tw_matrix b = tw_ssd_matrix(w->ssd, w->call, TW_SSD_B, corner, 1);
     const tw_matrix c = tw_ssd_matrix(w->ssd, w->call, TW_SSD_C, corner, 1);
@@ -185,10 +185,10 @@ static double error_of(const walk *w, sum it) {
 tw_status tw_ssd_backward_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples,
                                  size_t count) {
     const tw_ssd *ssd = task->detail;
-    walk w = {ssd, call, (tw_ssd_buffer)result, .length = call->variables[TW_SSD_LENGTH],
-              .sequence_count = call->variables[TW_SSD_SEQUENCES]};
+    walk w = {ssd, call, (tw_ssd_buffer)result, .length = call->variables[TW_LENGTH],
+              .sequence_count = call->variables[TW_SEQUENCES]};
     w.rows = ssd->is_packed ? 1 : w.sequence_count;
-    w.sequences = TW_NEW(task->arena, tw_ssd_sequence, w.sequence_count + 1);
+    w.sequences = TW_NEW(task->arena, tw_sequence, w.sequence_count + 1);
     w.tokens = TW_NEW(task->arena, token, w.rows * w.length + 1);
     w.line = TW_NEW(task->arena, sum, w.rows * w.length + w.sequence_count + 1);
     place *places = TW_NEW(task->arena, place, count);

@@ -8,10 +8,8 @@ void tw_ssd_bind_chunks(tw_prelude *prelude, const tw_ssd_backward_fit *fit) {
     const tw_tensor *dd = tw_ssd_tensor(fit->ssd, TW_SSD_DD);
     tw_ssd_bind_inputs(prelude, fit->task);
     tw_bind_constant(prelude, "DTYPE", fit->ssd->dtype);
-    tw_bind_constant(prelude, "CHUNK", fit->chunk);
+    tw_bind_chunks(prelude, &fit->chunks);
     tw_bind_constant(prelude, "DD_VARIES", dd->dtype && dd->rank == 2);
-    tw_bind_slot(prelude, "row_chunks", TW_SLOT_I32, fit->row_chunks);
-    tw_bind_slot(prelude, "chunks", TW_SLOT_I32, fit->chunks);
 }
 
 static const tw_geometry *geometry_of(const tw_ssd_backward_fit *fit, tw_access access) {
@@ -24,7 +22,7 @@ static const tw_geometry *geometry_of(const tw_ssd_backward_fit *fit, tw_access 
 }
 
 static const tw_geometry *input(const tw_ssd_backward_fit *fit, tw_ssd_buffer buffer) {
-    return geometry_of(fit, tw_ssd_access(fit->task, buffer));
+    return geometry_of(fit, tw_buffer_access(fit->task, buffer));
 }
 
 static void add_movers(const tw_ssd_backward_fit *fit, int registers, tw_builder *builder) {
@@ -38,8 +36,8 @@ static void add_movers(const tw_ssd_backward_fit *fit, int registers, tw_builder
 static tw_status close_persistent(tw_prelude *prelude, const tw_ssd_backward_fit *fit, int64_t first_head,
                                   tw_term items) {
     tw_ssd_bind_chunks(prelude, fit);
-    tw_ssd_bind_argument(prelude, "first_head", TW_SLOT_I32, first_head);
-    tw_ssd_bind_argument(prelude, "pass_heads", TW_SLOT_I32, fit->pass_slabs * fit->slab_heads);
+    tw_bind_argument(prelude, "first_head", TW_SLOT_I32, first_head);
+    tw_bind_argument(prelude, "pass_heads", TW_SLOT_I32, fit->pass_slabs * fit->slab_heads);
     tw_bind_slot(prelude, "items", TW_SLOT_I32, items);
     return tw_prelude_close(prelude,
                             tw_term_min(prelude->arena, items, tw_term_argument(prelude->arena, fit->target->sms)));
@@ -85,13 +83,12 @@ static tw_status lower_states(const tw_ssd_backward_fit *fit, int64_t first_head
     declare_states(fit, columns, builder);
     tw_prelude prelude;
     TW_TRY(tw_build(builder, (tw_kernel_spec){"ssd_states", "ssd_states.c", .overlaps_predecessor = true}, &prelude));
-    const tw_access d_initial = tw_ssd_access(fit->task, TW_SSD_D_INITIAL_STATES);
-    tw_bind_view(&prelude, "D_INITIAL_STATES", &d_initial);
+    tw_bind_buffer(&prelude, fit->task, "D_INITIAL_STATES", TW_SSD_D_INITIAL_STATES);
     tw_bind_constant(&prelude, "CHANNELS", TW_SSD_SCAN_CHANNELS);
     tw_bind_constant(&prelude, "COLUMNS", columns);
     tw_bind_constant(&prelude, "CHANNEL_TILES", channel_tiles);
     tw_bind_constant(&prelude, "STATE_TILES", state_tiles);
-    tw_ssd_bind_argument(&prelude, "head_count", TW_SLOT_I32, heads);
+    tw_bind_argument(&prelude, "head_count", TW_SLOT_I32, heads);
     const tw_term sequence_items = tw_term_argument(arena, 2 * heads * channel_tiles * state_tiles);
     return close_persistent(&prelude, fit, first_head, tw_term_mul(arena, fit->ssd->sequences, sequence_items));
 }
@@ -179,9 +176,9 @@ tw_status tw_ssd_lower_pass(const tw_ssd_backward_fit *fit, int64_t first_slab, 
     tw_bind_constant(&prelude, "STATE_TILES", fit->state_tiles);
     tw_bind_constant(&prelude, "HAS_DD", tw_ssd_has(ssd, TW_SSD_DD));
     tw_bind_constant(&prelude, "D_VARIES", tw_ssd_has(ssd, TW_SSD_D) && tw_ssd_tensor(ssd, TW_SSD_D)->strides[1]);
-    tw_ssd_bind_argument(&prelude, "first_slab", TW_SLOT_I32, first_slab);
-    tw_ssd_bind_argument(&prelude, "slab_count", TW_SLOT_I32, slabs);
-    tw_ssd_bind_argument(&prelude, "slab_heads", TW_SLOT_I32, fit->slab_heads);
-    tw_ssd_bind_argument(&prelude, "group_slabs", TW_SLOT_I32, fit->group_slabs);
-    return close_persistent(&prelude, fit, first_head, tw_term_mul(arena, fit->chunks, tw_term_argument(arena, slabs)));
+    tw_bind_argument(&prelude, "first_slab", TW_SLOT_I32, first_slab);
+    tw_bind_argument(&prelude, "slab_count", TW_SLOT_I32, slabs);
+    tw_bind_argument(&prelude, "slab_heads", TW_SLOT_I32, fit->slab_heads);
+    tw_bind_argument(&prelude, "group_slabs", TW_SLOT_I32, fit->group_slabs);
+    return close_persistent(&prelude, fit, first_head, tw_term_mul(arena, fit->chunks.count, tw_term_argument(arena, slabs)));
 }

@@ -1,11 +1,9 @@
 /* An SSD problem's tensors and settings, as every one of its kernels sees them. */
 #include "ops/ssd/gpu.h"
 
-#include <string.h>
-
 static const struct {
     const char *name, *flag; /* the latter says whether it is present, where kernels ask */
-} names[TW_SSD_BUFFERS] = {
+} names[TW_SSD_CU_SEQLENS] = {
     [TW_SSD_X] = {"X", NULL},
     [TW_SSD_DT] = {"DT", NULL},
     [TW_SSD_A] = {"A", NULL},
@@ -15,30 +13,10 @@ static const struct {
     [TW_SSD_D] = {"D", "HAS_D"},
     [TW_SSD_Z] = {"Z", "HAS_Z"},
     [TW_SSD_DT_BIAS] = {"DT_BIAS", NULL},
-    [TW_SSD_CU_SEQLENS] = {"CU_SEQLENS", "HAS_CU_SEQLENS"},
-    [TW_SSD_INITIAL_STATES] = {"INITIAL_STATES", "HAS_INITIAL_STATES"},
-    [TW_SSD_FINAL_STATES] = {"FINAL_STATES", "HAS_FINAL_STATES"},
-    [TW_SSD_READ_SLOTS] = {"READ_SLOTS", "HAS_READ_SLOTS"},
-    [TW_SSD_WRITE_SLOTS] = {"WRITE_SLOTS", "HAS_WRITE_SLOTS"},
 };
 
-tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer) {
-    const tw_buffer *source = &task->buffers[buffer];
-    if (!tw_ssd_has(task->detail, buffer)) {
-        tw_term zero = tw_term_constant(task->arena, 0);
-        return (tw_access){tw_strided(task->arena, 1, &zero, &zero), TW_F32, {buffer, 0}, sizeof(float)};
-    }
-    /* head_dim and the state size shape the kernels anyway. As constants, they spare a thread a test for each column.
-     */
-    tw_term extents[TW_MAX_RANK];
-    memcpy((void *)extents, (const void *)source->variables, sizeof extents);
-    if (source->tensor.rank == 4) extents[3] = tw_term_constant(task->arena, source->tensor.extents[3]);
-    const tw_view *view = tw_tensor_view(task->arena, &source->tensor, extents);
-    return (tw_access){view, source->tensor.dtype, {buffer, 0}, source->tensor.alignment};
-}
-
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry) {
-    tw_access access = tw_ssd_access(task, buffer);
+    tw_access access = tw_buffer_access(task, buffer);
     access.view = tw_reorder(access.view, (const int[]){0, 2, 1, 3});
     tw_geometry_of(task->arena, &access, 2, 1, geometry);
 }
@@ -73,29 +51,17 @@ tw_product_entry *tw_ssd_add_product(tw_builder *builder, tw_kernel_product prod
     return it;
 }
 
-void tw_ssd_bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value) {
-    tw_bind_slot(prelude, name, kind, tw_term_argument(prelude->arena, value));
-}
-
-static int64_t pool_size(const tw_ssd *ssd, tw_ssd_buffer states) {
-    return tw_ssd_has(ssd, states) ? tw_ssd_tensor(ssd, states)->extents[0] : 0;
-}
-
 void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task) {
     const tw_ssd *ssd = task->detail;
-    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
+    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_CU_SEQLENS; buffer++) {
         if (names[buffer].flag) tw_bind_constant(prelude, names[buffer].flag, tw_ssd_has(ssd, buffer));
-        tw_access access = tw_ssd_access(task, buffer);
-        tw_bind_view(prelude, names[buffer].name, &access);
+        tw_bind_buffer(prelude, task, names[buffer].name, (int)buffer);
     }
-    tw_bind_slot(prelude, "length", TW_SLOT_I64, ssd->length);
-    tw_ssd_bind_argument(prelude, "initial_pool", TW_SLOT_I64, pool_size(ssd, TW_SSD_INITIAL_STATES));
-    tw_ssd_bind_argument(prelude, "final_pool", TW_SLOT_I64, pool_size(ssd, TW_SSD_FINAL_STATES));
-    tw_bind_slot(prelude, "sequences", TW_SLOT_I32, ssd->sequences);
-    tw_ssd_bind_argument(prelude, "heads", TW_SLOT_I32, ssd->heads);
-    tw_ssd_bind_argument(prelude, "head_dim", TW_SLOT_I32, ssd->head_dim);
-    tw_ssd_bind_argument(prelude, "groups", TW_SLOT_I32, ssd->groups);
-    tw_ssd_bind_argument(prelude, "group_heads", TW_SLOT_I32, ssd->heads / ssd->groups);
+    tw_bind_sequences(prelude, task, TW_SSD_CU_SEQLENS, ssd->sequences, ssd->length);
+    tw_bind_argument(prelude, "heads", TW_SLOT_I32, ssd->heads);
+    tw_bind_argument(prelude, "head_dim", TW_SLOT_I32, ssd->head_dim);
+    tw_bind_argument(prelude, "groups", TW_SLOT_I32, ssd->groups);
+    tw_bind_argument(prelude, "group_heads", TW_SLOT_I32, ssd->heads / ssd->groups);
     tw_bind_constant(prelude, "DT_SOFTPLUS", ssd->dt_softplus);
     tw_bind_real(prelude, "dt_min", ssd->dt_min);
     tw_bind_real(prelude, "dt_max", ssd->dt_max);

@@ -104,7 +104,7 @@ static void run_item(void *context, int64_t item, int worker) {
     int64_t first_head = group * group_heads + part * group_heads / r->parts;
     int64_t heads = group * group_heads + (part + 1) * group_heads / r->parts - first_head;
     int64_t state_floats = (2 * ssd->state + 1) * j->width;
-    tw_ssd_sequence sequence = tw_ssd_find_sequence(ssd, r->call, item / r->parts / ssd->groups);
+    tw_sequence sequence = tw_ssd_find_sequence(ssd, r->call, item / r->parts / ssd->groups);
 
     scratch s;
     float *memory = (float *)r->call->workspace + worker * j->worker_floats;
@@ -134,7 +134,7 @@ static void run_job(const void *state, const tw_call *call) {
     const job *j = state;
     const tw_ssd *ssd = j->ssd;
     if (ssd->heads == 0 || ssd->head_dim == 0) return;
-    int64_t sequences = call->variables[TW_SSD_SEQUENCES], group_heads = ssd->heads / ssd->groups;
+    int64_t sequences = call->variables[TW_SEQUENCES], group_heads = ssd->heads / ssd->groups;
 
     /* No sum crosses heads, so how they are cut changes no result: cut them to give the workers equal shares. */
     run r = {j, call, tw_ceil_div(group_heads, j->max_heads)};
@@ -144,7 +144,7 @@ static void run_job(const void *state, const tw_call *call) {
          items += sequences * ssd->groups)
         r.parts++;
     tw_cpu_parallel_for(sequences * ssd->groups * r.parts, j->max_workers, run_item, &r);
-    tw_ssd_zero_unused_tokens(ssd, call, TW_SSD_OUT);
+    tw_zero_unused_tokens(ssd->buffers, TW_SSD_CU_SEQLENS, call, TW_SSD_OUT);
 }
 
 tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *cpu_job) {

@@ -118,7 +118,7 @@ static double pass_seconds(const tw_ssd_fit *fit, int64_t items, double item_clo
 /* Packed sequences are priced as one long one, which is the hardest to spread. */
 static double chunked_seconds(const tw_ssd_fit *fit, const int64_t *variables) {
     const tw_ssd *ssd = fit->ssd;
-    int64_t rows = ssd->is_packed ? 1 : variables[TW_SSD_SEQUENCES], length = variables[TW_SSD_LENGTH];
+    int64_t rows = ssd->is_packed ? 1 : variables[TW_SEQUENCES], length = variables[TW_LENGTH];
     int64_t parts = tw_term_evaluate(parts_of(fit), variables);
     double chunks = (double)tw_ceil_div(tw_ceil_div(length, fit->chunk), parts);
     double token_bytes = (double)rows * (double)length * (double)tw_dtype_size(ssd->dtype);
@@ -137,9 +137,9 @@ static double chunked_seconds(const tw_ssd_fit *fit, const int64_t *variables) {
 /* A token takes a trip to memory, and an SM updates a few elements of the states in a clock. */
 static double recurrent_seconds(const tw_ssd *ssd, const tw_target *target, const int64_t *variables) {
     const double token_clocks = 900, elements_per_clock = 6.3;
-    int64_t sequences = variables[TW_SSD_SEQUENCES];
-    double chain = (double)tw_max(0, variables[TW_SSD_LENGTH] - (ssd->is_packed ? sequences - 1 : 0));
-    double tokens = (double)variables[TW_SSD_LENGTH] * (double)(ssd->is_packed ? 1 : sequences);
+    int64_t sequences = variables[TW_SEQUENCES];
+    double chain = (double)tw_max(0, variables[TW_LENGTH] - (ssd->is_packed ? sequences - 1 : 0));
+    double tokens = (double)variables[TW_LENGTH] * (double)(ssd->is_packed ? 1 : sequences);
     double elements = tokens * (double)ssd->heads * (double)ssd->head_dim * (double)ssd->state;
     double clocks = fmax(chain * token_clocks, elements / elements_per_clock / target->sms);
     return start_seconds(target) + fmax(clocks / target->clock_hz, memory_seconds(target, state_bytes(ssd, sequences)));
@@ -249,7 +249,7 @@ tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program 
     if (fit.ssd->is_packed) {
         TW_TRY(tw_ssd_lower_recurrent(task, TW_SSD_MOST_RECURRENT, program));
         TW_TRY(lower_schedule(&fit, program));
-    } else if (task->variables[TW_SSD_LENGTH].min == 0) {
+    } else if (task->variables[TW_LENGTH].min == 0) {
         TW_TRY(tw_ssd_lower_recurrent(task, 0, program));
     }
     if (instance->splits) TW_TRY(lower_chunked(&fit, true, program));

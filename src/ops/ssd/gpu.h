@@ -50,11 +50,6 @@ extern const tw_ssd_kernel tw_ssd_fused, tw_ssd_portable;
 
 /* ---- bind.c ---- */
 
-/* An absent tensor has no elements. */
-tw_access tw_ssd_access(const tw_task *task, tw_ssd_buffer buffer);
-
-void tw_ssd_bind_argument(tw_prelude *prelude, const char *name, tw_slot_kind kind, int64_t value);
-
 /* Binds what kernels/ssd/inputs.h reads, and a view of every tensor. */
 void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task);
 

@@ -19,7 +19,7 @@ typedef struct place {
 typedef struct walk {
     const tw_ssd *ssd;
     const tw_call *call;
-    tw_ssd_sequence sequence;
+    tw_sequence sequence;
     int64_t head, channel, group;
     double a;
     int64_t next_token;
@@ -103,8 +103,8 @@ static int compare_places(const void *left, const void *right) {
 /* The sequence that gives the output's element at `index`, or -1. */
 static int64_t find_source(const tw_ssd *ssd, const tw_call *call, tw_ssd_buffer output, const int64_t *index) {
     if (output == TW_SSD_OUT ? !ssd->is_packed : !tw_ssd_has(ssd, TW_SSD_WRITE_SLOTS)) return index[0];
-    for (int64_t i = 0; i < call->variables[TW_SSD_SEQUENCES]; i++) {
-        tw_ssd_sequence sequence = tw_ssd_find_sequence(ssd, call, i);
+    for (int64_t i = 0; i < call->variables[TW_SEQUENCES]; i++) {
+        tw_sequence sequence = tw_ssd_find_sequence(ssd, call, i);
         if (output == TW_SSD_OUT ? sequence.begin <= index[1] && index[1] < sequence.end
                                  : sequence.write_slot == index[0])
             return i;

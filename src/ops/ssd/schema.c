@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 static const tw_parameter parameters[] = {
     SSD_PARAMETERS(ssd, "update stored states in place; with length 1, a decode step"),
@@ -20,10 +19,7 @@ static const tw_tensor_rule tensors[] = {
 
 tw_status tw_ssd_derive(tw_statement *statement) {
     const tw_value *values = statement->values;
-    if (!values[LENGTH].is_set) return tw_fail(TW_INVALID_ARGUMENT, "%s needs length or sequences", statement->schema->name);
-    if (values[SEQUENCES].is_set && values[BATCH].integer != 1)
-        return tw_fail(TW_INVALID_ARGUMENT, "x has a batch of %" PRId64 ", but with cu_seqlens it must be 1",
-                       values[BATCH].integer);
+    TW_TRY(tw_derive_sequences(statement));
     if (values[GROUPS].integer == 0 || values[HEADS].integer % values[GROUPS].integer != 0)
         return tw_fail(TW_INVALID_ARGUMENT, "b has %" PRId64 " groups, which must divide x's %" PRId64 " heads",
                        values[GROUPS].integer, values[HEADS].integer);
@@ -54,11 +50,7 @@ tw_status tw_ssd_prepare(const tw_statement *statement, tw_task *task) {
     tw_tensor *d = &task->buffers[TW_SSD_D].tensor;
     if (d->rank == 1) d->rank = 2, d->extents[1] = ssd->head_dim, d->strides[1] = 0;
 
-    if (tw_ssd_has(ssd, TW_SSD_READ_SLOTS) && !tw_ssd_has(ssd, TW_SSD_INITIAL_STATES))
-        return tw_fail(TW_INVALID_ARGUMENT, "read_slots is given, but there are no initial_states to read");
-    if (tw_ssd_has(ssd, TW_SSD_WRITE_SLOTS) && !tw_ssd_has(ssd, TW_SSD_FINAL_STATES))
-        return tw_fail(TW_INVALID_ARGUMENT, "write_slots is given, but there are no %s",
-                       statement->schema->tensors[TW_SSD_FINAL_STATES].name);
+    TW_TRY(tw_check_slots(statement, TW_SSD_CU_SEQLENS));
     if (!(ssd->dt_min <= ssd->dt_max))
         return tw_fail(TW_INVALID_ARGUMENT, "dt_limit is (%g, %g), but its minimum must not exceed its maximum",
                        ssd->dt_min, ssd->dt_max);
@@ -78,59 +70,34 @@ tw_status tw_ssd_arrange(tw_statement *statement) {
     if (values[D_PER_CHANNEL].integer)
         *tw_tensor_in(statement, TW_SSD_D) =
             tw_tensor_packed(TW_F32, 2, tw_tensor_in(statement, TW_SSD_X)->extents + 2);
-    if (values[POOL].is_set)
-        tw_tensor_in(statement, TW_SSD_INITIAL_STATES)->extents[0] =
-            tw_tensor_in(statement, TW_SSD_FINAL_STATES)->extents[0] = values[POOL].integer;
+    tw_arrange_pool(statement, TW_SSD_CU_SEQLENS);
     return TW_OK;
 }
 
 void tw_ssd_spell(tw_statement *statement, tw_tensor *usual) {
-    const tw_tensor *initial = tw_tensor_in(statement, TW_SSD_INITIAL_STATES), *d = tw_tensor_in(statement, TW_SSD_D);
-    const tw_tensor *final = tw_tensor_in(statement, TW_SSD_FINAL_STATES);
-    const bool has_write_slots = tw_tensor_in(statement, TW_SSD_WRITE_SLOTS)->dtype;
+    const tw_tensor *d = tw_tensor_in(statement, TW_SSD_D);
     tw_value *values = statement->values;
     if (d->dtype && d->rank == 2) values[D_PER_CHANNEL] = tw_integer_value(true);
     values[DT_MIN].is_set = values[HAS_DT_LIMIT].integer && values[DT_MIN].number > 0;
     values[DT_MAX].is_set = values[HAS_DT_LIMIT].integer && isfinite(values[DT_MAX].number);
     if (values[DT_MAX].number == 0) values[DT_MAX].text = "0"; /* which is not this flag's default */
-    if (!tw_tensor_in(statement, TW_SSD_READ_SLOTS)->dtype && !has_write_slots) return;
-    values[POOL] = tw_integer_value((has_write_slots ? final : initial)->extents[0]);
-    if (initial->dtype) usual[TW_SSD_READ_SLOTS].dtype = TW_I32;
-    if (final->dtype) usual[TW_SSD_WRITE_SLOTS].dtype = TW_I32;
+    tw_spell_pool(statement, TW_SSD_CU_SEQLENS, usual);
 }
 
 tw_status tw_ssd_workload(tw_statement *statement, tw_workload *work) {
-    enum { MOST_SLOTS = 1 << 20 };
     const tw_value *values = statement->values;
     /* The recurrence's, whatever the algorithm. */
     work->flops = 4 * (double)tw_tensor_count(tw_tensor_in(statement, TW_SSD_X)) * (double)values[STATE].integer;
     work->fills[TW_SSD_DT_BIAS].center = *(bool *)member_in(statement, SOFTPLUS) ? -4 : 0;
-    if (!values[POOL].is_set) return TW_OK;
-
-    int64_t sequences = values[values[SEQUENCES].is_set ? SEQUENCES : BATCH].integer, pool = values[POOL].integer;
-    if (sequences > MOST_SLOTS) return tw_fail(TW_INVALID_ARGUMENT, "a pool serves at most %d sequences", MOST_SLOTS);
-    double *slots = TW_NEW(statement->arena, double, sequences);
-    for (int64_t i = 0; slots && i < sequences; i++) slots[i] = (double)(pool - 1 - i);
-    for (int i = 0; i < 2; i++) { /* initial and final */
-        work->fills[TW_SSD_READ_SLOTS + i].contents = slots;
-        work->fills[TW_SSD_INITIAL_STATES + i].untouched_share = fmax(1 - (double)sequences / (double)pool, 0);
-        if (!tw_tensor_in(statement, TW_SSD_INITIAL_STATES + i)->dtype)
-            *tw_tensor_in(statement, TW_SSD_READ_SLOTS + i) = (tw_tensor){0};
-    }
-    return TW_OK;
+    return tw_fill_pool(statement, TW_SSD_CU_SEQLENS, work);
 }
 
 static tw_status workload(tw_statement *statement, tw_workload *work) {
     enum { REMEMBERED = 2000 /* tokens, before the state has decayed to nothing */ };
-    const tw_ssd_problem *problem = statement->problem;
     const tw_value *values = statement->values;
-    tw_fill *initial = &work->fills[TW_SSD_INITIAL_STATES], *final = &work->fills[TW_SSD_FINAL_STATES];
     const double tokens = fmin((double)values[LENGTH].integer, REMEMBERED);
     work->fills[TW_SSD_OUT].cost = tokens * (double)values[STATE].integer;
-    final->cost = tokens * 16;
-    final->is_read = values[POOL].is_set; /* other slots must stay */
-    if (memcmp(&problem->initial_states, &problem->final_states, sizeof(tw_tensor)) == 0 && problem->final_states.dtype)
-        initial->holder = TW_SSD_FINAL_STATES, final->is_read = true;
+    work->fills[TW_SSD_FINAL_STATES].cost = tokens * 16;
     return tw_ssd_workload(statement, work);
 }
 

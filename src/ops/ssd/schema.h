@@ -13,11 +13,11 @@ enum {
 
 #define SSD_PARAMETERS(op, initial_states_help) \
     [TYPE] = {.kind = TW_TYPE, "dtype", "of x, dt, B, C and the output", "bf16", .types = TW_ACTIVATION_TYPES}, \
-    [BATCH] = {.kind = TW_AXIS, "batch", "rows of tokens", "1", TW_RANGE(op, batch, TW_SSD_SEQUENCES)}, \
+    [BATCH] = {.kind = TW_AXIS, "batch", "rows of tokens", "1", TW_RANGE(op, batch, TW_SEQUENCES)}, \
     [LENGTH] = {.kind = TW_AXIS, \
                 "length", \
                 "tokens in a row; default: the sum of the sequences", \
-                TW_RANGE(op, length, TW_SSD_LENGTH)}, \
+                TW_RANGE(op, length, TW_LENGTH)}, \
     [HEADS] = {.kind = TW_AXIS, "heads", "over all groups", .is_required = true}, \
     [HEAD_DIM] = {.kind = TW_AXIS, "head_dim", "channels of a head", .is_required = true}, \
     [GROUPS] = {.kind = TW_AXIS, "groups", "of heads that share B and C", "1", .least = 1}, \
@@ -37,7 +37,7 @@ enum {
                  "sequences", \
                  "lengths packed in one row: 8192,1x200 is one of 8192 and 200 of 1", \
                  .along = "length"}, \
-    [SEQUENCES] = {.kind = TW_AXIS, "sequences", TW_RANGE(op, sequences, TW_SSD_SEQUENCES)}, \
+    [SEQUENCES] = {.kind = TW_AXIS, "sequences", TW_RANGE(op, sequences, TW_SEQUENCES)}, \
     [MIN_SEQUENCES] = {.kind = TW_INTEGER, \
                        "min_sequences", \
                        "plan for any count of sequences from this up", \
@@ -51,7 +51,7 @@ enum {
 #define STATES(slots) \
     slots \
         ": _slots, heads, head_dim, state | cu_seqlens: sequences, heads, head_dim, state | batch, heads, head_dim, state"
-#define SLOTS "i32", "cu_seqlens: sequences | batch", TW_INDEX_TYPES, .is_optional = true, .flag = "pool"
+
 
 /* The fills are like a new Mamba-2's values. */
 #define SSD_INPUTS(op) \
@@ -66,8 +66,8 @@ enum {
                         .fill.is_uniform = true}, \
     [TW_SSD_CU_SEQLENS] = {TW_TENSOR(op, cu_seqlens), "i32", "sequences+1", TW_INDEX_TYPES, .is_optional = true, \
                            .flag = "sequences"}, \
-    [TW_SSD_READ_SLOTS] = {TW_TENSOR(op, read_slots), SLOTS}, \
-    [TW_SSD_WRITE_SLOTS] = {TW_TENSOR(op, write_slots), SLOTS}
+    [TW_SSD_READ_SLOTS] = {TW_TENSOR(op, read_slots), TW_SLOTS_RULE}, \
+    [TW_SSD_WRITE_SLOTS] = {TW_TENSOR(op, write_slots), TW_SLOTS_RULE}
 
 tw_status tw_ssd_derive(tw_statement *statement);
 tw_status tw_ssd_prepare(const tw_statement *statement, tw_task *task);

@@ -2,7 +2,7 @@
 #ifndef TW_OPS_SSD_H
 #define TW_OPS_SSD_H
 
-#include "schema/task.h"
+#include "ops/sequences.h"
 
 #include <tilewave/ssd.h>
 
@@ -38,9 +38,6 @@ typedef enum tw_ssd_buffer {
     TW_SSD_DZ = TW_SSD_OUT,
     TW_SSD_D_FINAL_STATES = TW_SSD_FINAL_STATES,
 } tw_ssd_buffer;
-
-/* The task's variables. Without cu_seqlens, the sequences are the batch. */
-enum { TW_SSD_SEQUENCES, TW_SSD_LENGTH };
 
 typedef struct tw_ssd {
     const tw_buffer *buffers;

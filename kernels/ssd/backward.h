@@ -1,0 +1,63 @@
+/* What the kernels of SSD's backward pass share, and what they leave in the workspace for each chunk.
+ *
+ *     DECAYS   (chunk and head, table, token)                the tables of decay.h
+ *     STATES   (chunk, head and direction, channel, column)  the state that enters, and the gradient of that which leaves
+ *     SLOPES   (chunk, head and tile, slope, token)          what ssd_steps.c needs of the products
+ *     TOTALS   (chunk, head, total)                          a chunk's share of the parameters' gradients */
+#ifndef TW_SSD_BACKWARD_H
+#define TW_SSD_BACKWARD_H
+
+#include "ssd/chunks.h"
+#include "ssd/decay.h"
+
+/* Only f32 keeps the exponents' remainders apart. */
+enum { KEEPS_REMAINDERS = DTYPE == TW_F32, KEPT_TABLES = REMAINDERS + KEEPS_REMAINDERS };
+
+enum { FORWARD, BACKWARD, DIRECTIONS };
+
+/* The loss is a sum of terms, each from a source (a token, or the entering state) to a sink (a token, or the leaving
+ * state). A token's decay has for its gradient all the terms that pass it. */
+enum {
+    OWN,       /* the terms that start at the token, over its step */
+    LEAVING,   /* those that start there and end later */
+    ARRIVING,  /* those that end there, from an earlier token */
+    INHERITING, /* the one that ends there, from the state */
+    PASSING,   /* from state to state, before the chunk's decay: an entry for each wave */
+    SLOPE_COUNT,
+};
+
+enum { OF_A, OF_DT_BIAS, OF_D, OF_D_CHANNELS };
+
+/* Of x and its kin, or with `count` groups, of b and its kin. */
+TW_DEVICE tw_point token_corner(chunk c, int count, int head, int column) {
+    return tw_point_at((tw_index)c.row * count + head, c.token, column);
+}
+
+TW_DEVICE tw_point decays_corner(const tw_args *args, chunk c, int head, int table) {
+    return tw_point_at((tw_index)c.number * args->heads + head, table, 0);
+}
+
+#ifdef COLUMNS
+/* STATES has room only for the heads of one pass. */
+TW_DEVICE tw_point state_corner(const tw_args *args, chunk c, int head, int direction, int channel, int column) {
+    const tw_index place = (tw_index)c.number * args->pass_heads + head - args->first_head;
+    return tw_point_at(place * DIRECTIONS + direction, channel, column);
+}
+
+/* A packed sequence's last chunk runs on into the next one, or into padding, where a NaN would outlast a weight of
+ * zero. The crew CLEAN zeroes those rows on their way. */
+#if HAS_CU_SEQLENS
+TW_DEVICE void clean_tile(tw_tile tile, tw_shared stage, chunk c) {
+    if (c.tokens == CHUNK) return;
+    tw_clear_rows(CLEAN, tw_in(tile, stage), c.tokens);
+    tw_fence_async();
+}
+#endif
+#endif
+
+/* The whole wave runs the statement for each of its share of `count` items. */
+#define EACH_WAVE_ITEM(item, count) \
+    for (tw_i64 item = (tw_i64)tw_block() * (TW_THREADS / TW_WAVE_SIZE) + tw_wave(); item < (count); \
+         item += (tw_i64)tw_blocks() * (TW_THREADS / TW_WAVE_SIZE))
+
+#endif
