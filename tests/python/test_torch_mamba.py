@@ -70,20 +70,16 @@ def test_state_update_refuses_mamba_1():
         tw.selective_state_update(torch.ones(2, 4, 16, 16), x, dt, torch.rand(A.shape), B, C)
 
 
-def test_a_gradient_is_an_error():
-    x, *others = inputs("cpu")
-    step_x, *step_others = step_inputs()
-    for y in (
-        tw.mamba_chunk_scan_combined(x.requires_grad_(), *others, 64),
-        tw.selective_state_update(torch.ones(2, 4, 16, 16), step_x.requires_grad_(), *step_others),
-    ):
-        with pytest.raises(NotImplementedError, match="has no backward"):
-            y.sum().backward()
+def test_a_gradient_of_a_step_is_an_error():
+    x, *others = step_inputs()
+    with pytest.raises(NotImplementedError, match="has no backward"):
+        tw.selective_state_update(torch.ones(2, 4, 16, 16), x.requires_grad_(), *others).sum().backward()
 
 
 def test_opcheck():
     x, dt, A, B, C = inputs("cpu")
-    torch.library.opcheck(torch.ops.tilewave.ssd, (x, dt, A, B, C, A, x, A, True, 0.0, 9.0, None, None, None))
+    scan = [tensor.clone().requires_grad_() for tensor in (x, dt, A, B, C, A, x, A)]
+    torch.library.opcheck(torch.ops.tilewave.ssd, (*scan, True, 0.0, 9.0, None, None, None))
     step = (torch.ones(2, 4, 16, 16), x[:, 0], dt[:, 0], A, B[:, 0], C[:, 0], A, None, A, True, None)
     torch.library.opcheck(torch.ops.tilewave.ssd_step, step)
 
@@ -106,7 +102,7 @@ def test_a_switched_model_prefills_and_decodes_alike(models):
     with torch.profiler.profile() as profile:
         logits = models[1].generate(prompt, **settings).logits
     torch.testing.assert_close(logits, expected, rtol=1e-4, atol=1e-4)
-    assert {"tilewave::ssd", "tilewave::ssd_step"} <= {event.name for event in profile.events()}
+    assert {"tilewave::ssd", "tilewave::ssd_step", "tilewave::causal_conv_step"} <= {event.name for event in profile.events()}
 
 
 def test_a_switched_mixer_compiles_and_trains(models):
@@ -133,7 +129,6 @@ def shallow_copy(mixer):
 X = torch.linspace(-2, 2, 11 * 32).cos().view(1, 11, 32)
 USES = {
     "cu_seqlens": lambda mixer: mixer(X, cu_seqlens=torch.tensor([0, 4, 11])),
-    "seq_idx": lambda mixer: mixer(X, seq_idx=torch.tensor([[0] * 4 + [1] * 7])),
     "float64": lambda mixer: copy.deepcopy(mixer).double()(X.double()),
     "jvp": lambda mixer: torch.func.jvp(mixer, (X,), (X,)),
     "shallow copy": shallow_copy,

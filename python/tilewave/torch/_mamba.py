@@ -1,6 +1,7 @@
 """Drop-in replacements for mamba-ssm's two SSD functions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,22 +9,10 @@ from torch import Tensor
 
 import tilewave
 
-from ._library import define_without_backward
+from ._library import define_without_backward, readable
+from ._sequences import Packing, check_seq_idx, define_with_states
 
 _TENSORS = "Tensor x, Tensor dt, Tensor A, Tensor B, Tensor C, Tensor? D, Tensor? z, Tensor? dt_bias, bool dt_softplus"
-
-
-def _split_rows(seq_idx: Tensor) -> dict[str, Tensor]:
-    """Lays the batch rows end to end. A row's state enters its sequence 0, and leaves its last one."""
-    batch, length = seq_idx.shape
-    is_start = torch.nn.functional.pad(seq_idx[:, 1:] != seq_idx[:, :-1], (1, 0), value=True)
-    rows, tokens = is_start.nonzero(as_tuple=True)
-    offsets = torch.nn.functional.pad(rows * length + tokens, (0, 1), value=batch * length)
-    return {
-        "cu_seqlens": offsets,
-        "read_slots": torch.where((tokens == 0) & (seq_idx[rows, tokens] == 0), rows, -1),
-        "write_slots": torch.where(offsets[1:] % length == 0, rows, -1),
-    }
 
 
 def _fake_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -32,44 +21,38 @@ def _fake_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, *others: Any) -> tup
     return x.new_empty(x.shape), x.new_empty((sequences, *x.shape[2:], B.shape[3]), dtype=torch.float32)
 
 
-def _run_scan(
-    x: Tensor,
-    dt: Tensor,
-    A: Tensor,
-    B: Tensor,
-    C: Tensor,
-    D: Tensor | None,
-    z: Tensor | None,
-    dt_bias: Tensor | None,
-    dt_softplus: bool,
-    dt_min: float,
-    dt_max: float,
-    initial_states: Tensor | None,
-    seq_idx: Tensor | None,
-    cu_seqlens: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    keywords: dict[str, Any] = {"D": D, "dt_bias": dt_bias, "dt_softplus": dt_softplus, "dt_limit": (dt_min, dt_max)}
-    keywords["initial_states"] = initial_states
-    if cu_seqlens is not None and initial_states is not None:  # a sequence past the last state starts at zero
-        keywords["read_slots"] = torch.arange(len(cu_seqlens) - 1, device=x.device)
-    if cu_seqlens is not None or seq_idx is None or seq_idx.numel() == 0:
-        return tilewave.ssd(x, dt, A, B, C, z=z, cu_seqlens=cu_seqlens, **keywords)
+def _keywords(arguments: Sequence[Any]) -> tuple[dict[str, Any], Packing]:
+    x, dt, A, B, C, D, z, dt_bias, dt_softplus, dt_min, dt_max, *sequences = arguments
+    packing = Packing(*sequences)
+    keywords = dict(zip(("x", "dt", "B", "C", "z"), map(packing.tokens, (x, dt, B, C, z)), strict=True))
+    keywords |= {"A": readable(A), "D": readable(D), "dt_bias": readable(dt_bias)}
+    return keywords | {"dt_softplus": dt_softplus, "dt_limit": (dt_min, dt_max)}, packing
 
-    def one_row(tensor: Tensor) -> Tensor:
-        return tensor.flatten(0, 1)[None]
 
-    y, states = _fake_scan(x, dt, A, B, None)
-    keywords |= _split_rows(seq_idx) | {"z": None if z is None else one_row(z), "states": states, "out": one_row(y)}
-    keywords["initial_states"] = states.zero_().clone() if initial_states is None else initial_states
-    tilewave.ssd(one_row(x), one_row(dt), A, one_row(B), one_row(C), **keywords)
+def _run_scan(*arguments: Any) -> tuple[Tensor, Tensor]:
+    keywords, packing = _keywords(arguments)
+    if not packing.joins_rows:
+        return tilewave.ssd(**keywords, **packing.keywords)
+    y, states = _fake_scan(*arguments)
+    tilewave.ssd(**keywords, **packing.forward(states), out=packing.tokens(y))
     return y, states
 
 
-_scan = define_without_backward(
-    f"ssd({_TENSORS}, float dt_min, float dt_max, Tensor? initial_states, Tensor? seq_idx, Tensor? cu_seqlens)"
-    " -> (Tensor, Tensor)",
+def _run_backward(dy: Tensor, d_final_states: Tensor | None, *arguments: Any) -> list[Tensor]:
+    keywords, packing = _keywords(arguments)
+    dy = packing.tokens(dy if dy.stride(-1) == 1 else dy.contiguous())
+    gradients = tilewave.ssd_backward(dy, **keywords, **packing.backward(d_final_states))
+    inputs = zip(("x", "dt", "A", "B", "C", "D", "z", "dt_bias"), arguments, strict=False)
+    found = [gradients[name].view(value.shape) for name, value in inputs if value is not None]
+    return [*found, packing.by_slot(gradients["initial_states"])] if "initial_states" in gradients else found
+
+
+scan = define_with_states(
+    "ssd",
+    f"{_TENSORS}, float dt_min, float dt_max, Tensor? initial_states, Tensor? seq_idx, Tensor? cu_seqlens",
     _run_scan,
     _fake_scan,
+    _run_backward,
 )
 
 
@@ -113,17 +96,16 @@ def mamba_chunk_scan_combined(
     return_varlen_states: bool = False,
     state_dtype: torch.dtype | None = None,
 ) -> Any:
-    """As mamba-ssm's function, without a backward. `chunk_size` affects only rounding there, and nothing here.
+    """As mamba-ssm's function. `chunk_size` affects only rounding there, and nothing here.
 
     `seq_idx` without `return_varlen_states` waits for the device, to count the sequences. `cu_seqlens` alone
     also keeps sequences apart.
     """
-    if seq_idx is not None and seq_idx.shape != x.shape[:2]:
-        raise ValueError(f"seq_idx has shape {tuple(seq_idx.shape)}, but x has {tuple(x.shape[:2])} tokens")
+    check_seq_idx(seq_idx, x.shape[:2])
     if return_varlen_states and (seq_idx is None or cu_seqlens is None):
         raise ValueError("return_varlen_states needs seq_idx and cu_seqlens, which must describe the same sequences")
     offsets = cu_seqlens if return_varlen_states or seq_idx is None else None
-    y, states = _scan(x, dt, A, B, C, D, z, dt_bias, dt_softplus, *dt_limit, initial_states, seq_idx, offsets)
+    y, states = scan(x, dt, A, B, C, D, z, dt_bias, dt_softplus, *dt_limit, initial_states, seq_idx, offsets)
     if not return_varlen_states:
         return (y, states if offsets is None else states[-1:]) if return_final_states else y
     varlen_states = states.to(state_dtype or C.dtype)

@@ -1,4 +1,4 @@
-"""Switches the Mamba-2 mixers of transformers. A mixer keeps its own code; only the functions it names are ours."""
+"""Switches the Mamba-2 mixers of transformers and mamba-ssm. Each keeps its own code, with our functions in it."""
 
 import functools
 import inspect
@@ -10,12 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import tilewave
-
-from ._library import PLAIN_TYPES, is_eager, is_transformed, may_skip_dispatcher
+from ._causal_conv import causal_conv1d_fn, causal_conv1d_update
+from ._library import PLAIN_TYPES, is_eager, is_transformed
 from ._mamba import mamba_chunk_scan_combined, selective_state_update
+from ._mamba_layer import mamba_split_conv1d_scan_combined
 
-_SCAN = "mamba2_chunk_scan"
+_SCANS = frozenset(("mamba2_chunk_scan", "mamba_chunk_scan_combined"))
+_LAYER = "mamba2_split_conv1d_scan_combined"  # transformers goes on without it, if it returns None
+_KERNELS: dict[str, Callable[..., Any]] = {
+    "mamba2_chunk_scan": mamba_chunk_scan_combined,
+    "mamba_chunk_scan_combined": mamba_chunk_scan_combined,
+    "mamba2_selective_state_update": selective_state_update,
+    "selective_state_update": selective_state_update,
+    _LAYER: mamba_split_conv1d_scan_combined,
+    "mamba_split_conv1d_scan_combined": mamba_split_conv1d_scan_combined,
+    "causal_conv1d_fn": causal_conv1d_fn,
+    "causal_conv1d_update": causal_conv1d_update,
+}
+_METHODS = "forward", "step"
 
 
 def _or_theirs(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,7 +36,8 @@ def _or_theirs(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        if all(type(tensor) in PLAIN_TYPES and tensor.dtype is not torch.float64 for tensor in tensors):
+        is_plain = all(type(tensor) in PLAIN_TYPES and tensor.dtype is not torch.float64 for tensor in tensors)
+        if is_plain and kwargs.get("dilation", 1) == 1 and kwargs.get("activation") in (None, "silu", "swish"):
             try:
                 return ours(*args, **{name: kwargs[name] for name in kwargs if name in known})
             except (TypeError, ValueError):  # raised before anything is written
@@ -32,26 +45,6 @@ def _or_theirs(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable
         return theirs(*args, **kwargs)
 
     return kernel
-
-
-def _causal_conv(
-    theirs: Callable[..., Tensor], x: Tensor, weight: Tensor, bias: Tensor | None = None, **keywords: Any
-) -> Tensor:
-    """One kernel in place of a transposition, the depthwise convolution and its activation."""
-    is_ordinary = keywords.get("activation") in ("silu", "swish") and keywords.get("dilation", 1) == 1
-    is_packed = keywords.get("seq_idx") is not None
-    if not is_ordinary or is_packed or x.dtype != weight.dtype or not may_skip_dispatcher(x, weight, bias):
-        return theirs(x, weight, bias, **keywords)
-    batch, channels, length = x.shape
-    return tilewave.conv(
-        x,
-        weight[:, None],
-        padding=((weight.shape[1] - 1, 0),),
-        groups=channels,
-        epilogue="silu(acc)" if bias is None else "silu(acc + bias)",
-        operands=None if bias is None else {"bias": bias},
-        out=x.new_empty(batch, length, channels).mT,
-    )
 
 
 def _plain(value: Any) -> Any:
@@ -68,7 +61,7 @@ def _calls_scan(function: Any, callers: frozenset[Any] = frozenset()) -> bool:
     names, scope = function.__code__.co_names, function.__globals__
     named = [_plain(scope.get(name)) for name in names]
     helpers = [value for value in named if getattr(value, "__module__", None) == function.__module__]
-    return _SCAN in names or any(_calls_scan(helper, callers | {function}) for helper in helpers)
+    return not _SCANS.isdisjoint(names) or any(_calls_scan(helper, callers | {function}) for helper in helpers)
 
 
 def _moved(function: Any, home: dict[str, Any], scope: dict[str, Any]) -> Any:
@@ -85,34 +78,69 @@ def _moved(function: Any, home: dict[str, Any], scope: dict[str, Any]) -> Any:
     return copy
 
 
-def _rebind(forward: Callable[..., Any]) -> Any:
-    """The forward, in a private copy of its module in which the kernels are ours."""
-    home = inspect.unwrap(forward).__globals__
+def _unfused(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def _rebind(method: Callable[..., Any], fuses: bool) -> Any:
+    """The method, in a private copy of its module in which the kernels are ours."""
+    home = inspect.unwrap(method).__globals__
     scope = dict(home)
     scope |= {name: _moved(_plain(value), home, scope) for name, value in home.items()}
-    for name, ours in (_SCAN, mamba_chunk_scan_combined), ("mamba2_selective_state_update", selective_state_update):
-        scope[name] = _or_theirs(ours, home.get(name, ours))
-    scope["causal_conv1d_fn"] = functools.partial(_causal_conv, home.get("causal_conv1d_fn"))
+    scope |= {name: _or_theirs(ours, home[name] or ours) for name, ours in _KERNELS.items() if name in home}
+    if not fuses:
+        scope[_LAYER] = _unfused
     del scope["__name__"]  # or torch.compile would look the globals up in the original
-    return _moved(forward, home, scope)
+    return _moved(method, home, scope)
 
 
-_forwards: dict[type, Callable[..., Any]] = {}
+_methods: dict[type, dict[str, tuple[Callable[..., Any], ...]]] = {}
+
+
+def _rebind_methods(kind: type) -> None:
+    if kind not in _methods:
+        methods = {name: getattr(kind, name) for name in _METHODS if hasattr(kind, name)}
+        _methods[kind] = {name: (_rebind(it, False), _rebind(it, True)) for name, it in methods.items()}
+
+
+def _may_fuse(mixer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """The whole-layer function uses its children's weights and never calls them. It also masks no padding."""
+    norm = getattr(mixer, "norm", None)
+    children = [child for child in (mixer.conv1d, norm, getattr(mixer, "out_proj", None)) if child is not None]
+    return (
+        type(children[-1]) is nn.Linear
+        and type(mixer.conv1d) is nn.Conv1d
+        and not any(it._forward_hooks or it._forward_pre_hooks or it._backward_hooks for it in children)
+        and not any("forward" in vars(it) for it in children)
+        and not getattr(norm, "norm_before_gate", False)
+        and len(args) < 3
+        and kwargs.get("attention_mask") is None
+    )
+
+
+def _call(name: str, mixer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kind = type(mixer)
+    # What cu_seqlens means to transformers is up to the packages that are installed.
+    is_unclear = kwargs.get("cu_seqlens") is not None and not hasattr(kind, "step")
+    if is_unclear or is_transformed() or not (torch.compiler.is_compiling() or is_eager()):
+        return getattr(kind, name)(mixer, *args, **kwargs)
+    _rebind_methods(kind)  # if the mixer was unpickled
+    return _methods[kind][name][_may_fuse(mixer, args, kwargs)](mixer, *args, **kwargs)
+
+
+def _owner(mixer: nn.Module) -> nn.Module:
+    """DataParallel and copy.copy clone a module by its __dict__, with our functions in it."""
+    caller = sys._getframe(2).f_locals.get("self")
+    is_clone = isinstance(caller, nn.Module) and getattr(vars(caller).get("forward"), "args", ()) == (mixer,)
+    return caller if is_clone and caller is not None else mixer
 
 
 def _forward(mixer: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    is_compiling = torch.compiler.is_compiling()
-    if not is_compiling:  # DataParallel and copy.copy clone a module by its __dict__, with this function in it
-        caller = sys._getframe(1).f_locals.get("self")
-        if isinstance(caller, nn.Module) and getattr(vars(caller).get("forward"), "args", ()) == (mixer,):
-            mixer = caller
-    kind = type(mixer)
-    is_packed = kwargs.get("cu_seqlens") is not None  # what that means is up to the packages that are installed
-    if torch.is_grad_enabled() or is_packed or is_transformed() or not (is_compiling or is_eager()):
-        return kind.forward(mixer, *args, **kwargs)
-    if kind not in _forwards:  # the mixer was unpickled
-        _forwards[kind] = _rebind(kind.forward)
-    return _forwards[kind](mixer, *args, **kwargs)
+    return _call("forward", mixer if torch.compiler.is_compiling() else _owner(mixer), args, kwargs)
+
+
+def _step(mixer: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    return _call("step", mixer if torch.compiler.is_compiling() else _owner(mixer), args, kwargs)
 
 
 def is_mixer(module: nn.Module) -> bool:
@@ -123,14 +151,17 @@ def switch_mixer(mixer: nn.Module) -> str | None:
     """Returns why it cannot, or None."""
     kind = type(mixer)
     if not _calls_scan(kind.forward):
-        return f"its forward does not call transformers' {_SCAN}; use tilewave.torch.mamba_chunk_scan_combined there"
+        return f"its forward does not call {' or '.join(sorted(_SCANS))}; use the drop-ins there"
     if getattr(vars(mixer).get("forward"), "func", _forward) is not _forward:
         return "its forward has been replaced"
-    _forwards[kind] = _forwards.get(kind) or _rebind(kind.forward)
-    mixer.forward = functools.partial(_forward, mixer)
+    _rebind_methods(kind)
+    vars(mixer)["forward"] = functools.partial(_forward, mixer)
+    if hasattr(kind, "step"):
+        vars(mixer).setdefault("step", functools.partial(_step, mixer))
     return None
 
 
 def restore_mixer(module: nn.Module) -> None:
-    if getattr(vars(module).get("forward"), "func", None) is _forward:
-        del module.forward
+    for name in _METHODS:
+        if getattr(vars(module).get(name), "func", None) in (_forward, _step):
+            delattr(module, name)

@@ -102,6 +102,15 @@ static tw_access reserve(tw_program *program, tw_dtype dtype, int rank, const in
     return (tw_access){tw_tensor_view(program->arena, &tensor, NULL), dtype, address, TW_DEFAULT_ALIGNMENT};
 }
 
+/* It ends where a run's tokens do, so that a tile's further rows are zeros. */
+static tw_access reserve_tokens(tw_program *program, const tw_ssd *ssd, tw_dtype dtype) {
+    const tw_buffer *x = &ssd->buffers[TW_SSD_X];
+    const tw_tensor tensor = tw_tensor_packed(dtype, 4, x->tensor.extents);
+    tw_access access = reserve(program, dtype, 4, tensor.extents);
+    access.view = tw_tensor_view(program->arena, &tensor, x->variables);
+    return access;
+}
+
 /* What POOL's waves leave of the gradient of d. */
 static int64_t skips_of(const tw_ssd_backward_fit *fit) {
     const tw_tensor *dd = tw_ssd_tensor(fit->ssd, TW_SSD_DD);
@@ -112,7 +121,6 @@ static void reserve_all(tw_ssd_backward_fit *fit, tw_program *program) {
     const tw_ssd *ssd = fit->ssd;
     const int64_t chunks = tw_term_planned(fit->chunks.count), rows = tw_term_planned(fit->rows);
     const int64_t length = tw_term_planned(ssd->length), tiles = fit->channel_tiles * fit->state_tiles;
-    const int64_t tokens[] = {rows, length, ssd->heads, ssd->head_dim};
     const int64_t slabs[] = {rows * ssd->groups * fit->group_slabs, length, ssd->state};
     const int64_t states[] = {2 * chunks * fit->pass_slabs * fit->slab_heads, ssd->head_dim,
                               tw_round_up(ssd->state, LINE_BYTES / element_bytes(fit))};
@@ -120,10 +128,10 @@ static void reserve_all(tw_ssd_backward_fit *fit, tw_program *program) {
     fit->decays = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads, fit->tables, fit->chunk});
     fit->slopes = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads * tiles, TW_SSD_SLOPES, fit->chunk});
     fit->totals = reserve(program, TW_F32, 3, (int64_t[]){chunks, ssd->heads, PARAMETER_TOTALS + skips_of(fit)});
-    fit->dy = tw_ssd_has(ssd, TW_SSD_Z) ? reserve(program, ssd->dtype, 4, tokens) : tw_buffer_access(fit->task, TW_SSD_DOUT);
+    fit->dy = tw_ssd_has(ssd, TW_SSD_Z) ? reserve_tokens(program, ssd, ssd->dtype) : tw_buffer_access(fit->task, TW_SSD_DOUT);
     /* One more rounding is lost among the operands' own. */
     const bool rounds_little = fit->state_tiles <= 2 || ssd->dtype == TW_F32;
-    fit->dx_so_far = rounds_little ? tw_buffer_access(fit->task, TW_SSD_DX) : reserve(program, TW_F32, 4, tokens);
+    fit->dx_so_far = rounds_little ? tw_buffer_access(fit->task, TW_SSD_DX) : reserve_tokens(program, ssd, TW_F32);
     fit->db_slabs = fit->group_slabs > 1 ? reserve(program, TW_F32, 3, slabs) : tw_buffer_access(fit->task, TW_SSD_DB);
     fit->dc_slabs = fit->group_slabs > 1 ? reserve(program, TW_F32, 3, slabs) : tw_buffer_access(fit->task, TW_SSD_DC);
 }
