@@ -47,6 +47,7 @@ static const struct {
     {"ssd", false, "--sequences 200,1,70 --heads 2 --head-dim 64 --state 256"},
     {"ssd", true, "--length 4000 --heads 4 --head-dim 64 --state 128"},
     {"ssd", true, "--batch 5 --length 700 --heads 80 --head-dim 64 --state 128"},
+    {"ssd_backward", true, "--batch 5 --length 700 --heads 24 --groups 8 --head-dim 64 --state 128"},
 };
 
 static bool is_chosen(const cli_value *values, const char *name) {

@@ -1,5 +1,5 @@
-/* The causal convolution, for prompts and for decoding. A sequence's first chunk is alone in reading its initial state, so
- * it also writes the final one, which may be the same memory. */
+/* The causal convolution, for prompts and for decoding. A sequence's first chunk is alone in reading its initial state,
+ * so it also writes the final one, which may be the same memory. */
 #include "causal_conv/window.h"
 
 /* Oldest first, so that a state can move up in place. */

@@ -4,7 +4,8 @@
  *     du = rstd * (weight * g - n * mean(weight * g * n))        dweight += g * n
  *
  * If it GATES_FIRST, u = x * silu(z), and else g = dout * silu(z). LINE_THREADS hold a line in their registers, as RUNS
- * runs of RUN channels. They take one group of every args->parts-th row, and leave their sums for the weight in PARTS. */
+ * runs of RUN channels. They take one group of every args->parts-th row, and leave their sums for the weight in PARTS.
+ */
 #include "tile/api.h"
 
 enum { WAVES = TW_THREADS / TW_WAVE_SIZE, VALUES = RUNS * RUN };

@@ -57,8 +57,8 @@ TW_DEVICE tw_tile within_chunk(tw_tile tile, chunk c) {
 }
 
 TW_DEVICE void write_slope(const tw_args *args, strip s, int slope, int token, float value) {
-    tw_write_global(tw_locate_point(args, SLOPES, tw_point_at(s.slopes, slope, token)).at, tw_pack(TW_F32, &value, 1), 4,
-                    true);
+    tw_write_global(tw_locate_point(args, SLOPES, tw_point_at(s.slopes, slope, token)).at, tw_pack(TW_F32, &value, 1),
+                    4, true);
 }
 
 /* ---- Load ---- */

@@ -1,5 +1,5 @@
-/* The gradient of dt, from the SLOPES that ssd_backward.c left. A wave takes one head of one chunk, and leaves its share
- * of the parameters' gradients in TOTALS.
+/* The gradient of dt, from the SLOPES that ssd_backward.c left. A wave takes one head of one chunk, and leaves its
+ * share of the parameters' gradients in TOTALS.
  *
  * A token's exponent, step * a, has for its gradient the terms that pass it. They are summed within the chunk and in
  * f32. Taking them from the rounded dy * y - dx * x instead would cancel badly. */
@@ -28,7 +28,8 @@ TW_DEVICE float wave_total(const float *values) {
     return tw_lanes_sum(sum, TW_WAVE_SIZE);
 }
 
-/* For each token, the terms that started before it and have not ended, and those of the state that end at it or later. */
+/* For each token, the terms that started before it and have not ended, and those of the state that end at it or later.
+ */
 TW_DEVICE void sum_passing(float slopes[SLOPE_COUNT][LANE_TOKENS], float decay, float *passing) {
     float opened = 0, inherited = 0;
     TW_UNROLL
@@ -86,6 +87,7 @@ TW_KERNEL(ssd_steps) {
         if (c.tokens > 0) differentiate_steps(args, c, head, totals);
         totals[OF_D] = tw_lanes_sum(totals[OF_D], TW_WAVE_SIZE);
         TW_UNROLL
-        for (int i = 0; i < OF_D_CHANNELS && tw_lane() == 0; i++) write_real(args, TOTALS, c.number, head, i, 0, totals[i]);
+        for (int i = 0; i < OF_D_CHANNELS && tw_lane() == 0; i++)
+            write_real(args, TOTALS, c.number, head, i, 0, totals[i]);
     }
 }

@@ -5,7 +5,7 @@ from .case import Case
 from .conv_forms import ChannelsFirst, DataGradient, FilterGradient, StoredWeights
 from .fused import ConvResidual, GemmBiasGelu
 from .layers import FusedNorm, NormBackward, PoolBackward
-from .ssd import SsdEinsum
+from .ssd import SsdBackward, SsdEinsum
 
 FORMS: dict[str, tuple[type[Case], ...]] = {
     "forward": (),
@@ -14,7 +14,7 @@ FORMS: dict[str, tuple[type[Case], ...]] = {
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
     "fused": (GemmBiasGelu, ConvResidual, FusedNorm),
-    "backward": (NormBackward, PoolBackward, AttentionBackward),
+    "backward": (NormBackward, PoolBackward, AttentionBackward, SsdBackward),
     "einsum": (SsdEinsum,),
 }
 

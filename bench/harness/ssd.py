@@ -96,6 +96,38 @@ class Ssd(Case):
         return chunked_ssd(inputs, 128, self.wide_dtype)
 
 
+class SsdBackward(Ssd):
+    """The first input is dy. No forward pass is timed."""
+
+    suffix = "-backward"
+
+    def make_inputs(self) -> Inputs:
+        inputs = super().make_inputs()
+        return torch.randn_like(inputs[0]), *inputs
+
+    def ours(self, inputs: Inputs) -> Outputs:
+        dy, x, dt, a, b, c, d, dt_bias = inputs
+        found = tilewave.ssd_backward(
+            dy, x, dt, a, b, c, D=d, dt_bias=dt_bias, dt_softplus=True, device=self.our_device
+        )
+        return tuple(found.values())
+
+    @staticmethod
+    def differentiate(bind: Binder, inputs: Inputs) -> Call:
+        leaves = tuple(tensor.detach().requires_grad_() for tensor in inputs[1:])
+        with torch.enable_grad():
+            y = bind(leaves)()[0]
+        return functools.partial(torch.autograd.grad, y, leaves, inputs[0].to(y.dtype), retain_graph=True)
+
+    def peers(self) -> dict[str, Binder]:
+        return {name: functools.partial(self.differentiate, bind) for name, bind in super().peers().items()}
+
+    def reference(self, inputs: Inputs) -> Outputs:
+        wide = tuple(tensor.to(self.wide_dtype) for tensor in inputs)
+        gradients: Outputs = self.differentiate(lambda it: lambda: chunked_ssd(it, 128, self.wide_dtype), wide)()
+        return gradients
+
+
 class SsdEinsum(Ssd):
     """Against the chunked algorithm as matrix products, which is the best that we could write in PyTorch."""
 

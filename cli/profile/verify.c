@@ -9,7 +9,9 @@
 enum {
     REFERENCE_BUDGET = 1 << 26, /* multiplications */
     MOST_WHOLE = 1 << 20,
-    LEAST_SAMPLES = 1024,
+    LEAST_SAMPLES = 1024, /* unless they would take so many budgets: */
+    MOST_BUDGETS = 64,
+    FEWEST_SAMPLES = 8,
     MOST_SAMPLES = 8192,
     WINDOW_GAP = 32 << 10, /* bytes that take about as long to copy as a further copy takes to start */
     WINDOW_BYTES = 4 << 20,
@@ -62,7 +64,9 @@ static int by_offset(const void *a, const void *b) {
 
 static void choose_samples(const cli_buffer *output, const cli_value *asked, sample_set *set) {
     int64_t elements = element_count(&output->tensor);
-    int64_t affordable = larger(LEAST_SAMPLES, (int64_t)(REFERENCE_BUDGET / fmax(output->fill.cost, 1)));
+    const double in_budget = REFERENCE_BUDGET / fmax(output->fill.cost, 1);
+    const double least = fmin(LEAST_SAMPLES, fmax(MOST_BUDGETS * in_budget, FEWEST_SAMPLES));
+    int64_t affordable = (int64_t)fmax(least, in_budget);
     int64_t count = elements <= smaller(affordable, MOST_WHOLE) ? elements : smaller(affordable, MOST_SAMPLES);
     if (asked->text) count = smaller(asked->integer, elements);
 

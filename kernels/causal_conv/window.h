@@ -88,9 +88,7 @@ TW_DEVICE void open_window(const tw_args *args, span s, int channel, window *x) 
 }
 
 /* Makes room for the newest. */
-TW_DEVICE void slide(window *w) {
-    EACH_TAP(k) EACH_CHANNEL(i) if (k > 0) w->at[k - 1][i] = w->at[k][i];
-}
+TW_DEVICE void slide(window *w) { EACH_TAP(k) EACH_CHANNEL(i) if (k > 0) w->at[k - 1][i] = w->at[k][i]; }
 
 TW_DEVICE void convolve(const filters *f, window *x, tw_bytes newest, float *sums) {
     slide(x);

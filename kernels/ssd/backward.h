@@ -1,9 +1,9 @@
 /* What the kernels of SSD's backward pass share, and what they leave in the workspace for each chunk.
  *
  *     DECAYS   (chunk and head, table, token)                the tables of decay.h
- *     STATES   (chunk, head and direction, channel, column)  the state that enters, and the gradient of that which leaves
- *     SLOPES   (chunk, head and tile, slope, token)          what ssd_steps.c needs of the products
- *     TOTALS   (chunk, head, total)                          a chunk's share of the parameters' gradients */
+ *     STATES   (chunk, head and direction, channel, column)  the state that enters, and the gradient of that which
+ * leaves SLOPES   (chunk, head and tile, slope, token)          what ssd_steps.c needs of the products TOTALS   (chunk,
+ * head, total)                          a chunk's share of the parameters' gradients */
 #ifndef TW_SSD_BACKWARD_H
 #define TW_SSD_BACKWARD_H
 
@@ -18,11 +18,11 @@ enum { FORWARD, BACKWARD, DIRECTIONS };
 /* The loss is a sum of terms, each from a source (a token, or the entering state) to a sink (a token, or the leaving
  * state). A token's decay has for its gradient all the terms that pass it. */
 enum {
-    OWN,       /* the terms that start at the token, over its step */
-    LEAVING,   /* those that start there and end later */
-    ARRIVING,  /* those that end there, from an earlier token */
+    OWN,        /* the terms that start at the token, over its step */
+    LEAVING,    /* those that start there and end later */
+    ARRIVING,   /* those that end there, from an earlier token */
     INHERITING, /* the one that ends there, from the state */
-    PASSING,   /* from state to state, before the chunk's decay: an entry for each wave */
+    PASSING,    /* from state to state, before the chunk's decay: an entry for each wave */
     SLOPE_COUNT,
 };
 

@@ -34,7 +34,8 @@ tw_status tw_check_slots(const tw_statement *statement, int first) {
         if (tw_tensor_in(statement, first + TW_READ_SLOTS + i)->dtype &&
             !tw_tensor_in(statement, first + TW_INITIAL_STATES + i)->dtype)
             return tw_fail(TW_INVALID_ARGUMENT, "%s is given, but there are no %s to %s", rules[TW_READ_SLOTS + i].name,
-                           rules[TW_INITIAL_STATES + i].name, rules[TW_INITIAL_STATES + i].is_output ? "write" : "read");
+                           rules[TW_INITIAL_STATES + i].name,
+                           rules[TW_INITIAL_STATES + i].is_output ? "write" : "read");
     return TW_OK;
 }
 
@@ -48,7 +49,8 @@ void tw_spell_pool(tw_statement *statement, int first, tw_tensor *usual) {
     if (!writes && !tw_tensor_in(statement, first + TW_READ_SLOTS)->dtype) return;
     *pool_of(statement) = tw_integer_value(tw_tensor_in(statement, first + TW_INITIAL_STATES + writes)->extents[0]);
     for (int i = 0; i < 2; i++)
-        if (tw_tensor_in(statement, first + TW_INITIAL_STATES + i)->dtype) usual[first + TW_READ_SLOTS + i].dtype = TW_I32;
+        if (tw_tensor_in(statement, first + TW_INITIAL_STATES + i)->dtype)
+            usual[first + TW_READ_SLOTS + i].dtype = TW_I32;
 }
 
 tw_status tw_fill_pool(tw_statement *statement, int first, tw_workload *work) {
@@ -63,7 +65,8 @@ tw_status tw_fill_pool(tw_statement *statement, int first, tw_workload *work) {
     }
     if (!pool_of(statement)->is_set) return TW_OK;
 
-    const int64_t sequences = axis_of(statement, axis_of(statement, "sequences")->is_set ? "sequences" : "batch")->integer;
+    const int64_t sequences =
+        axis_of(statement, axis_of(statement, "sequences")->is_set ? "sequences" : "batch")->integer;
     const int64_t pool = pool_of(statement)->integer;
     if (sequences > MOST_SLOTS) return tw_fail(TW_INVALID_ARGUMENT, "a pool serves at most %d sequences", MOST_SLOTS);
     double *slots = TW_NEW(statement->arena, double, sequences);
@@ -173,7 +176,8 @@ void tw_bind_sequences(tw_prelude *prelude, const tw_task *task, int first, tw_t
     tw_bind_slot(prelude, "length", TW_SLOT_I64, length);
     for (int i = 0; i < 2; i++) {
         const tw_tensor *states = &buffers[TW_INITIAL_STATES + i].tensor;
-        tw_bind_argument(prelude, i ? "final_pool" : "initial_pool", TW_SLOT_I64, states->dtype ? states->extents[0] : 0);
+        tw_bind_argument(prelude, i ? "final_pool" : "initial_pool", TW_SLOT_I64,
+                         states->dtype ? states->extents[0] : 0);
     }
     tw_bind_slot(prelude, "sequences", TW_SLOT_I32, sequences);
 }

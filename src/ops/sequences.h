@@ -4,8 +4,8 @@
 #define TW_OPS_SEQUENCES_H
 
 #include "cpu/matrix.h"
-#include "view/emit.h"
 #include "schema/task.h"
+#include "view/emit.h"
 
 enum { TW_CU_SEQLENS, TW_INITIAL_STATES, TW_FINAL_STATES, TW_READ_SLOTS, TW_WRITE_SLOTS };
 

@@ -51,7 +51,7 @@ def test_every_family_is_timed_and_checked(run):
 def test_each_form_is_its_own_family(run):
     status, rows = run("conv.csv", "ssd.csv", "--forms", *FORMS)
     assert status == 0
-    assert len({row["family"] for row in rows}) == len(FORMS)  # two are forward, and neither table has "backward"
+    assert len({row["family"] for row in rows}) == len(FORMS) + 1  # two are forward
 
 
 def test_a_wrong_or_failing_row_is_reported_and_the_rest_go_on(run, monkeypatch, capsys):

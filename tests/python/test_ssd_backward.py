@@ -112,12 +112,17 @@ def convolution(x, weight, bias=None, initial_states=None, silu=True):
 
 def test_the_causal_convolution_and_its_gradients(target):
     torch.manual_seed(0)
-    offsets, shapes = (0, 45, 45, 47, 90), {"x": (1, 90, 8), "weight": (8, 4), "bias": (8,), "initial_states": (4, 8, 5)}
+    offsets, shapes = (
+        (0, 45, 45, 47, 90),
+        {"x": (1, 90, 8), "weight": (8, 4), "bias": (8,), "initial_states": (4, 8, 5)},
+    )
     tensors = {name: torch.randn(shape).to(target.home) for name, shape in shapes.items()}
     keywords = {"silu": True, "cu_seqlens": torch.tensor(offsets).to(target.home), "device": target.device}
     function = packed(convolution, offsets, {"x"})
     results = tilewave.causal_conv(**tensors, return_final_states=True, **keywords)
-    torch.testing.assert_close(tuple(map(wide, results)), function(**{n: wide(t) for n, t in tensors.items()}), rtol=1e-5, atol=1e-5)
+    torch.testing.assert_close(
+        tuple(map(wide, results)), function(**{n: wide(t) for n, t in tensors.items()}), rtol=1e-5, atol=1e-5
+    )
     dy, d_final_states = map(torch.randn_like, results)
     found = tilewave.causal_conv_backward(dy, **tensors, d_final_states=d_final_states, **keywords)
     assert_gradients(found, autograd(function, tensors, (dy, d_final_states)))
@@ -128,6 +133,8 @@ def test_steps_of_the_convolution_continue_a_prompt_in_a_pool(hardware):
     slots, before = torch.tensor([3, 0]).to(hardware.home), pool.clone()
     ys = [tilewave.causal_conv(x[:, :2], weight, silu=True, states=pool, read_slots=slots * 0 - 1, write_slots=slots)]
     for token in x[:, 2:].unbind(1):
-        ys.append(tilewave.causal_conv_step(pool, token, weight, silu=True, read_slots=slots, write_slots=slots)[:, None])
+        ys.append(
+            tilewave.causal_conv_step(pool, token, weight, silu=True, read_slots=slots, write_slots=slots)[:, None]
+        )
     y, before[slots] = convolution(x, weight)
     torch.testing.assert_close((torch.cat(ys, 1), pool), (y, before), rtol=1e-3, atol=1e-3)

@@ -31,6 +31,10 @@ OPERATORS = {
     "filter gradient": lambda t, **to: tilewave.conv_filter_gradient(image(2, 64, t), image(2, 64, t), 1, **to),
     "attention": lambda t, **to: tilewave.attention(*[torch.empty(1, 256, 4, 64, dtype=t)] * 3, **to),
     "SSD": lambda t, **to: tilewave.ssd(*ssd_inputs(t), **to),
+    "SSD's gradients": lambda t, **to: tilewave.ssd_backward(ssd_inputs(t)[0], *ssd_inputs(t), **to),
+    "causal convolution": lambda t, **to: tilewave.causal_conv(
+        torch.empty(1, 64, 64, dtype=t), torch.empty(64, 4), **to
+    ),
     "norms": lambda t, **to: tilewave.layer_norm(torch.empty(64, 64, dtype=t), **to),
     "softmax": lambda t, **to: tilewave.softmax(torch.empty(64, 64, dtype=t), **to),
     "pooling": lambda t, **to: tilewave.max_pool(image(2, 64, t), 1, **to),

@@ -102,7 +102,9 @@ def test_a_switched_model_prefills_and_decodes_alike(models):
     with torch.profiler.profile() as profile:
         logits = models[1].generate(prompt, **settings).logits
     torch.testing.assert_close(logits, expected, rtol=1e-4, atol=1e-4)
-    assert {"tilewave::ssd", "tilewave::ssd_step", "tilewave::causal_conv_step"} <= {event.name for event in profile.events()}
+    assert {"tilewave::ssd", "tilewave::ssd_step", "tilewave::causal_conv_step"} <= {
+        event.name for event in profile.events()
+    }
 
 
 def test_a_switched_mixer_compiles_and_trains(models):

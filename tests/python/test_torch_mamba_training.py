@@ -24,7 +24,9 @@ def layer(zxbcdt, conv1d_weight, conv1d_bias, dt_bias, A, D, initial_states, out
     """For 4 heads of 8, in 2 groups with a state of 4."""
     mlp, z, xbc, dt = zxbcdt.split([zxbcdt.shape[2] - 84, 32, 48, 4], -1)
     x, B, C = convolution(xbc, conv1d_weight, conv1d_bias)[0].split([32, 8, 8], -1)
-    y, state = scan(x.unflatten(2, (4, 8)), dt, A, B.unflatten(2, (2, 4)), C.unflatten(2, (2, 4)), D, dt_bias, initial_states)
+    y, state = scan(
+        x.unflatten(2, (4, 8)), dt, A, B.unflatten(2, (2, 4)), C.unflatten(2, (2, 4)), D, dt_bias, initial_states
+    )
     weight = options.get("rmsnorm_weight")
     y = y.flatten(2) * F.silu(z) if weight is None else gated_norm(y.flatten(2), weight, z, options["norm_before_gate"])
     gate, values = mlp.tensor_split(2, -1)

@@ -32,7 +32,9 @@ def _run(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     packing = Packing(initial_states, seq_idx, None)
     y, states = _fake(x, weight, *others)
     keywords = packing.forward(states) if returns_states else packing.keywords
-    tilewave.causal_conv(packing.tokens(x), readable(weight), readable(bias), silu=silu, out=packing.tokens(y), **keywords)
+    tilewave.causal_conv(
+        packing.tokens(x), readable(weight), readable(bias), silu=silu, out=packing.tokens(y), **keywords
+    )
     return y, states
 
 
@@ -57,7 +59,9 @@ convolve = define_with_states(
 )
 
 
-def _run_step(states: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, silu: bool, slots: Tensor | None) -> Tensor:
+def _run_step(
+    states: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, silu: bool, slots: Tensor | None
+) -> Tensor:
     keywords = {"silu": silu, "states": states, "read_slots": slots, "write_slots": slots, "out": _new_like(x)}
     y: Tensor = tilewave.causal_conv(x, readable(weight), readable(bias), **keywords)  # type: ignore[arg-type]
     return y if slots is None else y.masked_fill_((slots < 0)[:, None, None], 0)

@@ -53,7 +53,11 @@ def _split_convolved(it: _Layer, xbc: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     heads = it.A.shape[0]
     state = (xbc.shape[-1] - heads * it.head_dim) // (2 * it.groups)
     x, B, C = xbc.split([heads * it.head_dim, it.groups * state, it.groups * state], -1)
-    return x.unflatten(-1, (heads, it.head_dim)), B.unflatten(-1, (it.groups, state)), C.unflatten(-1, (it.groups, state))
+    return (
+        x.unflatten(-1, (heads, it.head_dim)),
+        B.unflatten(-1, (it.groups, state)),
+        C.unflatten(-1, (it.groups, state)),
+    )
 
 
 def _norm_arguments(it: _Layer, y: Tensor) -> tuple[Any, ...]:

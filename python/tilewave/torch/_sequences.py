@@ -93,7 +93,9 @@ def define_with_states(
         ctx.settings = [None if isinstance(value, Tensor) else value for value in inputs]
 
     def backward(ctx: Any, dy: Tensor | None, d_final_states: Tensor | None) -> tuple[Tensor | None, ...]:
-        inputs = [other if saved is None else saved for saved, other in zip(ctx.saved_tensors, ctx.settings, strict=True)]
+        inputs = [
+            other if saved is None else saved for saved, other in zip(ctx.saved_tensors, ctx.settings, strict=True)
+        ]
         gradients = iter(backward_operator(torch.zeros_like(inputs[0]) if dy is None else dy, d_final_states, *inputs))
         return tuple(next(gradients) if _is_differentiable(value) else None for value in inputs)
 

@@ -24,7 +24,9 @@ enum { TYPE, BATCH, LENGTH, CHANNELS, WIDTH, KEPT, SILU, LENGTHS, SEQUENCES, MIN
 #define CAUSAL_CONV_PARAMETERS(op) \
     [TYPE] = {.kind = TW_TYPE, "dtype", "of all the tensors", "bf16", .types = TW_ACTIVATION_TYPES}, \
     [BATCH] = {.kind = TW_AXIS, "batch", "rows of tokens", "1", TW_RANGE(op, batch, TW_SEQUENCES)}, \
-    [LENGTH] = {.kind = TW_AXIS, "length", "tokens in a row; default: the sum of the sequences", \
+    [LENGTH] = {.kind = TW_AXIS, \
+                "length", \
+                "tokens in a row; default: the sum of the sequences", \
                 TW_RANGE(op, length, TW_LENGTH)}, \
     [CHANNELS] = {.kind = TW_AXIS, "channels", "each with a filter of its own", .is_required = true}, \
     [WIDTH] = {.kind = TW_AXIS, "width", "taps of a filter", "4"}, \
@@ -32,7 +34,9 @@ enum { TYPE, BATCH, LENGTH, CHANNELS, WIDTH, KEPT, SILU, LENGTHS, SEQUENCES, MIN
     [SILU] = {.kind = TW_SWITCH, "silu", "of the sum", TW_MEMBER(op, silu)}, \
     [LENGTHS] = {.kind = TW_LENGTHS, "sequences", "lengths packed in one row: 8192,1x200", .along = "length"}, \
     [SEQUENCES] = {.kind = TW_AXIS, "sequences", TW_RANGE(op, sequences, TW_SEQUENCES)}, \
-    [MIN_SEQUENCES] = {.kind = TW_INTEGER, "min_sequences", "plan for any count of sequences from this up", \
+    [MIN_SEQUENCES] = {.kind = TW_INTEGER, \
+                       "min_sequences", \
+                       "plan for any count of sequences from this up", \
                        TW_MEMBER(op, min_sequences)}, \
     [HAS_STATES] = {.kind = TW_SWITCH, "states", "sequences start from a state, and leave one"}, \
     [POOL] = {.kind = TW_INTEGER, "pool", "stored states, which the sequences reach through slots"}

@@ -29,7 +29,10 @@ static fit fit_instance(const tw_task *task, const tw_target *target, const inst
     const int halo = conv->is_backward ? (int)conv->width - 1 : 0;
     const int tokens = it->rounds * it->together + (int)tw_round_up(halo, it->together) - halo;
     fit f = {tw_number_chunks(task->arena, conv->is_packed, conv->sequences, conv->length, tokens),
-             .run = conv->width <= 4 ? 4 : conv->width <= 8 ? 2 : 1, .together = it->together,
+             .run = conv->width <= 4   ? 4
+                    : conv->width <= 8 ? 2
+                                       : 1,
+             .together = it->together,
              .has_tokens_first = x->strides[1] == 1 && x->strides[2] != 1 && x->extents[1] > 1};
     const int streams[] = {X, OUT, conv->is_backward ? DX : OUT};
     for (int i = 0; i < TW_COUNT(streams); i++) {
@@ -77,8 +80,9 @@ tw_status tw_causal_conv_lower(const tw_task *task, const tw_choice *choice, tw_
     const tw_causal_conv *conv = task->detail;
     tw_arena *arena = program->arena;
     const fit f = fit_instance(task, program->target, choice->instance);
-    const tw_term lines = conv->is_backward ? tw_term_argument(arena, f.parts)
-                                            : tw_term_max(arena, f.chunks.count, tw_term_constant(arena, conv->is_packed));
+    const tw_term lines = conv->is_backward
+                              ? tw_term_argument(arena, f.parts)
+                              : tw_term_max(arena, f.chunks.count, tw_term_constant(arena, conv->is_packed));
     const tw_term threads = tw_term_mul(arena, lines, tw_term_argument(arena, f.runs));
     const tw_term blocks = tw_term_ceil_div(arena, threads, tw_term_constant(arena, THREADS));
     tw_prelude prelude;

@@ -61,7 +61,8 @@ static sum input_gradient(const line *at, int64_t t) {
     const int64_t in_final = at->conv->kept - (length_of(at) - t);
     sum total = exactly(in_final < 0 ? 0 : element(at, D_FINAL_STATES, at->sequence.write_slot, at->channel, in_final));
     for (int64_t k = 0, reader = t + at->conv->width - 1; k < at->conv->width; k++, reader--)
-        if (reader >= 0 && reader < length_of(at)) add(&total, element(at, WEIGHT, at->channel, k, 0), slope(at, reader));
+        if (reader >= 0 && reader < length_of(at))
+            add(&total, element(at, WEIGHT, at->channel, k, 0), slope(at, reader));
     return total;
 }
 
@@ -82,7 +83,8 @@ static sum sample_at(line *at, int result, const int64_t *index) {
         for (int64_t t = 0; of_filter && t < length_of(at); t++)
             add(&total, result == DBIAS ? 1 : input(at, t - (conv->width - 1) + index[1]), slope(at, t));
     }
-    if (result == FINAL_STATES && at->call->buffers[result]) total.value = element(at, result, index[0], index[1], index[2]);
+    if (result == FINAL_STATES && at->call->buffers[result])
+        total.value = element(at, result, index[0], index[1], index[2]);
     return total;
 }
 

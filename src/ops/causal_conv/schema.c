@@ -23,7 +23,8 @@ tw_status tw_causal_conv_derive(tw_statement *statement) {
                        MOST_WIDTH);
     if (!values[KEPT].is_set) return tw_derive_axes(statement, KEPT, tw_integer_value(width - 1));
     if (values[KEPT].integer < width - 1)
-        return tw_fail(TW_INVALID_ARGUMENT, "a state keeps %" PRId64 " tokens, but a width of %" PRId64 " needs %" PRId64,
+        return tw_fail(TW_INVALID_ARGUMENT,
+                       "a state keeps %" PRId64 " tokens, but a width of %" PRId64 " needs %" PRId64,
                        values[KEPT].integer, width, width - 1);
     return TW_OK;
 }

@@ -93,7 +93,8 @@ static void open_sum(tw_program *program, const tw_access *all, const tw_access 
 
 static tw_status close_sum(tw_prelude *prelude, const tw_access *all) {
     tw_arena *arena = prelude->arena;
-    int64_t count = tw_term_planned(tw_extent(all->view, 0)), pitch = tw_term_planned(tw_extent(all->view, 1)), rows = 1;
+    int64_t count = tw_term_planned(tw_extent(all->view, 0)), pitch = tw_term_planned(tw_extent(all->view, 1)),
+            rows = 1;
     while (rows < MOST_ROWS && rows * TOGETHER < count) rows *= 2;
     tw_bind_slot(prelude, "parts", TW_SLOT_I32, tw_term_argument(arena, count));
     tw_bind_slot(prelude, "rows", TW_SLOT_I32, tw_term_argument(arena, rows));

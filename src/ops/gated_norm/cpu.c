@@ -95,7 +95,8 @@ tw_status tw_gated_norm_prepare_cpu(const tw_task *task, int max_threads, tw_cpu
     job *j = TW_NEW(task->arena, job, 1);
     if (!j) return task->arena->status;
     *j = (job){norm, max_threads, .pitch = tw_round_up(norm->size, LANES)};
-    const size_t line_bytes = PARTS * (size_t)norm->groups * sizeof(double) + (size_t)max_threads * ARRAYS * sizeof(float);
+    const size_t line_bytes =
+        PARTS * (size_t)norm->groups * sizeof(double) + (size_t)max_threads * ARRAYS * sizeof(float);
     *cpu_job = (tw_cpu_job){"lines", line_bytes * (size_t)j->pitch, j, .run = run_job};
     return TW_OK;
 }

@@ -45,11 +45,13 @@ int tw_gated_norm_assess(const tw_task *task, const tw_target *target, const int
     for (int i = 0; i < TW_COUNT(instances); i++) {
         const fit f = fit_instance(task, target, &instances[i]);
         choices[i] = (tw_choice){instances[i].name,
-                                 norm->size > MOST_SIZE ? "a group has over 65536 channels"
+                                 norm->size > MOST_SIZE   ? "a group has over 65536 channels"
                                  : norm->groups > 1 << 24 ? "there are too many groups"
                                                           : NULL,
                                  2 * target->costs->launch_seconds + bytes / (0.85 * target->memory_bytes_per_second),
-                                 (size_t)tw_plain_parts_bytes(f.parts, norm->groups * norm->size), &instances[i], 0};
+                                 (size_t)tw_plain_parts_bytes(f.parts, norm->groups * norm->size),
+                                 &instances[i],
+                                 0};
     }
     return TW_COUNT(instances);
 }

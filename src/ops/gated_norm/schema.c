@@ -14,7 +14,9 @@ static const tw_parameter parameters[] = {
     [GROUPS] = {.kind = TW_AXIS, "groups", "of a row, each normalized by itself", "1"},
     [SIZE] = {.kind = TW_AXIS, "size", "channels of a group", .is_required = true},
     [EPS] = {.kind = TW_NUMBER, "eps", "is added to the mean square", "1e-6", TW_MEMBER(gated_norm_backward, eps)},
-    [NORM_BEFORE_GATE] = {.kind = TW_SWITCH, "norm_before_gate", "gate the norm's result, and not its input",
+    [NORM_BEFORE_GATE] = {.kind = TW_SWITCH,
+                          "norm_before_gate",
+                          "gate the norm's result, and not its input",
                           TW_MEMBER(gated_norm_backward, norm_before_gate)},
     [HAS_OUT] = {.kind = TW_SWITCH, "out", "also write the forward result"},
 };
@@ -80,9 +82,11 @@ static void add_row(const tw_gated_norm *norm, int result, element it, line all,
     const double n = it.u * all.rstd, du = all.rstd * (it.weight * it.g - n * all.rstd * all.pull);
     const double du_size = all.rstd * (fabs(it.weight * it.g) + fabs(n) * all.rstd * all.pull_size);
     double term = result == DWEIGHT ? it.g * n : n * it.weight * (norm->gates_first ? 1 : it.silu), bound = fabs(term);
-    if (result == DX) term = du * (norm->gates_first ? it.silu : 1), bound = du_size * fabs(norm->gates_first ? it.silu : 1);
+    if (result == DX)
+        term = du * (norm->gates_first ? it.silu : 1), bound = du_size * fabs(norm->gates_first ? it.silu : 1);
     if (result == DZ && norm->gates_first) term = du * it.x * it.slope, bound = du_size * fabs(it.x);
-    if (result == DZ && !norm->gates_first) term = it.dout * it.weight * n * it.slope, bound = fabs(it.dout * it.weight * n);
+    if (result == DZ && !norm->gates_first)
+        term = it.dout * it.weight * n * it.slope, bound = fabs(it.dout * it.weight * n);
     *value += term, *size += bound;
 }
 
@@ -115,7 +119,8 @@ const tw_schema tw_gated_norm_backward_schema = {
     TW_SCHEMA(gated_norm_backward, min_rows, rows),
     .help = "the gradients of Mamba-2's gated RMS norm for x, z and the weight",
     .positional = "dout, x, z, weight",
-    .examples = (const char *const[]){"--rows 20 --size 640 --out", "--rows 30 --groups 3 --size 40 --norm-before-gate", NULL},
+    .examples =
+        (const char *const[]){"--rows 20 --size 640 --out", "--rows 30 --groups 3 --size 40 --norm-before-gate", NULL},
     .prepare = prepare,
     .op = &(const tw_operator){"gated_norm_backward", tw_gated_norm_assess, tw_gated_norm_lower,
                                tw_gated_norm_prepare_cpu, tw_task_explain},

@@ -24,7 +24,8 @@ static const tw_tensor_rule tensors[] = {
                    .is_output = true},
     [TW_SSD_DDT_BIAS] = {GRADIENT(ddt_bias, a), .type = "f32", "heads", TW_ACTIVATION_TYPES, .is_optional = true},
     [TW_SSD_D_INITIAL_STATES] = {TW_TENSOR(ssd_backward, d_initial_states), OF_STATES, .is_output = true,
-                                 .shape = "cu_seqlens: sequences, heads, head_dim, state | batch, heads, head_dim, state"},
+                                 .shape =
+                                     "cu_seqlens: sequences, heads, head_dim, state | batch, heads, head_dim, state"},
 };
 
 static tw_status prepare(const tw_statement *statement, tw_task *task) {
@@ -69,11 +70,11 @@ static const tw_operator backward_operator = {
 const tw_schema tw_ssd_backward_schema = {
     TW_SCHEMA(ssd_backward, min_sequences, sequences),
     .help = "the gradients of Mamba-2's scan for all its inputs",
-    .examples = (const char *const[]){"--length 100 --heads 2 --head-dim 64 --state 64",
-                                      "--batch 2 --length 70 --heads 4 --groups 2 --head-dim 24 --state 16 --gate",
-                                      "--sequences 70,0,1x2,30 --heads 3 --head-dim 16 --state 24 --initial-states",
-                                      "--length 66 --heads 2 --head-dim 8 --state 136 --d-per-channel --dt-max 0.03",
-                                      NULL},
+    .examples =
+        (const char *const[]){"--length 100 --heads 2 --head-dim 64 --state 64",
+                              "--batch 2 --length 70 --heads 4 --groups 2 --head-dim 24 --state 16 --gate",
+                              "--sequences 70,0,1x2,30 --heads 3 --head-dim 16 --state 24 --initial-states",
+                              "--length 66 --heads 2 --head-dim 8 --state 136 --d-per-channel --dt-max 0.03", NULL},
     .derive = tw_ssd_derive,
     .prepare = prepare,
     .op = &backward_operator,

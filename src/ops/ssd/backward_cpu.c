@@ -1,5 +1,5 @@
-/* SSD's gradients on the CPU, by the products of kernels/ssd_backward.c in f32. A thread takes one sequence of a slab of
- * heads, head by head: forward to keep each chunk's state, and then back. Slabs do not depend on the threads, so the
+/* SSD's gradients on the CPU, by the products of kernels/ssd_backward.c in f32. A thread takes one sequence of a slab
+ * of heads, head by head: forward to keep each chunk's state, and then back. Slabs do not depend on the threads, so the
  * bits do not. */
 #include "core/dtype.h"
 #include "core/integer.h"
@@ -50,11 +50,14 @@ static int64_t lay_out(const tw_ssd *ssd, float *memory, chunk *c) {
         float **pointer;
         int64_t floats;
     } parts[] = {
-        {&c->x, of_head},       {&c->dy, of_head},      {&c->u, of_head},        {&c->y, of_head},
-        {&c->scaled, of_head},  {&c->dy_t, of_head},    {&c->b, of_group},       {&c->c, of_group},
-        {&c->c_t, of_group},    {&c->w, (int64_t)L * L}, {&c->g, (int64_t)L * L}, {&c->d, ssd->head_dim},
-        {&c->ds, of_state},     {&c->ds_t, of_state},   {&c->state_t, of_state},
-        {&c->states, (tw_ceil_div(tw_term_planned(ssd->length), L) + 1) * of_state},
+        {&c->x, of_head},        {&c->dy, of_head},
+        {&c->u, of_head},        {&c->y, of_head},
+        {&c->scaled, of_head},   {&c->dy_t, of_head},
+        {&c->b, of_group},       {&c->c, of_group},
+        {&c->c_t, of_group},     {&c->w, (int64_t)L * L},
+        {&c->g, (int64_t)L * L}, {&c->d, ssd->head_dim},
+        {&c->ds, of_state},      {&c->ds_t, of_state},
+        {&c->state_t, of_state}, {&c->states, (tw_ceil_div(tw_term_planned(ssd->length), L) + 1) * of_state},
     };
     int64_t used = 0;
     for (int i = 0; i < TW_COUNT(parts); i++) {
@@ -69,13 +72,15 @@ static tw_matrix by_columns(float *data, int64_t pitch) { return (tw_matrix){dat
 
 static tw_matrix tokens_of(const run *r, tw_ssd_buffer buffer, const chunk *c) {
     const bool of_group = buffer == TW_SSD_B || buffer == TW_SSD_C || buffer == TW_SSD_DB || buffer == TW_SSD_DC;
-    return tw_ssd_matrix(r->ssd, r->call, buffer, (const int64_t[]){c->row, c->token, of_group ? c->group : c->head, 0}, 1);
+    return tw_ssd_matrix(r->ssd, r->call, buffer, (const int64_t[]){c->row, c->token, of_group ? c->group : c->head, 0},
+                         1);
 }
 
 static void store(const run *r, tw_ssd_buffer buffer, int64_t i, int64_t j, int64_t k, double value) {
     const tw_tensor *tensor = tw_ssd_tensor(r->ssd, buffer);
     if (!tensor->dtype) return;
-    tw_dtype_store(tensor->dtype, r->call->buffers[buffer], tw_offset_at(tensor, (int64_t[TW_MAX_RANK]){i, j, k}), value);
+    tw_dtype_store(tensor->dtype, r->call->buffers[buffer], tw_offset_at(tensor, (int64_t[TW_MAX_RANK]){i, j, k}),
+                   value);
 }
 
 static void scale_rows(float *to, const float *from, const float *factors, int64_t rows, int64_t columns) {
@@ -166,8 +171,8 @@ static void undo_gate(const run *r, const chunk *c) {
 static void write_dz(const run *r, const chunk *c) {
     const int64_t width = r->ssd->head_dim;
     scale_rows(c->scaled, c->x, c->steps, c->tokens, width);
-    tw_matrix_multiply(c->tokens, width, c->tokens, by_columns(c->w, L), by_rows(c->scaled, width), by_rows(c->y, width),
-                       true);
+    tw_matrix_multiply(c->tokens, width, c->tokens, by_columns(c->w, L), by_rows(c->scaled, width),
+                       by_rows(c->y, width), true);
     for (int64_t i = 0; i < c->tokens * width; i++) c->y[i] = (c->y[i] + c->d[i % width] * c->x[i]) * c->u[i];
     tw_matrix_copy(c->tokens, width, tokens_of(r, TW_SSD_DZ, c), by_rows(c->y, width));
 }
@@ -175,13 +180,15 @@ static void write_dz(const run *r, const chunk *c) {
 static void write_dx(const run *r, const chunk *c, slopes *terms, double *totals) {
     const int64_t width = r->ssd->head_dim, state = r->ssd->state;
     tw_matrix_copy(width, state, by_columns(c->ds_t, width), by_rows(c->ds, state));
-    tw_matrix_multiply(c->tokens, width, state, by_rows(c->b, state), by_rows(c->ds_t, width), by_rows(c->u, width), false);
+    tw_matrix_multiply(c->tokens, width, state, by_rows(c->b, state), by_rows(c->ds_t, width), by_rows(c->u, width),
+                       false);
     scale_rows(c->u, c->u, c->fades, c->tokens, width);
     for (int64_t i = 0; i < c->tokens; i++) {
         const double to_state = dot(c->u + i * width, c->x + i * width, width);
         terms->own[i] += to_state, terms->leaving[i] += to_state * c->steps[i];
     }
-    tw_matrix_multiply(c->tokens, width, c->tokens, by_rows(c->w, L), by_rows(c->dy, width), by_rows(c->u, width), true);
+    tw_matrix_multiply(c->tokens, width, c->tokens, by_rows(c->w, L), by_rows(c->dy, width), by_rows(c->u, width),
+                       true);
     for (int64_t i = 0; i < c->tokens; i++) {
         for (int64_t p = 0, at = i * width; p < width; p++, at++) {
             c->u[at] = c->steps[i] * c->u[at] + c->d[p] * c->dy[at];
@@ -218,7 +225,8 @@ static void differentiate(const run *r, const chunk *c, float *entering, float *
     weigh_pairs(c, &terms);
 
     tw_matrix_copy(width, state, by_columns(c->state_t, width), by_rows(entering, state));
-    tw_matrix_multiply(tokens, width, state, by_rows(c->c, state), by_rows(c->state_t, width), by_rows(c->y, width), false);
+    tw_matrix_multiply(tokens, width, state, by_rows(c->c, state), by_rows(c->state_t, width), by_rows(c->y, width),
+                       false);
     scale_rows(c->y, c->y, c->inherited, tokens, width);
     for (int64_t i = 0; i < tokens; i++) terms.inheriting[i] = dot(c->y + i * width, c->dy + i * width, width);
     if (tw_ssd_has(ssd, TW_SSD_DZ)) write_dz(r, c);
@@ -226,10 +234,12 @@ static void differentiate(const run *r, const chunk *c, float *entering, float *
     write_ddt(r, c, &terms, c->decay * dot(entering, c->ds, width * state), totals);
 
     scale_rows(c->scaled, c->x, c->bequeathed, tokens, width);
-    tw_matrix_multiply(tokens, state, width, by_rows(c->scaled, width), by_rows(c->ds, state), by_rows(db, state), true);
+    tw_matrix_multiply(tokens, state, width, by_rows(c->scaled, width), by_rows(c->ds, state), by_rows(db, state),
+                       true);
     tw_matrix_multiply(tokens, state, tokens, by_rows(c->g, L), by_rows(c->c, state), by_rows(db, state), true);
     update_state(ssd, c, c->ds, c->ds, c->inherited, c->dy, c->c);
-    tw_matrix_multiply(tokens, state, width, by_rows(c->scaled, width), by_rows(entering, state), by_rows(dc, state), true);
+    tw_matrix_multiply(tokens, state, width, by_rows(c->scaled, width), by_rows(entering, state), by_rows(dc, state),
+                       true);
     tw_matrix_multiply(tokens, state, tokens, by_columns(c->g, L), by_rows(c->b, state), by_rows(dc, state), true);
 }
 
@@ -252,12 +262,15 @@ static void run_head(const run *r, int64_t number, int64_t slab, chunk *c) {
     c->a = tw_ssd_element(ssd, r->call, TW_SSD_A, (int64_t[TW_MAX_RANK]){c->head});
     for (int64_t p = 0; p < width; p++)
         c->d[p] = (float)tw_ssd_element(ssd, r->call, TW_SSD_D, (int64_t[TW_MAX_RANK]){c->head, p});
-    tw_matrix_copy(width, state, by_rows(c->states, state), state_of(r, TW_SSD_INITIAL_STATES, sequence.read_slot, c->head));
+    tw_matrix_copy(width, state, by_rows(c->states, state),
+                   state_of(r, TW_SSD_INITIAL_STATES, sequence.read_slot, c->head));
     for (int64_t i = 0; i + 1 < chunks; i++) {
         open_chunk(r, &sequence, i, c);
-        update_state(ssd, c, c->states + (i + 1) * width * state, c->states + i * width * state, c->bequeathed, c->x, c->b);
+        update_state(ssd, c, c->states + (i + 1) * width * state, c->states + i * width * state, c->bequeathed, c->x,
+                     c->b);
     }
-    tw_matrix_copy(width, state, by_rows(c->ds, state), state_of(r, TW_SSD_D_FINAL_STATES, sequence.write_slot, c->head));
+    tw_matrix_copy(width, state, by_rows(c->ds, state),
+                   state_of(r, TW_SSD_D_FINAL_STATES, sequence.write_slot, c->head));
     for (int64_t i = chunks - 1; i >= 0; i--) {
         open_chunk(r, &sequence, i, c);
         differentiate(r, c, c->states + i * width * state, slab_of(r, c->row, slab, 0) + c->token * state,
@@ -338,7 +351,8 @@ tw_status tw_ssd_backward_prepare_cpu(const tw_task *task, int max_threads, tw_c
     *j = (job){ssd, .group_slabs = tw_max(1, tw_ceil_div(ssd->heads / ssd->groups, SLAB_HEADS))};
     j->max_workers = (int)tw_max(1, tw_min(max_threads, sequences * ssd->groups * j->group_slabs));
     j->total_count = tw_round_up(sequences * ssd->heads * (OF_D + ssd->head_dim), 8);
-    j->slab_floats = tw_round_up(rows * ssd->groups * j->group_slabs * 2 * tw_term_planned(ssd->length) * ssd->state, 16);
+    j->slab_floats =
+        tw_round_up(rows * ssd->groups * j->group_slabs * 2 * tw_term_planned(ssd->length) * ssd->state, 16);
     j->worker_floats = lay_out(ssd, NULL, &(chunk){0});
     const int64_t floats = 2 * j->total_count + j->slab_floats + j->max_workers * j->worker_floats;
     *cpu_job = (tw_cpu_job){"chunked", (size_t)floats * sizeof(float), j, .run = run_job};

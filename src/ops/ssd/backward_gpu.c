@@ -12,7 +12,8 @@ typedef struct instance {
     int passes;
 } instance;
 
-static const instance instances[] = {{"passes_1", 1}, {"passes_2", 2}, {"passes_3", 3}, {"passes_4", 4}, {"passes_8", 8}};
+static const instance instances[] = {
+    {"passes_1", 1}, {"passes_2", 2}, {"passes_3", 3}, {"passes_4", 4}, {"passes_8", 8}};
 
 enum {
     THREADS = 256,
@@ -20,7 +21,7 @@ enum {
     LARGEST_COUNT = 1 << 30, /* kernels count tokens and items in an int */
     LINE_BYTES = 16,
     PARAMETER_TOTALS = 3,
-    SMALL_STATES = 32 << 20, /* bytes, which are not worth a second pass */
+    SMALL_WORKSPACE = 32 << 20, /* bytes, which are not worth a second pass */
 };
 
 /* ---- Tiles ---- */
@@ -50,8 +51,8 @@ static double launch_seconds(const tw_target *target, int64_t items, double step
                              double step_bytes) {
     const double own = step_clocks / target->clock_hz, traffic = step_bytes / (0.85 * target->memory_bytes_per_second);
     const int64_t rounds = items / target->sms, rest = items % target->sms;
-    return target->costs->launch_seconds + steps * ((double)rounds * fmax(own, traffic * target->sms) +
-                                                    (rest ? fmax(own, traffic * (double)rest) : 0));
+    return target->costs->launch_seconds +
+           steps * ((double)rounds * fmax(own, traffic * target->sms) + (rest ? fmax(own, traffic * (double)rest) : 0));
 }
 
 /* Packed sequences are priced as one long one. An item of ssd_backward.c starts and ends in about two strips' time. */
@@ -61,9 +62,10 @@ static double pass_seconds(const tw_ssd_backward_fit *fit, int64_t slabs, const 
     const int64_t scans = 2 * slabs * fit->slab_heads * tw_ceil_div(ssd->head_dim, TW_SSD_SCAN_CHANNELS) *
                           tw_term_evaluate(fit->rows, variables);
     const int columns = tw_ssd_scan_columns(fit, scans);
-    const double scan = launch_seconds(
-        fit->target, scans * tw_ceil_div(ssd->state, columns), (double)tw_term_evaluate(fit->chunks.of_row, variables) + 4,
-        slowness * (400 + 4.0 * columns), bytes * TW_SSD_SCAN_CHANNELS * columns * (1 + fit->chunk / (double)ssd->state));
+    const double scan =
+        launch_seconds(fit->target, scans * tw_ceil_div(ssd->state, columns),
+                       (double)tw_term_evaluate(fit->chunks.of_row, variables) + 4, slowness * (400 + 4.0 * columns),
+                       bytes * TW_SSD_SCAN_CHANNELS * columns * (1 + fit->chunk / (double)ssd->state));
     const double strips = (double)(fit->slab_heads * fit->channel_tiles) + 2 + 3 * (fit->group_slabs > 1);
     return scan + launch_seconds(fit->target, tw_term_evaluate(fit->chunks.count, variables) * slabs,
                                  strips * (double)fit->state_tiles, slowness * 3500,
@@ -73,7 +75,8 @@ static double pass_seconds(const tw_ssd_backward_fit *fit, int64_t slabs, const 
 static double passes_seconds(const tw_ssd_backward_fit *fit, const int64_t *variables) {
     const int64_t slabs = fit->ssd->groups * fit->group_slabs, rest = slabs % fit->pass_slabs;
     const int64_t whole = slabs / fit->pass_slabs;
-    return (double)whole * pass_seconds(fit, fit->pass_slabs, variables) + (rest ? pass_seconds(fit, rest, variables) : 0);
+    return (double)whole * pass_seconds(fit, fit->pass_slabs, variables) +
+           (rest ? pass_seconds(fit, rest, variables) : 0);
 }
 
 /* Of the cuts that need as many passes, the fastest at the largest size. */
@@ -128,7 +131,8 @@ static void reserve_all(tw_ssd_backward_fit *fit, tw_program *program) {
     fit->decays = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads, fit->tables, fit->chunk});
     fit->slopes = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads * tiles, TW_SSD_SLOPES, fit->chunk});
     fit->totals = reserve(program, TW_F32, 3, (int64_t[]){chunks, ssd->heads, PARAMETER_TOTALS + skips_of(fit)});
-    fit->dy = tw_ssd_has(ssd, TW_SSD_Z) ? reserve_tokens(program, ssd, ssd->dtype) : tw_buffer_access(fit->task, TW_SSD_DOUT);
+    fit->dy =
+        tw_ssd_has(ssd, TW_SSD_Z) ? reserve_tokens(program, ssd, ssd->dtype) : tw_buffer_access(fit->task, TW_SSD_DOUT);
     /* One more rounding is lost among the operands' own. */
     const bool rounds_little = fit->state_tiles <= 2 || ssd->dtype == TW_F32;
     fit->dx_so_far = rounds_little ? tw_buffer_access(fit->task, TW_SSD_DX) : reserve_tokens(program, ssd, TW_F32);
@@ -158,7 +162,8 @@ static const char *choose_forward(const tw_task *task, const tw_target *target, 
     tw_ssd *ssd = TW_NEW(task->arena, tw_ssd, 1);
     if (!buffers || !ssd) return "memory ran out";
     memcpy(buffers, task->buffers, TW_SSD_BUFFERS * sizeof *buffers);
-    buffers[TW_SSD_Z].tensor = buffers[TW_SSD_FINAL_STATES].tensor = buffers[TW_SSD_WRITE_SLOTS].tensor = (tw_tensor){0};
+    buffers[TW_SSD_Z].tensor = buffers[TW_SSD_FINAL_STATES].tensor = buffers[TW_SSD_WRITE_SLOTS].tensor =
+        (tw_tensor){0};
     *ssd = *(const tw_ssd *)task->detail, ssd->buffers = buffers;
     *forward = *task, forward->buffers = buffers, forward->detail = ssd;
 
@@ -172,6 +177,20 @@ static const char *choose_forward(const tw_task *task, const tw_target *target, 
 }
 
 /* ---- Choosing ---- */
+
+/* Training must take no more memory than with mamba_ssm, which holds three f32 copies of the states, for chunks of 256
+ * tokens. So fewer passes than that allows are refused, as long as more can serve. */
+static void limit_workspace(const tw_ssd *ssd, tw_choice *choices) {
+    const double elements = (double)tw_tensor_count(tw_ssd_tensor(ssd, TW_SSD_X));
+    const double of_gate = tw_ssd_has(ssd, TW_SSD_Z) ? elements * (double)tw_dtype_size(ssd->dtype) : 0;
+    const double limit = fmax(3 * sizeof(float) * elements * (double)ssd->state / 256 + of_gate, SMALL_WORKSPACE);
+    size_t least = SIZE_MAX;
+    for (int i = 0; i < TW_COUNT(instances); i++)
+        if (!choices[i].refusal && choices[i].workspace_bytes < least) least = choices[i].workspace_bytes;
+    for (int i = 0; i < TW_COUNT(instances); i++)
+        if (!choices[i].refusal && (double)choices[i].workspace_bytes > fmax(limit, (double)least))
+            choices[i].refusal = "its workspace is too large";
+}
 
 int tw_ssd_backward_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     const tw_ssd *ssd = task->detail;
@@ -189,6 +208,7 @@ int tw_ssd_backward_assess(const tw_task *task, const tw_target *target, const i
         choice->workspace_bytes = sizes.workspace_bytes + (size_t)tw_round_up((int64_t)again.workspace_bytes, 256);
         choice->seconds = 3 * target->costs->launch_seconds + 2 * again.seconds + passes_seconds(&fit, variables);
     }
+    limit_workspace(ssd, choices);
     return TW_COUNT(instances);
 }
 

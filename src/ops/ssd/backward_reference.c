@@ -102,7 +102,8 @@ static void walk_element(walk *w, int64_t number, int64_t head, int64_t channel,
     sum *line = w->line + sequence->row * w->length;
 
     sum s = exactly(element(w, TW_SSD_INITIAL_STATES, sequence->read_slot, head, channel, column));
-    for (int64_t t = sequence->begin; t < sequence->end && (of_steps || result == TW_SSD_DC || result == TW_SSD_DZ); t++) {
+    for (int64_t t = sequence->begin; t < sequence->end && (of_steps || result == TW_SSD_DC || result == TW_SSD_DZ);
+         t++) {
         token *it = &tokens[t];
         it->before = s;
         s = decay_and_add(s, it->decay, it->step * it->x * tw_dtype_load(b.dtype, b.data, t * b.row_stride));

@@ -140,10 +140,14 @@ static void declare_chunks(const tw_ssd_backward_fit *fit, tw_builder *builder) 
         {{"DC_TILE", .sums = "DB", .is_clipped = is_packed, .is_direct = true}, geometry_of(fit, fit->dc_slabs)},
     };
     static const tw_kernel_product products[] = {
-        {"OVERLAP", "PAIRS", "B_TILE", "C_TILE"},     {"PAIR", "PAIRS", "X_TILE", "DY_TILE"},
-        {"PULL", "U", "B_TILE", "STATES"},            {"SPREAD", "U", "PAIRS", "DY_TILE^T"},
-        {"READ_OUT", "Y", "C_TILE", "STATES"},        {"INTO_B", "DB", "Y", "STATES^T"},
-        {"INTO_C", "DB", "Y", "STATES^T"},            {"PAIRS_INTO_B", "DB", "Z_TILE", "C_TILE^T"},
+        {"OVERLAP", "PAIRS", "B_TILE", "C_TILE"},
+        {"PAIR", "PAIRS", "X_TILE", "DY_TILE"},
+        {"PULL", "U", "B_TILE", "STATES"},
+        {"SPREAD", "U", "PAIRS", "DY_TILE^T"},
+        {"READ_OUT", "Y", "C_TILE", "STATES"},
+        {"INTO_B", "DB", "Y", "STATES^T"},
+        {"INTO_C", "DB", "Y", "STATES^T"},
+        {"PAIRS_INTO_B", "DB", "Z_TILE", "C_TILE^T"},
         {"PAIRS_INTO_C", "DB", "Z_TILE^T", "B_TILE^T"},
     };
     for (int i = 0; i < TW_COUNT(tiles); i++) tw_add_tile(builder, tiles[i].tile, tiles[i].tensor);
@@ -180,5 +184,6 @@ tw_status tw_ssd_lower_pass(const tw_ssd_backward_fit *fit, int64_t first_slab, 
     tw_bind_argument(&prelude, "slab_count", TW_SLOT_I32, slabs);
     tw_bind_argument(&prelude, "slab_heads", TW_SLOT_I32, fit->slab_heads);
     tw_bind_argument(&prelude, "group_slabs", TW_SLOT_I32, fit->group_slabs);
-    return close_persistent(&prelude, fit, first_head, tw_term_mul(arena, fit->chunks.count, tw_term_argument(arena, slabs)));
+    return close_persistent(&prelude, fit, first_head,
+                            tw_term_mul(arena, fit->chunks.count, tw_term_argument(arena, slabs)));
 }

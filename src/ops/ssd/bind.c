@@ -4,15 +4,9 @@
 static const struct {
     const char *name, *flag; /* the latter says whether it is present, where kernels ask */
 } names[TW_SSD_CU_SEQLENS] = {
-    [TW_SSD_X] = {"X", NULL},
-    [TW_SSD_DT] = {"DT", NULL},
-    [TW_SSD_A] = {"A", NULL},
-    [TW_SSD_B] = {"B", NULL},
-    [TW_SSD_C] = {"C", NULL},
-    [TW_SSD_OUT] = {"OUT", NULL},
-    [TW_SSD_D] = {"D", "HAS_D"},
-    [TW_SSD_Z] = {"Z", "HAS_Z"},
-    [TW_SSD_DT_BIAS] = {"DT_BIAS", NULL},
+    [TW_SSD_X] = {"X", NULL},    [TW_SSD_DT] = {"DT", NULL},  [TW_SSD_A] = {"A", NULL},
+    [TW_SSD_B] = {"B", NULL},    [TW_SSD_C] = {"C", NULL},    [TW_SSD_OUT] = {"OUT", NULL},
+    [TW_SSD_D] = {"D", "HAS_D"}, [TW_SSD_Z] = {"Z", "HAS_Z"}, [TW_SSD_DT_BIAS] = {"DT_BIAS", NULL},
 };
 
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry) {

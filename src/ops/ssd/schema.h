@@ -42,16 +42,13 @@ enum {
                        "min_sequences", \
                        "plan for any count of sequences from this up", \
                        TW_MEMBER(op, min_sequences)}, \
-    [INITIAL_STATES] = {.kind = TW_SWITCH, \
-                        "initial_states", \
-                        initial_states_help}, \
+    [INITIAL_STATES] = {.kind = TW_SWITCH, "initial_states", initial_states_help}, \
     [POOL] = {.kind = TW_INTEGER, "pool", "stored states, which the sequences reach through slots"}
 
 #define TOKENS "batch, length, heads, head_dim"
 #define STATES(slots) \
     slots \
         ": _slots, heads, head_dim, state | cu_seqlens: sequences, heads, head_dim, state | batch, heads, head_dim, state"
-
 
 /* The fills are like a new Mamba-2's values. */
 #define SSD_INPUTS(op) \

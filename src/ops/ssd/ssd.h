@@ -67,7 +67,8 @@ tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program 
 tw_status tw_ssd_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
 
 /* The same for the gradients, in backward_reference.c, backward_gpu.c and backward_cpu.c. */
-tw_status tw_ssd_backward_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count);
+tw_status tw_ssd_backward_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples,
+                                 size_t count);
 int tw_ssd_backward_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
 tw_status tw_ssd_backward_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
 tw_status tw_ssd_backward_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
