@@ -91,14 +91,14 @@ def rmsnorm_fn(
         raise ValueError(f"x has {channels} channels, for a weight of {tuple(weight.shape)} and groups of {size}")
     if z is not None and z.shape != x.shape:
         raise ValueError(f"z has shape {tuple(z.shape)}, but x has {tuple(x.shape)}")
-    out: Tensor
     if z is None:
         out = rms_norm(x.unflatten(-1, (-1, size)).float(), (size,), eps=eps).flatten(-2) * weight
     else:
         out = normalize(x, z, weight, eps, size, norm_before_gate)
     if bias is not None:
         out = out + (bias * nn.functional.silu(z) if z is not None and norm_before_gate else bias)
-    return out.to(x.dtype)
+    result: Tensor = out.to(x.dtype)
+    return result
 
 
 class RMSNormGated(nn.Module):

@@ -80,7 +80,7 @@ def _entries(model: nn.Module, mixers: dict[nn.Module, str | None]) -> Iterator[
     in_graphs = {entry.module for entry in compiled}
     yield from compiled
     has_run = bool(compiled) or any(switch and (switch.calls_taken or switch.refusal) for switch in switches.values())
-    lenders = {module.out_proj for module in switches if isinstance(module, nn.MultiheadAttention)}
+    lenders: set[object] = {module.out_proj for module in switches if isinstance(module, nn.MultiheadAttention)}
     lenders |= {mixer._modules.get("out_proj") for mixer, refusal in mixers.items() if not refusal and has_run}
     in_mixers = {mixer.conv1d for mixer, refusal in mixers.items() if not refusal}
     for name, module in model.named_modules():
