@@ -7,6 +7,12 @@
 #include "contraction/steps.h"
 
 TW_DEVICE void load_tiles(const tw_args *args) {
+#if TW_IN_LOCKSTEP
+    if (tw_can_feed(A, tw_crew_threads(LOAD)) && tw_can_feed(B, tw_crew_threads(LOAD))) {
+        tw_feed_ring(args, RING, LOAD, A, B);
+        return;
+    }
+#endif
     tw_cursor ring = tw_producer(RING, LOAD);
     TW_EACH_WORK(args, LOAD, work) {
         tw_begin_loads(work);

@@ -60,6 +60,8 @@ TW_DEVICE bool tw_wave_any(bool holds) { return __builtin_amdgcn_uicmp(holds, 0,
     barrier(); \
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, __VA_ARGS__)
 
+TW_DEVICE void tw_keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
+
 /* s_barrier waits for no memory, and compilers do not always make it: LLVM 19's scheduler moves it above writes to LDS,
  * and in some loops LLVM 22 drops the fence's wait. Neither can move or drop the wait in this assembly, and nothing is
  * scheduled across the barrier. tests/cli/test_amd_disassembly.py checks the result. */
@@ -77,16 +79,26 @@ TW_DEVICE void tw_settled_barrier(void) {
 TW_DEVICE void tw_wave_sync(void) { TW_FENCED(__builtin_amdgcn_wave_barrier, "wavefront"); }
 TW_DEVICE void tw_block_sync(void) { TW_FENCED(tw_settled_barrier, "workgroup"); }
 
-/* The same barrier, but it orders only shared memory, so that no wave waits there for its global stores. */
+/* The same barrier, but it orders only shared memory, so that global reads and writes stay in flight across it. It has
+ * no fence, for which some compilers would wait for those too. */
 TW_DEVICE void tw_stage_sync(void) {
-#if __clang_major__ >= 20
-    TW_FENCED(tw_settled_barrier, "workgroup", "local");
-#else
-    tw_block_sync();
-#endif
+    tw_settled_barrier();
+    __asm__ volatile("" ::: "memory");
 }
 
-TW_DEVICE void tw_keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
+/* Of the waves that are ready on a SIMD, it issues for the one with the highest: 0 or 1. */
+TW_DEVICE void tw_set_priority(int priority) {
+    tw_keep_order();
+    if (priority) __builtin_amdgcn_s_setprio(1);
+    if (!priority) __builtin_amdgcn_s_setprio(0);
+    tw_keep_order();
+}
+
+/* The same word, but the compiler no longer knows how it was made, and cannot choose to make it again. */
+TW_DEVICE tw_u32 tw_opaque(tw_u32 word) {
+    __asm__("" : "+v"(word));
+    return word;
+}
 
 TW_DEVICE void tw_await_predecessor(void) {}
 TW_DEVICE void tw_admit_successor(void) {}
@@ -125,6 +137,11 @@ TW_DEVICE tw_u32 tw_narrow_bf16(float x) {
 #endif
 }
 TW_DEVICE tw_u32 tw_pack_bf16(float low, float high) { return tw_narrow_bf16(low) | tw_narrow_bf16(high) << 16; }
+
+/* Each byte of `which` numbers one of the eight bytes of `low` and `high`. */
+TW_DEVICE tw_u32 tw_pick_bytes(tw_u32 low, tw_u32 high, tw_u32 which) {
+    return __builtin_amdgcn_perm(high, low, which);
+}
 
 TW_DEVICE tw_u32 tw_round_to_tf32(tw_u32 bits) { return bits; } /* no atom here takes tf32 */
 
@@ -174,24 +191,54 @@ TW_DEVICE void tw_write_global(char *at, tw_bytes data, int bytes, bool valid) {
     TW_STORE(TW_GLOBAL, (tw_u64)at, bytes);
 }
 
-/* The same read, of an address less than TW_BUFFER_BYTES above `buffer`, which is the same in all lanes. An invalid
- * lane asks for what lies past the end, and the range check gives it zeros: there is no branch. */
-TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes, bool valid) {
-#if __has_builtin(__builtin_amdgcn_make_buffer_rsrc)
-    const __amdgpu_buffer_rsrc_t resource =
-        __builtin_amdgcn_make_buffer_rsrc((void *)buffer, 0, TW_BUFFER_BYTES, TW_BUFFER_FORMAT);
-    const tw_u32 offset = valid ? (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer : TW_BUFFER_BYTES;
-    tw_u32x4 words = 0;
-    if (bytes == 1) words.x = (unsigned char)__builtin_amdgcn_raw_buffer_load_b8(resource, offset, 0, 0);
-    if (bytes == 2) words.x = (unsigned short)__builtin_amdgcn_raw_buffer_load_b16(resource, offset, 0, 0);
-    if (bytes == 4) words.x = __builtin_amdgcn_raw_buffer_load_b32(resource, offset, 0, 0);
-    if (bytes == 8) words.xy = __builtin_amdgcn_raw_buffer_load_b64(resource, offset, 0, 0);
-    if (bytes == 16) words = __builtin_amdgcn_raw_buffer_load_b128(resource, offset, 0, 0);
-    return tw_bytes_of(words);
-#else
-    return tw_read_global(at, bytes, valid);
-#endif
+/* LLVM's own names for the buffer instructions, since ROCm 6.3 has no builtins for them. */
+#define TW_BUFFER_LOAD(type, name, suffix) \
+    TW_ON_DEVICE type name(tw_u32x4 resource, tw_u32 offset, tw_u32 more, \
+                           int policy) __asm__("llvm.amdgcn.raw.buffer.load." suffix)
+TW_BUFFER_LOAD(unsigned char, tw_buffer_load1, "i8");
+TW_BUFFER_LOAD(unsigned short, tw_buffer_load2, "i16");
+TW_BUFFER_LOAD(tw_u32, tw_buffer_load4, "i32");
+TW_BUFFER_LOAD(tw_u32x2, tw_buffer_load8, "v2i32");
+TW_BUFFER_LOAD(tw_u32x4, tw_buffer_load16, "v4i32");
+
+TW_DEVICE tw_u32x4 tw_resource(const char *buffer) {
+    const tw_u32x4 resource = {(tw_u32)(tw_u64)buffer, (tw_u32)((tw_u64)buffer >> 32) & 0xffff, TW_BUFFER_BYTES,
+                               TW_BUFFER_FORMAT};
+    return resource;
 }
+
+/* An invalid lane asks for what lies past the end, and the range check gives it zeros: there is no branch. */
+TW_DEVICE tw_u32 tw_buffer_offset(const char *buffer, const char *at, bool valid) {
+    return valid ? (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer : TW_BUFFER_BYTES;
+}
+
+/* As tw_read_global, of an address less than TW_BUFFER_BYTES above `buffer`, which is the same in all lanes. */
+TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes, bool valid) {
+    const tw_u32 offset = tw_buffer_offset(buffer, at, valid);
+    tw_u32x4 words = 0;
+    if (bytes == 1) words.x = tw_buffer_load1(tw_resource(buffer), offset, 0, 0);
+    if (bytes == 2) words.x = tw_buffer_load2(tw_resource(buffer), offset, 0, 0);
+    if (bytes == 4) words.x = tw_buffer_load4(tw_resource(buffer), offset, 0, 0);
+    if (bytes == 8) words.xy = tw_buffer_load8(tw_resource(buffer), offset, 0, 0);
+    if (bytes == 16) words = tw_buffer_load16(tw_resource(buffer), offset, 0, 0);
+    return tw_bytes_of(words);
+}
+
+#if TW_HAS_DIRECT_LOADS
+TW_ON_DEVICE void tw_buffer_load_to_lds(tw_u32x4 resource, TW_LDS void *to, int bytes, tw_u32 offset, tw_u32 more,
+                                        int constant, int policy) __asm__("llvm.amdgcn.raw.buffer.load.lds");
+
+/* Starts to copy 16 bytes for each lane. They land side by side from `to` on, which is the same in all lanes. */
+TW_DEVICE void tw_copy_buffer(tw_shared to, const char *buffer, const char *at, bool valid) {
+    tw_buffer_load_to_lds(tw_resource(buffer), (TW_LDS char *)tw_lds + to, 16, tw_buffer_offset(buffer, at, valid), 0,
+                          0, 0);
+}
+
+/* Waits for all but the wave's newest `pending` copies, a constant below 64. */
+TW_DEVICE void tw_await_buffer_copies(int pending) {
+    __asm__ volatile("s_waitcnt vmcnt(%0)" ::"i"(pending) : "memory");
+}
+#endif
 
 /* A hint for the straight code before it: each global read goes out as soon as its address is known, ahead of the
  * arithmetic for later ones and of every write to shared memory, so that all are in flight together. */

@@ -10,7 +10,8 @@
  *     TW_HAS_CP_ASYNC        tw_copy_async, tw_copies_wait       TW_HAS_WGMMA       tw_mma_begin, _commit, _wait
  *     TW_HAS_LDMATRIX        tw_read_matrices                    TW_HAS_STMATRIX    tw_write_matrices
  *     TW_HAS_BUFFER_LOADS    tw_read_buffer                      TW_HAS_SETMAXNREG  TW_SHRINK_, TW_GROW_REGISTERS
- *     TW_HAS_TCGEN05         tw_tensor_*, of sm100.h */
+ *     TW_HAS_TCGEN05         tw_tensor_*, of sm100.h
+ *     TW_HAS_DIRECT_LOADS    tw_copy_buffer, tw_await_buffer_copies */
 #ifndef TW_ARCH_H
 #define TW_ARCH_H
 
@@ -24,6 +25,8 @@
 #define TW_TENSOR_COLUMNS 0
 #define TW_PAIRED 0
 #endif
+
+#define TW_IS_AMD (TW_FAMILY == TW_CDNA || TW_FAMILY == TW_RDNA)
 
 /* Some unit reaches shared memory through another proxy than the threads' own: tw_proxy_fence. */
 #define TW_HAS_ASYNC_PROXY (TW_HAS_TMA || TW_HAS_WGMMA)

@@ -196,6 +196,15 @@ TW_DEVICE void tw_fence_device(void) {}
 #if !TW_HAS_MBARRIER
 TW_DEVICE void tw_stage_sync(void) { tw_block_sync(); }
 TW_DEVICE void tw_schedule_reads_first(void) {}
+TW_DEVICE void tw_set_priority(int priority) {}
+TW_DEVICE tw_u32 tw_opaque(tw_u32 word) { return word; }
+
+TW_SIM_ROUTINE tw_u32 tw_pick_bytes(tw_u32 low, tw_u32 high, tw_u32 which) {
+    tw_u32 word = 0;
+    for (int at = 0; at < 32; at += 8)
+        word |= (tw_u32)(((tw_u64)high << 32 | low) >> 8 * (which >> at & 7) & 0xff) << at;
+    return word;
+}
 
 TW_DEVICE void tw_counted_sync(tw_shared counter, int waves) {
     if (tw_read_shared(counter, 4).word[0]) tw_trap("a barrier's counter was not cleared");
@@ -209,6 +218,15 @@ TW_DEVICE tw_bytes tw_read_buffer(const char *buffer, const char *at, int bytes,
     const tw_u32 offset = valid ? (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer : TW_BUFFER_BYTES;
     return tw_read_global((const char *)((tw_u64)buffer + offset), bytes, offset < TW_BUFFER_BYTES);
 }
+#endif
+
+#if TW_HAS_DIRECT_LOADS
+TW_DEVICE void tw_copy_buffer(tw_shared to, const char *buffer, const char *at, bool valid) {
+    const tw_u32 offset = (tw_u32)(tw_u64)at - (tw_u32)(tw_u64)buffer;
+    tw_sim->copy(tw_shuffle(to, 0) + 16 * tw_lane(), (const char *)((tw_u64)buffer + offset), 16,
+                 valid && offset < TW_BUFFER_BYTES);
+}
+TW_DEVICE void tw_await_buffer_copies(int pending) { tw_sim->copies_wait(pending); }
 #endif
 
 #if TW_HAS_NAMED_BARRIERS
@@ -233,7 +251,7 @@ TW_DEVICE void tw_copy_async(tw_shared to, const char *from, int bytes, bool val
     tw_sim->copy(to, from, bytes, valid);
 }
 TW_DEVICE void tw_barrier_arrive_after_copies(tw_shared barrier) { tw_sim->arrive_after_copies(barrier); }
-TW_DEVICE void tw_copies_wait(void) { tw_sim->copies_wait(); }
+TW_DEVICE void tw_copies_wait(void) { tw_sim->copies_wait(0); }
 #endif
 
 #if TW_HAS_SETMAXNREG

@@ -59,7 +59,7 @@ struct tw_tensor_atom;
     /* Asynchronous copies */ \
     X(void, copy, (tw_sim_u32 to, const void *from, tw_sim_u32 bytes, int is_valid)) \
     X(void, arrive_after_copies, (tw_sim_u32 barrier)) \
-    X(void, copies_wait, (void)) \
+    X(void, copies_wait, (int pending)) \
     X(void, send, (tw_sim_u32 to, const void *chunk, tw_sim_u32 barrier)) \
     X(void, box_load, (const tw_sim_box *box, tw_sim_u32 barrier, tw_sim_u32 block_mask)) \
     X(void, box_store, (const tw_sim_box *box)) \

@@ -17,6 +17,9 @@
 #ifdef TW_HAS_SCHEDULE
 #include "tile/schedule.h"
 #endif
+#if defined TW_HAS_SCHEDULE && TW_IN_LOCKSTEP
+#include "tile/feed_ring.h"
+#endif
 #ifdef TW_PIPELINE_PRODUCT
 #include "tile/pipeline.h"
 #endif

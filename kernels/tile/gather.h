@@ -7,6 +7,10 @@
 #include "tile/crew.h"
 #include "tile/layout.h"
 
+#if TW_IS_AMD
+#include "tile/turn.h"
+#endif
+
 enum { TW_MOST_HELD = TW_HAS_CP_ASYNC ? 4 : 8 }; /* chunks in one lane's registers */
 
 TW_DEVICE tw_bytes tw_read_place(tw_place place, int bytes) {
@@ -22,16 +26,21 @@ TW_DEVICE tw_place tw_load_place(const tw_args *args, tw_tile tile, tw_point at)
     return place;
 }
 
-/* The elements of the chunk that starts at `first`, as the view has them. */
-TW_DEVICE tw_bytes tw_read_chunk(const tw_args *args, tw_tile tile, tw_point first) {
-    const int width = tile.vector * tile.view.bytes;
-    tw_bytes chunk = {{0, 0, 0, 0}};
+/* So many neighbours in the tensor from `first` on, 16 bytes at most, as the view has them. */
+TW_DEVICE tw_bytes tw_read_piece(const tw_args *args, tw_tile tile, tw_point first, int length) {
+    const int vector = tw_least(tile.vector, length), width = vector * tile.view.bytes;
+    const bool is_down = tile.layout.is_transposed != tile.turns;
+    tw_bytes piece = {{0, 0, 0, 0}};
     TW_UNROLL
-    for (int i = 0; i < TW_CHUNK / tile.layout.bytes; i += tile.vector) {
-        const tw_place from = tw_load_place(args, tile, tw_along(tile.layout, first, 0, i * tile.layout.bytes));
-        tw_insert(&chunk, i * tile.view.bytes, tw_read_place(from, width), width);
+    for (int i = 0; i < length; i += vector) {
+        const tw_place from = tw_load_place(args, tile, is_down ? tw_moved(first, i, 0) : tw_moved(first, 0, i));
+        tw_insert(&piece, i * tile.view.bytes, tw_read_place(from, width), width);
     }
-    return chunk;
+    return piece;
+}
+
+TW_DEVICE tw_bytes tw_read_chunk(const tw_args *args, tw_tile tile, tw_point first) {
+    return tw_read_piece(args, tile, first, TW_CHUNK / tile.layout.bytes);
 }
 
 #if TW_HAS_CP_ASYNC
@@ -88,11 +97,46 @@ TW_DEVICE tw_bytes tw_read_prologue(const tw_args *args, tw_view view, tw_point 
     return tw_decode_chunk(args, line, first, tw_read_chunk(args, line, first));
 }
 
+/* Whether each pass of so many threads, a chunk each, starts the swizzle afresh, and so only adds tw_pass_bytes. */
+TW_DEVICE bool tw_passes_repeat(tw_layout layout, int threads) {
+    return threads * TW_CHUNK % (tw_swizzle_lines(layout) * tw_line_bytes(layout)) == 0;
+}
+
+TW_DEVICE int tw_pass_bytes(tw_layout layout, int threads) {
+    return threads * TW_CHUNK / tw_line_bytes(layout) * layout.swizzle;
+}
+
+#if TW_IS_AMD
+TW_DEVICE void tw_gather_turning(const tw_args *args, tw_tile tile, tw_point origin, tw_shared to, tw_u32 thread,
+                                 int threads) {
+    const tw_layout layout = tile.layout;
+    const tw_turning turning = tw_turning_of(layout, threads);
+    const tw_u32 blocks = turning.down * turning.along;
+    TW_NO_UNROLL
+    for (tw_u32 first = 0; first < blocks; first += threads) {
+        if (blocks % threads && first + thread >= blocks) continue;
+        const tw_cell corner = tw_block_corner(layout, turning, first + thread);
+        tw_bytes pieces[4];
+        TW_UNROLL
+        for (int i = 0; i < turning.run; i++)
+            pieces[i] = tw_read_piece(
+                args, tile, tw_along(layout, origin, corner.row, corner.column + i * layout.bytes), turning.lines);
+        tw_write_turned(layout, turning, corner, pieces, to);
+    }
+}
+#endif
+
 /* Neighbouring lanes take neighbouring chunks, and a lane keeps its place in the line from pass to pass. With
  * whole-chunk accesses every pass is unrolled, so that what an address owes to its row is computed once for a tile and
  * not at each step; narrower ones would need too many registers for that. Chunks that no asynchronous copy can move
  * pass through registers, several in flight. */
 TW_DEVICE void tw_gather(const tw_args *args, tw_tile tile, tw_point origin, tw_shared to, tw_u32 thread, int threads) {
+#if TW_IS_AMD
+    if (tile.turns) {
+        tw_gather_turning(args, tile, origin, to, thread, threads);
+        return;
+    }
+#endif
     const tw_layout layout = tile.layout;
     const int width = tile.vector * layout.bytes, line_chunks = tw_line_bytes(layout) / TW_CHUNK;
     const int chunks = tw_lines(layout) * line_chunks, passes = (chunks + threads - 1) / threads;
@@ -110,9 +154,9 @@ TW_DEVICE void tw_gather(const tw_args *args, tw_tile tile, tw_point origin, tw_
             const int line = chunk / line_chunks, byte = chunk % line_chunks * TW_CHUNK;
             const tw_point from = tw_along(layout, origin, line, byte);
             tw_shared at = to + tw_swizzled(layout, line, byte);
-            if (threads % (8 * line_chunks) == 0) /* the swizzle repeats, so a pass adds only a constant */
+            if (tw_passes_repeat(layout, threads))
                 at = to + tw_swizzled(layout, thread / line_chunks, thread % line_chunks * TW_CHUNK) +
-                     (first + i) * (threads / line_chunks) * layout.swizzle;
+                     (first + i) * tw_pass_bytes(layout, threads);
 #if TW_HAS_CP_ASYNC
             if (!is_held) tw_copy_chunk(args, tile, from, at);
 #endif

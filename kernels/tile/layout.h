@@ -12,7 +12,7 @@ TW_DEVICE int tw_line_bytes(tw_layout layout) {
     return (layout.is_transposed ? layout.rows : layout.columns) * layout.bytes;
 }
 
-/* The swizzle repeats every eight lines, and each slab starts it afresh. A *table* is one line in one slab. */
+/* Each slab starts the swizzle afresh. A *table* is one line in one slab. */
 TW_DEVICE int tw_slab_bytes(tw_layout layout) {
     return (tw_lines(layout) == 1 ? 1 : (tw_lines(layout) + 7) / 8 * 8) * layout.swizzle;
 }
@@ -32,9 +32,37 @@ TW_DEVICE tw_u32 tw_unswizzled(tw_layout layout, tw_u32 line, tw_u32 byte) {
     return byte / layout.swizzle * tw_slab_bytes(layout) + line * layout.swizzle + byte % layout.swizzle;
 }
 
+/* NVIDIA's swizzle, which TMA and wgmma know, repeats every eight lines. AMD's LDS serves lanes 0-3 together with
+ * 20-23, and on gfx950 with 12-15 and 24-27 too, so there two more bits of the line join in. They were found by search:
+ * every atom then reads without a conflict, with 32 banks or 64, and a tile that turns is written without one. */
+TW_DEVICE int tw_swizzle_lines(tw_layout layout) { return TW_IS_AMD && layout.swizzle >= 64 ? 32 : 8; }
+
+/* What a line's offsets are xor-ed with. */
+TW_DEVICE tw_u32 tw_twist(tw_layout layout, tw_u32 line) {
+    const tw_u32 of_eight = line * layout.swizzle >> 3 & (layout.swizzle - TW_CHUNK);
+    if (tw_swizzle_lines(layout) == 8) return of_eight;
+    return of_eight ^ (line >> 3 & 1) * 112 ^ (line >> 4 & 1) * (layout.swizzle == 64 ? 64 : 32);
+}
+
 TW_DEVICE tw_u32 tw_swizzled(tw_layout layout, tw_u32 line, tw_u32 byte) {
     if (tw_lines(layout) == 1) return byte;
-    return tw_unswizzled(layout, line, byte ^ (line * layout.swizzle >> 3 & (layout.swizzle - TW_CHUNK)));
+    if (tw_swizzle_lines(layout) == 8) return tw_unswizzled(layout, line, byte ^ tw_twist(layout, line));
+    return tw_unswizzled(layout, line, byte) ^ tw_twist(layout, line); /* lines of 64 bytes may change places */
+}
+
+/* The swizzled offset of the sum of two positions that have no bits in common, from theirs. If `ahead` is a constant,
+ * all but a few such offsets are another's plus a constant. */
+TW_DEVICE tw_u32 tw_swizzled_on(tw_layout layout, tw_u32 first, tw_u32 ahead) {
+    const tw_u32 twisted = tw_swizzle_lines(layout) == 8 ? layout.swizzle - 1 : 127;
+    return (first ^ (ahead & twisted)) + (ahead & ~twisted);
+}
+
+/* The inverse of tw_swizzled: the line, as `row`, and the byte along it, as `column`. */
+TW_DEVICE tw_cell tw_line_and_byte_at(tw_layout layout, tw_u32 offset) {
+    const tw_u32 slab = offset / tw_slab_bytes(layout), within = offset % tw_slab_bytes(layout);
+    const tw_u32 plain = within ^ tw_twist(layout, within / layout.swizzle);
+    const tw_cell cell = {(int)(plain / layout.swizzle), (int)(slab * layout.swizzle + plain % layout.swizzle)};
+    return cell;
 }
 
 /* ---- Operands ---- */

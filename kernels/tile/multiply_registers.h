@@ -42,17 +42,17 @@ TW_DEVICE tw_reader tw_open_reader(tw_product product, const tw_values *values, 
     return reader;
 }
 
-/* The address that lies (rows, depth) on from the lane's first. Where the two positions have no bits in common, their
- * swizzles combine by xor, and all but a few addresses are another's plus a constant. */
+/* The address that lies (rows, depth) on from the lane's first. */
 TW_DEVICE tw_shared tw_reader_at(tw_reader reader, int rows, int depth) {
-    const tw_operand at_zero = tw_operand_at(reader.tile.layout, 0);
-    const tw_u32 team_rows = reader.atoms * reader.atom_rows, within_slab = at_zero.layout.swizzle - 1;
-    if (at_zero.layout.is_transposed && (team_rows & (team_rows - 1)))
-        return tw_element_at(reader.tile, reader.first.row + rows, reader.first.column + depth);
+    const tw_layout layout = reader.tile.layout;
+    const tw_operand at_zero = tw_operand_at(layout, 0);
+    const tw_u32 team_rows = reader.atoms * reader.atom_rows;
+    const bool rows_carry =
+        team_rows & (team_rows - 1) && (layout.is_transposed || team_rows % tw_swizzle_lines(layout));
+    if (rows_carry) return tw_element_at(reader.tile, reader.first.row + rows, reader.first.column + depth);
     /* In lockstep the tile's own address is a constant too (TW_FOR_STAGE), so it joins the instruction's offset. */
-    tw_u32 first = tw_element_at(TW_IN_LOCKSTEP ? at_zero : reader.tile, reader.first.row, reader.first.column);
-    tw_u32 ahead = tw_element_at(at_zero, rows, depth);
-    return (first ^ (ahead & within_slab)) + (ahead & ~within_slab) + (TW_IN_LOCKSTEP ? reader.tile.at : 0);
+    const tw_u32 first = tw_element_at(TW_IN_LOCKSTEP ? at_zero : reader.tile, reader.first.row, reader.first.column);
+    return tw_swizzled_on(layout, first, tw_element_at(at_zero, rows, depth)) + (TW_IN_LOCKSTEP ? reader.tile.at : 0);
 }
 
 /* The operands of tw_atoms_per_read atoms, from `atom` on. */

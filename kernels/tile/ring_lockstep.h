@@ -6,7 +6,8 @@
  *     math waves:          | multiply 0 | multiply 1 | multiply 0
  *
  * Waves that do both fill stage i + 1 and then multiply stage i, so their one barrier a step is where they enter to
- * fill. With a single stage the crews take turns, and the consumer's leave meets the next enter at a second barrier. */
+ * fill. With a single stage the crews take turns, and the consumer's leave meets the next enter at a second barrier.
+ * Only feed_ring.h has a use for more than two. */
 #ifndef TW_TILE_RING_LOCKSTEP_H
 #define TW_TILE_RING_LOCKSTEP_H
 
@@ -51,8 +52,8 @@ TW_DEVICE void tw_close(tw_cursor *cursor) {
  * a lane's addresses in it is then a register that never changes, plus an offset in the instruction. */
 #define TW_FOR_STAGE(ring, stage) \
     TW_UNROLL \
-    for (tw_shared tw_first = tw_shared_base() + ring.offset, tw_due = stage != tw_first, tw_slot = 0, \
-                   stage = tw_first; \
+    for (tw_shared tw_first = tw_shared_base() + ring.offset, tw_due = (stage - tw_first) / ring.stage_bytes, \
+                   tw_slot = 0, stage = tw_first; \
          tw_slot < (tw_u32)ring.stages; tw_slot++, stage += ring.stage_bytes) \
         if (tw_slot == tw_due)
 

@@ -17,8 +17,15 @@ typedef struct {
     int segment, first_item; /* how far the wave has got through the segments */
 } tw_work;
 
-TW_DEVICE int tw_first_item(void) { return (tw_u32)tw_block() / TW_CLUSTER; }
 TW_DEVICE int tw_item_stride(void) { return (tw_u32)tw_blocks() / TW_CLUSTER; }
+
+/* Chiplets, which have an L2 cache each, are dealt the blocks in turn. Each one's blocks take neighbouring items. */
+TW_DEVICE int tw_first_item(void) {
+    const tw_u32 cluster = (tw_u32)tw_block() / TW_CLUSTER, chiplets = TILING.chiplets;
+    if (!chiplets) return cluster;
+    const tw_u32 chiplet = cluster % chiplets, clusters = tw_item_stride();
+    return chiplet * (clusters / chiplets) + tw_least(chiplet, clusters % chiplets) + cluster / chiplets;
+}
 
 TW_DEVICE int tw_quotient(int number, tw_divisor32 divisor) { return (int)tw_divide32((tw_u32)number, divisor); }
 

@@ -99,6 +99,9 @@ typedef struct {
     int strip_rows; /* by TMA: of each box, if tw_load_strip loads it; or 0 */
     int sharers;    /* blocks of the cluster that each load a part, and multicast it */
     tw_patches patches;
+    bool turns;          /* by lanes: the tensor is contiguous across its lines, and `vector` counts that way */
+    bool is_separable;   /* it is read from a buffer, and an address is a row's part plus a column's */
+    bool steps_are_runs; /* and each of its rows is contiguous there, and valid or not as a whole */
     bool trims;          /* TMA leaves out rows past the view's last, where the tile then holds anything */
     bool has_expression; /* the prelude's prologue, or its epilogue */
     bool stores;
@@ -211,6 +214,7 @@ typedef struct {
     int stagger;          /* steps that one team may get ahead of the others; fewer than the stages */
     bool always_staggers; /* in every tile, not only the last */
     int barriers;         /* of cluster split-K */
+    int chiplets;         /* that the blocks are dealt to in turn; 0 for a single one */
 } tw_tiling;
 
 /* The half that depends on sizes. Tiles are counted in clusters. */

@@ -164,7 +164,7 @@ static void place_rings(tw_builder *builder, tw_prelude *prelude, int ledger_byt
     TW_EACH_ENTRY(builder, sums, sums, it) room -= it->crew->is.copies * exchange_bytes(it);
     TW_EACH_ENTRY(builder, ring, rings, it) {
         it->stage_bytes = (int)tw_round_up(it->stage_bytes, TW_TILE_ALIGNMENT);
-        if (builder->in_lockstep && it->is.stages != 1) it->is.stages = TW_LOCKSTEP_STAGES;
+        if (builder->in_lockstep && it->is.stages != 1 && !it->keeps_stages) it->is.stages = TW_LOCKSTEP_STAGES;
         room -= it->is.stages * it->stage_bytes;
         if (!it->is.stages) open_bytes += it->stage_bytes;
     }

@@ -40,6 +40,7 @@ typedef struct tw_ring_entry {
     unsigned crews[TW_MOST_LEGS];
     int stage_bytes, offset, barriers;
     bool gathers, has_tma, is_multicast;
+    bool keeps_stages; /* more than two, in lockstep */
     bool is_untouched; /* the caller knows that only TMA and wgmma reach its stages */
 } tw_ring_entry;
 

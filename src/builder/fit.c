@@ -199,7 +199,15 @@ static bool lines_up(const tw_sums_entry *sums, const tw_atom *atom) {
     return true;
 }
 
-static void fit_product(tw_product_entry *it) {
+/* Without ldmatrix, an operand is read best along its depth. */
+static void turn_to_depth(const tw_builder *builder, tw_operand_entry operand) {
+    if (!tw_has(builder->program->target, TW_HAS_LDMATRIX) && tw_operand_is_transposed(operand) &&
+        can_turn(builder, operand))
+        tw_turn_tile(&operand.tile->spec);
+}
+
+static void fit_product(const tw_builder *builder, tw_product_entry *it) {
+    turn_to_depth(builder, it->a), turn_to_depth(builder, it->b);
     if (it->atom.is_async) adapt_to_wgmma(it->a, it->atom.m), adapt_to_wgmma(it->b, it->atom.n);
     if (!it->a.sums) return;
     tw_atom held = it->atom;
@@ -275,7 +283,7 @@ void tw_fit_kernel(tw_builder *builder) {
         if (it->atom->operands[TW_ATOM_D].dtype != builder->sums->atom->operands[TW_ATOM_D].dtype)
             tw_refuse(builder, "the sums %s and %s would differ in type", builder->sums->is.name, it->is.name);
     }
-    TW_EACH_ENTRY(builder, product, products, it) fit_product(it);
+    TW_EACH_ENTRY(builder, product, products, it) fit_product(builder, it);
     TW_EACH_ENTRY(builder, tile, tiles, it) {
         if (!it->is_shaped && it->sums) fit_store(builder, it);
         if (!it->is_shaped && it->is.is_sent && it->reused) follow_reused(builder, it);

@@ -4,14 +4,15 @@
 
 int64_t tw_schedule_most_parts(const tw_schedule_spec *schedule) { return 2 * (int64_t)schedule->clusters; }
 
-/* The tiles in flight read the fewest bytes when they cover a square. */
-static int band_rows(const tw_schedule_spec *schedule) {
+/* The tiles in flight under one cache read the fewest bytes when they cover a square. */
+static int band_rows(const tw_schedule_spec *schedule, int chiplets) {
+    int clusters = chiplets ? schedule->clusters / chiplets : schedule->clusters;
     int rows = 1, height = schedule->rows * schedule->row_blocks, width = schedule->columns * schedule->column_blocks;
-    while (!schedule->keeps_columns && 2 * rows * rows * height < schedule->clusters * width) rows *= 2;
+    while (!schedule->keeps_columns && 2 * rows * rows * height < clusters * width) rows *= 2;
     return rows;
 }
 
-static void print_tiling(tw_text *text, const tw_schedule_spec *schedule) {
+static void print_tiling(tw_text *text, const tw_schedule_spec *schedule, int chiplets) {
     const char *split = schedule->splits_in_cluster ? "TW_CLUSTER_SPLIT_K"
                         : schedule->is_stream_k     ? "TW_STREAM_K"
                         : schedule->parts           ? "TW_SPLIT_K"
@@ -22,12 +23,14 @@ static void print_tiling(tw_text *text, const tw_schedule_spec *schedule) {
     tw_print(text, ", .split = %s", split);
     TW_PRINT_FIELDS(text, ", ", "", {"batch_is_inner", schedule->batch_is_inner},
                     {"keeps_columns", schedule->keeps_columns}, {"stagger", schedule->stagger},
-                    {"always_staggers", schedule->always_staggers}, {"barriers", schedule->barriers});
+                    {"always_staggers", schedule->always_staggers}, {"barriers", schedule->barriers},
+                    {"chiplets", chiplets});
     tw_print(text, "};\n");
 }
 
 tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_term *extents, tw_term steps) {
     tw_arena *arena = prelude->arena;
+    int chiplets = prelude->program->target->chiplets;
     tw_term one = tw_term_constant(arena, 1), clusters = tw_term_argument(arena, schedule->clusters);
     tw_term batches = extents[TW_BATCH];
     tw_term row_tiles = tw_term_ceil_div(arena, extents[TW_ROW],
@@ -36,7 +39,8 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
         arena, extents[TW_COLUMN], tw_term_constant(arena, (int64_t)schedule->columns * schedule->column_blocks));
     tw_term batch_tiles = tw_term_mul(arena, row_tiles, column_tiles), tiles = tw_term_mul(arena, batches, batch_tiles);
 
-    tw_term band = tw_term_max(arena, one, tw_term_min(arena, row_tiles, tw_term_argument(arena, band_rows(schedule))));
+    tw_term band =
+        tw_term_max(arena, one, tw_term_min(arena, row_tiles, tw_term_argument(arena, band_rows(schedule, chiplets))));
     tw_term last_row = tw_term_sub(arena, tw_term_max(arena, row_tiles, one), one);
     tw_term last_band = tw_term_add(arena, tw_term_mod(arena, last_row, band), one);
 
@@ -75,7 +79,7 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
     };
     tw_bind_record(prelude, "tw_schedule", "schedule", members, TW_COUNT(members));
     tw_bind_constant(prelude, "TW_HAS_SCHEDULE", 1);
-    print_tiling(&prelude->descriptors, schedule);
+    print_tiling(&prelude->descriptors, schedule, chiplets);
     return tw_term_mul(arena, launched,
                        tw_term_constant(arena, (int64_t)schedule->row_blocks * schedule->column_blocks));
 }

@@ -37,6 +37,14 @@ int tw_layout_bytes(const tw_tile_spec *tile) {
 
 int tw_tile_bytes(const tw_tile_spec *tile) { return (int)tw_round_up(tw_layout_bytes(tile), TW_TILE_ALIGNMENT); }
 
+void tw_turn_tile(tw_tile_spec *tile) {
+    int bytes = element_bytes(tile);
+    if (!tile->geometry || bytes > 2 || tw_tile_dtype(tile) != tile->geometry->access.dtype) return;
+    if (lines_of(tile) * bytes % WIDEST_ACCESS) return;
+    tile->turns = !tile->turns, tile->box.is_transposed = !tile->box.is_transposed;
+    tile->box.slab_bytes = tw_swizzle_for(tw_tile_line_bytes(tile));
+}
+
 int tw_box_lines(const tw_tile_spec *tile) {
     int sharers = (int)tw_max(tile->sharers, 1);
     if (tile->strip_rows) return tile->strip_rows;
@@ -71,16 +79,17 @@ const char *tw_shape_subtile(const tw_target *target, const tw_geometry *out, bo
 /* ---- The descriptor, and the generated functions behind it ---- */
 
 /* AMD's buffer loads reach 2 GiB from a base, here the view's lowest address. Larger views keep to 64-bit addresses. */
-static void emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw_term offset) {
+static bool emit_buffer(tw_prelude *prelude, int id, const tw_access *access, tw_term offset) {
     int64_t low, high, bytes = (int64_t)tw_dtype_size(access->dtype);
     tw_term_bounds(offset, &low, &high);
-    if (low < INT32_MIN || high > INT32_MAX) return;
+    if (low < INT32_MIN || high > INT32_MAX) return false;
     int64_t first = -tw_round_up(tw_max(-low, 0) * bytes, WIDEST_ACCESS);
-    if (high * bytes + WIDEST_ACCESS - first > INT32_MAX) return;
+    if (high * bytes + WIDEST_ACCESS - first > INT32_MAX) return false;
     tw_bind_pointer(prelude, tw_numbered(prelude, "buffer", id),
                     (tw_address){access->address.buffer, access->address.bytes + first});
     tw_print(&prelude->places, "    if (view == %d) place.is_buffered = true, place.buffer = args->buffer%d;\n", id,
              id);
+    return true;
 }
 
 /* TMA clips a store along the map's own axes, but a corner past the view's end could land inside its folded one.
@@ -130,7 +139,10 @@ void tw_print_layout(tw_text *text, const char *opening, const tw_tile_spec *til
 typedef struct travel {
     int id, lanes_id, vector;
     const tw_map_plan *map;
+    bool is_separable, steps_are_runs;
 } travel;
+
+static bool runs_along_rows(const tw_tile_spec *tile) { return tile->box.is_transposed != tile->turns; }
 
 static travel bind_travel(tw_prelude *prelude, const char *name, const tw_tile_spec *tile) {
     tw_access access = tile->geometry->access;
@@ -144,12 +156,15 @@ static travel bind_travel(tw_prelude *prelude, const char *name, const tw_tile_s
     if (it.map && !(tile->is_clipped && box.is_store)) return it;
 
     it.lanes_id = it.map ? tw_add_view(prelude, access.view) : it.id;
-    it.vector = tw_access_vector(&access, box.is_transposed ? TW_ROW : TW_COLUMN);
+    it.vector = tw_access_vector(&access, runs_along_rows(tile) ? TW_ROW : TW_COLUMN);
     it.vector = (int)tw_min(it.vector, WIDEST_ACCESS / element_bytes(tile));
-    if (box.is_transposed && tile->is_clipped) it.vector = 1;
+    if (runs_along_rows(tile) && tile->is_clipped) it.vector = 1;
     tw_term offset = tw_emit_place(prelude, name, it.lanes_id, &access);
-    if (!box.is_store && tw_has(prelude->program->target, TW_HAS_BUFFER_LOADS))
-        emit_buffer(prelude, it.id, &access, offset);
+    if (box.is_store || !tw_has(prelude->program->target, TW_HAS_BUFFER_LOADS)) return it;
+    it.is_separable = emit_buffer(prelude, it.id, &access, offset) && tw_term_separates(offset, TW_ROW, TW_COLUMN);
+    /* A depth that steps evenly is cheap as it is, and another length of it should not need another kernel. */
+    it.steps_are_runs = it.is_separable && !runs_along_rows(tile) && !tw_term_step(offset, TW_COLUMN) &&
+                        tw_view_vector(access.view, TW_COLUMN, tile->columns) == tile->columns;
     return it;
 }
 
@@ -158,7 +173,7 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
     travel it = tile->geometry ? bind_travel(prelude, name, tile) : (travel){.id = -1};
     tw_dtype dtype = tile->geometry ? tile->geometry->access.dtype : tile->dtype;
     tw_print(text, "TW_CONSTANT tw_tile %s = {.view = ", name);
-    tw_print_view(text, it.id, dtype, tile->box.is_transposed ? 1 : it.vector, -1, false);
+    tw_print_view(text, it.id, dtype, runs_along_rows(tile) ? 1 : it.vector, -1, false);
     tw_print_layout(text, ",\n    .layout = {", tile);
     tw_print(text, ",\n    .offset = %d, .ring = %d, .mover = %s", tile->offset, tile->ring,
              !it.map                    ? "TW_BY_LANES"
@@ -169,6 +184,8 @@ void tw_bind_tile(tw_prelude *prelude, const char *name, const tw_tile_spec *til
     if (tile->patches.box_lines)
         TW_PRINT_FIELDS(text, ", .patches = {", "}", {"group_lines", tile->patches.group_lines},
                         {"block_lines", tile->patches.block_lines}, {"box_lines", tile->patches.box_lines});
+    TW_PRINT_FIELDS(text, ", ", "", {"turns", tile->turns}, {"is_separable", it.is_separable},
+                    {"steps_are_runs", it.steps_are_runs});
     TW_PRINT_FIELDS(text, ", ", "", {"trims", tile->trims && it.map && it.map->rows},
                     {"has_expression", tile->has_expression}, {"stores", tile->box.is_store}, {"crew", tile->crew},
                     {"buffers", tile->buffers}, {"deferred", tile->deferred}, {"defers_sums", tile->defers_sums},

@@ -14,7 +14,7 @@ typedef struct tw_tile_spec {
     int rows, columns;           /* for a store, of one subtile */
     tw_box_shape box;            /* also gives the tile's orientation and swizzle. `lines` may be left zero */
     bool by_tma;                 /* the box must not be refused */
-    bool trims;
+    bool turns, trims;
     int sharers; /* default 1 */
     int offset, ring, crew, buffers, deferred;
     int strip_rows;
@@ -37,6 +37,9 @@ int tw_tile_line_bytes(const tw_tile_spec *tile);
 /* What tw_layout_bytes gives in the kernel; and the same, rounded up so that another tile may follow. */
 int tw_layout_bytes(const tw_tile_spec *tile);
 int tw_tile_bytes(const tw_tile_spec *tile);
+
+/* Lays a tile's lines across its tensor's, if lanes can transpose it as they load: kernels/tile/turn.h. */
+void tw_turn_tile(tw_tile_spec *tile);
 
 /* Of one box: what tw_share_of gives in the kernel. */
 int tw_box_lines(const tw_tile_spec *tile);

@@ -58,7 +58,7 @@ static const tw_target targets[] = {
     {"gfx942", "gfx942", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA3, 64, 512, 65536),
      CARD(304, 2.10, 5.30, 256, 2048, 128, 128, tw_cdna_costs), .interleaves_wide_reads = true, .chiplets = 8},
     /* MI355X */
-    {"gfx950", "gfx950", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA4, 64, 512, 163840),
+    {"gfx950", "gfx950", CHIP(TW_CDNA, AMD | TW_HAS_DIRECT_LOADS, TW_MFMA_CDNA4, 64, 512, 163840),
      CARD(256, 2.40, 8.00, 256, 4096, 128, 64, tw_cdna4_costs), .interleaves_wide_reads = true, .chiplets = 8,
      .has_64_read_banks = true, .oldest_llvm = 20},
     /* RX 580 */

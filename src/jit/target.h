@@ -22,6 +22,7 @@ typedef enum tw_family { TW_SM90, TW_SM80, TW_CDNA, TW_RDNA } tw_family;
     X(TW_HAS_TCGEN05_I8)       /* those for int8 too */ \
     X(TW_HAS_SETMAXNREG)       /* waves hand registers to each other */ \
     X(TW_HAS_DEPENDENT_LAUNCH) /* a kernel may start while the one before it ends */ \
+    X(TW_HAS_DIRECT_LOADS)     /* buffer loads that take 16 bytes a lane straight to shared memory */ \
     X(TW_HAS_BUFFER_LOADS)     /* loads with a range check, which give zeros without a branch */
 
 #define TW_CAPABILITY_BIT(name) name##_BIT,

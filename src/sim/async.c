@@ -103,7 +103,12 @@ void tw_sim_copy(uint32_t to, const void *from, uint32_t bytes, int is_valid) {
     TW_INSIST((uintptr_t)from % bytes == 0, self, "misaligned: a copy of %u bytes from %p", bytes, from);
 }
 
-void tw_sim_copies_wait(void) { tw_queue_finish(&TW_CALLER()->copies); }
+void tw_sim_copies_wait(int pending) {
+    tw_queue *copies = &TW_CALLER()->copies;
+    int count = 0;
+    for (const tw_async *operation = copies->first; operation; operation = operation->next) count++;
+    for (; count > pending; count--) complete_first(copies);
+}
 
 static void complete_arrival(tw_async *operation) {
     operation->barrier->deferred_arrivals--;

@@ -10,3 +10,11 @@ tw_term tw_term_step(tw_term term, int axis) {
     }
     return step;
 }
+
+bool tw_term_separates(tw_term term, int axis, int other_axis) {
+    for (int i = 0; i < tw_part_count(term, TW_STAGE_INDEXED); i++) {
+        uint32_t axes = tw_part_of(term, i).atom->axes;
+        if (axes >> axis & axes >> other_axis & 1) return false;
+    }
+    return true;
+}

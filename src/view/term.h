@@ -49,6 +49,9 @@ int64_t tw_term_alignment(tw_term term, int64_t limit);
 /* What one more of index `axis` adds to the term, or NULL unless that is uniform. */
 tw_term tw_term_step(tw_term term, int axis);
 
+/* Whether it is a sum of parts none of which depends on both indices. */
+bool tw_term_separates(tw_term term, int axis, int other_axis);
+
 void tw_term_print(tw_text *text, tw_term term);
 
 #endif

@@ -122,16 +122,6 @@ static void check_forms(const amd_case *it, listing code) {
     }
 }
 
-/* All of a step's reads are buffer loads, and are in flight together. */
-static void check_reads(const amd_case *it, listing code) {
-    int first = code.count, last = 0;
-    for (int i = 0; i < code.count; i++)
-        if (is_global_load(code.lines[i])) first = i < first ? i : first, last = i;
-    listing reads = {code.lines + first, last + 1 - first};
-    EXPECT(reads.count > 0 && count_starting(reads, "buffer_load") == count_of(reads, is_global_load));
-    EXPECT(count_starting(reads, "ds_write") + count_starting(reads, "ds_store") == 0);
-}
-
 /* Those in straight code that multiplies. The others clear the sums, at a tile's first step only. */
 static int moves_among_matrices(listing loop) {
     int moves = 0;
@@ -156,7 +146,7 @@ static void check_loops(const amd_case *it, const tw_target *target, listing cod
     if (!has_load_waves) return;
     int conversions = it->atom.multiplies_in_f32 ? matrix : 0;
     EXPECT(count_of(loop, is_global_load) == 0 && 4 * (arithmetic - conversions + moves) <= matrix);
-    if (!instance->splits) check_reads(it, code); /* which also reads partial sums */
+    EXPECT(instance->splits || count_starting(code, "buffer_load") == count_of(code, is_global_load));
 }
 
 static const tw_launch *lower(tw_arena *arena, const amd_case *it, const tw_target *target) {

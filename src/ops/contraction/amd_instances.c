@@ -25,6 +25,8 @@ static const tw_instance cdna[] = {
 };
 
 static const tw_instance cdna_uniform[] = {
+    {"256x256_pingpong", 1 | HALF, 256, 256, 64, 2, 4, TW_GATHER, .form = TW_FORM_PERMUTED, .stores_directly = true,
+     .alternates = true},
     {"128x128_uniform", HALF, 128, 128, 64, 2, 2, TW_GATHER, .form = TW_FORM_STANDARD},
     {"128x128_uniform_form2", HALF, 128, 128, 64, 2, 2, TW_GATHER, .form = TW_FORM_AGPR},
 };

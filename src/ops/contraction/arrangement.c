@@ -197,6 +197,8 @@ static const char *arrange_inputs(tw_arena *arena, tw_arrangement *it, const tw_
                           it->schedule.row_blocks / halves);
     it->b.is_halved = instance->is_paired;
     if (instance->is_paired) it->a.trims = it->b.trims = false; /* the leader counts the other block's bytes too */
+    if (it->a.box.is_transposed && !tw_has(target, TW_HAS_LDMATRIX)) tw_turn_tile(&it->a);
+    if (it->b.box.is_transposed && !tw_has(target, TW_HAS_LDMATRIX)) tw_turn_tile(&it->b);
     int block = by_tma ? (int)tw_max(depth_block(&it->a), depth_block(&it->b)) : 0;
     it->a.box.column_block = instance->group_width ? it->a.columns : block;
     it->b.box.column_block = instance->group_width ? it->b.columns : block;
@@ -224,6 +226,9 @@ static const char *refuse_features(const tw_instance *instance, const tw_operand
     const tw_contraction *contraction = &operands->contraction;
     if (contraction->prologue && (instance->loader != TW_GATHER || instance->is_swapped))
         return "only load waves that gather a can apply its prologue";
+    if (instance->alternates &&
+        (contraction->prologue || !tw_reads_chunks(&operands->a) || !tw_reads_chunks(&operands->b)))
+        return "its waves have the registers only for plain reads of 16 bytes";
     if (contraction->segments.view && (instance->splits || instance->is_swapped))
         return "its schedule cannot follow groups of rows";
     return NULL;

@@ -17,6 +17,11 @@ typedef struct tw_matrix {
     double inside; /* the share of them that are not padding */
 } tw_matrix;
 
+/* Whether one access may take 16 bytes. */
+static inline bool tw_reads_chunks(const tw_matrix *matrix) {
+    return matrix->vector * matrix->geometry.planned.element_bytes == 16;
+}
+
 /* A contraction with its operands read. */
 typedef struct tw_operands {
     tw_contraction contraction;

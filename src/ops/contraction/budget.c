@@ -14,12 +14,19 @@ static int subtiles_of(const tw_arrangement *it) {
     return it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
 }
 
+static bool loads_directly(const tw_tile_spec *tile, const tw_matrix *matrix) {
+    return !tile->turns && tw_reads_chunks(matrix);
+}
+
+/* Loads in flight wait in registers, so two stages are enough; but direct ones wait in stages of their own. */
 static const char *spend_in_lockstep(tw_arrangement *it, const tw_target *target) {
-    it->ring.stages = TW_LOCKSTEP_STAGES;
     it->product.reads_ahead = !it->atom.is_plain_c;
     it->out.buffers = !it->instance->stores_directly;
-    int bytes = it->ring.stages * it->ring.stage_bytes + it->out.buffers * it->math_waves * tw_layout_bytes(&it->out);
-    return bytes > target->shared_bytes ? "two stages and the output's buffers do not fit in shared memory" : NULL;
+    int room = target->shared_bytes - it->out.buffers * it->math_waves * tw_layout_bytes(&it->out);
+    bool is_direct = tw_has(target, TW_HAS_DIRECT_LOADS) && it->load_waves && !it->operands->contraction.prologue &&
+                     loads_directly(&it->a, &it->operands->a) && loads_directly(&it->b, &it->operands->b);
+    it->ring.stages = (int)tw_min(room / it->ring.stage_bytes, is_direct ? ENOUGH_STAGES : TW_LOCKSTEP_STAGES);
+    return it->ring.stages < 2 ? "two stages and the output's buffers do not fit in shared memory" : NULL;
 }
 
 static bool can_box_residual(const tw_arrangement *it) {

@@ -31,6 +31,7 @@ typedef struct tw_instance {
     int group_width;               /* narrow groups are merged into block-diagonal atoms this wide */
     bool is_outer_product;         /* multiply-adds, from tiles whose lines run along m and n */
     bool reads_ahead;              /* has the registers for two slices: kernels/tile/slice.h */
+    bool alternates;               /* the crew's halves take turns to multiply: kernels/alternate.c */
     tw_form form;                  /* of AMD's 32x32 atom */
     bool stores_directly;          /* from registers, with no shuffle through shared memory */
 } tw_instance;

@@ -1,4 +1,4 @@
-/* Binding an arrangement to its kernel: kernels/wavelet.c, patch.c or uniform.c. */
+/* Binding an arrangement to its kernel: kernels/wavelet.c, patch.c, uniform.c or alternate.c. */
 #include "ops/contraction/arrangement.h"
 
 #include "core/integer.h"
@@ -125,7 +125,8 @@ static tw_tile_entry *add_tile(tw_builder *builder, tw_kernel_tile tile, tw_tile
 static void add_ring(tw_builder *builder, const tw_arrangement *it, const char *name, int stages) {
     const char *route = it->atom.kind ? "LOAD TW_ISSUER" : it->load_waves ? "LOAD MATH" : "MATH MATH";
     const tw_kernel_ring ring = {name, route, stages, .in_lockstep = true};
-    tw_add_ring(builder, ring)->is_untouched = it->atom.is_async;
+    tw_ring_entry *entry = tw_add_ring(builder, ring);
+    entry->is_untouched = it->atom.is_async, entry->keeps_stages = true;
 }
 
 /* The tiles are A, B and OUT, in that order. */
@@ -165,6 +166,16 @@ static void declare(tw_builder *builder, const tw_arrangement *it) {
     builder->has_cluster_split = it->schedule.splits_in_cluster;
 }
 
+typedef struct kernel_file {
+    const char *name, *path;
+} kernel_file;
+
+static kernel_file file_of(const tw_arrangement *it) {
+    if (it->instance->loader == TW_PATCH) return (kernel_file){"patch", "patch.c"};
+    if (it->instance->alternates) return (kernel_file){"alternate", "alternate.c"};
+    return it->load_waves ? (kernel_file){"wavelet", "wavelet.c"} : (kernel_file){"uniform", "uniform.c"};
+}
+
 tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_arena *arena = program->arena;
@@ -172,13 +183,10 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     tw_builder *builder = tw_new_builder(program, 3);
     if (!builder) return arena->status;
     declare(builder, it);
+    const kernel_file file = file_of(it);
     const tw_kernel_spec kernel = {
-        .name = has_patches      ? "patch"
-                : it->load_waves ? "wavelet"
-                                 : "uniform",
-        .file = has_patches      ? "patch.c"
-                : it->load_waves ? "wavelet.c"
-                                 : "uniform.c",
+        .name = file.name,
+        .file = file.path,
         .cluster = it->schedule.row_blocks * it->schedule.column_blocks,
         .joined_blocks = it->schedule.splits_in_cluster ? it->schedule.parts : 1,
         .blocks_per_sm = it->instance->blocks_per_sm,
