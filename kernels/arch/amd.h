@@ -52,7 +52,14 @@ TW_DEVICE tw_u32 tw_shuffle(tw_u32 value, int lane) {
     if (__builtin_constant_p(lane)) return __builtin_amdgcn_readlane(value, lane);
     return __builtin_amdgcn_ds_bpermute(4 * lane, value);
 }
-TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) { return tw_shuffle(value, tw_lane() ^ mask); }
+
+/* Neighbours trade within the vector unit, and spare LDS. */
+TW_DEVICE tw_u32 tw_shuffle_xor(tw_u32 value, int mask) {
+    enum { LANES_1032 = 0xb1, ALL = 0xf };
+    if (__builtin_constant_p(mask) && mask == 1) return __builtin_amdgcn_mov_dpp(value, LANES_1032, ALL, ALL, true);
+    return tw_shuffle(value, tw_lane() ^ mask);
+}
+
 TW_DEVICE bool tw_wave_any(bool holds) { return __builtin_amdgcn_uicmp(holds, 0, 33 /* not equal */) != 0; }
 
 #define TW_FENCED(barrier, ...) \

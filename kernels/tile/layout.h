@@ -33,15 +33,15 @@ TW_DEVICE tw_u32 tw_unswizzled(tw_layout layout, tw_u32 line, tw_u32 byte) {
 }
 
 /* NVIDIA's swizzle, which TMA and wgmma know, repeats every eight lines. AMD's LDS serves lanes 0-3 together with
- * 20-23, and on gfx950 with 12-15 and 24-27 too, so there two more bits of the line join in. They were found by search:
+ * 20-23, and on gfx950 with 12-15 and 24-27 too, so its own takes five bits of the line. Their factors were found by search:
  * every atom then reads without a conflict, with 32 banks or 64, and a tile that turns is written without one. */
 TW_DEVICE int tw_swizzle_lines(tw_layout layout) { return TW_IS_AMD && layout.swizzle >= 64 ? 32 : 8; }
 
 /* What a line's offsets are xor-ed with. */
 TW_DEVICE tw_u32 tw_twist(tw_layout layout, tw_u32 line) {
-    const tw_u32 of_eight = line * layout.swizzle >> 3 & (layout.swizzle - TW_CHUNK);
-    if (tw_swizzle_lines(layout) == 8) return of_eight;
-    return of_eight ^ (line >> 3 & 1) * 112 ^ (line >> 4 & 1) * (layout.swizzle == 64 ? 64 : 32);
+    if (tw_swizzle_lines(layout) == 8) return line * layout.swizzle >> 3 & (layout.swizzle - TW_CHUNK);
+    const tw_u32 b0 = line & 1, b1 = line >> 1 & 1, b2 = line >> 2 & 1, b3 = line >> 3 & 1, b4 = line >> 4 & 1;
+    return TW_CHUNK * (b1 ^ b4 * 4 ^ (layout.swizzle == 64 ? b2 * 2 ^ b3 * 7 : b0 * 4 ^ b2 * 6 ^ b3 * 2));
 }
 
 TW_DEVICE tw_u32 tw_swizzled(tw_layout layout, tw_u32 line, tw_u32 byte) {

@@ -55,6 +55,27 @@ TW_DEVICE tw_shared tw_reader_at(tw_reader reader, int rows, int depth) {
     return tw_swizzled_on(layout, first, tw_element_at(at_zero, rows, depth)) + (TW_IN_LOCKSTEP ? reader.tile.at : 0);
 }
 
+#if TW_IS_AMD
+/* Whether neighbouring lanes hold neighbouring rows of a transposed 16-bit tile, and each a run of the depth. */
+TW_DEVICE bool tw_reads_pairs(tw_reader reader) {
+    const tw_cell lane = tw_atom_cell(reader.atom, reader.operand, 1, 0);
+    return reader.input.is_transposed && reader.input.bytes == 2 && reader.input.vector == 1 && lane.row == 1 &&
+           lane.column == 0 && tw_atom_cell(reader.atom, reader.operand, 0, 1).column == 1;
+}
+
+/* For a tile that could not be turned. Two lanes each read both their rows, at alternate depths, and trade halves. */
+TW_DEVICE void tw_read_pairs(tw_reader reader, int rows, int depth, tw_u32 *words) {
+    const int is_odd = tw_lane() & 1;
+    reader.first.row -= is_odd, reader.first.column += is_odd;
+    TW_UNROLL
+    for (int i = 0; i < tw_input_words(reader); i++) {
+        const int ahead = tw_atom_cell(reader.atom, reader.operand, 0, 2 * i).column;
+        const tw_u32 own = tw_read_shared(tw_reader_at(reader, rows, depth + ahead), 4).word[0];
+        words[i] = tw_pick_bytes(own, tw_shuffle_xor(own, 1), is_odd ? 0x03020706 : 0x05040100);
+    }
+}
+#endif
+
 /* The operands of tw_atoms_per_read atoms, from `atom` on. */
 TW_DEVICE void tw_read_words(tw_reader reader, int atom, int depth, tw_u32 *words) {
     const tw_atom_input input = reader.input;
@@ -64,6 +85,11 @@ TW_DEVICE void tw_read_words(tw_reader reader, int atom, int depth, tw_u32 *word
         tw_bytes data = tw_read_matrices(tw_reader_at(reader, rows, depth), reader.tile.layout.is_transposed);
         TW_UNROLL
         for (int i = 0; i < TW_MATRIX_WORDS; i++) words[i] = data.word[i];
+        return;
+    }
+#elif TW_IS_AMD
+    if (tw_reads_pairs(reader)) {
+        tw_read_pairs(reader, rows, depth, words);
         return;
     }
 #endif
