@@ -86,11 +86,16 @@ TW_DEVICE void tw_settled_barrier(void) {
 TW_DEVICE void tw_wave_sync(void) { TW_FENCED(__builtin_amdgcn_wave_barrier, "wavefront"); }
 TW_DEVICE void tw_block_sync(void) { TW_FENCED(tw_settled_barrier, "workgroup"); }
 
-/* The same barrier, but it orders only shared memory, so that global reads and writes stay in flight across it. It has
- * no fence, for which some compilers would wait for those too. */
+/* The same barrier, but it orders only shared memory, so that global reads and writes stay in flight across it. It is
+ * all assembly, since some compilers would wait for those at a fence, or at any barrier that they know of. */
 TW_DEVICE void tw_stage_sync(void) {
-    tw_settled_barrier();
-    __asm__ volatile("" ::: "memory");
+    tw_keep_order();
+#ifdef __GFX12__
+    __asm__ volatile("s_wait_dscnt 0\n s_barrier_signal -1\n s_barrier_wait -1" ::: "memory");
+#else
+    __asm__ volatile("s_waitcnt lgkmcnt(0)\n s_barrier" ::: "memory");
+#endif
+    tw_keep_order();
 }
 
 /* Of the waves that are ready on a SIMD, it issues for the one with the highest: 0 or 1. */

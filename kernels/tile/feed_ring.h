@@ -1,8 +1,8 @@
 /* The load waves of a product whose ring is in lockstep. They keep several steps in flight, from one tile into the
  * next, so memory has that many steps' time to answer:
  *
- *     load waves:   read 0, 1 | write 0, read 2 | write 1, read 3 | write 2, read 4 |
- *     math waves:                               | multiply 0      | multiply 1      | multiply 2 */
+ *     load waves:   read 0, 1; write 0 | read 2, write 1 | read 3, write 2 |
+ *     math waves:                      | multiply 0      | multiply 1      | multiply 2 */
 #ifndef TW_TILE_FEED_RING_H
 #define TW_TILE_FEED_RING_H
 
@@ -20,6 +20,7 @@ TW_DEVICE void tw_fill_stage(tw_cursor *ring, tw_feed a, tw_feed b, const tw_car
     const tw_shared stage = tw_enter(ring);
     tw_write_cargo(a, &cargo[0], stage);
     tw_write_cargo(b, &cargo[1], stage);
+    tw_leave(ring);
 }
 
 /* Registers have no index, so the loop is unrolled over the sets of cargo. The reads that a tile's last lap does not
@@ -38,19 +39,17 @@ TW_DEVICE void tw_feed_through_registers(const tw_args *args, tw_cursor *ring, t
             TW_UNROLL
             for (int set = 0; set < ahead; set++) {
                 const bool is_wanted = step + set < work.end_step;
-                if (set < loaded) tw_fill_stage(ring, a, b, cargo[set]);
                 tw_read_cargo(args, a, &aims[0], (tw_index)(step + set) * depth, is_wanted, &cargo[set][0]);
                 tw_read_cargo(args, b, &aims[1], (tw_index)(step + set) * depth, is_wanted, &cargo[set][1]);
-                if (set < loaded) tw_leave(ring);
+                const int oldest = (set + 1) % ahead;
+                if (oldest == 0 || oldest < loaded) tw_fill_stage(ring, a, b, cargo[oldest]);
             }
             loaded = work.end_step - step;
         } while ((step += ahead) < work.end_step);
     }
     TW_UNROLL
-    for (int set = 0; set < ahead; set++) {
+    for (int set = 1; set < ahead; set++)
         if (set < loaded) tw_fill_stage(ring, a, b, cargo[set]);
-        if (set < loaded) tw_leave(ring);
-    }
 }
 
 #if TW_HAS_DIRECT_LOADS

@@ -1,9 +1,17 @@
-"""Disassembles AMD code objects, and follows the paths through them."""
+"""Compiles and disassembles AMD code objects, and follows the paths through them."""
 
+import os
 import re
+import shlex
+import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
+
+import pytest
+from conftest import PROGRAM
 
 LONGEST_QUEUE = 64  # no counter of unfinished accesses goes higher
 
@@ -23,11 +31,27 @@ class Instruction:
             return int(count[1])
         return int(self.operands, 0) % LONGEST_QUEUE if self.matches(r"s_wait_\w*dscnt") else None
 
+    @property
+    def global_reads_left(self):
+        """The same for reads of global memory."""
+        if self.name == "s_waitcnt" and (count := re.search(r"vmcnt\((\d+)", self.operands)):
+            return int(count[1])
+        if self.name == "s_wait_loadcnt_dscnt":
+            return int(self.operands, 0) >> 8
+        return int(self.operands, 0) if self.name == "s_wait_loadcnt" else None
 
+
+MATRIX = r"v_(mfma|wmma)"
+ARITHMETIC = r"v_(?!mfma|wmma)"
+BUFFER_READ = r"buffer_load"
 BARRIER = r"s_barrier(_signal)?$"
 LDS_READ = r"ds_(read|load)"
 LDS_WRITE = r"ds_(write|store)"
 LDS_SHUFFLE = r"ds_(bpermute|permute|swizzle)"
+
+
+def count(code, pattern):
+    return sum(instruction.matches(pattern) for instruction in code)
 
 
 class Listing:
@@ -60,6 +84,37 @@ class Listing:
                 yield at + 1
 
         return [list(after(at, instruction)) for at, instruction in enumerate(self.code)]
+
+    @cached_property
+    def predecessors(self):
+        lists = [[] for _ in self.code]
+        for at, successors in enumerate(self.successors):
+            for successor in successors:
+                lists[successor].append(at)
+        return lists
+
+    def innermost_loop(self, at):
+        """The numbers of the instructions in the innermost loop round this one. What a loop holds besides its entries
+        is its inner loops."""
+
+        def reached(edges, within):
+            seen, pending = set(), [at]
+            while pending:
+                new = within.intersection(edges[pending.pop()]) - seen
+                seen |= new
+                pending += new
+            return seen
+
+        loop, within = set(), set(range(len(self.code)))
+        while inner := reached(self.successors, within) & reached(self.predecessors, within):
+            loop, within = inner, {i for i in inner if inner.issuperset(self.predecessors[i])}
+        return loop
+
+    def main_loop(self, pattern):
+        """The shortest loop round a barrier that holds such instructions."""
+        loops = [sorted(self.innermost_loop(at)) for at, it in enumerate(self.code) if it.matches(BARRIER)]
+        codes = [[self.code[at] for at in loop] for loop in loops]
+        return min((code for code in codes if count(code, pattern)), key=len)
 
     def walk(self, state, step, skips_idle_code=True):
         """Every instruction's number, with each state that some path brings to it. Idle code is that which no lane
@@ -99,3 +154,26 @@ class Listing:
 
         visits = self.walk(False, step, skips_idle_code=False)
         return any(has_written and self.code[at].name == "s_endpgm" for at, has_written in visits)
+
+
+@cache
+def compiled(compiler, arch, line):
+    """The listings of a command line's kernels, by "clang" or "hipRTC". None of them may spill or use scratch."""
+    if not shutil.which("llvm-objdump-22"):
+        pytest.skip("llvm-objdump-22 is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {
+            "TILEWAVE_CACHE": folder,
+            "TILEWAVE_TUNING": f"{folder}/tuning.txt",
+            "TILEWAVE_AMD_CLANG": "clang-22" if compiler == "clang" else "",
+        }
+        command = [PROGRAM, *shlex.split(line), "--arch", arch, "--strict"]
+        outcome = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
+        if "no compiler" in outcome.stderr or "no clang" in outcome.stderr:
+            pytest.skip(f"{compiler} is not installed")
+        entries = sorted(Path(folder).glob("*.kernel"))
+        assert entries, outcome.stderr
+        if compiler == "hipRTC" and b"hipRTC" not in entries[0].read_bytes():
+            pytest.skip(f"no hipRTC that knows {arch} is installed")
+        assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+        return [Listing.of_cache_entry(entry) for entry in entries]
