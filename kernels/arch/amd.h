@@ -41,7 +41,18 @@ typedef TW_VECTOR(tw_u32, 4) tw_u32x4;
 
 /* ---- Threads ---- */
 
-TW_DEVICE int tw_thread(void) { return __builtin_amdgcn_workitem_id_x(); }
+/* The same word, but the compiler no longer knows how it was made. So it can neither make it again, nor move what
+ * follows from it out of a loop. */
+TW_DEVICE tw_u32 tw_opaque(tw_u32 word) {
+    __asm__("" : "+v"(word));
+    return word;
+}
+
+TW_DEVICE int tw_thread(void) {
+    const tw_u32 thread = __builtin_amdgcn_workitem_id_x();
+    return TW_SPARES_REGISTERS ? tw_opaque(thread) % 1024 : thread;
+}
+
 TW_DEVICE int tw_block(void) { return __builtin_amdgcn_workgroup_id_x(); }
 TW_DEVICE int tw_blocks(void) { return __builtin_amdgcn_grid_size_x() / TW_THREADS; }
 TW_DEVICE int tw_lane(void) { return (tw_u32)tw_thread() % TW_WAVE_SIZE; }
@@ -104,12 +115,6 @@ TW_DEVICE void tw_set_priority(int priority) {
     if (priority) __builtin_amdgcn_s_setprio(1);
     if (!priority) __builtin_amdgcn_s_setprio(0);
     tw_keep_order();
-}
-
-/* The same word, but the compiler no longer knows how it was made, and cannot choose to make it again. */
-TW_DEVICE tw_u32 tw_opaque(tw_u32 word) {
-    __asm__("" : "+v"(word));
-    return word;
 }
 
 TW_DEVICE void tw_await_predecessor(void) {}

@@ -28,6 +28,14 @@
 
 #define TW_IS_AMD (TW_FAMILY == TW_CDNA || TW_FAMILY == TW_RDNA)
 
+/* RDNA's narrow waves hold twice the sums in each lane. Where they keep several tiles of them, a compiler left alone
+ * would also read operands far ahead, and keep every address from one lap of a loop to the next, and so spill. */
+#if TW_FAMILY == TW_RDNA && TW_HAS_TILES && !TW_IN_LOCKSTEP
+#define TW_SPARES_REGISTERS 1
+#else
+#define TW_SPARES_REGISTERS 0
+#endif
+
 /* Some unit reaches shared memory through another proxy than the threads' own: tw_proxy_fence. */
 #define TW_HAS_ASYNC_PROXY (TW_HAS_TMA || TW_HAS_WGMMA)
 

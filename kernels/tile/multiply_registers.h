@@ -134,6 +134,7 @@ TW_DEVICE void tw_multiply_rows(tw_product product, tw_sum *sums, const tw_u32 *
                    a + i * a_words, words + j * tw_input_words(b), true);
         }
     }
+    if (TW_SPARES_REGISTERS) tw_keep_order();
 }
 
 /* For atoms that always add. */
