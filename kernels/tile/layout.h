@@ -33,8 +33,9 @@ TW_DEVICE tw_u32 tw_unswizzled(tw_layout layout, tw_u32 line, tw_u32 byte) {
 }
 
 /* NVIDIA's swizzle, which TMA and wgmma know, repeats every eight lines. AMD's LDS serves lanes 0-3 together with
- * 20-23, and on gfx950 with 12-15 and 24-27 too, so its own takes five bits of the line. Their factors were found by search:
- * every atom then reads without a conflict, with 32 banks or 64, and a tile that turns is written without one. */
+ * 20-23, and on gfx950 with 12-15 and 24-27 too, so its own takes five bits of the line. Their factors were found by
+ * search: every atom then reads without a conflict, with 32 banks or 64, and a tile that turns is written without one.
+ */
 TW_DEVICE int tw_swizzle_lines(tw_layout layout) { return TW_IS_AMD && layout.swizzle >= 64 ? 32 : 8; }
 
 /* What a line's offsets are xor-ed with. */

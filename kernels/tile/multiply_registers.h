@@ -16,7 +16,8 @@ typedef struct {
     tw_cell first;        /* the lane's first element, or the line that it names for tw_read_matrices */
 } tw_reader;
 
-TW_DEVICE int tw_input_words(tw_reader reader) { return reader.input.elements * reader.tile.layout.bytes / 4; }
+TW_DEVICE int tw_atom_words(tw_atom_input input) { return input.elements * input.bytes / 4; }
+TW_DEVICE int tw_input_words(tw_reader reader) { return tw_atom_words(reader.input); }
 
 /* The atoms whose operands one read gives. */
 TW_DEVICE int tw_atoms_per_read(tw_reader reader) {
@@ -79,7 +80,7 @@ TW_DEVICE void tw_read_pairs(tw_reader reader, int rows, int depth, tw_u32 *word
 /* The operands of tw_atoms_per_read atoms, from `atom` on. */
 TW_DEVICE void tw_read_words(tw_reader reader, int atom, int depth, tw_u32 *words) {
     const tw_atom_input input = reader.input;
-    const int bytes = reader.tile.layout.bytes, rows = atom * reader.atom_rows;
+    const int bytes = input.bytes, rows = atom * reader.atom_rows;
 #if TW_HAS_LDMATRIX
     if (input.by_matrices) {
         tw_bytes data = tw_read_matrices(tw_reader_at(reader, rows, depth), reader.tile.layout.is_transposed);
@@ -94,8 +95,6 @@ TW_DEVICE void tw_read_words(tw_reader reader, int atom, int depth, tw_u32 *word
     }
 #endif
     TW_UNROLL
-    for (int i = 0; i < tw_input_words(reader); i++) words[i] = 0;
-    TW_UNROLL
     for (int start = 0; start < input.elements; start++) {
         if (start / input.vector_step % input.vector) continue;
         const tw_cell cell = tw_atom_cell(reader.atom, reader.operand, 0, start);
@@ -107,7 +106,8 @@ TW_DEVICE void tw_read_words(tw_reader reader, int atom, int depth, tw_u32 *word
         for (int from = 0; from < input.vector * bytes; from += tw_least(part, 4)) {
             const int to = start * bytes + from / part * input.vector_step * bytes + from % part;
             const tw_u32 mask = part < 4 && !is_packed ? (1u << 8 * part) - 1 : ~0u;
-            words[to / 4] |= (data.word[from / 4] >> from % 4 * 8 & mask) << to % 4 * 8;
+            const tw_u32 bits = (data.word[from / 4] >> from % 4 * 8 & mask) << to % 4 * 8;
+            words[to / 4] = to % 4 ? words[to / 4] | bits : bits;
         }
     }
 }

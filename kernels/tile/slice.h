@@ -17,8 +17,6 @@ typedef struct {
     tw_u32 a[TW_SLICE_WORDS], b[TW_SLICE_WORDS];
 } tw_slice;
 
-TW_DEVICE int tw_atom_words(tw_atom_input input) { return input.elements * input.bytes / 4; }
-
 TW_DEVICE void tw_read_atoms(tw_reader reader, int depth, tw_u32 *words) {
     TW_DEMAND(reader.atoms * tw_input_words(reader) <= TW_SLICE_WORDS, a_slice_holds_32_words_of_each_operand);
     TW_UNROLL

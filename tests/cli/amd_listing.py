@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
+
 from conftest import PROGRAM
 
 LONGEST_QUEUE = 64  # no counter of unfinished accesses goes higher

@@ -28,9 +28,9 @@ FAMILIES = {
 }
 ROOMY = ["gfx942", "gfx90a", "gfx950"]
 WAVES_OF_64 = [*ROOMY, "gfx908", "gfx803"]
-ARCHES = (
-    [*WAVES_OF_64, "gfx1201", "gfx1100", "gfx1030"] if os.environ.get("TILEWAVE_TEST_FULL") else ["gfx942", "gfx1201"]
-)
+IS_FULL = os.environ.get("TILEWAVE_TEST_FULL")
+ARCHES = [*WAVES_OF_64, "gfx1201", "gfx1100", "gfx1030"] if IS_FULL else ["gfx942", "gfx1201"]
+COSTLY = ["filter-gradient", "attention", "attention-backward"]
 
 
 def line_of(family, arch):
@@ -44,7 +44,7 @@ def compile_for(request):
     return lambda line, arch: compiled(request.param, arch, line)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if IS_FULL or family not in COSTLY])
 @pytest.mark.parametrize("arch", ARCHES)
 def test_barriers_come_after_the_accesses_that_they_order(compile_for, arch, family):
     if arch not in {"uniform": WAVES_OF_64[:4], "pingpong": ROOMY}.get(family, [arch]):
