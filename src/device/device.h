@@ -46,6 +46,10 @@ typedef struct tw_backend {
     tw_status (*copy)(const tw_device *device, void *to, const void *from, size_t bytes);
     tw_status (*synchronize)(const tw_device *device, void *stream);
     tw_status (*time)(const tw_device *device, tw_queue_function queue, void *context, int repeats, double *seconds);
+
+    /* A back end that has it verifies its kernels at their first use (schema/first_use.h). It calls `work`, which may
+     * allocate, copy and wait even while the thread captures a graph. The device has not been entered. */
+    void (*run_aside)(void (*work)(void *context), void *context);
 } tw_backend;
 
 /* A device's packs are of this kind. */

@@ -189,6 +189,13 @@ static tw_status time_events(const tw_device *device, tw_queue_function queue, v
     return status;
 }
 
+static void run_aside(void (*work)(void *context), void *context) {
+    hipStreamCaptureMode mode = TW_HIP_CAPTURE_RELAXED;
+    hip.hipThreadExchangeStreamCaptureMode(&mode);
+    work(context);
+    hip.hipThreadExchangeStreamCaptureMode(&mode);
+}
+
 const tw_backend tw_hip_backend = {
     .name = "hip",
     .count = count_gpus,
@@ -203,4 +210,5 @@ const tw_backend tw_hip_backend = {
     .copy = copy,
     .synchronize = synchronize,
     .time = time_events,
+    .run_aside = run_aside,
 };

@@ -118,6 +118,7 @@ void tw_print_target(tw_text *text, const tw_target *target) {
         [TW_SM90] = "TW_SM90", [TW_SM80] = "TW_SM80", [TW_CDNA] = "TW_CDNA", [TW_RDNA] = "TW_RDNA"};
     tw_print(text, "#define TW_FAMILY %s\n#define TW_SIMULATED %d\n#define TW_WAVE_SIZE %d\n", families[target->family],
              target->is_simulated, target->wave_size);
+    if (target->trial_of) tw_print(text, "// A trial of %s.\n", target->trial_of);
 #define PRINT_CAPABILITY(name) tw_print(text, "#define " #name " %d\n", tw_has(target, name));
     TW_CAPABILITIES(PRINT_CAPABILITY)
 }

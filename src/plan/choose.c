@@ -1,4 +1,5 @@
 /* Choosing an instance for every size in a task's range. */
+#include "plan/kernels.h"
 #include "plan/layout.h"
 
 #include <float.h>
@@ -7,6 +8,9 @@
 
 /* A route that is taken already saves a compile, which is worth this much time at another size. */
 static const double REUSE_ALLOWANCE = 1.05;
+
+/* On a target whose instances nobody has timed, one that spills gives way to any within this factor of its estimate. */
+static const double SPILL_ALLOWANCE = 3;
 
 /* Whether a route's kernels will be compiled once all are chosen, or must be at hand now. */
 typedef enum supply { COMPILED_LATER, CACHED_ONLY } supply;
@@ -158,12 +162,26 @@ static tw_route *reusable_route(const tw_plan *plan, const tw_choice *choices, i
     return NULL;
 }
 
+/* Moves the first choice that is not known to spill to the front, if one is near the best. */
+static void pass_over_spills(const tw_plan *plan, tw_choice *choices, int count) {
+    for (int i = 0; i < count && !choices[i].refusal && choices[i].seconds <= SPILL_ALLOWANCE * choices[0].seconds;
+         i++) {
+        const tw_route *route = find_route(plan, &choices[i]);
+        if (route && route->spills) continue;
+        const tw_choice clean = choices[i];
+        memmove(choices + 1, choices, sizeof *choices * (size_t)i);
+        choices[0] = clean;
+        return;
+    }
+}
+
 /* From the largest size down, so that it gets the very best. */
 static tw_status fill_cells(tw_plan *plan, supply source) {
     tw_choice choices[TW_MAX_CHOICES];
     for (int cell = plan->cell_count - 1; cell >= 0; cell--) {
         int count = rank_choices(plan, cell, choices);
         TW_TRY(plan->arena.status);
+        pass_over_spills(plan, choices, count);
         if (cell == plan->cell_count - 1) {
             plan->candidates = TW_NEW(&plan->arena, tw_choice, count);
             if (!plan->candidates) return plan->arena.status;
@@ -204,11 +222,30 @@ static void keep_distinct_kernels(tw_plan *plan) {
     plan->kernel_count = kept;
 }
 
+/* Marks the taken routes that the compiler has made spill, unless they were asked for. True if any is news. */
+static bool finds_spills(tw_plan *plan) {
+    bool is_news = false;
+    for (tw_route *route = plan->routes; route && tw_is_amd(&plan->target); route = route->next) {
+        if (!route->is_taken || route->spills || plan->options.instance || rank_of(plan, &route->choice) < 0) continue;
+        for (int i = 0; i < route->program.launch_count; i++) {
+            const tw_resources *resources = &route->program.launches[i]->kernel->binary.resources;
+            route->spills |= resources->spill_bytes > 0 || resources->stack_bytes > 0;
+        }
+        is_news |= route->spills;
+    }
+    return is_news;
+}
+
 static tw_status choose_from(tw_plan *plan, supply source) {
-    for (tw_route *route = plan->routes; route; route = route->next) route->is_taken = false;
-    TW_TRY(fill_cells(plan, source));
-    TW_TRY(gather_launches(plan));
-    if (source == COMPILED_LATER) TW_TRY(tw_kernels_acquire(plan->device, plan->kernels, plan->kernel_count, true));
+    do {
+        for (tw_route *route = plan->routes; route; route = route->next) {
+            route->is_taken = false;
+            for (int i = 0; i < route->program.launch_count; i++) tw_kernel_drop(route->program.launches[i]);
+        }
+        TW_TRY(fill_cells(plan, source));
+        TW_TRY(gather_launches(plan));
+        if (source == COMPILED_LATER) TW_TRY(tw_kernels_acquire(plan->device, plan->kernels, plan->kernel_count, true));
+    } while (finds_spills(plan));
     keep_distinct_kernels(plan);
     plan->instance = plan->cells[plan->cell_count - 1]->choice.name;
     for (const tw_route *route = plan->routes; route; route = route->next)

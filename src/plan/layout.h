@@ -16,6 +16,7 @@ typedef struct tw_route {
     tw_program program;
     const char *refusal; /* why it cannot be taken after all */
     bool is_taken;       /* at some size */
+    bool spills;
     struct tw_route *next;
 } tw_route;
 

@@ -72,7 +72,7 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
     if (plan->advice) plan->target.capabilities &= ~plan->target.unproven;
     plan->command = command_of(plan);
     TW_TRY(plan->arena.status);
-    if (plan->command) {
+    if (plan->command && !plan->target.trial_of) {
         /* Before the choice, so that a problem which cannot be planned is logged too. */
         tw_device_log(plan->device, plan->command, plan->options.instance, &plan->arena);
         tw_tuning_key key = tuning_key(plan);
@@ -85,8 +85,8 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
     return plan->arena.status;
 }
 
-static tw_status create(tw_device *device, tw_target target, tw_task_builder build, const void *problem,
-                        const tw_plan_options *options, tw_plan **plan) {
+tw_status tw_plan_create_for(tw_device *device, tw_target target, tw_task_builder build, const void *problem,
+                             const tw_plan_options *options, tw_plan **plan) {
     tw_arena arena = {0};
     tw_plan *made = TW_NEW(&arena, tw_plan, 1);
     if (!made) return arena.status;
@@ -107,13 +107,13 @@ tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *p
     *plan = NULL;
     TW_REQUIRE(device);
     tw_target target = tw_device_target(device);
-    TW_TRY(create(device, target, build, problem, options, plan));
+    TW_TRY(tw_plan_create_for(device, target, build, problem, options, plan));
     if (device->backend != &tw_offline_backend || !target.unproven || (*plan)->options.instance) return TW_OK;
 
     /* What is compiled ahead must also serve a card that has not been checked. Kernels outlast their plans. */
     tw_plan *unchecked = NULL;
     target.capabilities &= ~target.unproven;
-    if (create(device, target, build, problem, options, &unchecked) == TW_OK) tw_plan_destroy(unchecked);
+    if (tw_plan_create_for(device, target, build, problem, options, &unchecked) == TW_OK) tw_plan_destroy(unchecked);
     return TW_OK;
 }
 

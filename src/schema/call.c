@@ -1,6 +1,9 @@
 /* The C entry points of every operator. A run allocates nothing. */
 #include "schema/task.h"
 
+#include "device/device.h"
+#include "schema/first_use.h"
+
 #include <string.h>
 
 typedef struct request {
@@ -15,7 +18,15 @@ static tw_status build_task(const void *context, tw_task *task) {
 
 tw_status tw_schema_plan(const tw_schema *schema, tw_device *device, const void *problem,
                          const tw_plan_options *options, tw_plan **plan) {
-    return tw_plan_create(device, build_task, &(request){schema, problem}, options, plan);
+    TW_TRY(tw_plan_create(device, build_task, &(request){schema, problem}, options, plan));
+    tw_status status = device->backend->run_aside ? tw_verify_first_use(device, *plan) : TW_OK;
+    if (status != TW_OK) tw_plan_destroy(*plan), *plan = NULL;
+    return status;
+}
+
+tw_status tw_schema_plan_for(const tw_schema *schema, tw_device *device, tw_target target, const void *problem,
+                             const tw_plan_options *options, tw_plan **plan) {
+    return tw_plan_create_for(device, target, build_task, &(request){schema, problem}, options, plan);
 }
 
 static tw_status read_size(const tw_task *task, int parameter, const char *args, tw_call *call) {

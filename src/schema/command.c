@@ -160,16 +160,34 @@ static void add_settings(command *line, const char *flag, const tw_text *setting
     if (settings->length) tw_print(&line->flags, " --%s %s", flag, settings->bytes);
 }
 
+/* `spelt` gets copies that the operator's hook may change, and of its values only the flags that a command needs. */
+static bool spell_copy(const tw_statement *statement, tw_value *values, tw_tensor *usual, tw_statement *spelt) {
+    const tw_schema *schema = statement->schema;
+    *spelt = *statement;
+    spelt->values = memcpy(values, statement->values, sizeof *values * (size_t)schema->parameter_count);
+    spelt->problem = tw_arena_allocate(statement->arena, schema->problem_size);
+    if (!spelt->problem) return false;
+    memcpy(spelt->problem, statement->problem, schema->problem_size);
+    spell(spelt, usual);
+    bool is_needed[TW_MAX_PARAMETERS];
+    for (int i = 0; i < schema->parameter_count; i++)
+        is_needed[i] =
+            schema->parameters[i].help && values[i].is_set && !is_default(spelt, &schema->parameters[i], &values[i]);
+    for (int i = 0; i < schema->parameter_count; i++)
+        if (!is_needed[i]) values[i] = (tw_value){0};
+    return true;
+}
+
+void tw_statement_flags(const tw_statement *statement, tw_value *values) {
+    spell_copy(statement, values, (tw_tensor[TW_MAX_TENSORS]){0}, &(tw_statement){0});
+}
+
 const char *tw_statement_command(const tw_statement *statement) {
     const tw_schema *schema = statement->schema;
-    tw_statement spelt = *statement; /* with copies that the operator's hook may change */
+    tw_statement spelt;
     tw_value values[TW_MAX_PARAMETERS];
     tw_tensor usual[TW_MAX_TENSORS] = {0};
-    spelt.values = memcpy(values, statement->values, sizeof *values * (size_t)schema->parameter_count);
-    spelt.problem = tw_arena_allocate(statement->arena, schema->problem_size);
-    if (!spelt.problem) return "";
-    memcpy(spelt.problem, statement->problem, schema->problem_size);
-    spell(&spelt, usual);
+    if (!spell_copy(statement, values, usual, &spelt)) return "";
 
     tw_text empty = {.arena = statement->arena};
     command line = {&spelt, empty, empty, empty, empty, empty, {false}};
@@ -178,11 +196,8 @@ const char *tw_statement_command(const tw_statement *statement) {
         add_tensor(&line, schema->tensors[i].name, tw_tensor_in(&spelt, i), &usual[i]);
     }
     tw_print(&line.flags, "%s", schema->name);
-    for (int i = 0; i < schema->parameter_count; i++) {
-        const tw_parameter *parameter = &schema->parameters[i];
-        if (parameter->help && values[i].is_set && !is_default(&spelt, parameter, &values[i]))
-            add_flag(&line, parameter, &values[i]);
-    }
+    for (int i = 0; i < schema->parameter_count; i++)
+        if (values[i].is_set) add_flag(&line, &schema->parameters[i], &values[i]);
     add_settings(&line, "operands", &line.operands);
     add_settings(&line, "dtypes", &line.dtypes);
     add_settings(&line, "strides", &line.strides);

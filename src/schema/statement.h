@@ -30,6 +30,9 @@ tw_dtype tw_usual_dtype(const tw_statement *statement, int tensor);
  * tuning records, and must not change once released. */
 const char *tw_statement_command(const tw_statement *statement);
 
+/* The values of that command's flags, one for each parameter. Those that it leaves out are not set. */
+void tw_statement_flags(const tw_statement *statement, tw_value *values);
+
 /* For `spell`: whether the tensor, broadcast to the shape of `usual`, has its strides. */
 bool tw_is_stored_as(const tw_tensor *tensor, const tw_tensor *usual);
 

@@ -12,6 +12,8 @@ tw_status tw_schema_task(const tw_schema *schema, const void *problem, tw_task *
 
 tw_status tw_schema_plan(const tw_schema *schema, tw_device *device, const void *problem,
                          const tw_plan_options *options, tw_plan **plan);
+tw_status tw_schema_plan_for(const tw_schema *schema, tw_device *device, tw_target target, const void *problem,
+                             const tw_plan_options *options, tw_plan **plan);
 tw_status tw_schema_run(const tw_schema *schema, const tw_plan *plan, const void *args, void *stream);
 
 /* Samples of the tensor numbered `result`. */

@@ -76,6 +76,7 @@ endif()
 # AMD: the hip device against a stand-in and against ROCm's own libraries, and random problems.
 add_library(mock_hip SHARED mock/hip.c)
 target_include_directories(mock_hip PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_first_use PRIVATE tilewave_cli_parts)
 target_link_libraries(test_hip PRIVATE mock_hip)
 target_compile_definitions(test_hip PRIVATE MOCK_HIP_LIBRARY="$<TARGET_FILE:mock_hip>")
 add_test(NAME hip_installed COMMAND test_hip installed)

@@ -77,7 +77,7 @@ int hipModuleLaunchKernel(void *function, unsigned blocks, unsigned grid_y, unsi
                           void **extra) {
     if (!function || grid_y * grid_z * block_y * block_z != 1 || shared_bytes || extra) return answer(INVALID_VALUE);
     mock_hip.launches++;
-    mock_hip.launch_device = mock_hip.current_device;
+    mock_hip.launch_device = mock_hip.current_device, mock_hip.launch_capture_mode = mock_hip.capture_mode;
     mock_hip.blocks = blocks, mock_hip.threads = threads, mock_hip.stream = stream;
     memcpy((void *)&mock_hip.first_argument, parameters[0], sizeof mock_hip.first_argument);
     return answer(mock_hip.launch_error);
@@ -85,10 +85,11 @@ int hipModuleLaunchKernel(void *function, unsigned blocks, unsigned grid_y, unsi
 
 int hipMalloc(void **memory, size_t bytes) {
     *memory = bytes <= MOST_BYTES ? aligned_alloc(256, (bytes + 255) / 256 * 256) : NULL;
+    mock_hip.allocations += *memory != NULL;
     return answer(*memory ? 0 : TW_HIP_OUT_OF_MEMORY);
 }
 
-int hipFree(void *memory) { return free(memory), 0; }
+int hipFree(void *memory) { return mock_hip.allocations--, free(memory), 0; }
 
 int hipMemcpy(void *to, const void *from, size_t bytes, int kind) {
     memcpy(to, from, bytes);

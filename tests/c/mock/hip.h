@@ -13,7 +13,7 @@ typedef struct mock_hip_state {
     void *stream;
     const void *first_argument; /* the pointer that the kernel's struct starts with */
     int launch_error;           /* what launches return */
-    int last_error, capture_mode;
+    int last_error, capture_mode, launch_capture_mode, allocations;
 } mock_hip_state;
 
 extern __attribute__((visibility("default"))) mock_hip_state mock_hip;
