@@ -93,18 +93,22 @@ TW_DEVICE void summarize_chunk(tw_shared stage, scanner *s) {
     tw_take(STATE, &s->state, 0);
 }
 
-/* Each product runs while the threads prepare the next one's operands. */
-TW_DEVICE void scan_chunk(tw_shared stage, scanner *s) {
+/* Each product runs while the threads prepare the next one's operands. False, with nothing done, for a faint chunk. */
+TW_DEVICE bool scan_chunk(tw_shared stage, scanner *s) {
     tw_bytes x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS], inherited[CHUNK_FRAGMENTS], z[CHUNK_FRAGMENTS];
     tw_bytes rounded[ROUNDED_FRAGMENTS];
     tw_values y;
     const bool has_room = TEAMS * STATE_SIZE <= 128; /* for `inherited` beside `rounded` */
     tw_take(STATE, &s->state, 0);                    /* it has; but unless told, ptxas waits before S is scaled */
-    float decay = chunk_decay(stage, s);
+    const float decay = chunk_decay(stage, s), unit = first_unit(stage, s->head);
     read_fragments(X_TILE, stage, s, x);
     read_table(table_in(stage, s->head, FACTORS), weighted);
     if (has_room) read_table(table_in(stage, s->head, INHERITED), inherited);
     read_out_state(stage, s, rounded, &y);
+    if (HAS_UNITS && tw_wave_any(unit != 0)) { /* asked any sooner, the read would cost 3% */
+        tw_take(Y, &y, 0);
+        return false;
+    }
 
     weigh_tokens(x, weighted);
     update_state(stage, s, decay, weighted);
@@ -116,6 +120,7 @@ TW_DEVICE void scan_chunk(tw_shared stage, scanner *s) {
     tw_take(Y, &y, 0);
     tw_take(STATE, &s->state, 0);
     write_output(stage, s, z, &y);
+    return true;
 }
 
 /* Two of the largest states leave registers for one operand at a time. The other team fills the gaps. */
@@ -142,7 +147,7 @@ TW_DEVICE void scan_chunk_in_turns(tw_shared stage, scanner *s) {
 /* ---- Faint chunks. The state comes and goes in units of one. ---- */
 
 TW_DEVICE bool is_faint(tw_shared stage, const scanner *s) {
-    if (!SUMMARIZES) return tw_wave_any(table_entry(table_in(stage, s->head, UNITS), 0) != 0);
+    if (!SUMMARIZES) return tw_wave_any(first_unit(stage, s->head) != 0);
     bool faint[HEADS];
     find_faint_heads(stage, faint);
     return s->head ? faint[HEADS - 1] : faint[0];
@@ -204,6 +209,14 @@ TW_DEVICE void scan_faint_chunk(tw_shared stage, scanner *s) {
 
 /* ---- Pieces ---- */
 
+TW_DEVICE bool scan_loud_chunk(tw_shared stage, scanner *s) {
+    if (!SUMMARIZES && !IS_CRAMPED) return scan_chunk(stage, s);
+    if (HAS_UNITS && is_faint(stage, s)) return false;
+    if (SUMMARIZES) summarize_chunk(stage, s);
+    if (!SUMMARIZES) scan_chunk_in_turns(stage, s);
+    return true;
+}
+
 TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, int item) {
     const int thread = tw_thread() - SCAN.first_wave * TW_WAVE_SIZE;
     scanner s;
@@ -224,14 +237,7 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, int item) {
     TW_NO_UNROLL
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
         tw_shared stage = tw_enter(ring);
-        if (HAS_UNITS && is_faint(stage, &s))
-            scan_faint_chunk(stage, &s);
-        else if (SUMMARIZES)
-            summarize_chunk(stage, &s);
-        else if (IS_CRAMPED)
-            scan_chunk_in_turns(stage, &s);
-        else
-            scan_chunk(stage, &s);
+        if (!scan_loud_chunk(stage, &s)) scan_faint_chunk(stage, &s);
         tw_leave(ring);
     }
     tw_place_values(STATE, &s.state, tw_wave()); /* again, as is the work: there are no registers to keep them in */

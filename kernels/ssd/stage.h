@@ -44,6 +44,10 @@ TW_DEVICE float table_entry(tw_shared table, int token) {
  * which finds a unit for each row of each operand. One token that is loud enough makes the others' errors negligible,
  * so a few samples decide: two elements of x, b and c, for every other token. ---- */
 
+TW_DEVICE float first_unit(tw_shared stage, int head) {
+    return HAS_UNITS ? table_entry(table_in(stage, head, UNITS), 0) : 0;
+}
+
 TW_DEVICE float sample_of(tw_tile tile, tw_shared stage, int lane) {
     tw_bytes pair = tw_read_shared(tw_element_at(tw_in(tile, stage), 2 * lane + 1, (tw_u32)lane * 10 % 64), 4);
     return tw_maximum(tw_abs(tw_unpack(DTYPE, pair, 0)), tw_abs(tw_unpack(DTYPE, pair, 1)));

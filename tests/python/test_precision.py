@@ -17,7 +17,6 @@ def test_long_sums_of_positive_fp8_terms_are_as_exact_as_cublaslt(cuda, rows):
     expected, one = wide(a.double() @ b.double().T), torch.ones((), device="cuda")
     ours = relative_error(tilewave.gemm(a, b.T, out_dtype=torch.float32), expected)
     peer = relative_error(torch._scaled_mm(a, b.T, one, one, out_dtype=torch.float32), expected)
-    print("fp8", rows, ours, peer)
     assert ours <= 1.05 * peer
 
 
@@ -34,5 +33,4 @@ def test_a_tf32_layer_keeps_its_gain(device, instance):
         y = wide(tilewave.gemm(x, w.T, precision="tf32", device=device))
     expected = wide(x) @ wide(w).T
     gain = ((y * expected).sum() / expected.square().sum()).item()
-    print("tf32", device, instance, gain - 1)
     assert abs(gain - 1) < 2e-5  # truncation would lose 7e-4
