@@ -50,12 +50,14 @@ TW_DEVICE tw_point head_corner(const tw_args *args, work w, int token) {
     return tw_point_at((tw_index)w.row * args->heads + w.head, token, w.channel);
 }
 
-/* ---- States. The sums STATE hold one: their rows are channels, from the work's first. ---- */
+/* ---- States. The sums STATE hold one: their rows are channels, from the work's first; or their columns, if the
+ * kernel TURNS_STATE. ---- */
 
 /* Where sum `i` belongs. Along a contiguous row, a thread's addresses differ by constants, and so take no registers. */
 TW_DEVICE tw_place state_place(const tw_args *args, tw_view states, tw_index slot, work w, const tw_values *state,
                                int i) {
     tw_cell cell = tw_value_cell(STATE, state, i);
+    if (TURNS_STATE) return place_of(args, states, slot, w.head, w.channel + cell.column, cell.row);
     if (states.vector == 1) return place_of(args, states, slot, w.head, w.channel + cell.row, cell.column);
     int ahead = i / STATE.values % STATE.column_atoms * STATE.n +
                 tw_atom_cell(STATE.atom, TW_ATOM_D, 0, i % STATE.values).column;
@@ -66,7 +68,7 @@ TW_DEVICE tw_place state_place(const tw_args *args, tw_view states, tw_index slo
 }
 
 TW_DEVICE void read_state(const tw_args *args, tw_view states, tw_index slot, work w, tw_values *state) {
-    const int run = tw_least(STATE.run, states.vector);
+    const int run = TURNS_STATE ? 1 : tw_least(STATE.run, states.vector);
     TW_UNROLL
     for (int i = 0; i < tw_value_count(STATE); i += run) {
         tw_bytes data = read_run(states, state_place(args, states, slot, w, state, i), run);
@@ -76,7 +78,7 @@ TW_DEVICE void read_state(const tw_args *args, tw_view states, tw_index slot, wo
 }
 
 TW_DEVICE void write_state(const tw_args *args, tw_view states, tw_index slot, work w, const tw_values *state) {
-    const int run = tw_least(STATE.run, states.vector);
+    const int run = TURNS_STATE ? 1 : tw_least(STATE.run, states.vector);
     TW_UNROLL
     for (int i = 0; i < tw_value_count(STATE); i += run) {
         tw_place to = state_place(args, states, slot, w, state, i);

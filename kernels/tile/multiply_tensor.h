@@ -37,7 +37,9 @@ TW_DEVICE void tw_issue_team(tw_product product, int buffer, int wave, tw_operan
 }
 
 /* The wave's rows of an A that the product holds: for each row atom, `count` atoms' depth from atom `first` on. */
-TW_DEVICE void tw_write_operand(tw_product product, int buffer, int wave, const tw_bytes *a, int first, int count) {
+TW_DEVICE void tw_give_part(tw_product product, const tw_values *values, const tw_bytes *a, int first, int count,
+                            int buffer) {
+    const int wave = values->wave;
     const tw_u32 to = tw_team_operand(product, buffer, wave) + tw_wave_lanes(product.sums, wave) + 8 * first;
     TW_UNROLL
     for (int i = 0; i < product.sums.row_atoms; i++) {
@@ -60,7 +62,7 @@ TW_DEVICE void tw_multiply_tensor(tw_product product, tw_values *values, const t
     if (accumulate && !values->is_zero) tw_check_claim(sums, values);
     tw_await_multiply(crew, copy, oldest);
     if (product.holds_a && values->number > oldest) tw_await_multiply(crew, copy, values->number);
-    if (product.holds_a) tw_write_operand(product, copy, values->wave, held, first, count);
+    if (product.holds_a) tw_give_part(product, values, held, first, count, copy);
     tw_tensor_fence_before();
     tw_crew_sync(crew);
     tw_tensor_fence_after();
@@ -86,13 +88,9 @@ TW_DEVICE void tw_issue_rounded(tw_product product, int buffer, tw_operand b, bo
     tw_issue(product, buffer, b, b, accumulate);
 }
 
-/* What the other crews do, while they hold the stage that stands for the buffer. */
+/* For the crew whose sums they are, while it holds the stage that stands for the buffer. So is tw_give_part. */
 TW_DEVICE void tw_take_buffer(tw_sums sums, tw_values *values, int buffer) {
     tw_read_tensor_sums(tw_wave_sums(sums, values, buffer), values->at, tw_value_count(sums));
-}
-
-TW_DEVICE void tw_give_buffer(tw_sums sums, const tw_values *values, int buffer) {
-    tw_write_tensor_sums(tw_wave_sums(sums, values, buffer), values->at, tw_value_count(sums));
 }
 
 #endif

@@ -60,7 +60,6 @@ typedef struct tw_sums_entry {
     const tw_atom *atom; /* that spreads them. A caller that sets it also sets the teams, and its products' atoms */
     int row_teams, column_teams;
     int atom_id, exchange, exchange_bytes;
-    int buffers; /* in tensor memory, where a crew issues into them; their products' held operands have as many */
     int id, column;
 } tw_sums_entry;
 

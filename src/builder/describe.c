@@ -76,7 +76,7 @@ static void print_input(tw_text *text, const char *opening, const tw_atom *atom,
 }
 
 static tw_atom_use use_of(const tw_product_entry *it) {
-    return (tw_atom_use){tw_operand_is_transposed(it->a), tw_operand_is_transposed(it->b)};
+    return (tw_atom_use){!it->holds_a && tw_operand_is_transposed(it->a), tw_operand_is_transposed(it->b)};
 }
 
 static void print_product(tw_text *text, const tw_builder *builder, const tw_product_entry *it) {

@@ -17,18 +17,18 @@ bool tw_has_issuers(const tw_builder *builder) {
 }
 
 /* Over all teams and buffers, for so many columns of one row atom. */
-static int times_parts(const tw_sums_entry *sums, int buffers, int columns) {
-    int copies = sums->crew->issuer_waves ? TW_SUM_BUFFERS : buffers ? buffers : sums->crew->is.copies;
-    return copies * sums->row_teams * sums->column_teams * tw_row_atoms(sums) * columns;
+static int times_parts(const tw_sums_entry *sums, int columns) {
+    int buffers = sums->crew->issuer_waves ? TW_SUM_BUFFERS : sums->crew->is.copies;
+    return buffers * sums->row_teams * sums->column_teams * tw_row_atoms(sums) * columns;
 }
 
 int tw_sums_columns(const tw_sums_entry *it) {
-    return it->atom && it->atom->kind ? times_parts(it, it->buffers, tw_column_atoms(it) * it->atom->n) : 0;
+    return it->atom && it->atom->kind ? times_parts(it, tw_column_atoms(it) * it->atom->n) : 0;
 }
 
 int tw_operand_columns(const tw_product_entry *it) {
-    if (!it->sums->atom || !it->atom.kind || !it->a.sums) return 0;
-    return times_parts(it->sums, it->sums->buffers, tw_operand_side(it->b, true) / it->atom.k * ATOM_DEPTH_COLUMNS);
+    if (!it->sums->atom || !it->atom.kind || !(it->a.sums || it->holds_a)) return 0;
+    return times_parts(it->sums, tw_operand_side(it->b, true) / it->atom.k * ATOM_DEPTH_COLUMNS);
 }
 
 /* With an issuer, rings tell crews when their sums are ready. */

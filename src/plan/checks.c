@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* The operators that have kernels with unproven capabilities. */
-static const char *const gated[] = {"gemm", "conv", "attention", "attention_backward", "ssd", "ssd_backward"};
+static const char *const gated[] = {"gemm", "conv", "attention", "attention_backward", "ssd"};
 
 const char *tw_checks_path(const tw_device *device, tw_arena *arena) {
     const char *tuning = tw_tuning_path(device, arena);

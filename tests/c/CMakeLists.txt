@@ -41,12 +41,20 @@ foreach(device sim:sm90 sim:sm80 cuda cuda:0:sm80)
   endforeach()
 endforeach()
 
+# Blackwell's tiers. An H100 runs sm120's instances, but only the simulator has tensor memory.
+foreach(device sim:sm100 sim:sm120 cuda:0:sm120)
+  set(sweep test_sweep --device ${device} --instances 1 --sizes 1 --repeats 0)
+  add_test(NAME sweep_${device} COMMAND ${sweep} --shard 0/12)
+  add_test(NAME sweep_${device}_whole CONFIGURATIONS full COMMAND ${sweep})
+  set_tests_properties(sweep_${device} sweep_${device}_whole PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
+
 # Those problems are the first that each instance serves. These pair the rarer features with random instances.
 foreach(feature grouped transposed gradient prologue ranged)
   add_test(NAME sweep_${feature} COMMAND test_sweep --device sim:sm90 --operator ${feature} --count 6 --sizes 2 --work 1)
 endforeach()
 
-# The portable tier's targets have the same instances, and take different shares of them.
+# The portable tier's targets have most instances in common, and take different shares of them.
 foreach(arguments "sm80;0" "sm86;1" "sm89;2" "sm100;3" "sm120;4")
   list(GET arguments 0 arch)
   add_test(NAME resources_${arch} COMMAND test_resources ${arguments})

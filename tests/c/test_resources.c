@@ -115,6 +115,8 @@ int main(int count, char **words) {
     /* A problem lists only the instances that are meant for its kind, so none of this table may go unseen. */
     for (int i = 0; tw_has(&device->target, TW_HAS_WGMMA) && i < tw_wgmma_instances.count; i++)
         jobs[job_count++].instance = tw_wgmma_instances.instances[i].name;
+    for (int i = 0; tw_has(&device->target, TW_HAS_TCGEN05) && i < tw_tcgen05_instances.count; i++)
+        jobs[job_count++].instance = tw_tcgen05_instances.instances[i].name;
     for (int i = 0; i < PROBLEMS; i++) add_jobs(&problems[i], tw_environment("TILEWAVE_TEST_FULL"));
     if (tw_has(&device->target, TW_HAS_WGMMA))
         jobs[job_count++] = (job){"128x256_2x1", &fused}; /* beside held results */

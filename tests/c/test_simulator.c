@@ -1,5 +1,6 @@
 /* The simulator can fail: each fault that is planted in a right kernel is caught, at its line, under every seed. */
 #define _POSIX_C_SOURCE 200809L
+#include "../../kernels/arch/tensor_atom.h"
 #include "core/dtype.h"
 #include "device/device.h"
 #include "sim/sim.h"
@@ -244,6 +245,93 @@ static void test_waves_of_64(void) {
     trial_run(&wide, &test);
 }
 
+static raw_kernel tensor_kernel(const char *device_name, const char *name, int blocks) {
+    raw_kernel kernel = {
+        .launch = {.name = name, .threads = 160, .cluster = blocks, .shared_bytes = 10 << 10},
+        .defines = blocks == 2 ? "#define TW_TENSOR_COLUMNS 64\n#define TW_PAIRED 1\n"
+                               : "#define TW_TENSOR_COLUMNS 64\n#define TW_PAIRED 0\n",
+    };
+    CHECK_OK(tw_device_open(device_name, &kernel.device));
+    return kernel;
+}
+
+static void test_tensor_memory(void) {
+    enum { M = 256, N = 32, K = 16 };
+    static const fault faults[] = {
+        {"other quarter", "outside its quarter", "tw_tensor_read("},
+        {"early read", "before the commit", "tw_tensor_read("},
+        {"missing write wait", "missing wait", "tw_tensor_write("},
+        {"missing read wait", "missing wait", "tw_tensor_read("},
+        {"missing fence before", "missing fence before the handover", "tw_tensor_write("},
+        {"missing fence after", "missing fence after the handover", "tw_tensor_read("},
+        {"missing proxy fence", "has no proxy fence after the write", "tw_tensor_multiply("},
+        {"stray columns", "not allocated: columns", "tw_tensor_multiply("},
+        {"never freed", "not freed", "tw_tensor_allocate("},
+        {"follower issues", "wrong order in a pair", "tw_tensor_multiply("},
+        {"leader does not wait", "is not ordered with", "tw_tensor_multiply("},
+        {"early free", "tensor memory", "tw_tensor_read("},
+        {"Hopper's descriptor", "lacks bit 46", "tw_tensor_multiply("},
+        {"odd width", "do not multiply 256x24", "tw_tensor_multiply("},
+    };
+    static _Alignas(16) uint16_t in[(M + N) * K];
+    static _Alignas(16) float out[M * N];
+    for (int i = 0; i < TW_COUNT(in); i++) tw_dtype_store(TW_BF16, in, i, (double)random_between(-9, 9));
+    raw_arguments arguments = {.in = in, .out = out};
+    raw_kernel kernel = tensor_kernel("sim:sm100", "tensor_pair", 2);
+    if (!kernel.device || !raw_kernel_load(&kernel)) return;
+    check_faults(&kernel, &arguments, faults, TW_COUNT(faults), sizeof in, sizeof out);
+    for (int seed = 0; seed < SEEDS; seed++) {
+        memset(out, 0xff, sizeof out);
+        CHECK_OK(run_seeded(&kernel, &arguments, "", seed, sizeof in, sizeof out));
+        int wrong = 0;
+        for (int i = 0; i < M * N; i++) {
+            double sum = 0;
+            for (int k = 0; k < K; k++)
+                sum += tw_dtype_load(TW_BF16, in, i / N * K + k) * tw_dtype_load(TW_BF16, in, (M + i % N) * K + k);
+            wrong += out[i] != sum;
+        }
+        CHECK_THAT(wrong == 0, "%d wrong sums with seed %d", wrong, seed);
+    }
+    raw_kernel_unload(&kernel);
+}
+
+/* Element k of a row of 32 bytes, times its scale among the row's four. */
+static double scaled_element(int kind, const uint8_t *row, const uint8_t *scales, int first_scale, int k) {
+    static const double e2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+    if (kind == TW_KIND_MXF8) return ldexp(tw_dtype_decode(TW_F8E4M3, row[k]), scales[first_scale] - 127);
+    const double value = e2m1[row[k / 2] >> k % 2 * 4 & 15];
+    return kind == TW_KIND_MXF4 ? ldexp(value, scales[first_scale + k / 32] - 127)
+                                : value * tw_dtype_decode(TW_F8E4M3, scales[k / 16]);
+}
+
+static void test_block_scales(void) {
+    enum { M = 128, N = 48, ROW = 32 };
+    static struct { _Alignas(16) uint8_t rows[M + N][ROW], scales[M + N][4]; } in;
+    static _Alignas(16) float out[M * N];
+    raw_kernel kernel = tensor_kernel("sim:sm100", "tensor_scales", 1);
+    if (!kernel.device || !raw_kernel_load(&kernel)) return;
+    for (int kind = TW_KIND_MXF8; kind <= TW_KIND_NVF4; kind++) {
+        for (int i = 0; i < (M + N) * ROW; i++) {
+            in.rows[i / ROW][i % ROW] = (uint8_t)(random_bits() & (kind == TW_KIND_MXF8 ? 0xbf : 0xff));
+            in.scales[i / ROW][i % 4] =
+                (uint8_t)(kind == TW_KIND_NVF4 ? random_between(48, 64) : random_between(125, 129));
+        }
+        const int first_scale = TW_KIND_NVF4 - kind + (kind != TW_KIND_NVF4);
+        raw_arguments arguments = {.in = &in, .out = out, .option = {kind, first_scale}};
+        CHECK_OK(run_seeded(&kernel, &arguments, "", 0, sizeof in, sizeof out));
+        int wrong = 0;
+        for (int i = 0; i < M * N; i++) {
+            double sum = 0;
+            for (int k = 0; k < (kind == TW_KIND_MXF8 ? ROW : 2 * ROW); k++)
+                sum += scaled_element(kind, in.rows[i / N], in.scales[i / N], first_scale, k) *
+                       scaled_element(kind, in.rows[M + i % N], in.scales[M + i % N], first_scale, k);
+            wrong += out[i] != (float)sum;
+        }
+        CHECK_THAT(wrong == 0, "%d wrong sums of kind %d", wrong, kind);
+    }
+    raw_kernel_unload(&kernel);
+}
+
 int main(void) {
     random_seed(1);
     if (!CHECK_OK(tw_device_open("sim:sm90", &hopper))) return check_finish();
@@ -253,6 +341,8 @@ int main(void) {
     test_pipeline();
     test_exchange();
     test_send();
+    test_tensor_memory();
+    test_block_scales();
     test_map_limits();
     test_conversions();
     test_waves_of_64();

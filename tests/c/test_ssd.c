@@ -1,5 +1,6 @@
 /* SSD on the CPU, the simulator and any GPU: every feature, and the faults that other SSD kernels have had.
  * `test_ssd [DEVICE [PART]]` runs less; the parts are listed at the end. */
+#include "core/system.h"
 #include "support/check.h"
 #include "support/ssd_trial.h"
 
@@ -148,7 +149,7 @@ static void test_smaller_sizes(const subject *s) {
 }
 
 static void test_split(const subject *s) {
-    run_case("split", s->device, s->split_instance, 3,
+    run_case("split", s->device, s->split_instance, 4,
              &(ssd_case){TW_BF16, 1, 3200, 2, 16, 1, 32, .features = SSD_IN_PLACE});
     ssd_trial test;
     ssd_trial_create("split and packed", s->device,
@@ -207,6 +208,16 @@ static void test_fused_tiles(tw_device *device) {
              &(ssd_case){TW_BF16, 1, 200, 3, 80, 1, 128, SERVER, 3, {0, 70, 150, 200}});
 }
 
+static void test_tensor(tw_device *device) { test_subject(&(subject){device, "tensor_64", "tensor_64_split", false}); }
+
+/* Each size of state has other atoms and crews. */
+static void test_tensor_states(tw_device *device) {
+    run_case("a middling state", device, "tensor_64", 1,
+             &(ssd_case){TW_F16, 1, 270, 2, 80, 1, 128, SERVER, 3, {0, 140, 200, 270}});
+    run_case("the largest state", device, "tensor_64", 1,
+             &(ssd_case){TW_BF16, 1, 130, 1, 80, 1, 256, .features = MODEL | SSD_GATE});
+}
+
 /* Other atoms, and on CDNA a wave of 64. */
 static void test_amd(tw_device *device) { run_case("packed", device, NULL, FEW_SMS, &packed); }
 
@@ -214,16 +225,19 @@ static void test_amd(tw_device *device) { run_case("packed", device, NULL, FEW_S
 static const struct {
     const char *name, *device;
     void (*run)(tw_device *device);
+    bool is_long; /* it is left to make test-full */
 } parts[] = {
-    {"default", "cpu", test_default},
-    {"chunked", "cpu", test_cpu},
-    {"default", "sim:sm90", test_default},
-    {"fused", "sim:sm90", test_fused},
-    {"fused_tiles", "sim:sm90", test_fused_tiles},
-    {"portable", "sim:sm80", test_portable},
-    {"recurrent", "sim:sm80", test_recurrent},
-    {"amd", "sim:gfx942", test_amd},
-    {"amd", "sim:gfx1100", test_amd},
+    {"default", "cpu", .run = test_default},
+    {"chunked", "cpu", .run = test_cpu},
+    {"default", "sim:sm90", .run = test_default},
+    {"fused", "sim:sm90", .run = test_fused},
+    {"fused_tiles", "sim:sm90", .run = test_fused_tiles},
+    {"tensor_states", "sim:sm100", .run = test_tensor_states},
+    {"tensor", "sim:sm100", test_tensor, .is_long = true},
+    {"portable", "sim:sm80", .run = test_portable},
+    {"recurrent", "sim:sm80", .run = test_recurrent},
+    {"amd", "sim:gfx942", .run = test_amd},
+    {"amd", "sim:gfx1100", .run = test_amd},
 };
 
 static void run_parts(const char *device_name, const char *only) {
@@ -247,7 +261,8 @@ int main(int count, char **arguments) {
         run_parts(arguments[1], arguments[2]);
         return check_finish();
     }
-    for (int i = 0; i < TW_COUNT(parts); i++) run_parts(parts[i].device, parts[i].name);
+    for (int i = 0; i < TW_COUNT(parts); i++)
+        if (!parts[i].is_long || tw_environment("TILEWAVE_TEST_FULL")) run_parts(parts[i].device, parts[i].name);
     const char *const gpus[] = {"cuda", "hip"};
     for (int i = 0; i < TW_COUNT(gpus); i++) {
         tw_device *gpu;

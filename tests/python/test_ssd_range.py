@@ -14,8 +14,8 @@ BF16, F16, F32 = BOUNDS
 
 
 def kernels(*cases):
-    """Each case is a device, an instance and a type. The simulated ones also run on a GPU."""
-    on_gpu = [("cuda", *case[1:]) for case in cases if case[0].startswith("sim:sm")]
+    """Each case is a device, an instance and a type. Those that an H100 can run also run on a GPU."""
+    on_gpu = [("cuda", *case[1:]) for case in cases if case[0].startswith(("sim:sm8", "sim:sm9"))]
     return pytest.mark.parametrize(("device", "instance", "dtype"), [*cases, *on_gpu], ids=str)
 
 
@@ -40,6 +40,7 @@ def check(device, instance, tensors, **keywords):
     ("sim:sm90", "fused_2x64", F16),
     ("sim:sm90", "fused_1x128", BF16),
     ("sim:sm80", "portable_64", F16),
+    ("sim:sm100", "tensor_64", F16),
     ("sim:sm80", "recurrent", F16),
     ("sim:gfx942", "portable_64", BF16),
 )
@@ -63,6 +64,7 @@ def test_a_split_sequence_keeps_a_nan_from_earlier_tokens(device, instance, dtyp
     ("sim:sm90", "fused_2x64", F16),
     ("sim:sm90", "fused_1x128", F16),
     ("sim:sm80", "portable_64", F16),
+    ("sim:sm100", "tensor_64", F16),
     ("sim:gfx90a", "portable_64", F16),
 )
 @pytest.mark.parametrize(
@@ -94,6 +96,7 @@ def test_f16_inputs_of_any_scale(device, instance, dtype, scales):
     ("sim:sm80", "portable_32", F32),
     ("sim:sm80", "recurrent", F32),
     ("sim:sm90", "fused_2x64", F16),
+    ("sim:sm100", "tensor_64", F16),
 )
 def test_small_steps_after_large_ones_and_tiny_steps(device, instance, dtype):
     x, dt, A, B, C = inputs("cpu", batch=1, length=128, heads=2, head_dim=24, groups=1, dtype=dtype)

@@ -153,6 +153,9 @@ static double seconds_of(const problem *it, const instance *row, const tw_target
                         wave.cached_bytes / costs->plain_cache_rate);
     double memory = memory_clocks(&it->operands, target, variables);
     double clocks = hypot(hypot(latency, busy), memory) + costs->plain_shown_share * (busy + memory);
+    /* With no ring, the matrix unit idles part of the time. That shows where it is slow, as on GeForce cards. */
+    double flops = 2 * down * across * row->rows * row->columns * (double)it->steps * STEP / target->sms;
+    clocks = fmax(clocks, 1.5 * flops / (costs->matrix_peak_share * target->matrix_flops_per_clock));
     return costs->plain_entry_seconds + clocks / target->clock_hz;
 }
 

@@ -37,6 +37,23 @@ tw_tile_entry *tw_ssd_add_tile(tw_builder *builder, const tw_ssd_fit *fit, tw_ss
     return tw_add_shaped_tile(builder, tile, &spec);
 }
 
+const char *tw_ssd_tma_refusal(const tw_ssd_fit *fit, int channels) {
+    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
+        if (!(TW_SSD_STREAMS >> buffer & 1) || !tw_ssd_has(fit->ssd, buffer)) continue;
+        tw_geometry geometry;
+        tw_box_shape box =
+            tw_ssd_box(fit, buffer, buffer == TW_SSD_B || buffer == TW_SSD_C ? fit->state_size : channels);
+        bool is_im2col;
+        tw_ssd_geometry(fit->task, buffer, &geometry);
+        const char *refusal = tw_map_refusal(&geometry, &box, &is_im2col);
+        if (!refusal) continue;
+        tw_text text = {.arena = fit->task->arena};
+        tw_print(&text, "TMA cannot move %s: %s", fit->task->buffers[buffer].name, refusal);
+        return tw_text_string(&text);
+    }
+    return NULL;
+}
+
 tw_product_entry *tw_ssd_add_product(tw_builder *builder, tw_kernel_product product, const tw_atom *atom, int row_teams,
                                      int column_teams) {
     tw_product_entry *it = tw_add_product(builder, product);

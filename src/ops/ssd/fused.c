@@ -29,26 +29,6 @@ static bool is_offered(const tw_ssd *ssd, const tw_target *target) {
     return tw_has(target, TW_HAS_WGMMA | TW_HAS_TMA | TW_HAS_STMATRIX | TW_HAS_SETMAXNREG) && ssd->dtype != TW_F32;
 }
 
-static int columns_of(const tw_ssd_fit *fit, tw_ssd_buffer buffer) {
-    return buffer == TW_SSD_B || buffer == TW_SSD_C ? fit->state_size : TEAM_ROWS;
-}
-
-static const char *tma_refusal(const tw_ssd_fit *fit) {
-    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BUFFERS; buffer++) {
-        if (!(TW_SSD_STREAMS >> buffer & 1) || !tw_ssd_has(fit->ssd, buffer)) continue;
-        tw_geometry geometry;
-        tw_box_shape box = tw_ssd_box(fit, buffer, columns_of(fit, buffer));
-        bool is_im2col;
-        tw_ssd_geometry(fit->task, buffer, &geometry);
-        const char *refusal = tw_map_refusal(&geometry, &box, &is_im2col);
-        if (!refusal) continue;
-        tw_text text = {.arena = fit->task->arena};
-        tw_print(&text, "TMA cannot move %s: %s", fit->task->buffers[buffer].name, refusal);
-        return tw_text_string(&text);
-    }
-    return NULL;
-}
-
 static const char *fit_fused(tw_ssd_fit *fit) {
     int teams = teams_of(fit->instance);
     if (fit->ssd->state > 256) return "the state size is over 256";
@@ -63,7 +43,7 @@ static const char *fit_fused(tw_ssd_fit *fit) {
     fit->chunk_clocks =
         teams == 1 ? 150 + 11.7 * fit->state_size : 600 * (fit->instance->heads - 1) + 18.2 * fit->state_size;
     fit->summary_clocks = teams == 1 ? 300 + 3.0 * fit->state_size : 400 + 4.0 * fit->state_size;
-    return tma_refusal(fit);
+    return tw_ssd_tma_refusal(fit, TEAM_ROWS);
 }
 
 static void declare_crews(const tw_ssd_fit *fit, tw_builder *builder) {
@@ -116,4 +96,4 @@ static tw_kernel_spec declare_fused(const tw_ssd_fit *fit, bool summarizes, tw_b
     return (tw_kernel_spec){"ssd", "ssd.c", .overlaps_predecessor = true};
 }
 
-const tw_ssd_kernel tw_ssd_fused = {is_offered, fit_fused, declare_fused};
+const tw_ssd_kernel tw_ssd_fused = {is_offered, fit_fused, .declare = declare_fused};

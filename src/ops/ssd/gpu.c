@@ -7,11 +7,12 @@
 #include <math.h>
 
 static const tw_ssd_instance instances[] = {
-    {"fused_1x64", &tw_ssd_fused, 1, 64, false},     {"fused_1x64_split", &tw_ssd_fused, 1, 64, true},
-    {"fused_2x64", &tw_ssd_fused, 2, 64, false},     {"fused_2x64_split", &tw_ssd_fused, 2, 64, true},
-    {"fused_1x128", &tw_ssd_fused, 1, 128, false},   {"fused_1x128_split", &tw_ssd_fused, 1, 128, true},
-    {"portable_64", &tw_ssd_portable, 1, 64, false}, {"portable_64_split", &tw_ssd_portable, 1, 64, true},
-    {"portable_32", &tw_ssd_portable, 1, 32, false}, {"recurrent", NULL, 0, 0, false},
+    {"fused_1x64", &tw_ssd_fused, 1, 64, false},        {"fused_1x64_split", &tw_ssd_fused, 1, 64, true},
+    {"fused_2x64", &tw_ssd_fused, 2, 64, false},        {"fused_2x64_split", &tw_ssd_fused, 2, 64, true},
+    {"fused_1x128", &tw_ssd_fused, 1, 128, false},      {"fused_1x128_split", &tw_ssd_fused, 1, 128, true},
+    {"tensor_64", &tw_ssd_tensor_kernel, 1, 64, false}, {"tensor_64_split", &tw_ssd_tensor_kernel, 1, 64, true},
+    {"portable_64", &tw_ssd_portable, 1, 64, false},    {"portable_64_split", &tw_ssd_portable, 1, 64, true},
+    {"portable_32", &tw_ssd_portable, 1, 32, false},    {"recurrent", NULL, 0, 0, false},
 };
 
 enum {
@@ -229,6 +230,7 @@ static tw_status lower_chunked(const tw_ssd_fit *fit, bool summarizes, tw_progra
     tw_bind_constant(&prelude, "STATE_COLUMNS", fit->ssd->state);
     tw_bind_constant(&prelude, "STATE_SIZE", fit->state_size);
     tw_bind_constant(&prelude, "STATE_THREADS", fit->state_threads);
+    tw_bind_constant(&prelude, "TURNS_STATE", fit->instance->kernel->turns_state);
     tw_bind_constant(&prelude, "SPLITS", fit->instance->splits);
     tw_bind_constant(&prelude, "SUMMARIZES", summarizes);
     tw_bind_pointer(&prelude, "carries", fit->carries);

@@ -8,7 +8,7 @@
 enum {
     TW_SSD_STREAMS = 1 << TW_SSD_X | 1 << TW_SSD_B | 1 << TW_SSD_C | 1 << TW_SSD_Z | 1 << TW_SSD_OUT,
     TW_SSD_TABLES = 6,         /* of a chunk and head: those of kernels/ssd/decay.h, and one of the kernel's own */
-    TW_SSD_MOST_ENTRIES = 8,   /* of one kind, in a builder */
+    TW_SSD_MOST_ENTRIES = 9,   /* of one kind, in a builder */
     TW_SSD_MOST_RECURRENT = 4, /* a packed sequence of no more tokens is cheaper token by token */
 };
 
@@ -44,9 +44,11 @@ typedef struct tw_ssd_kernel {
 
     /* Declares its crews, tiles and products. */
     tw_kernel_spec (*declare)(const tw_ssd_fit *fit, bool summarizes, tw_builder *builder);
+
+    bool turns_state; /* the columns of its sums STATE are the channels, not their rows */
 } tw_ssd_kernel;
 
-extern const tw_ssd_kernel tw_ssd_fused, tw_ssd_portable;
+extern const tw_ssd_kernel tw_ssd_fused, tw_ssd_tensor_kernel, tw_ssd_portable;
 
 /* ---- bind.c ---- */
 
@@ -59,6 +61,9 @@ void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geo
 /* A chunk's tile of one of those. Its columns are always its lines. An absent z is x again. */
 tw_box_shape tw_ssd_box(const tw_ssd_fit *fit, tw_ssd_buffer buffer, int columns);
 tw_tile_entry *tw_ssd_add_tile(tw_builder *builder, const tw_ssd_fit *fit, tw_ssd_buffer buffer, tw_kernel_tile tile);
+
+/* Why TMA cannot move them all, with so many channels to a tile; or NULL. */
+const char *tw_ssd_tma_refusal(const tw_ssd_fit *fit, int channels);
 
 /* A product whose atom, and grid of teams, the kernel's source counts on. */
 tw_product_entry *tw_ssd_add_product(tw_builder *builder, tw_kernel_product product, const tw_atom *atom, int row_teams,

@@ -87,4 +87,4 @@ static tw_kernel_spec declare_portable(const tw_ssd_fit *fit, bool summarizes, t
                             .overlaps_predecessor = true};
 }
 
-const tw_ssd_kernel tw_ssd_portable = {is_offered, fit_portable, declare_portable};
+const tw_ssd_kernel tw_ssd_portable = {is_offered, fit_portable, .declare = declare_portable};

@@ -22,6 +22,7 @@ bool raw_kernel_load(raw_kernel *kernel) {
     if (!CHECK_THAT(kernel->text, "%s", tw_last_error())) return false;
 
     tw_print_target(&source, target);
+    if (kernel->defines) tw_print(&source, "%s", kernel->defines);
     tw_print(&source, "#define TW_THREADS %d\n#define TW_BLOCKS_PER_SM 1\n#define TW_CLUSTER %d\n%s", launch->threads,
              launch->cluster, declarations);
     for (int i = 0; i < TW_COUNT(kernel->atoms) && kernel->atoms[i].name; i++) {

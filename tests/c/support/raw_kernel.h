@@ -22,7 +22,8 @@ typedef struct raw_atom {
 typedef struct raw_kernel {
     tw_device *device;
     tw_launch launch;
-    raw_atom atoms[8]; /* of tw_mma(0, ...) and on, up to the first without a name */
+    raw_atom atoms[8];   /* of tw_mma(0, ...) and on, up to the first without a name */
+    const char *defines; /* precede the machine's header; may be NULL */
     tw_arena arena;
     const char *text;
     tw_region regions[2];
