@@ -139,6 +139,6 @@ typedef struct tw_costs {
     double staging_factor;            /* Of a copy's own estimate, where it stages an input. */
 } tw_costs;
 
-extern const tw_costs tw_h100_costs, tw_cdna_costs, tw_cdna4_costs, tw_rdna_costs;
+extern const tw_costs tw_h100_costs, tw_cdna1_costs, tw_cdna2_costs, tw_cdna3_costs, tw_cdna4_costs, tw_rdna_costs;
 
 #endif

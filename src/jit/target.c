@@ -49,21 +49,21 @@ static const tw_target targets[] = {
      CARD(170, 2.41, 1.79, 96, 512, 128, 2, tw_h100_costs)},
     /* MI100, which has as many registers again that hold only sums */
     {"gfx908", "gfx908", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA1, 64, 256, 65536),
-     CARD(120, 1.50, 1.23, 8, 1024, 128, 32, tw_cdna_costs), .interleaves_wide_reads = true},
+     CARD(120, 1.50, 1.23, 8, 1024, 128, 32, tw_cdna1_costs), .interleaves_wide_reads = true},
     /* MI210 */
     {"gfx90a", "gfx90a", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA2, 64, 512, 65536),
-     CARD(104, 1.70, 1.64, 8, 1024, 128, 128, tw_cdna_costs), .interleaves_wide_reads = true,
+     CARD(104, 1.70, 1.64, 8, 1024, 128, 128, tw_cdna2_costs), .interleaves_wide_reads = true,
      .flushes_subnormals = true},
     /* MI300X */
     {"gfx942", "gfx942", CHIP(TW_CDNA, AMD, TW_MFMA_CDNA3, 64, 512, 65536),
-     CARD(304, 2.10, 5.30, 256, 2048, 128, 128, tw_cdna_costs), .interleaves_wide_reads = true, .chiplets = 8},
+     CARD(304, 2.10, 5.30, 256, 2048, 128, 128, tw_cdna3_costs), .interleaves_wide_reads = true, .chiplets = 8},
     /* MI355X */
     {"gfx950", "gfx950", CHIP(TW_CDNA, AMD | TW_HAS_DIRECT_LOADS, TW_MFMA_CDNA4, 64, 512, 163840),
      CARD(256, 2.40, 8.00, 256, 4096, 128, 64, tw_cdna4_costs), .interleaves_wide_reads = true, .chiplets = 8,
      .has_64_read_banks = true, .oldest_llvm = 20},
     /* RX 580 */
     {"gfx803", "gfx803", CHIP(TW_CDNA, AMD, 0, 64, 256, 65536),
-     CARD(36, 1.34, 0.26, 2, 128, 64, 4, tw_cdna_costs), .kin = {"gfx900", "gfx906"}},
+     CARD(36, 1.34, 0.26, 2, 128, 64, 4, tw_cdna1_costs), .kin = {"gfx900", "gfx906"}},
     /* RX 6800 XT */
     {"gfx1030", "gfx1030", CHIP(TW_RDNA, AMD, 0, 32, 1024, 65536),
      CARD(36, 2.25, 0.51, 128, 256, 128, 8, tw_rdna_costs), .kin = {"gfx103"}},

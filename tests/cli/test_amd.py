@@ -50,6 +50,22 @@ def test_longer_routes_and_turns_compile_cleanly(tilewave, amd_compiler, kernel,
     assert (outcome.status, outcome.err) == (0, "")
 
 
+@pytest.mark.parametrize(
+    ("arch", "flags"),
+    [
+        ("gfx942", "--layout nt --instance 256x128_4to4"),
+        ("gfx942", "--layout tn --instance 128x128_4to4_form4_direct"),
+        ("gfx950", "--layout nt --instance 128x128_4to4_form4_direct"),
+        ("gfx950", "--layout tn --instance 256x128_4to4"),
+    ],
+)
+def test_form_4_has_no_bank_conflict(tilewave, arch, flags):
+    """Of either width of line, turned or not, in the groups of lanes that each LDS serves together."""
+    outcome = tilewave(f"gemm --m 64 --n 64 --k 400 {flags} --device sim:{arch} --time-ms 0", TILEWAVE_SIM_BANKS="1")
+    assert outcome.status == 0, outcome.out + outcome.err
+    assert outcome.err.startswith("wavelet: 0 bank conflicts")
+
+
 @pytest.mark.parametrize(("form", "run"), [("", 1), ("_agpr", 1), ("_swapped", 4), ("_permuted", 8)])
 @pytest.mark.parametrize("atom", ["mfma_32x32x8_f16", "mfma_32x32x16_bf16"])
 def test_layout_draws_each_form(tilewave, atom, form, run):

@@ -68,6 +68,15 @@ def test_the_pipeline_takes_rows_at_run_time(device, options):
         check_gemm(kernel, integers(m, 200), integers(136, 200), device)
 
 
+@pytest.mark.parametrize("blocks", [16, 19])
+def test_each_chiplet_takes_neighbouring_tiles(blocks):
+    """Blocks are dealt to MI300's eight chiplets in turn. Here each tile is made of its block's number."""
+    kernel = edited(gemm(), "*= args->alpha", "= tw_block()")
+    out = torch.zeros(64 * blocks, 64)
+    kernel(integers(64 * blocks, 32), integers(64, 32), out, alpha=1, blocks=blocks, device="sim:gfx942")
+    assert out[::64, 0].tolist() == sorted(range(blocks), key=lambda block: block % 8)
+
+
 def test_strips_are_loaded_each_from_its_own_row_and_stored_directly():
     kernel = edited(
         TURNS,

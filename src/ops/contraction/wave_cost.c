@@ -27,11 +27,35 @@ static double product_rate(const tw_arrangement *it, const tw_target *target) {
     return costs->matrix_peak_share * target->matrix_flops_per_clock / bytes;
 }
 
-/* A stage is written once. Each team reads its rows of A and its columns of B. */
+/* A stage is written once, a tile that turns in words, which take twice as long. Each team reads its rows of A and its
+ * columns of B. */
 static double shared_clocks(const tw_arrangement *it, const tw_costs *costs) {
     const tw_instance *instance = it->instance;
-    double lines = instance->rows * (1 + instance->column_teams) + instance->columns * (1 + instance->row_teams);
+    double lines = instance->rows * (1 + it->a.turns + instance->column_teams) +
+                   instance->columns * (1 + it->b.turns + instance->row_teams);
     return lines * instance->depth_bytes / costs->shared_rate;
+}
+
+/* As kernels/tile/feed_ring.h keeps them, for the tiles that it can feed. */
+static int steps_in_flight(const tw_arrangement *it, const tw_target *target) {
+    enum { MOST_STEPS = 3, LANE_BYTES = 18 * WIDEST_ACCESS };
+    const tw_operands *operands = it->operands;
+    double narrowest = fmin(operands->a.vector * element_bytes(&it->a), operands->b.vector * element_bytes(&it->b));
+    if (!it->load_waves || operands->contraction.prologue || narrowest < 4) return 1;
+    if (it->ring.stages > 2) return it->ring.stages - 1;
+    return MOST_STEPS * it->ring.stage_bytes <= LANE_BYTES * it->load_waves * target->wave_size ? MOST_STEPS : 2;
+}
+
+/* AMD issues matrix, LDS and memory instructions of different waves side by side, so the busiest unit decides. Halves
+ * that alternate meet twice a step, and start each tile with nothing in flight. */
+static double lockstep_clocks(const tw_arrangement *it, const tw_target *target, double multiply, double load) {
+    const tw_costs *costs = target->costs;
+    double memory =
+        fmax(it->ring.stage_bytes / costs->cache_rate, costs->stage_latency_clocks / steps_in_flight(it, target));
+    double clocks = fmax(fmax(multiply, shared_clocks(it, costs)), fmax(load, memory)) + costs->handover_clocks;
+    if (it->instance->alternates)
+        return clocks + costs->handover_clocks + (costs->stage_latency_clocks + clocks / 2) / (double)it->steps;
+    return clocks * (it->load_waves ? 1 : costs->uniform_factor);
 }
 
 double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target) {
@@ -42,11 +66,8 @@ double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target) {
     double load = load_clocks(&it->a, &it->operands->a, costs) + load_clocks(&it->b, &it->operands->b, costs);
     double without_load_waves = it->load_waves ? 1 : costs->uniform_factor;
 
-    /* AMD issues matrix, LDS and memory instructions of different waves side by side, so the busiest unit decides. */
-    if (!tw_has(target, TW_HAS_MBARRIER)) {
-        double busiest = blocks * fmax(multiply, fmax(load, shared_clocks(it, costs)));
-        return (fmax(busiest, costs->stage_latency_clocks) + costs->handover_clocks) * without_load_waves;
-    }
+    if (!tw_has(target, TW_HAS_MBARRIER)) return lockstep_clocks(it, target, multiply, load);
+
     /* On NVIDIA's GPUs, multiplies and copies compete for the same issue slots, so their times add. */
     return (blocks * (multiply + load) + costs->handover_clocks) * without_load_waves *
            (it->ring.stages < 3 ? costs->two_stage_factor : 1);
