@@ -83,6 +83,10 @@ TW_DEVICE void tw_open_ring(tw_ring ring) {
     }
 }
 
+/* A barrier alone does not order threads' reads before the TMA load that overwrites the stage. The last leg fences
+ * them, unless it lacks the registers for the wait, as on a longer way, or the time, as between mma.syncs. */
+TW_DEVICE bool tw_loader_fences(tw_ring ring) { return ring.legs > 2 || !TW_HAS_WGMMA; }
+
 TW_DEVICE tw_shared tw_enter(tw_cursor *cursor) {
     const tw_ring ring = cursor->ring;
     const tw_shared stage = tw_stage_at(cursor);
@@ -93,7 +97,7 @@ TW_DEVICE tw_shared tw_enter(tw_cursor *cursor) {
     tw_tensor_fence_after();
 #endif
     if (cursor->leg > 0 && ring.gathers) tw_fence_async();
-    if (cursor->loads && ring.legs > 2 && ring.is_touched) tw_fence_async();
+    if (cursor->loads && ring.is_touched && tw_loader_fences(ring)) tw_fence_async();
     if (!tw_holds_one(cursor)) tw_advance(cursor);
     return stage;
 }
@@ -117,8 +121,6 @@ TW_DEVICE bool tw_leave_tensor_memory(const tw_cursor *cursor, tw_shared barrier
 }
 #endif
 
-/* A barrier alone does not order threads' reads before the TMA load that overwrites the stage. The last leg fences
- * them; on a longer way, which has no registers to spare for the wait, the loader does. */
 TW_DEVICE void tw_leave(tw_cursor *cursor) {
     const tw_ring ring = cursor->ring;
     const bool holds_one = tw_holds_one(cursor), is_multicast = ring.is_multicast && cursor->leg == ring.legs - 1;
@@ -126,7 +128,7 @@ TW_DEVICE void tw_leave(tw_cursor *cursor) {
     if (cursor->is_idle) return;
     if (holds_one) tw_advance(cursor);
     if (!holds_one && ++cursor->held == (tw_u32)ring.stages) cursor->held = 0;
-    if (!holds_one && ring.is_touched) tw_fence_async();
+    if (!holds_one && ring.is_touched && !tw_loader_fences(ring)) tw_fence_async();
 #if TW_TENSOR_COLUMNS
     if (tw_leave_tensor_memory(cursor, barrier, is_multicast)) return;
 #endif

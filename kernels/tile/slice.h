@@ -41,6 +41,14 @@ TW_DEVICE void tw_multiply_slice(tw_product product, tw_values *values, const tw
                slice->b + atom % sums.column_atoms * tw_atom_words(product.b), true);
 }
 
+/* ptxas turns a skipped multiply into predicated ones, and then schedules no reads among them. So on NVIDIA's GPUs a
+ * tile starts from a slice of zeros. */
+TW_DEVICE void tw_start_ahead(tw_product product, tw_values *values, tw_slice *late) {
+    tw_clear(product.sums, values);
+    TW_UNROLL
+    for (int i = 0; TW_HAS_LDMATRIX && i < TW_SLICE_WORDS; i++) late->a[i] = late->b[i] = 0;
+}
+
 /* As tw_multiply, but it leaves the last slice in `late`. With `accumulate`, it takes over the one that is there. */
 TW_DEVICE void tw_multiply_ahead(tw_product product, tw_values *values, tw_operand a, tw_operand b, bool accumulate,
                                  tw_slice *late) {
@@ -49,7 +57,7 @@ TW_DEVICE void tw_multiply_ahead(tw_product product, tw_values *values, tw_opera
         tw_slice next;
         tw_read_slice(product, values, a, b, depth, &next);
         tw_keep_order();
-        if (depth || accumulate) tw_multiply_slice(product, values, late);
+        if (depth || accumulate || TW_HAS_LDMATRIX) tw_multiply_slice(product, values, late);
         tw_keep_order();
         *late = next;
     }

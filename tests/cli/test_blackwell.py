@@ -54,5 +54,5 @@ def test_sums_stay_in_tensor_memory(tilewave, compiler, nvdisasm, line, expected
 
 def test_geforce_loads_by_tma_and_multiplies_in_registers(tilewave, compiler, nvdisasm):
     found = instructions_of(listing_of(tilewave, nvdisasm, f"gemm {LARGE} --dtype bf16 --arch sm120"))
-    assert found >= {"HMMA", "LDSM"}
+    assert found >= {"UTMALDG", "HMMA", "LDSM"}
     assert not found & {"LDL", "STL"}

@@ -2,7 +2,7 @@
  * A name gives the tile, then the ratio of load waves to math waves. */
 #include "ops/contraction/instance.h"
 
-enum { HALF = 2, WORD = 4, DOUBLE = 8, NARROW = 1 | 2 | 4, ANY = NARROW | DOUBLE };
+enum { BYTE = 1, HALF = 2, WORD = 4, DOUBLE = 8, NARROW = 1 | 2 | 4, ANY = NARROW | DOUBLE };
 
 enum { STORE_BYTES = 16 << 10 }; /* of shared memory, that the largest tiles store through */
 
@@ -17,6 +17,19 @@ static const tw_instance specialized[] = {
     {"128x16_4to4_swap_split", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER, .splits = true, .is_swapped = true},
     {"128x16_4to4", NARROW, 128, 16, 128, 4, 1, .loader = TW_GATHER},
     {"64x64_4to2", HALF, 64, 64, 128, 2, 1, .loader = TW_GATHER, .blocks_per_sm = 2},
+
+    /* With TMA and no wgmma. A wave issues mma.sync at three quarters of the unit's rate, so most have two to a unit.
+     */
+    {"256x128_d64_engine_4to8", HALF, 256, 128, 64, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"128x160_engine_4to8", HALF, 128, 160, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"128x128_engine_4to8", BYTE | HALF, 128, 128, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"256x96_d64_engine_4to8", HALF, 256, 96, 64, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"256x64_engine_4to8", HALF, 256, 64, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"256x32_d64_engine_4to8", HALF, 256, 32, 64, 8, 1, .loader = TW_TMA, .reads_ahead = true},
+    {"128x64_engine_4to8_split", BYTE | HALF, 128, 64, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true,
+     .splits = true},
+
+    /* f32 and f64, with TMA. */
     {"256x128_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_TMA},
     {"256x128_outer_engine_4to8", WORD, 256, 128, 128, 4, 2, .loader = TW_TMA, .is_outer_product = true},
     {"128x128_d256_engine_4to8", DOUBLE, 128, 128, 256, 4, 2, .loader = TW_TMA},
