@@ -1,8 +1,12 @@
 """AMD's targets from the command line: the operators that are not contractions, custom kernels, and the four forms."""
 
+import os
+
 import pytest
 from test_kernel import KERNELS, RELAY, SOFTMAX, TEST_KERNELS, TURNS, attention, gemm
 
+IS_FULL = os.environ.get("TILEWAVE_TEST_FULL")
+TABLES = ["gemm", "conv", "attention", "norm", "pool", "ssd", "memory"]
 OTHERS = [
     "reduce --op sum --shape 70x1000 --axes 1",
     "reduce --op max --shape 3000x40 --axes 0",
@@ -30,6 +34,18 @@ def test_other_operators_compile_cleanly(tilewave, amd_compiler, arch):
     for line in OTHERS:
         outcome = tilewave(f"{line} --arch {arch} --strict")
         assert outcome.status == 0, outcome.out + outcome.err
+
+
+@pytest.mark.parametrize("clang", ["clang-22", ""][: 2 if IS_FULL else 1], ids=lambda name: name or "hipRTC")
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "gfx1201"] if IS_FULL else ["gfx942"])
+def test_no_default_choice_spills(tilewave, amd_compiler, workloads, arch, clang):
+    """A large tile's GELU, and in full the benchmark's tables too."""
+    tables = [workloads / f"{name}.csv" for name in TABLES if IS_FULL]
+    gelu = "tilewave gemm --m 8192 --n 8192 --k 4096 --dtype bf16 --epilogue 'gelu(acc + bias) + residual'"
+    for table in ["-", *tables]:
+        line = f"compile {table} --arch {arch} --strict --json"
+        outcome = tilewave(line, gelu if table == "-" else "", TILEWAVE_AMD_CLANG=clang, TILEWAVE_CACHE="cache")
+        assert {result["verdict"] for result in outcome.results} - {"refused"} == {"compiled"}, outcome.err
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])

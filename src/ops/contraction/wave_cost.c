@@ -49,7 +49,9 @@ static int steps_in_flight(const tw_arrangement *it, const tw_target *target) {
 /* AMD issues matrix, LDS and memory instructions of different waves side by side, so the busiest unit decides. Halves
  * that alternate meet twice a step, and start each tile with nothing in flight. */
 static double lockstep_clocks(const tw_arrangement *it, const tw_target *target, double multiply, double load) {
+    enum { SIMDS = 4 }; /* each has its own share of the matrix unit, which only its waves can use */
     const tw_costs *costs = target->costs;
+    multiply *= fmax(1, (double)SIMDS / it->math_waves);
     double memory =
         fmax(it->ring.stage_bytes / costs->cache_rate, costs->stage_latency_clocks / steps_in_flight(it, target));
     double clocks = fmax(fmax(multiply, shared_clocks(it, costs)), fmax(load, memory)) + costs->handover_clocks;
