@@ -118,6 +118,15 @@ TW_DEVICE tw_real tw_tensor_value(tw_view view, const tw_tensor_batch *batch, in
     return tw_unpack(view.dtype, batch->vectors[i - i % vector], i % vector);
 }
 
+/* A gate's product follows the sums in their array, and the epilogue's tensors in theirs. */
+TW_DEVICE tw_real tw_gate_of(tw_sums sums, const tw_sum *from, int i) {
+#ifdef TW_EPILOGUE_HAS_GATE
+    return from[tw_value_count(sums) + i];
+#else
+    return 0;
+#endif
+}
+
 /* Stores `count` of the sums `from`, from number `begin`, which are whole subtiles; `deferred` is as for tw_store_some,
  * and `inbox` may be null. Each subtile leaves as soon as it is ready, which frees its registers and overlaps its write
  * with the next one's arithmetic. */
@@ -140,7 +149,7 @@ TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, co
             for (int i = 0; i < TW_BATCH; i++) {
                 if (first + i >= end) break;
 #define TW_TENSOR_VALUE(t, view) tw_tensor_value(view, &batches[now][t], tw_batch_vector(out, sums, t, view), i),
-                const tw_real tensors[] = {TW_EACH_TENSOR(TW_TENSOR_VALUE) 0};
+                const tw_real tensors[] = {TW_EACH_TENSOR(TW_TENSOR_VALUE) tw_gate_of(sums, from, first + i)};
                 outgoing.results[first + i] = tw_epilogue(args, from[first + i], tensors);
             }
         }

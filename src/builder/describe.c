@@ -134,7 +134,7 @@ static void print_lists(const tw_builder *builder, tw_text *text) {
     const tw_product_entry *product = builder->pipeline_product;
     if (product)
         tw_print(text, "#define TW_PIPELINE_RING %s\n#define TW_PIPELINE_PRODUCT %s\n#define TW_PIPELINE_OUT %s\n",
-                 product->a.tile->ring->is.name, product->is.name, builder->pipeline_out->is.name);
+                 product->b.tile->ring->is.name, product->is.name, builder->pipeline_out->is.name);
 }
 
 /* A path that a descriptor rules out still takes time to compile, unless a plain constant does too: a quarter of a

@@ -28,6 +28,19 @@ static void print_tiling(tw_text *text, const tw_schedule_spec *schedule, int ch
     tw_print(text, "};\n");
 }
 
+void tw_bind_segments(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_access *offsets,
+                      tw_term *extents) {
+    tw_arena *arena = prelude->arena;
+    tw_bind_constant(prelude, "TW_SEGMENTS", 1);
+    tw_bind_view(prelude, "SEGMENTS", offsets);
+    tw_bind_slot(prelude, "segment_count", TW_SLOT_I32, extents[TW_BATCH]);
+    tw_bind_slot(prelude, "segment_rows", TW_SLOT_I64, extents[TW_ROW]);
+    tw_term slack = tw_term_constant(arena, (int64_t)schedule->rows * schedule->row_blocks - 1);
+    tw_term occupied = tw_term_min(arena, extents[TW_BATCH], extents[TW_ROW]);
+    extents[TW_ROW] = tw_term_add(arena, extents[TW_ROW], tw_term_mul(arena, occupied, slack));
+    extents[TW_BATCH] = tw_term_constant(arena, 1);
+}
+
 tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_term *extents, tw_term steps) {
     tw_arena *arena = prelude->arena;
     int chiplets = prelude->program->target->chiplets;

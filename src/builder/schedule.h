@@ -20,6 +20,11 @@ typedef struct tw_schedule_spec {
 /* That the workspace holds: two rounds. */
 int64_t tw_schedule_most_parts(const tw_schedule_spec *schedule);
 
+/* Comes first, where batch g has only the rows offsets[g] to offsets[g + 1] - 1. Changes the output's extents to those
+ * of one batch that has as many tiles as the segments can have. */
+void tw_bind_segments(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_access *offsets,
+                      tw_term *extents);
+
 /* Binds TILING and args->schedule for an output of (batch, row, column) `extents`. Returns the blocks to launch. */
 tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, const tw_term *extents, tw_term steps);
 

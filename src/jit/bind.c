@@ -129,6 +129,9 @@ void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, cons
             words += (int)tw_ceil_div((int64_t)tw_dtype_size(operands[i].dtype), 2) +
                      (tw_access_vector(&operands[i], TW_COLUMN) == 1);
             if (gate >= 0) tw_print(&gates, "    if (tensor == %d) return args->scalar%d != 0;\n", tensor, gate);
+        } else if (operands[i].dtype) {
+            tw_bind_constant(prelude, "TW_EPILOGUE_HAS_GATE", 1);
+            tw_print(&values, "tensors[%d], ", prelude->epilogue_tensors);
         } else {
             tw_bind_scalar(prelude, tw_numbered(prelude, "scalar", i), i);
             tw_print(&values, "args->scalar%d, ", i);

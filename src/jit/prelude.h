@@ -72,7 +72,7 @@ int tw_access_vector(const tw_access *access, int axis);
 int tw_bind_atom(tw_prelude *prelude, const tw_atom *atom, tw_atom_use use);
 
 /* For the tile that stores with an expression. An operand's view is (batch, row, column); without one, operand i is the
- * run's scalar i. */
+ * run's scalar i. The last may instead have only a dtype: it is then a second product (tw_gate_of). */
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count);
 
 /* The same for the tile that loads with an expression, and for tw_read_prologue. */

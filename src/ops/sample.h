@@ -16,6 +16,12 @@ static inline int64_t tw_offset_at(const tw_tensor *tensor, const int64_t *index
     return offset;
 }
 
+/* Bits that look random, for a workload's contents. */
+static inline uint32_t tw_noise(int64_t counter) {
+    const uint64_t bits = ((uint64_t)counter + 1) * 0x9e3779b97f4a7c15;
+    return (uint32_t)((bits ^ bits >> 29) * 0xbf58476d1ce4e5b9 >> 32);
+}
+
 /* Fills a sample whose result, before it is rounded to `dtype`, lies within `error` of `value`. */
 void tw_store_sample(tw_dtype dtype, double value, double error, tw_sample *sample);
 

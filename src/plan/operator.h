@@ -34,8 +34,8 @@ typedef struct tw_task {
     const struct tw_operator *op;
     tw_buffer *buffers;
     int buffer_count;
-    tw_buffer *weights; /* the one that may be packed ahead, or NULL */
-    bool packs_weights; /* set by the planner */
+    tw_buffer *weights;                     /* the one that may be packed ahead, or NULL */
+    bool packs_weights, is_batch_invariant; /* set by the planner */
     tw_variable variables[TW_MAX_VARIABLES];
     int64_t multiples[TW_MAX_VARIABLES]; /* each, if set, divides that variable in every run */
     const void *detail;                  /* the operator's own */

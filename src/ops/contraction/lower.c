@@ -69,19 +69,6 @@ static void bind_residual(tw_prelude *prelude, const tw_arrangement *it, tw_tile
     tw_bind_constant(prelude, "TW_BOXED_BARRIERS", tw_reserve_shared(prelude, 8 * it->math_waves, 8));
 }
 
-/* Changes the output's extents to those of one batch that has as many tiles as the segments can have. */
-static void bind_segments(tw_prelude *prelude, const tw_arrangement *it, tw_term *extents) {
-    tw_arena *arena = prelude->arena;
-    tw_bind_constant(prelude, "TW_SEGMENTS", 1);
-    tw_bind_view(prelude, "SEGMENTS", &it->operands->contraction.segments);
-    tw_bind_slot(prelude, "segment_count", TW_SLOT_I32, extents[TW_BATCH]);
-    tw_bind_slot(prelude, "segment_rows", TW_SLOT_I64, extents[TW_ROW]);
-    tw_term slack = tw_term_constant(arena, (int64_t)it->schedule.rows * it->schedule.row_blocks - 1);
-    tw_term occupied = tw_term_min(arena, extents[TW_BATCH], extents[TW_ROW]);
-    extents[TW_ROW] = tw_term_add(arena, extents[TW_ROW], tw_term_mul(arena, occupied, slack));
-    extents[TW_BATCH] = tw_term_constant(arena, 1);
-}
-
 /* For kernels/contraction/gaps.h. Integers are all finite. */
 static void bind_gaps(tw_prelude *prelude, const tw_arrangement *it, const tw_view *output) {
     bool skips = it->operands->contraction.skips_padding, is_swapped = it->instance->is_swapped;
@@ -207,7 +194,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
         tw_bind_pointer(&prelude, "counters", tw_reserve_workspace(program, tw_counters_bytes(it)));
     }
     tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
-    if (contraction->segments.view) bind_segments(&prelude, it, extents);
+    if (contraction->segments.view) tw_bind_segments(&prelude, &it->schedule, &contraction->segments, extents);
     tw_schedule_spec schedule = it->schedule;
     schedule.barriers = builder->cluster_split_barriers;
     return tw_prelude_close(&prelude, tw_bind_schedule(&prelude, &schedule, extents, steps_term(arena, it, b)));
