@@ -77,6 +77,7 @@ static PyMethodDef functions[] = {
     {"signature", (PyCFunction)(void (*)(void))sign_tensors, METH_FASTCALL, NULL},
     {"make_plan", make_plan, METH_VARARGS, NULL},
     {"make_kernel_plan", make_kernel_plan, METH_VARARGS, NULL},
+    {"pack_weights", pack_weights, METH_VARARGS, NULL},
     {"schemas", describe_schemas, METH_NOARGS, NULL},
     {"complete", complete_problem, METH_VARARGS, NULL},
     {"ranges", find_ranges, METH_VARARGS, NULL},

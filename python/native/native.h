@@ -54,6 +54,7 @@ bool read_problem(tw_arena *arena, const char *name, PyObject *fields, uint32_t 
 bool read_integer(const char *name, PyObject *object, int64_t *integer);
 bool read_text(const char *name, PyObject *object, const char **text);
 bool read_tensor(const char *name, PyObject *object, tw_tensor *tensor);
+PyObject *tuple_of(int count, const int64_t *integers);
 PyObject *complete_problem(PyObject *module, PyObject *arguments);
 PyObject *find_ranges(PyObject *module, PyObject *arguments);
 
@@ -82,6 +83,10 @@ void free_object(PyObject *self);
 
 PyObject *sign_tensors(PyObject *module, PyObject *const *tensors, Py_ssize_t count);
 PyObject *repeat_launch(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* ---- pack.c ---- */
+
+PyObject *pack_weights(PyObject *module, PyObject *arguments);
 
 /* ---- kernel.c ---- */
 

@@ -133,7 +133,7 @@ bool read_problem(tw_arena *arena, const char *name, PyObject *fields, uint32_t 
 
 /* ---- Back to Python ---- */
 
-static PyObject *tuple_of(int count, const int64_t *integers) {
+PyObject *tuple_of(int count, const int64_t *integers) {
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {
         PyObject *item = PyLong_FromLongLong(integers[i]);

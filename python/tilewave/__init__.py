@@ -8,6 +8,7 @@ from ._attention import attention, attention_backward
 from ._causal_conv import causal_conv, causal_conv_backward, causal_conv_step
 from ._conv import conv, conv_filter_gradient, conv_transpose
 from ._devices import CacheCounters, Device, cache_counters, device, devices
+from ._experts import experts
 from ._gemm import gemm
 from ._memory import permute, reduce
 from ._native import Plan, UnsupportedError
@@ -23,6 +24,7 @@ from ._norm import (
 )
 from ._plans import plan, plan_async, plan_options, precompile
 from ._pool import average_pool, average_pool_backward, max_pool, max_pool_backward
+from ._quantised import PackedWeights, pack_weights, quantize
 from ._ssd import ssd, ssd_backward, ssd_step
 
 __version__ = _native.version
@@ -30,6 +32,7 @@ __version__ = _native.version
 __all__ = [
     "CacheCounters",
     "Device",
+    "PackedWeights",
     "Plan",
     "UnsupportedError",
     "attention",
@@ -47,6 +50,7 @@ __all__ = [
     "conv_transpose",
     "device",
     "devices",
+    "experts",
     "gemm",
     "group_norm",
     "group_norm_backward",
@@ -55,11 +59,13 @@ __all__ = [
     "layer_norm_backward",
     "max_pool",
     "max_pool_backward",
+    "pack_weights",
     "permute",
     "plan",
     "plan_async",
     "plan_options",
     "precompile",
+    "quantize",
     "reduce",
     "rms_norm",
     "rms_norm_backward",

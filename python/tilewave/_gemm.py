@@ -1,24 +1,13 @@
 """Matrix products."""
 
-import itertools
 import re
 from typing import Any
 
 from ._dispatch import Array, Operator, Request
 from ._layout import Layout
-from ._product import Precision, Prologue, product_dtype, product_fields
-
-
-def _product_shape(a: Layout, b: Layout) -> tuple[int, ...]:
-    for name, layout in ("a", a), ("b", b):
-        if layout.rank == 0:
-            raise ValueError(f"{name} has no axes, but a matrix product needs at least one")
-    batch = []
-    for a_extent, b_extent in itertools.zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1):
-        if a_extent != b_extent and 1 not in (a_extent, b_extent):
-            raise ValueError(f"the batch axes of a {a.shape} and b {b.shape} do not broadcast")
-        batch.append(b_extent if a_extent == 1 else a_extent)
-    return (*reversed(batch), *a.shape[-2:-1], *(b.shape[-1:] if b.rank > 1 else ()))
+from ._linear import Block, linear
+from ._product import Precision, Prologue, product_dtype, product_fields, product_shape
+from ._quantised import PackedWeights
 
 
 def _promote_vectors(problem: dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +43,7 @@ def _describe(request: Request, out_dtype: object, *expressions: Any) -> dict[st
     is_grouped = "group_offsets" in request.arrays
     if is_grouped and (a.rank, b.rank) != (2, 3):
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but with group_offsets they are (M, K) and (G, K, N)")
-    shape = (a.shape[0], b.shape[2]) if is_grouped else _product_shape(a, b)
+    shape = (a.shape[0], b.shape[2]) if is_grouped else product_shape(a, b)
     out = request.output("out", shape, product_dtype(a.dtype), out_dtype, is_partly_written=is_grouped)
     return _promote_vectors(request.arrays | {"out": out} | product_fields(request, ("a", "b"), *expressions))
 
@@ -64,8 +53,15 @@ _GEMM = Operator("gemm", _describe)
 
 def gemm(
     a: Array,
-    b: Array,
+    b: Array | PackedWeights,
     *,
+    a_scales: Array | None = None,
+    b_scales: Array | None = None,
+    a_block: Block = None,
+    b_block: Block = None,
+    gate: Array | PackedWeights | None = None,
+    gate_scales: Array | None = None,
+    a_rows: Array | None = None,
     prologue: Prologue = None,
     epilogue: str | None = None,
     operands: dict[str, Any] | None = None,
@@ -84,6 +80,31 @@ def gemm(
 
     With `group_offsets`, rows `group_offsets[g]` to `group_offsets[g + 1] - 1` of `a` are multiplied by `b[g]`. Rows of
     no group are zeros in a new result, and are left as they are in `out`.
+
+    `a_scales` and `b_scales` are for float8. Each has its operand's rank, and one value to a block, whose extents follow
+    from the shapes unless `a_block` or `b_block` gives them. `b` may also come from `pack_weights`. `gate` is second
+    weights like `b`: the epilogue has their product as `gate`, and is by default "silu(gate) * acc". With `a_rows`, row
+    i of the result is made from `a[a_rows[i]]`. None of these goes with a prologue or with `precision`.
     """
-    result: Array = _GEMM((a, b, out, group_offsets), operands, device, (out_dtype, prologue, epilogue, precision))[0]
+    result: Array
+    has_scales = a_scales is not None or b_scales is not None or gate_scales is not None
+    if not has_scales and gate is None and a_rows is None and not isinstance(b, PackedWeights):
+        result = _GEMM((a, b, out, group_offsets), operands, device, (out_dtype, prologue, epilogue, precision))[0]
+        return result
+    if prologue or precision:
+        raise ValueError("prologue and precision do not go with scales, packed weights, a gate or a_rows")
+    result = linear(
+        a,
+        b,
+        gate,
+        (a_scales, b_scales, gate_scales),
+        (a_block, b_block),
+        group_offsets=group_offsets,
+        a_rows=a_rows,
+        epilogue=epilogue,
+        operands=operands,
+        out=out,
+        out_dtype=out_dtype,
+        device=device,
+    )
     return result

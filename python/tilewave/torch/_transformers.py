@@ -1,4 +1,4 @@
-"""`attn_implementation="tilewave"` for transformers, which is registered once both libraries have been imported."""
+"""transformers' attention and experts implementations "tilewave", registered once both libraries are imported."""
 
 import importlib.abc
 import importlib.machinery
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ._attend import NONE, TOP_LEFT, attend
+from ._experts import experts_forward
 from ._library import autocast
 from .attention import refusal
 
@@ -54,6 +55,8 @@ def _register(host: ModuleType) -> None:
     if hasattr(host, "AttentionInterface") and importlib.util.find_spec("transformers.masking_utils"):
         host.AttentionInterface.register("tilewave", attention_forward)
         importlib.import_module("transformers.masking_utils").AttentionMaskInterface.register("tilewave", _mask)
+    if hasattr(host, "ALL_EXPERTS_FUNCTIONS"):
+        host.ALL_EXPERTS_FUNCTIONS.register("tilewave", experts_forward)
 
 
 class _OnImport(importlib.abc.MetaPathFinder):
