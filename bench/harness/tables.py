@@ -9,9 +9,10 @@ from .conv import Conv
 from .gemm import Gemm
 from .layers import Norm, Pool
 from .memory import Memory
+from .quantised import Quantised
 from .ssd import Ssd
 
-FAMILIES: tuple[type[Case], ...] = (Gemm, Pool, Conv, Ssd, Memory, Norm, Attention)
+FAMILIES: tuple[type[Case], ...] = (Gemm, Pool, Conv, Ssd, Memory, Norm, Attention, Quantised)
 
 
 def _read_table(path: Path, device: str) -> list[Case]:

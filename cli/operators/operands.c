@@ -51,7 +51,9 @@ static void guess_operand(const char *name, const cli_buffer *subject, tw_tensor
 static tw_status add_operand(cli_workload *work, const char *settings, tw_operand *operands, const char *name,
                              const cli_buffer *subject) {
     const tw_schema *schema = work->statement.schema;
-    int count = tw_operand_count(&work->statement);
+    int count = tw_operand_count(&work->statement), namesake = tw_find_tensor(schema, name);
+    if (namesake >= 0 && schema->tensors[namesake].names_product && tw_tensor_in(&work->statement, namesake)->dtype)
+        return TW_OK;
     for (int i = 0; i < count; i++)
         if (strcmp(operands[i].name, name) == 0) return TW_OK;
     if (count == TW_MAX_OPERANDS) return fail("the expressions have more than %d operands", TW_MAX_OPERANDS);
@@ -64,7 +66,7 @@ static tw_status add_operand(cli_workload *work, const char *settings, tw_operan
         guess_operand(name, subject, tensor, &work->scalars[count]);
     else if (parse_operand(given, tensor, &work->scalars[count]))
         return fail("operands: %s: %s; write a number, or DTYPE:SHAPE", name, failure_message(BAD_INPUT));
-    if (tw_find_tensor(schema, name) >= 0) name = keep_text("operand.%s", name);
+    if (namesake >= 0) name = keep_text("operand.%s", name);
     return tensor->dtype ? add_buffer(work, schema->tensor_count + count, name, tensor) : TW_OK;
 }
 

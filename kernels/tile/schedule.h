@@ -6,7 +6,7 @@
 #define TW_TILE_SCHEDULE_H
 
 #include "tile/block.h"
-#include "tile/element.h"
+#include "tile/wave.h"
 
 typedef struct {
     tw_point origin; /* of this block's tile */
@@ -88,23 +88,32 @@ TW_DEVICE tw_index tw_segment_start(const tw_args *args, tw_index batch) {
     return (tw_index)(row < 0 ? 0 : row > args->segment_rows ? args->segment_rows : row);
 }
 
-/* The schedule's items are then an upper bound, and this moves the work to the item's true tile, if it has one. */
+TW_DEVICE int tw_segment_row_tiles(const tw_args *args, tw_index batch) {
+    const tw_index rows = tw_segment_start(args, batch + 1) - tw_segment_start(args, batch);
+    return batch < args->segment_count && rows > 0 ? (int)((rows - 1) / (TILING.rows * TILING.row_blocks)) + 1 : 0;
+}
+
+/* The schedule's items are then an upper bound, and this moves the work to the item's true tile, if it has one. Each
+ * lane counts a segment's tiles, so that empty ones cost little. A crowded one is taken in bands of rows. */
 TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_work *work) {
-    const int height = TILING.rows * TILING.row_blocks, column_tiles = args->schedule.column_tiles;
+    enum { BAND = 16, LAST = TW_WAVE_SIZE - 1 };
+    const int column_tiles = args->schedule.column_tiles;
     tw_follow_predecessor();
-    tw_index begin = tw_segment_start(args, work->segment);
     TW_NO_UNROLL
-    for (; work->segment < args->segment_count; work->segment++) {
-        const tw_index end = tw_segment_start(args, work->segment + 1);
-        const int row_tiles = end > begin ? (int)((end - begin - 1) / height) + 1 : 0;
-        const int tile = work->item - work->first_item;
-        if (tile < row_tiles * column_tiles) {
-            work->origin = tw_block_origin(work->segment, tile % row_tiles, tile / row_tiles);
-            work->origin.row += begin;
-            return true;
+    for (; work->segment < args->segment_count; work->segment += TW_WAVE_SIZE) {
+        const int own = tw_segment_row_tiles(args, work->segment + tw_lane()), through = tw_running_count(own);
+        int tile = work->item - work->first_item;
+        const int lane = (int)tw_shuffle(tw_running_count(through * column_tiles <= tile), LAST);
+        if (lane > LAST) {
+            work->first_item += (int)tw_shuffle(through, LAST) * column_tiles;
+            continue;
         }
-        work->first_item += row_tiles * column_tiles;
-        begin = end;
+        tile -= (int)tw_shuffle(through - own, lane) * column_tiles;
+        const int first = tile / (BAND * column_tiles) * BAND, band = tw_least(BAND, (int)tw_shuffle(own, lane) - first);
+        tile -= first * column_tiles;
+        work->origin = tw_block_origin(work->segment + lane, first + tile % band, tile / band);
+        work->origin.row += tw_segment_start(args, work->segment + lane);
+        return true;
     }
     return false;
 }

@@ -241,7 +241,7 @@ static void fit_store(tw_builder *builder, tw_tile_entry *it) {
         tile->buffers = tile->by_tma ? (int)tw_min(subtiles, MOST_BUFFERS) : 1;
         tile->deferred = tile->by_tma ? (int)tw_min(subtiles, given.deferred) : 0;
     }
-    tile->view = given.view, tile->adds = it->is.adds;
+    tile->view = given.view, tile->has_expression = given.has_expression, tile->adds = it->is.adds;
 }
 
 /* A tile that is sent from the memory of one like it has that one's layout, so it can send what was loaded there. */

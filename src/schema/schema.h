@@ -118,6 +118,7 @@ typedef struct tw_tensor_rule {
     bool has_holes;     /* an output that a run may leave partly unwritten, so that Python makes it of zeros */
     bool may_be_output; /* an input that may be an output itself, with the same pointer and strides */
     bool is_weights;    /* it may be packed ahead */
+    bool names_product; /* if it is there, expressions have its product under its name, which is then no operand's */
     const char *like;   /* a new result's axes lie in memory as this tensor's do; by default row-major */
     tw_fill fill;
 } tw_tensor_rule;

@@ -17,6 +17,7 @@ from ._eager.drop_ins import (
     rms_norm,
     softmax,
 )
+from ._experts import grouped_mm
 from ._functional import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
 from ._gated_norm import RMSNormGated, rmsnorm_fn
 from ._mamba import mamba_chunk_scan_combined, selective_state_update
@@ -48,6 +49,7 @@ __all__ = [
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",
     "group_norm",
+    "grouped_mm",
     "layer_norm",
     "linear",
     "log_softmax",

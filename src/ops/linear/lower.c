@@ -20,6 +20,14 @@ static const tw_view *swapped(const tw_view *view) {
     return tw_reorder(view, order);
 }
 
+/* A group starts at any token, so neither a vector nor TMA's lines may lie along those. */
+static tw_access of_tokens(const tw_linear *linear, int buffer) {
+    tw_access access = access_of(linear, buffer);
+    if (tw_linear_has(linear, TW_LINEAR_OFFSETS) && linear->stacks[buffer].tensor.strides[linear->batch_axes] == 1)
+        access.alignment = (int64_t)tw_dtype_size(access.dtype);
+    return access;
+}
+
 static tw_term rows_of(const tw_linear *linear) {
     return tw_extent(access_of(linear, TW_LINEAR_OUT).view, linear->batch_axes);
 }
@@ -52,7 +60,7 @@ int64_t tw_linear_staged_bytes(const tw_linear *linear) {
 }
 
 static tw_access x_of(const tw_linear *linear, tw_address staged) {
-    if (!tw_linear_has(linear, TW_LINEAR_COLUMNS)) return access_of(linear, TW_LINEAR_A);
+    if (!tw_linear_has(linear, TW_LINEAR_COLUMNS)) return of_tokens(linear, TW_LINEAR_A);
     tw_stack stack = {staged_tensor(linear, &(int64_t){0}), .rows = linear->stacks[TW_LINEAR_A].rows};
     tw_linear copy = *linear;
     copy.stacks = &stack;
@@ -117,7 +125,7 @@ static const tw_geometry *scales_of(const tw_linear_fit *it, int buffer) {
     const int64_t *block = linear->stacks[buffer].block;
     const int axes = linear->batch_axes;
     const bool is_a = buffer == TW_LINEAR_A_SCALES;
-    tw_access access = access_of(linear, buffer);
+    tw_access access = (is_a ? of_tokens : access_of)(linear, buffer);
     tw_term rows = is_a ? tw_extent(access_of(linear, TW_LINEAR_A).view, axes) : tw_term_argument(arena, linear->n);
     access.view = spread(arena, access.view, axes, block[0], rows);
     access.view =
@@ -237,7 +245,7 @@ static void bind_epilogue(const tw_linear_fit *it, tw_prelude *prelude) {
     tw_access operands[TW_MAX_OPERANDS] = {0};
     for (int i = 0; i < linear->operand_count; i++) {
         if (!linear->stacks[TW_LINEAR_TENSORS + i].tensor.dtype) continue;
-        operands[i] = access_of(linear, TW_LINEAR_TENSORS + i);
+        operands[i] = of_tokens(linear, TW_LINEAR_TENSORS + i);
         operands[i].view =
             tw_merge(it->instance->is_swapped ? swapped(operands[i].view) : operands[i].view, 0, linear->batch_axes);
     }

@@ -188,6 +188,20 @@ static uint32_t scale_at(const packer *it, int64_t expert, int64_t channel, int6
     return (uint32_t)tw_dtype_encode(from->dtype, scale) | zero << 16;
 }
 
+/* Only a scale of a wider range than the activations' can overflow. */
+static tw_status check_scales(const packer *it) {
+    const tw_host_tensor *scales = &it->from.scales;
+    const double largest = tw_dtype_get(it->from.dtype)->largest;
+    if (is_mx(it) || tw_dtype_get(scales->tensor.dtype)->largest <= largest) return TW_OK;
+    for (int64_t i = 0; i < tw_tensor_count(&scales->tensor); i++) {
+        const int64_t offset = offset_of(it, scales, i / it->n / it->groups, i / it->n % it->groups, i % it->n);
+        const double scale = tw_dtype_load(scales->tensor.dtype, scales->data, offset);
+        if (scale > largest || scale < -largest)
+            return tw_fail(TW_INVALID_ARGUMENT, "scales has %g, which %s cannot hold", scale, tw_dtype_name(it->from.dtype));
+    }
+    return TW_OK;
+}
+
 /* What lies past the weights has a scale, or a code, of zero. */
 static void pack_panel(void *context, int64_t item, int worker) {
     (void)worker;
@@ -234,6 +248,7 @@ tw_status tw_pack_weights(const tw_checkpoint *checkpoint, tw_packed_weights *de
                                        moves};
     if (!packed) return TW_OK;
     if (moves) TW_REQUIRE(order);
+    TW_TRY(check_scales(&it));
     it.order = moves ? order : NULL;
     tw_cpu_parallel_for(it.experts * extents[1], INT_MAX, pack_panel, &it);
     return TW_OK;

@@ -65,7 +65,7 @@ static const tw_parameter parameters[] = {
 static const tw_tensor_rule tensors[] = {
     [TW_LINEAR_A] = {TW_TENSOR(linear, a), "dtype", "a_rows: tokens, k | group_offsets: m, k | *batch?, m, k"},
     [TW_LINEAR_B] = {TW_TENSOR(linear, b), WEIGHTS},
-    [TW_LINEAR_GATE] = {TW_TENSOR(linear, gate), WEIGHTS, .is_optional = true, .flag = "gated"},
+    [TW_LINEAR_GATE] = {TW_TENSOR(linear, gate), WEIGHTS, .is_optional = true, .flag = "gated", .names_product = true},
     [TW_LINEAR_A_SCALES] = {TW_TENSOR(linear, a_scales), SCALES("*a_scales_shape"), .flag = "a_block"},
     [TW_LINEAR_B_SCALES] = {TW_TENSOR(linear, b_scales), SCALES("*b_scales_shape"), .flag = "b_block"},
     [TW_LINEAR_GATE_SCALES] = {TW_TENSOR(linear, gate_scales), SCALES("*b_scales_shape"), .flag = "b_block"},
