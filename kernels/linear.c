@@ -39,16 +39,22 @@ TW_DEVICE void load_tiles(const tw_args *args) {
     tw_close(&ring);
 }
 
-TW_DEVICE void multiply_step(const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {
+TW_DEVICE void multiply_step(const tw_args *args, pieces sums, tw_shared stage, int tokens, bool accumulate) {
 #if IS_PACKED
     multiply_packed(args, sums, stage, accumulate);
 #elif IS_SCALED
     multiply_scaled(sums, stage);
 #else
-    EACH_PIECE(piece) multiply_piece(sums.of[piece], piece, stage, accumulate);
+    EACH_PIECE(piece) multiply_piece(sums.of[piece], piece, stage, tokens, accumulate);
 #endif
 }
 
+TW_DEVICE tw_tile output_of(tw_work work) {
+    return !IS_GROUPED ? OUT : IS_SWAPPED ? tw_until_column(OUT, work.end_row) : tw_until_row(OUT, work.end_row);
+}
+
+/* An expert's tokens are dealt out evenly to its tiles. Where the instruction may have any multiple of GRAIN, each such
+ * width has its own loop, so that next to nothing is multiplied in vain. */
 TW_DEVICE void multiply_tiles(const tw_args *args) {
     tw_pipeline pipeline;
     tw_values second;
@@ -56,21 +62,28 @@ TW_DEVICE void multiply_tiles(const tw_args *args) {
     tw_open_pipeline(args, &pipeline);
     if (PIECES > 1) tw_open_undefined(SUMS, &second, tw_wave());
     TW_EACH_WORK(args, MATH, work) {
+        const int grains = GRAIN < TILING.rows ? tw_uniform((int)(work.end_row - work.origin.row - 1) / GRAIN + 1) : 1;
         if (IS_SWAPPED) work.origin = tw_point_at(work.origin.batch, work.origin.column, work.origin.row);
         tw_begin_tile(args, &pipeline, work);
         EACH_PIECE(piece) if (IS_SCALED) tw_clear(SUMS, sums.of[piece]), tw_take(SUMS, sums.of[piece], 0);
-        TW_EACH_STEP(work, step) {
-            const tw_shared stage = tw_begin_step(&pipeline, step);
-            TW_FOR_STAGE(RING, stage)
-            multiply_step(args, sums, stage, step > work.first_step);
-            tw_end_step(args, &pipeline, work, step);
+        TW_UNROLL
+        for (int tokens = TILING.rows; tokens > 0; tokens -= GRAIN) {
+            if (GRAIN < TILING.rows && grains != tokens / GRAIN) continue;
+            TW_EACH_STEP(work, step) {
+                const tw_shared stage = tw_begin_step(&pipeline, step);
+                TW_FOR_STAGE(RING, stage)
+                multiply_step(args, sums, stage, tokens, step > work.first_step);
+                tw_end_step(args, &pipeline, work, step);
+            }
         }
         if (!tw_end_tile(args, &pipeline, work)) continue;
         if (PIECES > 1) tw_take(SUMS, &second, 0);
         TW_EACH(SUMS, i) if (IS_GATED) pipeline.values.at[tw_value_count(SUMS) + i] = second.at[i];
-        tw_store_tile(args, &pipeline, work);
+        if (!IS_GROUPED) tw_store_tile(args, &pipeline, work);
+        if (IS_GROUPED) tw_store(args, output_of(work), SUMS, &pipeline.values, work.origin);
         if (PIECES > 1 && !IS_GATED)
-            tw_store(args, OUT, SUMS, &second, tw_moved(work.origin, IS_SWAPPED * WIDTH, !IS_SWAPPED * WIDTH));
+            tw_store(args, output_of(work), SUMS, &second,
+                     tw_moved(work.origin, IS_SWAPPED * WIDTH, !IS_SWAPPED * WIDTH));
     }
     tw_close_pipeline(args, &pipeline);
 }

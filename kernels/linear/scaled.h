@@ -24,7 +24,7 @@ TW_DEVICE void multiply_scaled(pieces sums, tw_shared stage) {
     tw_open_undefined(SUMS, &part, sums.of[0]->crew_wave + MATH.first_wave);
     EACH_PIECE(piece) {
         const tw_operand table = tw_in(scales_of(piece), stage);
-        multiply_piece(&part, piece, stage, false);
+        multiply_piece(&part, piece, stage, TILING.rows, false);
         if (piece == 0 && TOKENS_HAVE_SCALES) get_line(&part, !IS_SWAPPED, &tokens, tw_in(X_SCALES, stage));
         if (CHANNELS_SHARE_SCALE) channels.at[0] = CHANNELS_HAVE_SCALES ? tw_read_real(table.at) : 1;
         if (!CHANNELS_SHARE_SCALE) get_line(&part, IS_SWAPPED, &channels, table);

@@ -98,6 +98,14 @@ TW_DEVICE tw_tile tw_until_row(tw_tile tile, tw_index end) {
     return tile;
 }
 
+/* The same for columns, and for a store by lanes whose vectors lie along the rows. */
+TW_DEVICE tw_tile tw_until_column(tw_tile tile, tw_index end) {
+    TW_DEMAND(tile.mover == TW_BY_LANES && (tile.layout.is_transposed || tile.vector == 1),
+              tw_until_column_needs_a_store_by_lanes_with_no_vectors_of_columns);
+    tile.end_row = end, tile.has_end = tile.ends_columns = true;
+    return tile;
+}
+
 /* The same bytes, with rows and columns exchanged. */
 TW_DEVICE tw_operand tw_transposed(tw_operand operand) {
     const tw_layout old = operand.layout;

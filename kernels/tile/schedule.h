@@ -15,6 +15,7 @@ typedef struct {
     int first_part;          /* of this tile, among those of all tiles */
     int item, round;         /* the round counts the items that this wave has had before */
     int segment, first_item; /* how far the wave has got through the segments */
+    tw_index end_row;        /* of a segment's tile */
 } tw_work;
 
 TW_DEVICE int tw_item_stride(void) { return (tw_u32)tw_blocks() / TW_CLUSTER; }
@@ -93,6 +94,19 @@ TW_DEVICE int tw_segment_row_tiles(const tw_args *args, tw_index batch) {
     return batch < args->segment_count && rows > 0 ? (int)((rows - 1) / (TILING.rows * TILING.row_blocks)) + 1 : 0;
 }
 
+/* With a grain, a segment's rows are dealt out evenly to its tiles, in multiples of that. */
+TW_DEVICE void tw_place_in_segment(const tw_args *args, tw_work *work, int row_tile, int row_tiles) {
+    const tw_index begin = tw_segment_start(args, work->origin.batch);
+    tw_index rows = tw_segment_start(args, work->origin.batch + 1) - begin;
+    if (TILING.grain) {
+        const tw_index grains = (rows - 1) / tw_most(TILING.grain, 1) + 1, each = grains / row_tiles;
+        const int longer = (int)(grains - each * row_tiles);
+        work->origin.row = (each * row_tile + tw_least(row_tile, longer)) * TILING.grain;
+        if (row_tile + 1 < row_tiles) rows = work->origin.row + (each + (row_tile < longer)) * TILING.grain;
+    }
+    work->origin.row += begin, work->end_row = begin + rows;
+}
+
 /* The schedule's items are then an upper bound, and this moves the work to the item's true tile, if it has one. Each
  * lane counts a segment's tiles, so that empty ones cost little. A crowded one is taken in bands of rows. */
 TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_work *work) {
@@ -109,10 +123,11 @@ TW_DEVICE bool tw_enter_segment(const tw_args *args, tw_work *work) {
             continue;
         }
         tile -= (int)tw_shuffle(through - own, lane) * column_tiles;
-        const int first = tile / (BAND * column_tiles) * BAND, band = tw_least(BAND, (int)tw_shuffle(own, lane) - first);
+        const int row_tiles = (int)tw_shuffle(own, lane);
+        const int first = tile / (BAND * column_tiles) * BAND, band = tw_least(BAND, row_tiles - first);
         tile -= first * column_tiles;
         work->origin = tw_block_origin(work->segment + lane, first + tile % band, tile / band);
-        work->origin.row += tw_segment_start(args, work->segment + lane);
+        tw_place_in_segment(args, work, first + tile % band, row_tiles);
         return true;
     }
     return false;

@@ -7,7 +7,7 @@
 
 TW_DEVICE tw_place tw_store_place(const tw_args *args, tw_tile tile, tw_point at) {
     tw_place place = tw_locate_point(args, tile.mover == TW_BY_LANES ? tile.view : tile.addresses, at);
-    if (tile.has_end && at.row >= tile.end_row) place.valid = false;
+    if (tile.has_end && (tile.ends_columns ? at.column : at.row) >= tile.end_row) place.valid = false;
     return place;
 }
 
@@ -35,7 +35,7 @@ TW_DEVICE void tw_scatter(const tw_args *args, tw_tile tile, tw_point origin, tw
 /* Starts to store what lies at `from`, in the tile's layout. The wave wrote it, or has waited for those that did. */
 TW_DEVICE void tw_send(const tw_args *args, tw_tile tile, tw_point origin, tw_shared from) {
     TW_DEMAND(tile.stores, tw_send_needs_a_tile_with_is_sent);
-    const bool overruns = tile.has_end && origin.row + tile.layout.rows > tile.end_row;
+    const bool overruns = tile.has_end && !tile.ends_columns && origin.row + tile.layout.rows > tile.end_row;
     if (tile.mover == TW_BY_BOX) tw_fence_async();
     tw_wave_sync();
     if (TW_USES_SCATTER && (tile.mover == TW_BY_LANES || overruns)) tw_scatter(args, tile, origin, from);

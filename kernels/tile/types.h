@@ -113,6 +113,7 @@ typedef struct {
     bool is_clipped;  /* it may end at `end_row`. Lanes store through `addresses` what TMA would take past that */
     tw_view addresses;
     bool has_end;
+    bool ends_columns; /* stores by lanes: `end_row` is a column */
     tw_index end_row;
     bool is_halved; /* each block of a pair has half the rows */
 } tw_tile;
@@ -214,6 +215,7 @@ typedef struct {
     int stagger;          /* steps that one team may get ahead of the others; fewer than the stages */
     bool always_staggers; /* in every tile, not only the last */
     int barriers;         /* of cluster split-K */
+    int grain;            /* of the rows of segments' tiles, if they are to be even */
     int chiplets;         /* that the blocks are dealt to in turn; 0 for a single one */
 } tw_tiling;
 

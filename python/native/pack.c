@@ -28,14 +28,16 @@ PyObject *pack_weights(PyObject *module, PyObject *arguments) {
     int format, dtype;
     PyObject *objects;
     array arrays[ARRAYS] = {0};
-    bool ok = PyArg_ParseTuple(arguments, "iiiiO!", &format, &checkpoint.bits, &dtype, &checkpoint.group_size, &PyTuple_Type, &objects) &&
+    bool ok = PyArg_ParseTuple(arguments, "iiiiO!", &format, &checkpoint.bits, &dtype, &checkpoint.group_size,
+                               &PyTuple_Type, &objects) &&
               open_on_host(arrays, objects);
     if (ok) {
         tw_host_tensor *const given[] = {&checkpoint.codes, &checkpoint.scales, &checkpoint.zeros, &checkpoint.groups};
         for (int i = 0; i < PACKED; i++) *given[i] = (tw_host_tensor){arrays[i].tensor, arrays[i].value.data};
         checkpoint.format = (tw_checkpoint_format)format, checkpoint.dtype = (tw_dtype)dtype;
         PyThreadState *thread = PyEval_SaveThread();
-        tw_status status = tw_pack_weights(&checkpoint, &made, (void *)arrays[PACKED].value.data, (int32_t *)arrays[ORDER].value.data);
+        tw_status status =
+            tw_pack_weights(&checkpoint, &made, (void *)arrays[PACKED].value.data, (int32_t *)arrays[ORDER].value.data);
         PyEval_RestoreThread(thread);
         ok = succeeded(status);
     }

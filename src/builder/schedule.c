@@ -24,7 +24,7 @@ static void print_tiling(tw_text *text, const tw_schedule_spec *schedule, int ch
     TW_PRINT_FIELDS(text, ", ", "", {"batch_is_inner", schedule->batch_is_inner},
                     {"keeps_columns", schedule->keeps_columns}, {"stagger", schedule->stagger},
                     {"always_staggers", schedule->always_staggers}, {"barriers", schedule->barriers},
-                    {"chiplets", chiplets});
+                    {"grain", schedule->grain}, {"chiplets", chiplets});
     tw_print(text, "};\n");
 }
 

@@ -12,8 +12,8 @@ static tw_status prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *j
 
 const tw_operator tw_gemm_operator = {
     .name = "gemm",
-    .assess = tw_recipes_assess,
-    .lower = tw_recipes_lower,
+    .assess = tw_gemm_assess,
+    .lower = tw_gemm_lower,
     .prepare_cpu = prepare_cpu,
     .explain = tw_recipes_explain,
 };

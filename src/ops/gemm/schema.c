@@ -96,7 +96,7 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
     TW_TRY(tw_problem_bind(&gemm->problem, task, EXPRESSIONS, last_axes));
     tw_gemm_recipes(gemm->problem, &gemm->recipes);
     task->detail = gemm;
-    return TW_OK;
+    return tw_gemm_as_layer(task, gemm);
 }
 
 /* ---- The command ---- */

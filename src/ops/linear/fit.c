@@ -4,6 +4,7 @@
 #include <math.h>
 
 enum { LOAD_WAVES = 4, MOST_STAGES = 12, SYSTEM_SHARED_BYTES = 1024, LEAST_SCALED_DEPTH = 32, COUNTER_BYTES = 8 };
+enum { GRAIN = 16 };
 enum { LOOP_REGISTERS = 24, DECODE_REGISTERS = 40, GATHER_REGISTERS = 56 };
 
 static int or_one(int value) { return value ? value : 1; }
@@ -86,7 +87,7 @@ static const char *fit_loaders(tw_linear_fit *it, const tw_target *target) {
     if (instance->units == TW_FOR_AMD) return NULL;
     if (needed > it->math_registers + (blocks > 2 ? 8 : 0)) return "its sums do not fit the registers";
     const int subtile_registers = it->out.rows * it->out.columns / target->wave_size;
-    if (it->out.by_tma && it->pieces == 1 && blocks == 1 && instance->split != TW_JOIN)
+    if (it->out.by_tma && it->pieces == 1 && blocks == 1 && instance->split != TW_JOIN && !is_grouped(it))
         it->out.deferred =
             (int)tw_min(values, tw_max(it->math_registers - needed - LOOP_REGISTERS, 0)) / subtile_registers;
     return NULL;
@@ -151,6 +152,10 @@ const char *tw_linear_fit_instance(const tw_linear_views *views, const tw_linear
     if (instance->units != TW_FOR_AMD)
         refusal =
             tw_shape_subtile(target, out, tw_line_mode(out) == TW_ROW, &it->atom, columns / it->atom.n, NULL, &it->out);
+    if (is_grouped(it) && instance->is_swapped) it->out.by_tma = false;
+    if (is_grouped(it) && instance->is_swapped && it->atom.is_async && views->weights == TW_PLAIN &&
+        depth_bytes(it) == 128 && instance->tokens > 4 * GRAIN && tw_line_mode(&views->x) == TW_COLUMN)
+        it->schedule.grain = GRAIN;
     if (!refusal) refusal = fit_loaders(it, target);
     return refusal ? refusal : fit_shared_memory(it, target);
 }
@@ -183,13 +188,13 @@ static double token_tiles(const tw_linear_fit *it, double rows, double *busy) {
 }
 
 /* Of one step of one block that has a multiprocessor to itself; `latency` is the part that another block can hide. */
-static double step_clocks(const tw_linear_fit *it, const tw_target *target, double *latency) {
+static double step_clocks(const tw_linear_fit *it, const tw_target *target, double tokens, double *latency) {
     const tw_linear_instance *instance = it->instance;
     const double weights = (double)it->pieces * instance->width * it->depth, bytes = it->views->x.planned.element_bytes;
     const double rate =
         it->atom.is_plain_c ? 2 * target->f32_products_per_clock : target->matrix_flops_per_clock * 2 / bytes;
-    const double columns = instance->is_swapped ? instance->tokens : instance->width;
-    double math = 2 * weights * instance->tokens / rate * (1.05 + (it->views->weights == TW_PACKED ? 8 : 20) / columns);
+    const double columns = instance->is_swapped ? tokens : instance->width;
+    double math = 2 * weights * tokens / rate * (1.05 + (it->views->weights == TW_PACKED ? 8 : 20) / columns);
     if (it->views->weights == TW_PACKED) math = hypot(math, weights / 48);
     const double loaded = (double)it->pieces * weight_bytes(it) / it->schedule.row_blocks +
                           (double)instance->tokens * depth_bytes(it) / it->schedule.column_blocks;
@@ -203,9 +208,12 @@ static double estimate(tw_linear_fit *it, const tw_target *target, const int64_t
     const tw_schedule_spec *schedule = &it->schedule;
     const double rows = (double)tw_stack_rows(&linear->stacks[TW_LINEAR_OUT], variables), steps = (double)it->steps;
     const int blocks = or_one(it->instance->blocks_per_sm), slots = schedule->clusters / blocks;
-    double busy, latency, step = step_clocks(it, target, &latency), best = INFINITY;
-    const double tiles = ceil(token_tiles(it, rows, &busy) *
-                              (double)tw_ceil_div(linear->n, (int64_t)schedule->columns * schedule->column_blocks));
+    double busy, latency, best = INFINITY;
+    const double row_tiles = token_tiles(it, rows, &busy);
+    const double tokens = schedule->grain ? (rows + busy * schedule->grain / 2) / fmax(row_tiles, 1) : schedule->rows;
+    const double step = step_clocks(it, target, fmin(fmax(tokens, 1), schedule->rows), &latency);
+    const double tiles =
+        ceil(row_tiles * (double)tw_ceil_div(linear->n, (int64_t)schedule->columns * schedule->column_blocks));
     const double values = (double)schedule->rows * schedule->columns;
     const double bytes = busy * (double)linear->n * (double)linear->k * weight_bytes(it) /
                              (it->instance->width * it->depth) * (1 + is_gated(it)) +

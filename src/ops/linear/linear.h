@@ -22,11 +22,15 @@ enum {
     TW_LINEAR_TENSORS
 };
 
+/* A run's variables. M has the number that it has in GEMM. */
+enum { TW_LINEAR_TOKENS, TW_LINEAR_M };
+
 /* A tensor as a matrix for each batch, or group. Its rows are tokens, or for weights and their scales channels. */
 typedef struct tw_stack {
     tw_tensor tensor; /* with stride zero where it broadcasts; no dtype if it is absent */
     tw_term rows;     /* NULL unless a run chooses them */
     int64_t block[2]; /* of scales: the rows and the depth that each covers */
+    int buffer;       /* of a GPU's run, which may be a GEMM's */
 } tw_stack;
 
 /* A task's detail. */

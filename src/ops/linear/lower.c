@@ -10,7 +10,7 @@ static tw_access access_of(const tw_linear *linear, int buffer) {
     variables[linear->batch_axes] = stack->rows;
     return (tw_access){tw_tensor_view(linear->task->arena, &stack->tensor, variables),
                        stack->tensor.dtype,
-                       {buffer, 0},
+                       {stack->buffer, 0},
                        stack->tensor.alignment};
 }
 
@@ -90,14 +90,11 @@ static const tw_view *in_lines(tw_arena *arena, tw_tensor tensor) {
 void tw_linear_view(const tw_linear *linear, tw_address staged, tw_linear_views *views) {
     tw_arena *arena = linear->task->arena;
     const int axes = linear->batch_axes;
-    tw_access x = x_of(linear, staged), out = access_of(linear, TW_LINEAR_OUT);
+    tw_access x = x_of(linear, staged), out = of_tokens(linear, TW_LINEAR_OUT);
     *views = (tw_linear_views){linear, .weights = linear->packing.format     ? TW_PACKED
                                                   : tw_dtype_is_fp8(x.dtype) ? TW_SCALED
                                                                              : TW_PLAIN};
     x.view = looked_up(linear, x.view, TW_LINEAR_ROWS);
-    if (tw_linear_has(linear, TW_LINEAR_OFFSETS))
-        out.view = tw_segments(tw_freeze(out.view, 0, tw_term_constant(arena, 0)), 0, tw_extent(out.view, 0),
-                               TW_LINEAR_OFFSETS, linear->task->buffers[TW_LINEAR_OFFSETS].tensor.dtype);
     for (int i = 0; i < 2 && arena->status == TW_OK; i++) {
         tw_access w = access_of(linear, TW_LINEAR_B + (i && tw_linear_has(linear, TW_LINEAR_GATE)));
         if (linear->packing.format) w.view = in_lines(arena, linear->stacks[w.address.buffer].tensor);
@@ -194,7 +191,8 @@ static void declare(const tw_linear_fit *it, tw_builder *builder) {
         tw_add_sums(builder, (tw_kernel_sums){"SUMS", "MATH", is_swapped ? instance->width : instance->tokens,
                                               .columns = is_swapped ? instance->tokens : instance->width});
     add_inputs(it, builder);
-    const tw_kernel_tile stored = {"OUT", .sums = "SUMS"};
+    const tw_kernel_tile stored = {"OUT", .sums = "SUMS",
+                                   .is_clipped = !is_swapped && tw_linear_has(it->views->linear, TW_LINEAR_OFFSETS)};
     tw_tile_entry *out = tw_add_tile(builder, stored, &it->views->out[is_swapped]);
     const char *w = is_packed ? "DECODED" : "W0";
     tw_product_entry *product =
@@ -220,6 +218,9 @@ static void bind_form(const tw_linear_fit *it, tw_prelude *prelude) {
         {"PIECES", it->pieces},
         {"WIDTH", it->instance->width},
         {"IS_GATED", tw_linear_has(linear, TW_LINEAR_GATE)},
+        {"IS_GROUPED", tw_linear_has(linear, TW_LINEAR_OFFSETS)},
+        {"GRAIN", it->schedule.grain ? it->schedule.grain : it->instance->tokens},
+        {"NARROW_ATOMS", prelude->atom_count},
         {"IS_SWAPPED", it->instance->is_swapped},
         {"IS_SCALED", it->views->weights == TW_SCALED},
         {"TOKENS_HAVE_SCALES", tw_linear_has(linear, TW_LINEAR_A_SCALES)},
@@ -237,6 +238,18 @@ static void bind_form(const tw_linear_fit *it, tw_prelude *prelude) {
     const int64_t offset = it->views->x.access.dtype == TW_F16 ? 0x64006400 : 0x43004300;
     tw_bind_slot(prelude, "offset", TW_SLOT_I32, tw_term_argument(prelude->arena, offset));
     tw_bind_slot(prelude, "panels", TW_SLOT_I32, tw_term_argument(prelude->arena, tw_ceil_div(linear->n, TW_PANEL)));
+}
+
+/* For each width below the tile's, an atom for each piece, whose weights may lie either way round. */
+static void bind_narrow_atoms(const tw_linear_fit *it, const tw_builder *builder, tw_prelude *prelude) {
+    const tw_dtype dtype = it->views->x.access.dtype;
+    for (int tokens = it->schedule.grain; tokens && tokens < it->instance->tokens; tokens += it->schedule.grain) {
+        tw_atom atom;
+        tw_wgmma_atom(dtype, dtype, tokens, TW_IN_SHARED, &atom);
+        TW_EACH_ENTRY(builder, product, products, each)
+        tw_bind_atom(prelude, &atom,
+                     (tw_atom_use){tw_operand_is_transposed(each->a), tw_operand_is_transposed(each->b)});
+    }
 }
 
 static void bind_epilogue(const tw_linear_fit *it, tw_prelude *prelude) {
@@ -278,14 +291,17 @@ tw_status tw_linear_lower(const tw_task *task, const tw_choice *choice, tw_progr
     tw_prelude prelude;
     TW_TRY(tw_build(builder, kernel, &prelude));
     bind_form(&it, &prelude);
+    bind_narrow_atoms(&it, builder, &prelude);
     bind_epilogue(&it, &prelude);
     tw_bind_pointer(&prelude, "partials", tw_reserve_workspace(program, tw_linear_partials_bytes(&it)));
     tw_bind_pointer(&prelude, "counters", tw_reserve_workspace(program, tw_linear_counters_bytes(&it)));
     tw_term extents[] = {tw_term_argument(arena, linear->batches), rows_of(linear), tw_term_argument(arena, linear->n)};
     if (tw_linear_has(linear, TW_LINEAR_OFFSETS)) {
         const tw_tensor *offsets = &task->buffers[TW_LINEAR_OFFSETS].tensor;
-        const tw_access segments = {
-            tw_tensor_view(arena, offsets, NULL), offsets->dtype, {TW_LINEAR_OFFSETS, 0}, offsets->alignment};
+        const tw_access segments = {tw_tensor_view(arena, offsets, NULL),
+                                    offsets->dtype,
+                                    {linear->stacks[TW_LINEAR_OFFSETS].buffer, 0},
+                                    offsets->alignment};
         tw_bind_segments(&prelude, &it.schedule, &segments, extents);
     }
     it.schedule.barriers = builder->cluster_split_barriers;

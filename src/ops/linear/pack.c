@@ -197,7 +197,8 @@ static tw_status check_scales(const packer *it) {
         const int64_t offset = offset_of(it, scales, i / it->n / it->groups, i / it->n % it->groups, i % it->n);
         const double scale = tw_dtype_load(scales->tensor.dtype, scales->data, offset);
         if (scale > largest || scale < -largest)
-            return tw_fail(TW_INVALID_ARGUMENT, "scales has %g, which %s cannot hold", scale, tw_dtype_name(it->from.dtype));
+            return tw_fail(TW_INVALID_ARGUMENT, "scales has %g, which %s cannot hold", scale,
+                           tw_dtype_name(it->from.dtype));
     }
     return TW_OK;
 }

@@ -64,6 +64,9 @@ static tw_status make_stack(tw_linear *linear, int buffer, const int64_t *whole,
     if (fits) stack.rows = given->variables[tensor->rank - 2];
     linear->stacks[buffer] = stack;
     if (fits) return TW_OK;
+    if (buffer == TW_LINEAR_A)
+        return tw_fail(TW_INVALID_ARGUMENT, "a has shape %s, whose batch axes do not broadcast to out's",
+                       TW_SHAPE(tensor));
     if (whole[rank - 1] < 0)
         return tw_fail(TW_INVALID_ARGUMENT, "%s has shape %s, but must have its operand's axes, and a value to a block",
                        given->name, TW_SHAPE(tensor));
@@ -130,7 +133,9 @@ static tw_status stack_inputs(tw_linear *linear, tw_task *task, int64_t *whole, 
     if (linear->packing.format) tw_packed_extents(linear->packing, tw_min(linear->k, INT32_MAX), linear->n, last);
     for (int i = TW_LINEAR_B; i <= TW_LINEAR_GATE; i++) TW_TRY(make_stack(linear, i, whole, !linear->packing.format));
     for (int i = TW_LINEAR_A; i <= TW_LINEAR_OUT; i++) {
-        const tw_variable *range = &task->variables[i == TW_LINEAR_A && tw_linear_has(linear, TW_LINEAR_ROWS)];
+        const tw_variable *range =
+            &task->variables[i == TW_LINEAR_A && tw_linear_has(linear, TW_LINEAR_ROWS) ? TW_LINEAR_TOKENS
+                                                                                       : TW_LINEAR_M];
         if (range->min == range->max) linear->stacks[i].rows = NULL;
     }
     return follow_rows(linear, task, has_row_block);
@@ -246,5 +251,6 @@ tw_status tw_linear_open(tw_task *task, int64_t blocks[2][2], int epilogue_param
     TW_TRY(stack_inputs(linear, task, whole, blocks));
     TW_TRY(bind_epilogue(linear, task, epilogue_parameter));
     fold_batches(linear);
+    for (int i = 0; i < task->buffer_count; i++) stacks[i].buffer = i;
     return TW_OK;
 }

@@ -7,7 +7,7 @@
 /* clang-format off */
 enum {
     TYPE, OUT_TYPE, LAYOUT, BATCH, M, N, K, FORMAT, GROUP_SIZE, A_BLOCK, B_BLOCK, GATED, GROUP_ROWS, GROUPS, GATHERED,
-    TOKENS, ACT_ORDER, EPILOGUE, B_SHAPE, A_SCALES_SHAPE, B_SCALES_SHAPE
+    TOKENS, ACT_ORDER, EPILOGUE, A_BATCH, B_SHAPE, A_SCALES_SHAPE, B_SCALES_SHAPE
 };
 /* clang-format on */
 
@@ -25,7 +25,7 @@ static const tw_parameter parameters[] = {
                 "nt",
                 .choices = (const char *const[]){"nt", "nn", NULL}},
     [BATCH] = {.kind = TW_AXES, "batch", "the batch axes", .most_rank = TW_MAX_RANK - 3},
-    [M] = {.kind = TW_AXIS, "m", "rows of the output", .is_required = true, TW_RANGE(linear, m, 0)},
+    [M] = {.kind = TW_AXIS, "m", "rows of the output", .is_required = true, TW_RANGE(linear, m, TW_LINEAR_M)},
     [N] = {.kind = TW_AXIS, "n", "columns of the output", .is_required = true},
     [K] = {.kind = TW_AXIS, "k", "columns of a", .is_required = true},
     [FORMAT] = {.kind = TW_CHOICE,
@@ -45,7 +45,11 @@ static const tw_parameter parameters[] = {
     [GROUP_ROWS] = {.kind = TW_LENGTHS, "group_rows", "of each expert, which add up to m: 512,64x6", .along = "m"},
     [GROUPS] = {.kind = TW_AXIS, "groups"},
     [GATHERED] = {.kind = TW_SWITCH, "gathered", "an index picks each row of a"},
-    [TOKENS] = {.kind = TW_AXIS, "tokens", "that it picks from; default: m", .like = "m", TW_RANGE(linear, tokens, 1)},
+    [TOKENS] = {.kind = TW_AXIS,
+                "tokens",
+                "that it picks from; default: m",
+                .like = "m",
+                TW_RANGE(linear, tokens, TW_LINEAR_TOKENS)},
     [ACT_ORDER] = {.kind = TW_SWITCH, "act_order", "an index picks each column of a"},
     [EPILOGUE] = {.kind = TW_EXPRESSION,
                   "epilogue",
@@ -53,6 +57,7 @@ static const tw_parameter parameters[] = {
                   TW_MEMBER(linear, epilogue),
                   .subject = "acc",
                   TW_LINEAR_OUT},
+    [A_BATCH] = {.kind = TW_AXES, "a_batch"},
     [B_SHAPE] = {.kind = TW_AXES, "b_shape"},
     [A_SCALES_SHAPE] = {.kind = TW_AXES, "a_scales_shape"},
     [B_SCALES_SHAPE] = {.kind = TW_AXES, "b_scales_shape"},
@@ -63,7 +68,7 @@ static const tw_parameter parameters[] = {
 #define INDICES(shape) "i32", shape, TW_INDEX_TYPES, .is_optional = true
 
 static const tw_tensor_rule tensors[] = {
-    [TW_LINEAR_A] = {TW_TENSOR(linear, a), "dtype", "a_rows: tokens, k | group_offsets: m, k | *batch?, m, k"},
+    [TW_LINEAR_A] = {TW_TENSOR(linear, a), "dtype", "a_rows: tokens, k | group_offsets: m, k | *a_batch, m, k"},
     [TW_LINEAR_B] = {TW_TENSOR(linear, b), WEIGHTS},
     [TW_LINEAR_GATE] = {TW_TENSOR(linear, gate), WEIGHTS, .is_optional = true, .flag = "gated", .names_product = true},
     [TW_LINEAR_A_SCALES] = {TW_TENSOR(linear, a_scales), SCALES("*a_scales_shape"), .flag = "a_block"},
@@ -99,6 +104,7 @@ static tw_status derive(tw_statement *statement) {
     if ((is_gathered || is_grouped) && values[BATCH].count)
         return tw_fail(TW_INVALID_ARGUMENT, "a layer with groups or gathered rows has no batch axes");
     values[BATCH].is_set = true;
+    if (!values[A_BATCH].is_set) values[A_BATCH] = values[BATCH];
     const tw_value of_b = is_grouped ? tw_integer_value(values[GROUPS].integer) : (tw_value){0};
     const int64_t a[] = {values[is_gathered ? TOKENS : M].integer, values[K].integer}, b[] = {a[1], values[N].integer};
     int64_t packed[2];
