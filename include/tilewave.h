@@ -115,6 +115,7 @@ typedef struct tw_plan_options {
     tw_size max_workspace; /* bytes; default no limit */
     const char *instance;  /* use this instance instead of choosing one */
     bool packed_weights;   /* runs take b or w as tw_plan_pack_weights wrote it; so far only on the CPU */
+    int64_t batch_invariant; /* if not zero, a row's or a sequence's bits do not depend on what it is batched with */
 } tw_plan_options;
 
 /* Bytes that every run of the plan needs: 256-byte aligned, of any content, and not shared with a run in flight. */

@@ -15,6 +15,7 @@ const cli_field option_fields[] = {
     [MAX_SMS] = {"max_sms", INTEGER, "multiprocessors (on the CPU, threads) to occupy at most", .least = 1},
     [MAX_WORKSPACE] = {"max_workspace", INTEGER, "bytes of workspace to use at most"},
     [NO_COMPILE] = {"no_compile", SWITCH, "use only kernels that are in the pack or the cache"},
+    [BATCH_INVARIANT] = {"batch_invariant", SWITCH, "give a row or a sequence the same bits in any batch"},
     [PACKED_WEIGHTS] = {"packed_weights", SWITCH, "on the CPU: pack b or w once, ahead of the timed runs"},
     [TIME_MS] = {"time_ms", NUMBER, "milliseconds to spend timing each instance; 0 only verifies", "10"},
     [SAMPLES] = {"samples", INTEGER, "elements of each output to verify; default: by their cost", .least = 1},

@@ -48,7 +48,8 @@ static void plan_request(void *requests, int64_t index) {
                                     .max_sms = (int32_t)smaller(max_sms->integer, INT32_MAX),
                                     .max_workspace = {max_workspace->integer, max_workspace->text != NULL},
                                     .instance = trial->instance,
-                                    .packed_weights = options[PACKED_WEIGHTS].integer};
+                                    .packed_weights = options[PACKED_WEIGHTS].integer,
+.batch_invariant = options[BATCH_INVARIANT].integer};
     const tw_statement *statement = &asked->work->statement;
     tw_status status =
         tw_schema_plan(statement->schema, asked->setup->device, statement->problem, &plan_options, &trial->plan);

@@ -11,14 +11,14 @@ static void plan_dealloc(PyObject *self) {
 /* `settings` is a _dispatch.Settings. */
 bool read_options(PyObject *settings, tw_plan_options *options) {
     PyObject *sms, *workspace;
-    int no_compile;
+    int no_compile, batch_invariant = false;
     int64_t max_sms = 0;
     *options = (tw_plan_options){.struct_size = sizeof *options};
-    if (!PyArg_ParseTuple(settings, "zOOp:plan_options", &options->instance, &sms, &workspace, &no_compile) ||
+    if (!PyArg_ParseTuple(settings, "zOOp|p:plan_options", &options->instance, &sms, &workspace, &no_compile, &batch_invariant) ||
         (sms != Py_None && !read_integer("max_sms", sms, &max_sms)))
         return false;
     options->max_sms = (int32_t)Py_MAX(Py_MIN(max_sms, INT32_MAX), INT32_MIN);
-    options->no_compile = no_compile;
+    options->no_compile = no_compile, options->batch_invariant = batch_invariant;
     options->max_workspace.is_set = workspace != Py_None;
     return workspace == Py_None || read_integer("max_workspace", workspace, &options->max_workspace.value);
 }

@@ -112,6 +112,7 @@ class Settings(NamedTuple):
     max_sms: int | None = None
     max_workspace: int | None = None
     no_compile: bool | None = None
+    batch_invariant: bool | None = None
 
 
 class _Prepared(NamedTuple):

@@ -32,9 +32,10 @@ def plan_options(
     max_sms: int | None = None,
     max_workspace: int | None = None,
     no_compile: bool | None = None,
+    batch_invariant: bool | None = None,
 ) -> Iterator[None]:
     """Sets the options of `tw_plan_options` for the calls in a `with` block. Those left at None are inherited."""
-    given = (instance, max_sms, max_workspace, no_compile)
+    given = (instance, max_sms, max_workspace, no_compile, batch_invariant)
     merged: list[Any] = [old if new is None else new for new, old in zip(given, settings.get(), strict=True)]
     with _set(settings, Settings(*merged)):
         yield

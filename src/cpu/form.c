@@ -45,8 +45,8 @@ static bool prefers_planes(const tw_cpu_contraction *problem, const int64_t *ext
 
 static void assign_axes(tw_schedule *schedule, const int64_t *extents) {
     const tw_cpu_contraction *problem = schedule->problem;
-    bool has_lanes = prefers_lanes(schedule, extents);
-    bool is_transposed = !has_lanes && prefers_transposed(problem, extents);
+    bool is_free = !problem->is_batch_invariant, has_lanes = is_free && prefers_lanes(schedule, extents);
+    bool is_transposed = is_free && !has_lanes && prefers_transposed(problem, extents);
     schedule->left = is_transposed ? &problem->b : &problem->a;
     schedule->right = is_transposed ? &problem->a : &problem->b;
     schedule->modes[TW_MODE_ROW] = problem->modes[is_transposed ? TW_MODE_COLUMN : TW_MODE_ROW];
@@ -96,7 +96,7 @@ void tw_schedule_choose_form(tw_schedule *schedule, const int64_t *extents) {
     const tw_cpu_operand *right = schedule->right;
     const tw_axes *columns = &schedule->modes[TW_MODE_COLUMN], *depth = &schedule->modes[TW_MODE_DEPTH];
     int64_t m = tw_axes_size(&schedule->modes[TW_MODE_ROW], extents), n = extents[schedule->column_axis];
-    bool has_rows = schedule->form == TW_FORM_OUTER && n > 1 && !problem->is_b_packed &&
+    bool has_rows = schedule->form == TW_FORM_OUTER && n > 1 && !problem->is_batch_invariant && !problem->is_b_packed &&
                     tw_axes_are_flat(depth, extents) && tw_is_contiguous_along(right, columns, extents);
     int64_t pitch = tw_operand_stride(right, tw_axes_inner(depth, extents));
     bool is_one_panel = has_rows && n <= pitch && pitch <= schedule->width;

@@ -59,7 +59,7 @@ static int64_t limit_flat_depth(const tw_schedule *schedule, const int64_t *exte
     const tw_axes *depth = &schedule->modes[TW_MODE_DEPTH];
     int64_t rows = size_of(schedule, TW_MODE_ROW, extents),
             columns = tw_round_up(extents[schedule->column_axis], schedule->width);
-    if (schedule->form == TW_FORM_ROW) return usual;
+    if (schedule->form == TW_FORM_ROW || schedule->problem->is_batch_invariant) return usual;
     if (schedule->streams_right)
         return size_of(schedule, TW_MODE_DEPTH, extents) > room.sums / columns ? STREAMS : usual;
     if (!tw_is_contiguous_along(schedule->left, depth, extents) && (rows > TW_THIN_SIDE || columns <= 4 * TW_THIN_SIDE))

@@ -35,7 +35,10 @@ typedef struct tw_task {
     tw_buffer *buffers;
     int buffer_count;
     tw_buffer *weights;                     /* the one that may be packed ahead, or NULL */
-    bool packs_weights, is_batch_invariant; /* set by the planner */
+    bool packs_weights; /* set by the planner */
+
+    /* Set by the planner too. Whichever choice is then the cheapest, a line's arithmetic is the same in any batch. */
+    bool is_batch_invariant;
     tw_variable variables[TW_MAX_VARIABLES];
     int64_t multiples[TW_MAX_VARIABLES]; /* each, if set, divides that variable in every run */
     const void *detail;                  /* the operator's own */

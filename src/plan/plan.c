@@ -57,6 +57,7 @@ static const char *command_of(tw_plan *plan) {
     const tw_plan_options *options = &plan->options;
     tw_text text = {.arena = &plan->arena};
     tw_print(&text, "%s", plan->task.command);
+    if (options->batch_invariant) tw_print(&text, " --batch-invariant");
     if (options->max_sms) tw_print(&text, " --max-sms %d", options->max_sms);
     if (options->max_workspace.is_set)
         tw_print(&text, " --max-workspace %lld", (long long)options->max_workspace.value);
@@ -65,6 +66,7 @@ static const char *command_of(tw_plan *plan) {
 
 static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *problem, const tw_plan_options *options) {
     TW_TRY(import_options(plan, options));
+    plan->task.is_batch_invariant = plan->options.batch_invariant;
     TW_TRY(build(problem, &plan->task));
     TW_TRY(plan->arena.status);
     const tw_statement *statement = plan->task.statement;
@@ -76,7 +78,7 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
         /* Before the choice, so that a problem which cannot be planned is logged too. */
         tw_device_log(plan->device, plan->command, plan->options.instance, &plan->arena);
         tw_tuning_key key = tuning_key(plan);
-        if (plan->device->compiler && !plan->options.instance)
+        if (plan->device->compiler && !plan->options.instance && !plan->options.batch_invariant)
             plan->tuned_instance = tw_tuning_find(plan->device, &key, &plan->arena);
     }
     if (plan->options.packed_weights) TW_TRY(tw_plan_request_packing(plan));

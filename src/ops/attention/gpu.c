@@ -213,7 +213,9 @@ int tw_attention_assess(const tw_task *task, const tw_target *target, const int6
         *choice = (tw_choice){instances[i].name, refuse_problem(attention), .instance = &instances[i]};
         if (!fitted) choice->refusal = "its tiles of these heads do not fit the registers, or the shared memory";
         if (choice->refusal) continue;
-        for (tw_attention_launch *it = launches; it < launches + fitted; it++)
+        /* To be invariant, the first that fits serves every batch. Those that pack are good at decoding too. */
+        if (task->is_batch_invariant) choice->seconds = 1e-6 * (1 + i + !instances[i].packs * TW_COUNT(forward));
+        for (tw_attention_launch *it = launches; it < launches + fitted && !task->is_batch_invariant; it++)
             choice->seconds += instances[i].splits ? split_seconds(it, variables) : launch_seconds(it, variables);
         choice->variant = launches->parts;
         const int64_t floats = attention->is_backward ? 4

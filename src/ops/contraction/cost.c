@@ -305,7 +305,7 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
 
     double clocks = instance->is_stream_k         ? stream_clocks(&run)
                     : instance->splits_in_cluster ? best_joined_clocks(&run, &it->schedule.parts)
-                    : instance->splits            ? best_split_clocks(&run, &it->schedule.parts)
+                    : it->schedule.parts          ? best_split_clocks(&run, &it->schedule.parts)
                                                   : whole_clocks(&run);
     return start_seconds + clocks / target->clock_hz;
 }

@@ -100,7 +100,7 @@ static tw_status describe_problem(const tw_task *task, cpu_plan *plan) {
             axes->axes[axes->count++] = problem->axis_count++;
     }
     problem->accumulator = tw_dtype_accumulator(contraction->a.dtype);
-    problem->is_b_packed = task->packs_weights;
+    problem->is_b_packed = task->packs_weights, problem->is_batch_invariant = task->is_batch_invariant;
     describe_side(task, plan,
                   (side){&contraction->a, TW_MODE_COLUMN, contraction->prologue, contraction->prologue_operands},
                   &problem->a, &plan->prologues[0]);

@@ -108,6 +108,16 @@ static int64_t steps_at(const tw_arrangement *it, const int64_t *variables) {
     return depth == deepest ? it->steps : 1 + (int64_t)((double)(it->steps - 1) * (double)depth / (double)deepest);
 }
 
+/* With one kind of instruction and a whole depth, every tile adds a sum's terms alike. TMA rounds ties to tf32 otherwise
+ * than lanes do. */
+static const char *refuse_variance(const tw_arrangement *it, const tw_atom *usual) {
+    const tw_atom *atom = &it->atom;
+    if (it->instance->is_stream_k || it->instance->splits_in_cluster) return "it cuts sums, and batch_invariant is set";
+    const bool rounds_by_lanes = it->a.box.rounds_to_tf32 && !(it->a.by_tma && it->b.by_tma);
+    const bool is_alike = atom->m == usual->m && atom->k == usual->k && atom->is_async == usual->is_async;
+    return is_alike && !rounds_by_lanes ? NULL : "it rounds unlike the others, and batch_invariant is set";
+}
+
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     forms all = {.arena = task->arena, .contraction = task->detail};
     const tw_operands *plain = &form_for(&all, false, 0)->operands;
@@ -117,12 +127,14 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
     forms of_staged = {.arena = task->arena};
     double copy_seconds = 0;
     int count = 0;
+    tw_atom first_atom;
     for (int t = 0; t < TW_COUNT(tables); t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
             tw_arrangement arrangement;
             if (instance->is_swapped && !swaps) continue;
             if (!is_offered(tables[t], instance, task->detail, target, &arrangement.atom)) continue;
+            if (!count) first_atom = arrangement.atom;
             tw_choice *choice = &choices[count++];
             *choice = (tw_choice){.name = instance->name, .instance = instance};
             bool is_staged = stages_output(instance, plain);
@@ -132,6 +144,8 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
                 copy_seconds = tw_copy_seconds(task->arena, target, &plain->contraction.out, &staged.out, variables);
             }
             choice->refusal = arrange(is_staged ? &of_staged : &all, t, instance, target, &arrangement);
+            if (!choice->refusal && task->is_batch_invariant)
+                choice->refusal = refuse_variance(&arrangement, &first_atom), arrangement.schedule.parts = 0;
             if (choice->refusal) continue;
             arrangement.steps = steps_at(&arrangement, variables);
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);

@@ -243,6 +243,7 @@ int tw_linear_assess(const tw_task *task, const tw_target *target, const int64_t
     tw_linear_views views;
     tw_linear_view(linear, (tw_address){TW_WORKSPACE, 0}, &views);
     int count = 0;
+    bool is_served = false;
     for (int i = 0; i < tw_linear_instance_count && task->arena->status == TW_OK; i++) {
         const tw_linear_instance *instance = &tw_linear_instances[i];
         const bool needs_waves = unit_of(target) == TW_FOR_WGMMA && views.x.access.dtype == TW_F32;
@@ -252,7 +253,10 @@ int tw_linear_assess(const tw_task *task, const tw_target *target, const int64_t
         tw_choice *choice = &choices[count++];
         *choice =
             (tw_choice){instance->name, tw_linear_fit_instance(&views, instance, target, &it), .instance = instance};
+        if (!choice->refusal && task->is_batch_invariant && instance->units == TW_FOR_AMD && is_served)
+            choice->refusal = "its atom may be another, and batch_invariant is set";
         if (choice->refusal) continue;
+        is_served = true;
         const double tiles = (double)linear->batches * (double)(linear->m / it.schedule.rows + 1) *
                              (double)(linear->n / it.schedule.columns + 1);
         if (tiles * TW_MOST_CLUSTER_BLOCKS > INT32_MAX || (double)it.steps * 2 * it.schedule.clusters > INT32_MAX)

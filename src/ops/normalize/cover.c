@@ -26,7 +26,7 @@ tw_normal_shape tw_normal_shape_of(const tw_task *task, const tw_pass *pass, con
         const tw_axis_list *inner = lists[in_rows];
         if (pass->merges) {
             bool is_next = inner->count && pass->parts.strides[inner->axes[inner->count - 1]] * 4 == tw_state_bytes(of);
-            if (is_next) shape.runs[in_rows] = of->extents[inner->axes[inner->count - 1]];
+            if (is_next && (in_rows || !of->is_batch_invariant)) shape.runs[in_rows] = of->extents[inner->axes[inner->count - 1]];
             continue;
         }
         tw_access x = tw_array_access(task, of, &of->arrays[TW_X], lists[!in_rows], inner);
@@ -89,7 +89,7 @@ static double expression_bytes(const tw_array_expression *expression, const tw_p
     double bytes = 0;
     for (int i = 0; expression->program && i < pass->of.operand_count; i++) {
         const tw_array *operand = &expression->operands[i];
-        if (moves_along(operand, &pass->lines) && moves_along(operand, &pass->depth)) bytes += bytes_of(operand);
+        if ((pass->of.is_batch_invariant || moves_along(operand, &pass->lines)) && moves_along(operand, &pass->depth)) bytes += bytes_of(operand);
     }
     return bytes;
 }
@@ -195,7 +195,7 @@ static const char *cover_depth(const tw_normal_shape *shape, tw_normal_cover *c)
     return NULL;
 }
 
-tw_normal_cover tw_normal_cover_of(const tw_normal_instance *instance, const tw_normal_shape *shape, bool accumulates,
+static tw_normal_cover cover(const tw_normal_instance *instance, const tw_normal_shape *shape, bool accumulates,
                                    const tw_target *target) {
     const tw_pass *pass = shape->pass;
     const tw_normalization *of = &pass->of;
@@ -239,4 +239,20 @@ tw_normal_cover tw_normal_cover_of(const tw_normal_instance *instance, const tw_
             c.resident / target->sms * instance->cluster * tw_resident_clusters(target->sms, instance->cluster);
     c.seconds = seconds_of(shape, &c, accumulates, target);
     return c;
+}
+
+/* To be invariant, a pass is priced and cut as if it had a usual number of elements. */
+tw_normal_cover tw_normal_cover_of(const tw_normal_instance *instance, const tw_normal_shape *shape, bool accumulates,
+                                   const tw_target *target) {
+    enum { USUAL_ELEMENTS = 1 << 22, FEWEST_LINES = 32 };
+    if (!shape->pass->of.is_batch_invariant) return cover(instance, shape, accumulates, target);
+    tw_pass pass = *shape->pass;
+    tw_normal_shape usual = *shape;
+    usual.lines = tw_max(USUAL_ELEMENTS / tw_max(shape->depth, 1), FEWEST_LINES);
+    const tw_normal_cover priced = cover(instance, &usual, accumulates, target);
+    if (instance->is_split) pass.splits = priced.shares;
+    usual.pass = &pass, usual.lines = shape->lines;
+    tw_normal_cover own = cover(instance, &usual, accumulates, target);
+    own.seconds = priced.seconds;
+    return own;
 }

@@ -191,6 +191,7 @@ static int64_t splits_for(const tw_pass *pass) {
     const tw_tiling t = tw_tiling_of(pass);
     const int64_t lines = tw_list_volume(&pass->of, &pass->lines, NULL);
     const int64_t depth = tw_list_volume(&pass->of, &pass->depth, NULL);
+    if (pass->of.is_batch_invariant) return 1;
     const int64_t wanted = workers_for(lines * depth) / tw_max(tw_piece_count(&t.lines, lines), 1);
     return tw_max(1, tw_min(tw_min(wanted, depth / LEAST_PART), tw_piece_count(&t.depth, depth)));
 }

@@ -6,6 +6,7 @@ tw_normalization *tw_normalization_open(tw_task *task, int x, int cut_axis, int6
     if (!normalization) return NULL;
     const tw_tensor *tensor = &task->buffers[x].tensor;
     normalization->cut_axis = cut_axis;
+    normalization->is_batch_invariant = task->is_batch_invariant;
     normalization->has_range = task->variables[0].min < task->variables[0].max;
     for (int axis = 0; axis < TW_NORMAL_AXES; axis++) {
         int own = axis - (cut_axis >= 0 && axis > cut_axis);

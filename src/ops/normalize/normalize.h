@@ -42,7 +42,7 @@ typedef struct tw_normalization {
     uint32_t reduced;                /* the axes of a line */
     uint32_t features;               /* those of the weights */
     int cut_axis;                    /* or -1: it and the next are one axis of x */
-    bool has_range;
+    bool has_range, is_batch_invariant;
 
     tw_array arrays[TW_ARRAY_COUNT];
     tw_array_expression prologue, epilogue;

@@ -135,6 +135,11 @@ static double chunked_seconds(const tw_ssd_fit *fit, const int64_t *variables) {
     return seconds;
 }
 
+/* On a full device, whatever the batch. Invariant plans all take the instance that is fastest so. */
+static double token_seconds(const tw_ssd_fit *fit) {
+    return (double)fit->tiles * fit->chunk_clocks / fit->chunk / fit->blocks_per_sm / fit->target->sms / fit->target->clock_hz;
+}
+
 /* A token takes a trip to memory, and an SM updates a few elements of the states in a clock. */
 static double recurrent_seconds(const tw_ssd *ssd, const tw_target *target, const int64_t *variables) {
     const double token_clocks = 900, elements_per_clock = 6.3;
@@ -155,13 +160,14 @@ int tw_ssd_assess(const tw_task *task, const tw_target *target, const int64_t *v
         *choice = (tw_choice){instance->name, tw_ssd_recurrent_refusal(ssd, target), .instance = instance};
         if (choice->refusal) continue;
         if (!instance->kernel) {
-            choice->seconds = recurrent_seconds(ssd, target, variables);
+            choice->seconds = task->is_batch_invariant ? 1 : recurrent_seconds(ssd, target, variables);
             continue;
         }
         tw_ssd_fit fit;
         choice->refusal = fit_instance(task, target, instance, &fit);
+        if (task->is_batch_invariant && instance->splits) choice->refusal = "it splits, and batch_invariant is set";
         if (choice->refusal) continue;
-        choice->seconds = chunked_seconds(&fit, variables);
+        choice->seconds = task->is_batch_invariant ? token_seconds(&fit) : chunked_seconds(&fit, variables);
         choice->workspace_bytes = (size_t)(list_bytes(&fit) + carries_bytes(&fit));
     }
     return count;
@@ -190,14 +196,15 @@ static tw_status lower_schedule(const tw_ssd_fit *fit, tw_program *program) {
     return tw_prelude_close(&prelude, tw_term_constant(arena, 1));
 }
 
-/* For packed sequences, a bound. There are none without tokens, and none to summarize unless some are split. */
+/* For packed sequences, a bound. Sequences of a few tokens are none, and none to summarize unless some are split. */
 static tw_term piece_count(const tw_ssd_fit *fit, bool summarizes) {
     tw_arena *arena = fit->task->arena;
     tw_term one = tw_term_constant(arena, 1), parts = parts_of(fit);
     tw_term count = fit->ssd->is_packed
                         ? tw_term_add(arena, fit->ssd->sequences, tw_term_argument(arena, fit->most_carries))
                         : tw_term_mul(arena, fit->ssd->sequences, parts);
-    tw_term needed = summarizes ? tw_term_sub(arena, parts, one) : fit->ssd->length;
+    tw_term needed = summarizes ? tw_term_sub(arena, parts, one) : 
+ tw_term_div(arena, fit->ssd->length, tw_term_constant(arena, fit->ssd->is_packed ? 1 : TW_SSD_MOST_RECURRENT + 1));
     return tw_term_mul(arena, count, tw_term_min(arena, needed, one));
 }
 
@@ -251,8 +258,8 @@ tw_status tw_ssd_lower(const tw_task *task, const tw_choice *choice, tw_program 
     if (fit.ssd->is_packed) {
         TW_TRY(tw_ssd_lower_recurrent(task, TW_SSD_MOST_RECURRENT, program));
         TW_TRY(lower_schedule(&fit, program));
-    } else if (task->variables[TW_LENGTH].min == 0) {
-        TW_TRY(tw_ssd_lower_recurrent(task, 0, program));
+    } else if (task->variables[TW_LENGTH].min <= TW_SSD_MOST_RECURRENT) {
+        TW_TRY(tw_ssd_lower_recurrent(task, TW_SSD_MOST_RECURRENT, program));
     }
     if (instance->splits) TW_TRY(lower_chunked(&fit, true, program));
     return lower_chunked(&fit, false, program);
