@@ -110,11 +110,11 @@ typedef struct tw_plan tw_plan;
 
 typedef struct tw_plan_options {
     size_t struct_size;
-    bool no_compile;       /* use only kernels that are loaded or in the disk cache */
-    int32_t max_sms;       /* multiprocessors (on the CPU, threads) to occupy at most; default all */
-    tw_size max_workspace; /* bytes; default no limit */
-    const char *instance;  /* use this instance instead of choosing one */
-    bool packed_weights;   /* runs take b or w as tw_plan_pack_weights wrote it; so far only on the CPU */
+    bool no_compile;         /* use only kernels that are loaded or in the disk cache */
+    int32_t max_sms;         /* multiprocessors (on the CPU, threads) to occupy at most; default all */
+    tw_size max_workspace;   /* bytes; default no limit */
+    const char *instance;    /* use this instance instead of choosing one */
+    bool packed_weights;     /* runs take b or w as tw_plan_pack_weights wrote it; so far only on the CPU */
     int64_t batch_invariant; /* if not zero, a row's or a sequence's bits do not depend on what it is batched with */
 } tw_plan_options;
 

@@ -53,7 +53,9 @@ class BlockScaled(Quantised):
 
     def _widened(self, inputs: Inputs) -> Inputs:
         a, b, a_scales, b_scales = inputs
-        return a.float() * _spread(a_scales, (1, BLOCK), a.shape), b.float() * _spread(b_scales, (BLOCK, BLOCK), b.shape)
+        return a.float() * _spread(a_scales, (1, BLOCK), a.shape), b.float() * _spread(
+            b_scales, (BLOCK, BLOCK), b.shape
+        )
 
     def peers(self) -> dict[str, Binder]:
         if self.device == "cuda":
@@ -130,4 +132,6 @@ class Experts(Quantised):
 
     def reference(self, inputs: Inputs) -> torch.Tensor:
         a, b, offsets = inputs
-        return torch.cat([rows.float() @ own.float() for rows, own in zip(a.split(offsets.diff().tolist()), b, strict=True)])
+        return torch.cat(
+            [rows.float() @ own.float() for rows, own in zip(a.split(offsets.diff().tolist()), b, strict=True)]
+        )

@@ -49,7 +49,7 @@ static void plan_request(void *requests, int64_t index) {
                                     .max_workspace = {max_workspace->integer, max_workspace->text != NULL},
                                     .instance = trial->instance,
                                     .packed_weights = options[PACKED_WEIGHTS].integer,
-.batch_invariant = options[BATCH_INVARIANT].integer};
+                                    .batch_invariant = options[BATCH_INVARIANT].integer};
     const tw_statement *statement = &asked->work->statement;
     tw_status status =
         tw_schema_plan(statement->schema, asked->setup->device, statement->problem, &plan_options, &trial->plan);

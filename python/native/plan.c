@@ -14,7 +14,8 @@ bool read_options(PyObject *settings, tw_plan_options *options) {
     int no_compile, batch_invariant = false;
     int64_t max_sms = 0;
     *options = (tw_plan_options){.struct_size = sizeof *options};
-    if (!PyArg_ParseTuple(settings, "zOOp|p:plan_options", &options->instance, &sms, &workspace, &no_compile, &batch_invariant) ||
+    if (!PyArg_ParseTuple(settings, "zOOp|p:plan_options", &options->instance, &sms, &workspace, &no_compile,
+                          &batch_invariant) ||
         (sms != Py_None && !read_integer("max_sms", sms, &max_sms)))
         return false;
     options->max_sms = (int32_t)Py_MAX(Py_MIN(max_sms, INT32_MAX), INT32_MIN);

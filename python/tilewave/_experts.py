@@ -49,9 +49,13 @@ def experts(
     shared: dict[str, Any] = {"group_offsets": offsets, "out_dtype": given[0].dtype, "zeroes": False, "device": device}
     activation = activation or ("silu(acc)" if gate is None else None)
     a, scales = _quantized(x, up, up_scales, device)
-    a = linear(a, up, gate, (scales, up_scales, gate_scales), a_rows=rows, epilogue=activation, operands=operands, **shared)
+    a = linear(
+        a, up, gate, (scales, up_scales, gate_scales), a_rows=rows, epilogue=activation, operands=operands, **shared
+    )
     a, scales = _quantized(a, down, down_scales, device)
     if down_bias is not None:
         shared |= {"epilogue": "acc + bias", "operands": {"bias": down_bias}}
-    result: Array = _combine(linear(a, down, None, (scales, down_scales, None), **shared), places, weights, out=out, device=device)
+    result: Array = _combine(
+        linear(a, down, None, (scales, down_scales, None), **shared), places, weights, out=out, device=device
+    )
     return result

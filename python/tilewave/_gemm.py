@@ -81,7 +81,7 @@ def gemm(
     With `group_offsets`, rows `group_offsets[g]` to `group_offsets[g + 1] - 1` of `a` are multiplied by `b[g]`. Rows of
     no group are zeros in a new result, and are left as they are in `out`.
 
-    `a_scales` and `b_scales` are for float8. Each has its operand's rank, and one value to a block, whose extents follow
+    `a_scales` and `b_scales` are for float8. Each has its operand's rank, and a value to a block, whose extents follow
     from the shapes unless `a_block` or `b_block` gives them. `b` may also come from `pack_weights`. `gate` is second
     weights like `b`: the epilogue has their product as `gate`, and is by default "silu(gate) * acc". With `a_rows`, row
     i of the result is made from `a[a_rows[i]]`. None of these goes with a prologue or with `precision`.

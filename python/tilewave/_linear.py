@@ -16,7 +16,9 @@ def _check_packed(a: Layout, packing: _Packing) -> None:
     if a.shape[-1:] != (k,):
         raise ValueError(f"a has shape {a.shape}, but the packed weights are K = {k} by N = {n}")
     if dtype not in (None, a.dtype):
-        raise ValueError(f"a is {COMMON_NAMES[a.dtype]}, but b was packed for {COMMON_NAMES[str(dtype)]}: see its dtype=")
+        raise ValueError(
+            f"a is {COMMON_NAMES[a.dtype]}, but b was packed for {COMMON_NAMES[str(dtype)]}: see its dtype="
+        )
 
 
 def _describe(

@@ -81,7 +81,7 @@ def pack_weights(
     group_size: int | None = None,
     dtype: object = None,
 ) -> PackedWeights:
-    """Packs a layer's `qweight`, `scales`, `qzeros` and `g_idx`, or MXFP4's blocks and scales, as a checkpoint has them.
+    """Packs a layer's `qweight`, `scales`, `qzeros` and `g_idx`, or MXFP4's blocks and scales, as they are stored.
 
     `dtype` is the activations', and by default the scales'. Without `zeros` the weights are symmetric. `group_size` is
     needed only where the last group is short. The work is done on the host, and the result lies beside `codes`.

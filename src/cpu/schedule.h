@@ -15,8 +15,8 @@ typedef struct tw_cpu_contraction {
     tw_cpu_operand a, b, out;
     tw_dtype accumulator;
     tw_cpu_expression epilogue;
-    bool skips_padding; /* a's is no part of the sum, rather than zeros */
-    bool is_b_packed;   /* b's buffer holds what tw_cpu_pack_weights wrote */
+    bool skips_padding;      /* a's is no part of the sum, rather than zeros */
+    bool is_b_packed;        /* b's buffer holds what tw_cpu_pack_weights wrote */
     bool is_batch_invariant; /* the form and the blocks of depth ignore the rows and the batch */
 } tw_cpu_contraction;
 

@@ -149,7 +149,8 @@ static tw_status take_first(tw_plan *plan, tw_choice *choices, int count, supply
         }
         choices[i].refusal = route->refusal;
         if (source == CACHED_ONLY) failure = TW_NO_COMPILER;
-        if (plan->options.batch_invariant) return tw_fail(failure, "batch_invariant needs instance %s, but %s", choices[i].name, route->refusal);
+        if (plan->options.batch_invariant)
+            return tw_fail(failure, "batch_invariant needs instance %s, but %s", choices[i].name, route->refusal);
     }
     return fail_to_choose(plan, choices, count, failure);
 }

@@ -34,7 +34,7 @@ typedef struct tw_task {
     const struct tw_operator *op;
     tw_buffer *buffers;
     int buffer_count;
-    tw_buffer *weights;                     /* the one that may be packed ahead, or NULL */
+    tw_buffer *weights; /* the one that may be packed ahead, or NULL */
     bool packs_weights; /* set by the planner */
 
     /* Set by the planner too. Whichever choice is then the cheapest, a line's arithmetic is the same in any batch. */

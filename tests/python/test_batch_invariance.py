@@ -54,7 +54,9 @@ def test_experts(hardware):
 
 @pytest.mark.parametrize("width", [128, 4096, 70000])
 def test_norms(hardware, width):
-    x = random(hardware, (3000 if hardware.device == "cuda" else 100) * 4096 // max(width, 4096), width, dtype=torch.float32)
+    x = random(
+        hardware, (3000 if hardware.device == "cuda" else 100) * 4096 // max(width, 4096), width, dtype=torch.float32
+    )
     for function in tilewave.rms_norm, tilewave.layer_norm, tilewave.softmax:
         check_rows(function, x, [1, 3])
 

@@ -45,7 +45,11 @@ def test_routing_agrees_with_topk(hardware):
 
 @pytest.mark.parametrize("dealt", ["at random", "to one", "some to none"])
 def test_a_layer(target, dealt):
-    x, both, down = random(target, 45, WIDTH), random(target, EXPERTS, 2 * HIDDEN, WIDTH).mT / 8, random(target, EXPERTS, WIDTH, HIDDEN).mT
+    x, both, down = (
+        random(target, 45, WIDTH),
+        random(target, EXPERTS, 2 * HIDDEN, WIDTH).mT / 8,
+        random(target, EXPERTS, WIDTH, HIDDEN).mT,
+    )
     choices, weights = tilewave.route(random(target, 45, EXPERTS), 2)
     choices = {"at random": choices, "to one": choices * 0 + 3, "some to none": choices * 2 - 1}[dealt]
     gate, up = both.chunk(2, -1)
@@ -54,7 +58,10 @@ def test_a_layer(target, dealt):
 
 
 def test_a_layer_of_packed_weights(hardware):
-    stored, meant = zip(*(checkpoint("awq", 4, *shape, 64, experts=(EXPERTS,)) for shape in [(WIDTH, 2 * HIDDEN), (HIDDEN, WIDTH)]), strict=True)
+    stored, meant = zip(
+        *(checkpoint("awq", 4, *shape, 64, experts=(EXPERTS,)) for shape in [(WIDTH, 2 * HIDDEN), (HIDDEN, WIDTH)]),
+        strict=True,
+    )
     both, down = (tilewave.pack_weights("awq", *each, dtype=torch.bfloat16).to(hardware.home) for each in stored)
     x, (gate, up) = random(hardware, 45, WIDTH) / 8, both.halves()
     choices, weights = tilewave.route(random(hardware, 45, EXPERTS), 2)

@@ -74,7 +74,13 @@ def checkpoint(format, bits, k, n, group, act_order=False, experts=()):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(
     ("format", "bits", "group", "act_order"),
-    [("gptq", 4, 128, True), ("gptq_v2", 4, 32, False), ("awq", 4, 64, False), ("gptq", 8, 320, False), ("gptq_v2", 8, 16, True)],
+    [
+        ("gptq", 4, 128, True),
+        ("gptq_v2", 4, 32, False),
+        ("awq", 4, 64, False),
+        ("gptq", 8, 320, False),
+        ("gptq_v2", 8, 16, True),
+    ],
 )
 def test_integer_checkpoints(hardware, format, bits, group, act_order, dtype):
     stored, weights = checkpoint(format, bits, 320, 72, group, act_order)
@@ -111,7 +117,9 @@ def test_mxfp4_agrees_with_transformers(hardware, dtype):
 def test_a_gate(target):
     a, both, bias = target.integers(40, 96), target.integers(2 * 72, 96).mT, target.integers(72)
     gate, up = both.chunk(2, -1)
-    result = tilewave.gemm(a, up, gate=gate, epilogue="relu(gate + bias) * acc", operands={"bias": bias}, device=target.device)
+    result = tilewave.gemm(
+        a, up, gate=gate, epilogue="relu(gate + bias) * acc", operands={"bias": bias}, device=target.device
+    )
     assert_exact(result, (wide(a) @ wide(gate) + wide(bias)).relu() * (wide(a) @ wide(up)))
 
 

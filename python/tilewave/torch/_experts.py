@@ -61,7 +61,7 @@ _grouped_mm.register_autograd(_backward, setup_context=_save)
 
 
 def grouped_mm(a: Tensor, b: Tensor, group_offsets: Tensor) -> Tensor:
-    """`tilewave.gemm(a, b, group_offsets=...)`, with the gradients of `a` and `b`. It follows autocast, and compiles."""
+    """`tilewave.gemm(a, b, group_offsets=...)`, with both gradients. It follows autocast, and compiles."""
     result: Tensor = _grouped_mm(autocast(a), autocast(b), group_offsets)
     return result
 

@@ -108,8 +108,8 @@ static int64_t steps_at(const tw_arrangement *it, const int64_t *variables) {
     return depth == deepest ? it->steps : 1 + (int64_t)((double)(it->steps - 1) * (double)depth / (double)deepest);
 }
 
-/* With one kind of instruction and a whole depth, every tile adds a sum's terms alike. TMA rounds ties to tf32 otherwise
- * than lanes do. */
+/* With one kind of instruction and a whole depth, every tile adds a sum's terms alike. TMA rounds ties to tf32
+ * otherwise than lanes do. */
 static const char *refuse_variance(const tw_arrangement *it, const tw_atom *usual) {
     const tw_atom *atom = &it->atom;
     if (it->instance->is_stream_k || it->instance->splits_in_cluster) return "it cuts sums, and batch_invariant is set";

@@ -23,7 +23,9 @@ static int assess_part(const tw_task *task, const tw_contraction *part, const tw
     const tw_recipes *recipes = task->detail;
     tw_task own = tw_task_of_part(task, part);
     bool has_merged_groups = part == recipes->merged.parts && part->is_filter_gradient;
-    int direct = has_merged_groups || (task->is_batch_invariant && part->depth_axes == 1) ? 0 : tw_direct_assess(task->arena, part, target, variables, choices);
+    int direct = has_merged_groups || (task->is_batch_invariant && part->depth_axes == 1)
+                     ? 0
+                     : tw_direct_assess(task->arena, part, target, variables, choices);
     int count = direct + tw_contraction_assess(&own, target, variables, choices + direct);
     for (int i = 0; i < count; i++) choices[i].variant = 2 * choices[i].variant + (i < direct);
     return count;

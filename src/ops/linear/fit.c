@@ -71,7 +71,7 @@ static const char *fit_loaders(tw_linear_fit *it, const tw_target *target) {
         by_tma =
             by_tma && tma_loads(it, &views->w[i], instance->width, is_packed ? 4 * TW_LINE_WORDS : depth_bytes(it));
     if (!by_tma && it->schedule.row_blocks * it->schedule.column_blocks > 1) return "only TMA shares loads";
-    it->load_waves = by_tma ? 1 : LOAD_WAVES;
+    it->load_waves = by_tma && it->atom.is_async ? 1 : LOAD_WAVES;
 
     const int values = instance->tokens * instance->width / (instance->waves * target->wave_size);
     int needed = values * it->pieces + (is_packed ? DECODE_REGISTERS : 0) + LOOP_REGISTERS;

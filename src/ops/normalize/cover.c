@@ -26,7 +26,8 @@ tw_normal_shape tw_normal_shape_of(const tw_task *task, const tw_pass *pass, con
         const tw_axis_list *inner = lists[in_rows];
         if (pass->merges) {
             bool is_next = inner->count && pass->parts.strides[inner->axes[inner->count - 1]] * 4 == tw_state_bytes(of);
-            if (is_next && (in_rows || !of->is_batch_invariant)) shape.runs[in_rows] = of->extents[inner->axes[inner->count - 1]];
+            if (is_next && (in_rows || !of->is_batch_invariant))
+                shape.runs[in_rows] = of->extents[inner->axes[inner->count - 1]];
             continue;
         }
         tw_access x = tw_array_access(task, of, &of->arrays[TW_X], lists[!in_rows], inner);
@@ -89,7 +90,8 @@ static double expression_bytes(const tw_array_expression *expression, const tw_p
     double bytes = 0;
     for (int i = 0; expression->program && i < pass->of.operand_count; i++) {
         const tw_array *operand = &expression->operands[i];
-        if ((pass->of.is_batch_invariant || moves_along(operand, &pass->lines)) && moves_along(operand, &pass->depth)) bytes += bytes_of(operand);
+        if ((pass->of.is_batch_invariant || moves_along(operand, &pass->lines)) && moves_along(operand, &pass->depth))
+            bytes += bytes_of(operand);
     }
     return bytes;
 }
@@ -196,7 +198,7 @@ static const char *cover_depth(const tw_normal_shape *shape, tw_normal_cover *c)
 }
 
 static tw_normal_cover cover(const tw_normal_instance *instance, const tw_normal_shape *shape, bool accumulates,
-                                   const tw_target *target) {
+                             const tw_target *target) {
     const tw_pass *pass = shape->pass;
     const tw_normalization *of = &pass->of;
     const int across = instance->threads / instance->down;

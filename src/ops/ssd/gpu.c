@@ -137,7 +137,8 @@ static double chunked_seconds(const tw_ssd_fit *fit, const int64_t *variables) {
 
 /* On a full device, whatever the batch. Invariant plans all take the instance that is fastest so. */
 static double token_seconds(const tw_ssd_fit *fit) {
-    return (double)fit->tiles * fit->chunk_clocks / fit->chunk / fit->blocks_per_sm / fit->target->sms / fit->target->clock_hz;
+    return (double)fit->tiles * fit->chunk_clocks / fit->chunk / fit->blocks_per_sm / fit->target->sms /
+           fit->target->clock_hz;
 }
 
 /* A token takes a trip to memory, and an SM updates a few elements of the states in a clock. */
@@ -203,8 +204,10 @@ static tw_term piece_count(const tw_ssd_fit *fit, bool summarizes) {
     tw_term count = fit->ssd->is_packed
                         ? tw_term_add(arena, fit->ssd->sequences, tw_term_argument(arena, fit->most_carries))
                         : tw_term_mul(arena, fit->ssd->sequences, parts);
-    tw_term needed = summarizes ? tw_term_sub(arena, parts, one) : 
- tw_term_div(arena, fit->ssd->length, tw_term_constant(arena, fit->ssd->is_packed ? 1 : TW_SSD_MOST_RECURRENT + 1));
+    tw_term needed = summarizes
+                         ? tw_term_sub(arena, parts, one)
+                         : tw_term_div(arena, fit->ssd->length,
+                                       tw_term_constant(arena, fit->ssd->is_packed ? 1 : TW_SSD_MOST_RECURRENT + 1));
     return tw_term_mul(arena, count, tw_term_min(arena, needed, one));
 }
 
