@@ -5,11 +5,12 @@
  *     S            = INHERITED[last] S + X^T diag(BEQUEATHED) B
  *
  * Y is computed transposed so that S, the sums of one product, is operand A of another and never leaves its registers.
- * A stage holds one chunk, and passes through these crews:
+ * A stage of CHUNKS holds a chunk's inputs, and one of RESULTS its mixing matrices and Y. They pass through these
+ * crews:
  *
  *     COPY    one wave starts the copies of b, c, x and z, while in TABULATE two take turns to make the tables
  *     MIX     one team multiplies C B^T, once for all the block's heads, and writes each head's mixing matrix
- *     SCAN    TEAMS teams each hold 64 rows of a state, and write their Y over their X
+ *     SCAN    TEAMS teams each hold 64 rows of a state, and write their Y
  *     STORE   one wave sends Y out
  *
  * A launch that SUMMARIZES only updates S, so its stages go from COPY to SCAN and back. */
@@ -17,6 +18,21 @@
 #include "ssd/scan.h"
 
 /* ---- Load ---- */
+
+/* The largest states leave room for only two stages, which do not hide the memory's latency. */
+enum { AHEAD = 2 * CHUNK };
+
+TW_DEVICE void prefetch_chunk(const tw_args *args, work w, int token) {
+    TW_UNROLL
+    for (int team = 0; team < TEAMS; team++) {
+        const tw_point corner = head_corner(args, team_work(w, team), token);
+        tw_prefetch(args, X_TILE, corner);
+        if (HAS_Z && !SUMMARIZES) tw_prefetch(args, Z_TILE, corner);
+    }
+    if ((tw_u32)w.head % args->group_heads || w.channel) return; /* one block does the rest for its group */
+    tw_prefetch(args, B_TILE, group_corner(args, w, token));
+    if (!SUMMARIZES) tw_prefetch(args, C_TILE, group_corner(args, w, token));
+}
 
 TW_DEVICE void copy_chunks(const tw_args *args, tw_cursor *ring, work w) {
     for (int token = w.tokens.begin; token < w.tokens.end; token += CHUNK) {
@@ -30,6 +46,7 @@ TW_DEVICE void copy_chunks(const tw_args *args, tw_cursor *ring, work w) {
         tw_load(args, ring, B_TILE, group_corner(args, w, token));
         if (!SUMMARIZES) tw_load(args, ring, C_TILE, group_corner(args, w, token));
         tw_leave(ring);
+        if (token + AHEAD < w.tokens.end) prefetch_chunk(args, w, token + AHEAD);
     }
 }
 
@@ -85,7 +102,7 @@ TW_DEVICE void store_chunks(const tw_args *args, tw_cursor *ring, work w) {
         const tw_shared stage = tw_enter(ring);
         TW_UNROLL
         for (int team = 0; team < TEAMS; team++)
-            tw_send(args, out, head_corner(args, team_work(w, team), token), tw_in(tw_nth(X_TILE, team), stage).at);
+            tw_send(args, out, head_corner(args, team_work(w, team), token), tw_in(tw_nth(OUT_TILE, team), stage).at);
         tw_await_sends(out, 0);
         if (token + CHUNK >= w.tokens.end) tw_finish_sends(out); /* before the piece may be done again */
         tw_leave(ring);
@@ -96,11 +113,13 @@ TW_KERNEL(ssd) {
     tw_follow_predecessor();
     if (tw_become(SCAN)) {
         tw_cursor ring = tw_consumer(CHUNKS, SCAN);
-        FOR_EACH_ITEM(item) scan_chunks(args, &ring, item);
+        tw_cursor results = tw_consumer(RESULTS, SCAN);
+        FOR_EACH_ITEM(item) scan_chunks(args, &ring, &results, item);
     } else if (tw_become(MIX)) {
         if (SUMMARIZES) return;
         tw_cursor ring = tw_consumer(CHUNKS, MIX);
-        FOR_EACH_ITEM(item) mix_chunks(&ring, work_of(args, item));
+        tw_cursor results = tw_producer(RESULTS, MIX);
+        FOR_EACH_ITEM(item) mix_chunks(&ring, &results, work_of(args, item));
     } else if (!tw_become(MOVE)) {
         return;
     } else if (tw_become(COPY)) {
@@ -111,7 +130,7 @@ TW_KERNEL(ssd) {
         int turn = tw_copy(TABULATE);
         FOR_EACH_ITEM(item) tabulate_chunks(args, &ring, work_of(args, item), &turn);
     } else if (!SUMMARIZES) {
-        tw_cursor ring = tw_consumer(CHUNKS, STORE);
+        tw_cursor ring = tw_consumer(RESULTS, STORE);
         FOR_EACH_ITEM(item) store_chunks(args, &ring, work_of(args, item));
     }
 }

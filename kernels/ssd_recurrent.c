@@ -9,6 +9,7 @@ enum { BLOCK_WAVES = TW_THREADS / TW_WAVE_SIZE };
 
 TW_DEVICE void run_rows(const tw_args *args, tw_index sequence, int head, int first_channel) {
     token_range tokens = tokens_of(args, sequence);
+    if (IS_STEP) tokens.end = 1; /* with no loop, the token's reads need not wait until the state is unpacked */
     tw_index read_slot = read_slot_of(args, sequence), write_slot = write_slot_of(args, sequence);
     if (tokens.end - tokens.begin > args->most_recurrent) return;
     state_rows rows = read_rows(args, INITIAL_STATES, read_slot, head, first_channel);

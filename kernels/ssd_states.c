@@ -3,7 +3,8 @@
  *     FORWARD     S  = INHERITED[last] S  + X^T  diag(BEQUEATHED) B      from the initial state
  *     BACKWARD    dS = INHERITED[last] dS + dY^T diag(INHERITED)  C      from the final state's gradient, last to first
  *
- * A block takes one tile of one state through a whole sequence, in f32 registers. */
+ * A block takes one tile of one state through a whole sequence, in f32 registers. That is a chain of short steps, so
+ * the crew WEIGH applies the diagonal in place, and leaves SCAN only the product and the store. */
 #include "ssd/backward.h"
 
 typedef struct {
@@ -54,21 +55,49 @@ TW_DEVICE void load(const tw_args *args) {
     }
 }
 
-#if HAS_CU_SEQLENS
-TW_DEVICE void clean(const tw_args *args) {
-    tw_cursor ring = tw_consumer(CHUNKS, CLEAN);
-    EACH_SCAN(item) {
-        const scan s = scan_of(args, item);
-        for (int step = 0; step < s.chunks; step++) {
-            const tw_shared stage = tw_enter(&ring);
-            const chunk c = chunk_at_step(s, step);
-            if (s.direction == FORWARD) clean_tile(X_TILE, stage, c), clean_tile(B_TILE, stage, c);
-            if (s.direction == BACKWARD) clean_tile(DY_TILE, stage, c), clean_tile(C_TILE, stage, c);
-            tw_leave(&ring);
+TW_DEVICE void weigh_chunks(tw_cursor *ring, scan s, tw_tile of_head, tw_tile of_group) {
+    const int run = of_head.layout.is_transposed ? 1 : 16 / of_head.layout.bytes, row_runs = CHANNELS / run;
+    const int threads = tw_crew_threads(WEIGH), together = tw_least(CHUNK * row_runs / threads, 4);
+    for (int step = 0; step < s.chunks; step++) {
+        const tw_shared stage = tw_enter(ring);
+        const int tokens = chunk_at_step(s, step).tokens;
+        if (HAS_CU_SEQLENS && tokens < CHUNK) {
+            tw_clear_rows(WEIGH, tw_in(of_head, stage), tokens);
+            tw_clear_rows(WEIGH, tw_in(of_group, stage), tokens);
+            tw_crew_sync(WEIGH);
         }
+        TW_NO_UNROLL
+        for (int first = 0; first < CHUNK * row_runs; first += together * threads) {
+            tw_shared at[4];
+            tw_bytes runs[4];
+            float weights[4], values[8];
+            TW_UNROLL
+            for (int i = 0; i < together; i++) {
+                const tw_u32 place = first + i * threads + tw_crew_thread(WEIGH), row = place / row_runs;
+                at[i] = tw_element_at(tw_in(of_head, stage), row, place % row_runs * run);
+                runs[i] = tw_read_shared(at[i], run * of_head.layout.bytes);
+                weights[i] = tw_read_real(tw_element_at(tw_in(TABLE, stage), 0, row));
+            }
+            TW_UNROLL
+            for (int i = 0; i < together; i++) {
+                TW_UNROLL
+                for (int j = 0; j < run; j++) values[j] = tw_unpack(DTYPE, runs[i], j) * weights[i];
+                tw_write_shared(at[i], tw_pack(DTYPE, values, run), run * of_head.layout.bytes);
+            }
+        }
+        tw_fence_async();
+        tw_leave(ring);
     }
 }
-#endif
+
+TW_DEVICE void weigh(const tw_args *args) {
+    tw_cursor ring = tw_consumer(CHUNKS, WEIGH);
+    EACH_SCAN(item) {
+        const scan s = scan_of(args, item);
+        if (s.direction == FORWARD) weigh_chunks(&ring, s, X_TILE, B_TILE);
+        if (s.direction == BACKWARD) weigh_chunks(&ring, s, DY_TILE, C_TILE);
+    }
+}
 
 TW_DEVICE void open_state(const tw_args *args, scan s, tw_view states, tw_index slot, tw_values *state) {
     tw_open_values(STATE, state);
@@ -82,23 +111,14 @@ TW_DEVICE void open_state(const tw_args *args, scan s, tw_view states, tw_index 
 
 TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, scan s, tw_product update, tw_tile of_head,
                            tw_tile of_group, tw_values *state) {
-    tw_values weighted;
-    tw_open_values(WEIGHTED, &weighted);
     TW_NO_UNROLL
     for (int step = 0; step < s.chunks; step++) {
         const tw_shared stage = tw_enter(ring);
         const float decay = tw_read_real(tw_element_at(tw_in(tw_nth(TABLE, 1), stage), 0, CHUNK - 1));
-        tw_line weights;
-        tw_fragments rounded;
-        tw_get_columns(WEIGHTED, &weighted, &weights, tw_in(tw_nth(TABLE, 0), stage));
-        tw_get(WEIGHTED, &weighted, tw_transposed(tw_in(of_head, stage)));
-        TW_EACH(WEIGHTED, i) weighted.at[i] *= weights.at[tw_column_of(WEIGHTED, i)];
-        tw_round(update, WEIGHTED, &weighted, &rounded);
-
         tw_values entering = *state;
         TW_EACH(STATE, i) state->at[i] *= decay;
         tw_give(STATE, state);
-        tw_multiply_rounded(update, state, &rounded, tw_transposed(tw_in(of_group, stage)), true);
+        tw_multiply(update, state, tw_transposed(tw_in(of_head, stage)), tw_transposed(tw_in(of_group, stage)), true);
         tw_store(args, STATES, STATE, &entering,
                  state_corner(args, chunk_at_step(s, step), s.head, s.direction, s.channel, s.column));
         tw_take(STATE, state, 0);
@@ -131,10 +151,9 @@ TW_KERNEL(ssd_states) {
     tw_follow_predecessor();
     if (tw_become(SCAN)) {
         compute(args);
-    } else if (tw_become(MOVE)) {
-        if (tw_become(LOAD)) load(args);
-#if HAS_CU_SEQLENS
-        if (tw_become(CLEAN)) clean(args);
-#endif
+    } else if (tw_become(WEIGH)) {
+        weigh(args);
+    } else if (tw_become(LOAD)) {
+        load(args);
     }
 }

@@ -43,16 +43,6 @@ TW_DEVICE tw_point state_corner(const tw_args *args, chunk c, int head, int dire
     const tw_index place = (tw_index)c.number * args->pass_heads + head - args->first_head;
     return tw_point_at(place * DIRECTIONS + direction, channel, column);
 }
-
-/* A packed sequence's last chunk runs on into the next one, or into padding, where a NaN would outlast a weight of
- * zero. The crew CLEAN zeroes those rows on their way. */
-#if HAS_CU_SEQLENS
-TW_DEVICE void clean_tile(tw_tile tile, tw_shared stage, chunk c) {
-    if (c.tokens == CHUNK) return;
-    tw_clear_rows(CLEAN, tw_in(tile, stage), c.tokens);
-    tw_fence_async();
-}
-#endif
 #endif
 
 /* The whole wave runs the statement for each of its share of `count` items. */

@@ -33,7 +33,7 @@ TW_DEVICE float weight_of(const exponents *e, int i) {
 }
 
 /* Writes one head's mixing matrix with a unit for each row, and publishes those. */
-TW_DEVICE void mix_faint_head(tw_shared stage, int head) {
+TW_DEVICE void mix_faint_head(tw_shared stage, tw_shared results, int head) {
     int thread = (tw_u32)tw_thread() % TEAM_THREADS;
     tw_pin(&thread); /* or what follows from it is kept in registers for every chunk */
     const tw_cell first = tw_atom_cell(OVERLAPS.atom, TW_ATOM_D, thread, 0);
@@ -58,7 +58,7 @@ TW_DEVICE void mix_faint_head(tw_shared stage, int head) {
                         4);
     TW_UNROLL
     for (int k = 0; k < CHUNK_FRAGMENTS; k++)
-        tw_write_fragment(mixing_in(stage, head), thread / TW_WAVE_SIZE * TW_FRAGMENT, k * TW_FRAGMENT,
+        tw_write_fragment(mixing_in(results, head), thread / TW_WAVE_SIZE * TW_FRAGMENT, k * TW_FRAGMENT,
                           tw_pack(DTYPE, mixing.at + k * TW_FRAGMENT_VALUES, TW_FRAGMENT_VALUES));
 }
 
@@ -66,7 +66,7 @@ TW_DEVICE void mix_faint_head(tw_shared stage, int head) {
 enum { EARLY_WEIGHTS = IS_CRAMPED ? 0 : HAS_UNITS && TEAMS > 1 ? 16 : CHUNK / 2 };
 
 /* It leaves the faint heads to mix_faint_head. */
-TW_DEVICE void mix_chunk(tw_shared stage, bool *faint) {
+TW_DEVICE void mix_chunk(tw_shared stage, tw_shared results, bool *faint) {
     tw_values overlaps;
     tw_open_undefined(OVERLAPS, &overlaps, (tw_u32)tw_thread() / TW_WAVE_SIZE); /* tw_wave would queue with the reads */
     const tw_cell first = tw_value_cell(OVERLAPS, &overlaps, 0);
@@ -91,7 +91,7 @@ TW_DEVICE void mix_chunk(tw_shared stage, bool *faint) {
             int i = k * TW_FRAGMENT_VALUES + j;
             values[j] = overlaps.at[i] * (head == 0 && i < EARLY_WEIGHTS ? early[i] : weight_of(&e[head], i));
         }
-        tw_write_fragment(mixing_in(stage, head), overlaps.wave * TW_FRAGMENT, k * TW_FRAGMENT,
+        tw_write_fragment(mixing_in(results, head), overlaps.wave * TW_FRAGMENT, k * TW_FRAGMENT,
                           lower_triangle(tw_pack(DTYPE, values, TW_FRAGMENT_VALUES), first.row - first.column, k));
     }
 }
@@ -107,16 +107,18 @@ TW_DEVICE void clear_tails(tw_shared stage, int tokens) {
     tw_share_tiles(MIX);
 }
 
-TW_DEVICE void mix_chunks(tw_cursor *ring, work w) {
+TW_DEVICE void mix_chunks(tw_cursor *ring, tw_cursor *outgoing, work w) {
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
-        tw_shared stage = tw_enter(ring);
+        const tw_shared stage = tw_enter(ring), results = tw_enter(outgoing);
         if (HAS_CU_SEQLENS && left < CHUNK) clear_tails(stage, left);
         bool faint[HEADS] = {false};
-        mix_chunk(stage, faint);
+        mix_chunk(stage, results, faint);
         TW_NO_UNROLL
-        for (int head = !faint[0]; head < 1 + (HEADS > 1 && faint[HEADS - 1]); head++) mix_faint_head(stage, head);
+        for (int head = !faint[0]; head < 1 + (HEADS > 1 && faint[HEADS - 1]); head++)
+            mix_faint_head(stage, results, head);
         tw_fence_async();
         tw_leave(ring);
+        tw_leave(outgoing);
     }
 }
 

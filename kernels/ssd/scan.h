@@ -5,11 +5,12 @@
 #include "ssd/stage.h"
 
 typedef struct {
-    int team, head; /* in the block */
-    int first_row;  /* of the wave, among the team's */
-    float d[2];     /* for the thread's two rows */
-    float decay;    /* of the piece so far */
-    tw_u32 poison;  /* two f16: zeros, or NaN once an operand has overflowed */
+    int team, head;    /* in the block */
+    int first_row;     /* of the wave, among the team's */
+    float d[2];        /* for the thread's two rows */
+    float decay;       /* of the piece so far */
+    tw_u32 poison;     /* two f16: zeros, or NaN once an operand has overflowed */
+    tw_shared results; /* the stage of RESULTS */
     tw_values state;
 } scanner;
 
@@ -61,18 +62,19 @@ TW_DEVICE void add_chunk(tw_shared stage, const scanner *s, tw_bytes *x, const t
         if (HAS_D) y->at[i] = tw_fma(s->d[fragment_row(i)], tw_unpack(DTYPE, x[k], i % TW_FRAGMENT_VALUES), y->at[i]);
     }
     tw_give(Y, y);
-    tw_multiply_part(OUTPUT, y, x, 0, CHUNK_FRAGMENTS, mixing_in(stage, s->head), true);
+    tw_multiply_part(OUTPUT, y, x, 0, CHUNK_FRAGMENTS, mixing_in(s->results, s->head), true);
 }
 
 /* An operand that overflows spoils a whole row or column of Y, so one value of each shows it. */
 TW_DEVICE void write_output(tw_shared stage, scanner *s, const tw_bytes *z, tw_values *y) {
+    if (HEADS == TEAMS) tw_crew_sync(SCAN); /* Y takes the place of the team's mixing matrix */
     TW_UNROLL
     for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
         float *values = y->at + k * TW_FRAGMENT_VALUES;
         TW_UNROLL
         for (int i = 0; i < TW_FRAGMENT_VALUES && HAS_Z; i++) values[i] *= tw_silu(tw_unpack(DTYPE, z[k], i));
         const tw_bytes rounded = tw_pack(DTYPE, values, TW_FRAGMENT_VALUES);
-        tw_write_fragment(channels_by_tokens(X_TILE, stage, s), s->first_row, k * TW_FRAGMENT, rounded);
+        tw_write_fragment(channels_by_tokens(OUT_TILE, s->results, s), s->first_row, k * TW_FRAGMENT, rounded);
         TW_UNROLL
         for (int i = 0; i < 3 && HAS_UNITS; i++)
             if (i != 1 || k == 0) s->poison = tw_fma_f16_pair(rounded.word[i], 0, s->poison);
@@ -169,7 +171,7 @@ TW_DEVICE void output_faint_chunk(tw_shared stage, scanner *s, tw_bytes *x, floa
     }
     read_fragments(X_TILE, stage, s, x);
     tw_give(Y, &y);
-    tw_multiply_part(OUTPUT, &y, x, 0, CHUNK_FRAGMENTS, mixing_in(stage, s->head), true);
+    tw_multiply_part(OUTPUT, &y, x, 0, CHUNK_FRAGMENTS, mixing_in(s->results, s->head), true);
     tw_take(Y, &y, 0);
     TW_EACH(Y, i) {
         const int k = i / TW_FRAGMENT_VALUES, j = i % TW_FRAGMENT_VALUES;
@@ -217,7 +219,7 @@ TW_DEVICE bool scan_loud_chunk(tw_shared stage, scanner *s) {
     return true;
 }
 
-TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, int item) {
+TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, tw_cursor *outgoing, int item) {
     const int thread = tw_thread() - SCAN.first_wave * TW_WAVE_SIZE;
     scanner s;
     s.team = tw_copy(SCAN);
@@ -237,8 +239,10 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, int item) {
     TW_NO_UNROLL
     for (int left = w.tokens.end - w.tokens.begin; left > 0; left -= CHUNK) {
         tw_shared stage = tw_enter(ring);
+        if (!SUMMARIZES) s.results = tw_enter(outgoing);
         if (!scan_loud_chunk(stage, &s)) scan_faint_chunk(stage, &s);
         tw_leave(ring);
+        if (!SUMMARIZES) tw_leave(outgoing);
     }
     tw_place_values(STATE, &s.state, tw_wave()); /* again, as is the work: there are no registers to keep them in */
     tw_pin(&item);
@@ -247,7 +251,7 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, int item) {
         close_state(args, w, thread, &s.state, s.decay);
         return;
     }
-    tw_await_crew(ring, STORE);
+    tw_await_crew(outgoing, STORE);
     TW_NO_UNROLL
     for (int row = 0; row < TW_FRAGMENT; row += WAVE_ROWS) redo_rows(args, w, s.state.wave * TW_FRAGMENT + row);
 }

@@ -82,6 +82,19 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile til
 #endif
 }
 
+/* Brings a tile that TMA will load into the last-level cache, for a ring that has too few stages to hide the memory's
+ * latency. One whole wave calls it. */
+TW_DEVICE void tw_prefetch(const tw_args *args, tw_tile tile, tw_point origin) {
+#if TW_HAS_TMA
+    if (tile.mover != TW_BY_BOX || !tw_elect()) return;
+    TW_UNROLL
+    for (int byte = 0; byte < tw_line_bytes(tile.layout); byte += tile.layout.swizzle) {
+        const tw_box box = tw_locate_box(args, tile.view, tw_along(tile.layout, origin, 0, byte));
+        tw_box_prefetch(box.map, tile.map_rank, box.at);
+    }
+#endif
+}
+
 /* The same for strip number `strip` of a tile that has them, from its own corner. Any one lane of the loader's first
  * wave calls it, so each may look up and load another: a page of a cache, say. */
 TW_DEVICE void tw_load_strip(const tw_args *args, const tw_cursor *cursor, tw_tile tile, int strip, tw_point origin) {

@@ -290,7 +290,7 @@ void tw_fit_kernel(tw_builder *builder) {
         if (!it->is_shaped && !it->sums && it->spec.geometry) fit_mover(builder, it);
         it->spec.is_clipped = it->is.is_clipped;
         if (!it->ring || !it->spec.geometry || it->is_absent) continue;
-        it->ring->has_tma |= it->spec.by_tma;
+        it->ring->has_tma |= it->spec.by_tma && !it->is.is_sent;
         it->ring->gathers |= !it->spec.by_tma && !it->is.is_sent;
         it->ring->is_multicast |= it->spec.sharers > 1;
     }

@@ -22,16 +22,17 @@ typedef struct fit {
 
 static int64_t part_elements(const tw_causal_conv *conv) { return conv->channels * (conv->width + 1); }
 
-/* A chunk's gradients need width - 1 more tokens, so its own are fewer, or it takes more rounds. */
+/* A chunk's gradients need width - 1 more tokens, so its own are fewer, or it takes more rounds. A step's
+ * traffic is its states', which lie in runs only for a thread that has one channel. */
 static fit fit_instance(const tw_task *task, const tw_target *target, const instance *it) {
     const tw_causal_conv *conv = task->detail;
     const tw_tensor *x = &conv->buffers[X].tensor;
     const int halo = conv->is_backward ? (int)conv->width - 1 : 0;
     const int tokens = it->rounds * it->together + (int)tw_round_up(halo, it->together) - halo;
     fit f = {tw_number_chunks(task->arena, conv->is_packed, conv->sequences, conv->length, tokens),
-             .run = conv->width <= 4   ? 4
-                    : conv->width <= 8 ? 2
-                                       : 1,
+             .run = it->together == 1 || conv->width > 8 ? 1
+                    : conv->width > 4                    ? 2
+                                                         : 4,
              .together = it->together,
              .has_tokens_first = x->strides[1] == 1 && x->strides[2] != 1 && x->extents[1] > 1};
     const int streams[] = {X, OUT, conv->is_backward ? DX : OUT};

@@ -56,9 +56,11 @@ static sum decay_and_add(sum old, double decay, double term) {
     return (sum){value, squares > value * value ? squares : value * value};
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the names are declared
 #define EACH_TOKEN(w, sequence, t, it) \
     for (const tw_sequence *sequence = (w)->sequences; sequence < (w)->sequences + (w)->sequence_count; sequence++) \
         for (int64_t t = sequence->begin, it = sequence->row * (w)->length + t; t < sequence->end; t++, it++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static void read_head(walk *w, int64_t head) {
     double memory = 0; /* tokens, each weighted by its decay */

@@ -25,13 +25,6 @@ static const tw_geometry *input(const tw_ssd_backward_fit *fit, tw_ssd_buffer bu
     return geometry_of(fit, tw_buffer_access(fit->task, buffer));
 }
 
-static void add_movers(const tw_ssd_backward_fit *fit, int registers, tw_builder *builder) {
-    const bool cleans = fit->ssd->is_packed;
-    tw_add_crew(builder, (tw_kernel_crew){"MOVE", MOVE_WAVES, .registers = registers})->keeps_registers = true;
-    tw_add_crew(builder, (tw_kernel_crew){"LOAD", cleans ? MOVE_WAVES / 2 : MOVE_WAVES, .within = "MOVE"});
-    if (cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
-}
-
 /* A block for each SM takes the items in turn. */
 static tw_status close_persistent(tw_prelude *prelude, const tw_ssd_backward_fit *fit, int64_t first_head,
                                   tw_term items) {
@@ -53,11 +46,11 @@ int tw_ssd_scan_columns(const tw_ssd_backward_fit *fit, int64_t scans) {
 
 static void declare_states(const tw_ssd_backward_fit *fit, int columns, tw_builder *builder) {
     const int chunk = fit->chunk, channels = TW_SSD_SCAN_CHANNELS;
-    add_movers(fit, 0, builder);
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", .waves = MOVE_WAVES});
+    tw_add_crew(builder, (tw_kernel_crew){"WEIGH", .waves = MOVE_WAVES});
     tw_add_crew(builder, (tw_kernel_crew){"SCAN", .waves = channels / TW_SSD_WAVE_ROWS});
-    tw_add_ring(builder, (tw_kernel_ring){"CHUNKS", .route = fit->ssd->is_packed ? "LOAD CLEAN SCAN" : "LOAD SCAN"});
+    tw_add_ring(builder, (tw_kernel_ring){"CHUNKS", .route = "LOAD WEIGH SCAN"});
     tw_add_sums(builder, (tw_kernel_sums){"STATE", "SCAN", channels, .columns = columns});
-    tw_add_sums(builder, (tw_kernel_sums){"WEIGHTED", "SCAN", channels, .columns = chunk});
     tw_add_tile(builder, (tw_kernel_tile){"X_TILE", .ring = "CHUNKS", chunk, channels}, input(fit, TW_SSD_X));
     tw_add_tile(builder, (tw_kernel_tile){"B_TILE", .ring = "CHUNKS", chunk, columns}, input(fit, TW_SSD_B));
     tw_add_tile(builder, (tw_kernel_tile){"DY_TILE", .ring = "CHUNKS", chunk, channels, .reuses = "X_TILE"},
@@ -67,8 +60,8 @@ static void declare_states(const tw_ssd_backward_fit *fit, int columns, tw_build
     tw_add_tile(builder, (tw_kernel_tile){"TABLE", .ring = "CHUNKS", 1, chunk, .count = 2},
                 geometry_of(fit, fit->decays));
     tw_add_tile(builder, (tw_kernel_tile){"STATES", .sums = "STATE"}, geometry_of(fit, fit->states));
-    tw_add_product(builder, (tw_kernel_product){"UPDATE", "STATE", "WEIGHTED", "B_TILE^T"});
-    tw_add_product(builder, (tw_kernel_product){"PULL", "STATE", "WEIGHTED", "C_TILE^T"});
+    tw_add_product(builder, (tw_kernel_product){"UPDATE", "STATE", "X_TILE^T", "B_TILE^T"});
+    tw_add_product(builder, (tw_kernel_product){"PULL", "STATE", "DY_TILE^T", "C_TILE^T"});
 }
 
 static tw_status lower_states(const tw_ssd_backward_fit *fit, int64_t first_head, int64_t heads, tw_program *program) {
@@ -107,7 +100,10 @@ static void declare_crews(const tw_ssd_backward_fit *fit, tw_builder *builder) {
     const int waves = fit->chunk / TW_SSD_WAVE_ROWS, move = waves % MOVE_WAVES ? 0 : tw_tma_registers(2 * waves);
     const int math = move ? tw_math_registers(fit->target, 2 * waves, MOVE_WAVES, move) : 0;
     const char *route = fit->ssd->is_packed ? "LOAD CLEAN MIX+POOL" : "LOAD MIX+POOL";
-    add_movers(fit, move, builder);
+    const bool cleans = fit->ssd->is_packed;
+    tw_add_crew(builder, (tw_kernel_crew){"MOVE", MOVE_WAVES, .registers = move})->keeps_registers = true;
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", cleans ? MOVE_WAVES / 2 : MOVE_WAVES, .within = "MOVE"});
+    if (cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
     tw_add_crew(builder, (tw_kernel_crew){"MIX", waves, .registers = math});
     tw_add_crew(builder, (tw_kernel_crew){"POOL", waves, .registers = math});
     tw_add_ring(builder, (tw_kernel_ring){"GROUPS", route, .stages = 1});
@@ -117,7 +113,7 @@ static void declare_crews(const tw_ssd_backward_fit *fit, tw_builder *builder) {
 
 static void declare_chunks(const tw_ssd_backward_fit *fit, tw_builder *builder) {
     const int chunk = fit->chunk, channels = fit->channels, columns = fit->columns;
-    const bool is_packed = fit->ssd->is_packed, is_tiled = fit->state_tiles > 1;
+    const bool is_packed = fit->ssd->is_packed, is_tiled = fit->state_tiles > 2;
     declare_crews(fit, builder);
     tw_add_sums(builder, (tw_kernel_sums){"PAIRS", "MIX", chunk, chunk, .joins_rows = true, .joins_columns = true});
     tw_add_sums(builder, (tw_kernel_sums){"U", "MIX", chunk, .columns = channels});

@@ -57,23 +57,31 @@ static void declare_crews(const tw_ssd_fit *fit, tw_builder *builder) {
     tw_add_crew(builder, (tw_kernel_crew){"SCAN", TEAM_WAVES, teams, .registers = budget.scan});
 }
 
-/* Y overwrites X, and leaves from there. */
+/* Y leaves from a ring of its own, so the inputs' stage is free sooner. */
 static void declare_stage(const tw_ssd_fit *fit, bool summarizes, tw_builder *builder) {
     int teams = teams_of(fit->instance), heads = fit->instance->heads;
-    tw_add_ring(builder, (tw_kernel_ring){"CHUNKS",
-                                          .route = summarizes ? "COPY+TABULATE SCAN" : "COPY+TABULATE MIX SCAN STORE"});
+    const bool is_full =
+        teams * fit->state_size > 256 && tw_ssd_has(fit->ssd, TW_SSD_Z); /* with two stages of inputs */
+    tw_add_ring(builder,
+                (tw_kernel_ring){"CHUNKS", .route = summarizes ? "COPY+TABULATE SCAN" : "COPY+TABULATE MIX SCAN"});
+    tw_add_ring(builder, (tw_kernel_ring){"RESULTS", "MIX SCAN STORE", .stages = summarizes || is_full});
     tw_ssd_add_tile(builder, fit, TW_SSD_X,
                     (tw_kernel_tile){"X_TILE", .ring = "CHUNKS", .columns = TEAM_ROWS, .count = teams});
     tw_ssd_add_tile(builder, fit, TW_SSD_B, (tw_kernel_tile){"B_TILE", .ring = "CHUNKS", .columns = fit->state_size});
     const tw_kernel_tile c = {"C_TILE", .ring = "CHUNKS", .columns = fit->state_size};
     const tw_kernel_tile z = {"Z_TILE", .ring = "CHUNKS", .columns = TEAM_ROWS, .count = teams};
-    const tw_kernel_tile out = {"OUT_TILE",         .ring = "CHUNKS", .columns = TEAM_ROWS,
-                                .reuses = "X_TILE", .is_sent = true,  .is_clipped = fit->ssd->is_packed};
-    const tw_kernel_tile mixing = {"MIXING", .ring = "CHUNKS", CHUNK, CHUNK, fit->ssd->dtype, .count = heads};
+    const tw_kernel_tile out = {"OUT_TILE",
+                                .count = teams,
+                                .ring = "RESULTS",
+                                .columns = TEAM_ROWS,
+                                .reuses = heads == teams ? "MIXING" : NULL,
+                                .is_sent = true,
+                                .is_clipped = fit->ssd->is_packed};
+    const tw_kernel_tile mixing = {"MIXING", .ring = "RESULTS", CHUNK, CHUNK, fit->ssd->dtype, .count = heads};
     tw_ssd_add_tile(builder, fit, TW_SSD_C, c)->is_absent = summarizes;
     tw_ssd_add_tile(builder, fit, TW_SSD_Z, z)->is_absent = summarizes || !tw_ssd_has(fit->ssd, TW_SSD_Z);
-    tw_ssd_add_tile(builder, fit, TW_SSD_OUT, out)->is_absent = summarizes;
     tw_add_tile(builder, mixing, NULL)->is_absent = summarizes;
+    tw_ssd_add_tile(builder, fit, TW_SSD_OUT, out)->is_absent = summarizes;
     tw_add_tile(builder, (tw_kernel_tile){"DECAYS", .ring = "CHUNKS", 1, heads * TW_SSD_TABLES * CHUNK, TW_F32}, NULL);
 }
 

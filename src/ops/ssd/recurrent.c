@@ -6,6 +6,7 @@ enum {
     THREADS = 128,
     LANE_COLUMNS = 8,  /* fewer would need more shuffles for each row, and more would read b and c more often */
     LANE_VALUES = 32,  /* of the state, which is enough loads in flight to fill the memory pipe */
+    STEP_VALUES = 16,  /* a step has no loop to hide its arithmetic behind, and needs more waves instead */
     MOST_STATE = 2048, /* a row must fit one wave's registers */
     SHORT_SUM = 32,    /* tokens, whose roundings need no compensation */
     MOST_BLOCKS_PER_SM = 1024,
@@ -22,8 +23,8 @@ static layout layout_of(const tw_ssd *ssd, const tw_target *target) {
     layout l = {.run = is_wide ? 4 : 8, .row_lanes = 1};
     while (l.row_lanes < target->wave_size && (int64_t)l.row_lanes * LANE_COLUMNS < ssd->state) l.row_lanes *= 2;
     l.runs = (int)tw_ceil_div(ssd->state, (int64_t)l.row_lanes * l.run);
-    int row_stride = target->wave_size / l.row_lanes;
-    l.rows = (int)tw_max(1, tw_min(LANE_VALUES / (l.runs * l.run), tw_ceil_div(ssd->head_dim, row_stride)));
+    int row_stride = target->wave_size / l.row_lanes, values = ssd->is_step ? STEP_VALUES : LANE_VALUES;
+    l.rows = (int)tw_max(1, tw_min(values / (l.runs * l.run), tw_ceil_div(ssd->head_dim, row_stride)));
     l.row_tiles = tw_max(1, tw_ceil_div(ssd->head_dim, (int64_t)l.rows * row_stride));
     return l;
 }
@@ -59,6 +60,7 @@ tw_status tw_ssd_lower_recurrent(const tw_task *task, int64_t most_tokens, tw_pr
         &prelude, program,
         &(tw_kernel_spec){"ssd_recurrent", "ssd_recurrent.c", .threads = THREADS, .overlaps_predecessor = true});
     bind_layout(&prelude, l, tw_min(most_tokens, tw_term_planned(ssd->length)) > SHORT_SUM);
+    tw_bind_constant(&prelude, "IS_STEP", ssd->is_step && most_tokens > 0);
     tw_bind_constant(&prelude, "ROW_TILES", l.row_tiles);
     tw_bind_slot(&prelude, "most_recurrent", TW_SLOT_I64, tw_term_argument(arena, most_tokens));
     tw_ssd_bind_inputs(&prelude, task);

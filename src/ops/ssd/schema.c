@@ -43,6 +43,7 @@ tw_status tw_ssd_prepare(const tw_statement *statement, tw_task *task) {
         .sequences = tw_task_extent(task, values[SEQUENCES].is_set ? SEQUENCES : BATCH),
         .length = tw_task_extent(task, LENGTH),
         .is_packed = values[SEQUENCES].is_set,
+        .is_step = !values[SEQUENCES].is_set && task->variables[TW_LENGTH].min == 1 && values[LENGTH].integer == 1,
         .dt_softplus = values[SOFTPLUS].integer,
         .dt_min = values[HAS_DT_LIMIT].integer ? values[DT_MIN].number : 0,
         .dt_max = values[HAS_DT_LIMIT].integer ? values[DT_MAX].number : INFINITY,

@@ -45,6 +45,7 @@ typedef struct tw_ssd {
     int64_t heads, head_dim, groups, state;
     tw_term sequences, length;
     bool is_packed;
+    bool is_step; /* every sequence has one token, at every size */
     bool dt_softplus;
     double dt_min, dt_max;
 } tw_ssd;
