@@ -1,5 +1,6 @@
-/* Convolution from patches. Rows come in blocks of 8x8 output pixels. A block's input patch, with its halo, is loaded
- * once and serves every tap of a filter plane: the matrix instruction just starts reading a few lines further on.
+/* Convolution from patches. Rows come in blocks of 8x8 output pixels, or in one dimension of 64. A block's input patch,
+ * with its halo, is loaded once and serves every tap of a filter plane: the matrix instruction just starts reading a
+ * few lines further on.
  *
  *     A (group, pixel, depth)     B (group, channel, depth)     depth = (block of channels, plane, tap, channel)
  *

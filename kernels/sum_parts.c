@@ -1,4 +1,4 @@
-/* The last launch of a filter gradient whose blocks each summed some of the pixels: adds their parts in a fixed order,
+/* The last launch of a contraction whose blocks each summed some of the depth: adds their parts in a fixed order,
  * and applies the epilogue.
  *
  *     PARTS (part, element)     OUT (element)     BIAS (channel)     X, DY (element, pixel)
@@ -26,6 +26,12 @@ TW_DEVICE float exact_sum(const tw_args *args, tw_index element) {
 }
 #endif
 
+TW_DEVICE float through_epilogue(const tw_args *args, tw_index element, float sum) {
+#define READ_OPERAND(t, view) tw_epilogue_needs(args, t) ? tw_read(args, view, &element) : 0,
+    const float tensors[] = {TW_EACH_TENSOR(READ_OPERAND) 0};
+    return tw_epilogue(args, sum, tensors);
+}
+
 TW_DEVICE void store_element(const tw_args *args, tw_index element, float sum) {
     if (element >= args->elements) {
 #if HAS_BIAS
@@ -36,11 +42,18 @@ TW_DEVICE void store_element(const tw_args *args, tw_index element, float sum) {
     }
 #if HAS_TERMS
     if (sum != sum) sum = exact_sum(args, element);
-#define READ_OPERAND(t, view) tw_epilogue_needs(args, t) ? tw_read(args, view, &element) : 0,
-    const float tensors[] = {TW_EACH_TENSOR(READ_OPERAND) 0};
-    sum = tw_epilogue(args, sum, tensors);
 #endif
-    tw_write(args, OUT, &element, sum);
+    tw_write(args, OUT, &element, through_epilogue(args, element, sum));
+}
+
+#define IS_IN_VECTORS (!HAS_BIAS && !HAS_TERMS && OUT.vector >= VECTOR)
+
+/* Where one thread has added all the parts. */
+TW_DEVICE void store_vector(const tw_args *args, tw_index first, float *sums) {
+    TW_UNROLL
+    for (int i = 0; i < VECTOR; i++) sums[i] = through_epilogue(args, first + i, sums[i]);
+    const tw_place to = tw_locate(args, OUT, &first);
+    if (IS_IN_VECTORS) tw_write_global(to.at, tw_pack(OUT.dtype, sums, VECTOR), VECTOR * OUT.bytes, to.valid);
 }
 
 TW_KERNEL(sum_parts) {
@@ -61,6 +74,10 @@ TW_KERNEL(sum_parts) {
         }
         TW_UNROLL
         for (int i = 0; i < TOGETHER * VECTOR; i++) sums[i % VECTOR] += tw_unpack(TW_F32, data[i / VECTOR], i % VECTOR);
+    }
+    if (args->rows == 1 && IS_IN_VECTORS) {
+        store_vector(args, element, sums);
+        return;
     }
     tw_write_shared(tw_own_shared() + tw_thread() * (int)sizeof sums, tw_pack(TW_F32, sums, VECTOR), sizeof sums);
     tw_block_sync();

@@ -6,7 +6,7 @@
  *                      epilogue then overlaps their last steps, and theirs its first steps of the next tile
  *     deferred stores  results wait in registers, and leave during the next tile's steps (outbox.h)
  *     reading ahead    a wave reads its next operands while it multiplies, from step to step too (slice.h)
- *     split tiles      their parts are added up (split_k.h, cluster_split_k.h)
+ *     split tiles      their parts are added up (split_k.h, cluster_split_k.h), or stored as batches for sum_parts.c
  *
  * The prelude names the ring, the product and the tile that stores its sums: TW_PIPELINE_RING, _PRODUCT and _OUT. */
 #ifndef TW_TILE_PIPELINE_H
@@ -158,12 +158,13 @@ TW_DEVICE bool tw_end_tile(const tw_args *args, tw_pipeline *pipeline, tw_work w
     if (TILING.split == TW_CLUSTER_SPLIT_K)
         return tw_add_cluster_parts(TW_PIPELINE_SUMS, &pipeline->values, &pipeline->cursor, work, args->schedule.cut);
 #endif
-    return TILING.split == TW_WHOLE_TILES || work.parts == 1 ||
+    return TILING.split == TW_WHOLE_TILES || TILING.split == TW_LEAVE_PARTS || work.parts == 1 ||
            tw_add_split_parts(TW_PIPELINE_SUMS, &pipeline->values, work, args->partials, args->counters);
 }
 
 /* Stores the values, now or during the next tile. */
 TW_DEVICE void tw_store_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
+    if (TILING.split == TW_LEAVE_PARTS) work.origin.batch += work.part * (int)args->schedule.batches.value;
     tw_store_deferring(args, TW_PIPELINE_OUT, TW_PIPELINE_SUMS, &pipeline->values, work.origin, tw_inbox_of(pipeline),
                        &pipeline->outbox);
 }

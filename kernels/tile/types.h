@@ -203,7 +203,7 @@ enum { TW_ATOM_A, TW_ATOM_B, TW_ATOM_D, TW_ATOM_LINE_OF, TW_ATOM_LINES };
 
 /* ---- Schedules ---- */
 
-enum { TW_WHOLE_TILES, TW_SPLIT_K, TW_STREAM_K, TW_CLUSTER_SPLIT_K };
+enum { TW_WHOLE_TILES, TW_SPLIT_K, TW_STREAM_K, TW_CLUSTER_SPLIT_K, TW_LEAVE_PARTS };
 
 /* The constant half. A cluster's blocks take neighbouring tiles. */
 typedef struct {

@@ -14,6 +14,7 @@ static int band_rows(const tw_schedule_spec *schedule, int chiplets) {
 
 static void print_tiling(tw_text *text, const tw_schedule_spec *schedule, int chiplets) {
     const char *split = schedule->splits_in_cluster ? "TW_CLUSTER_SPLIT_K"
+                        : schedule->leaves_parts    ? "TW_LEAVE_PARTS"
                         : schedule->is_stream_k     ? "TW_STREAM_K"
                         : schedule->parts           ? "TW_SPLIT_K"
                                                     : "TW_WHOLE_TILES";

@@ -11,6 +11,7 @@ typedef struct tw_schedule_spec {
     int parts;                     /* to cut the last round's tiles in; 0 leaves the code for that out */
     bool is_stream_k;              /* with parts: deal out the last round's steps evenly instead */
     bool splits_in_cluster;        /* with parts: cut every tile, between the blocks of a cluster */
+    bool leaves_parts;             /* with parts: the output has a batch for each, and nothing adds them up */
     int stagger, barriers;         /* as in tw_tiling */
     bool always_staggers;
     int grain; /* as in tw_tiling; it needs one block along the rows */

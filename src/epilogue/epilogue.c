@@ -30,7 +30,7 @@ const tw_operation_info tw_operations[TW_OPERATION_COUNT] = {
 int tw_operation_arity(tw_operation operation) { return tw_operations[operation].arity; }
 
 bool tw_expression_is_identity(const tw_expression *expression) {
-    return expression->step_count == 1 && expression->steps[0].operation == TW_OP_SUBJECT;
+    return !expression || (expression->step_count == 1 && expression->steps[0].operation == TW_OP_SUBJECT);
 }
 
 static bool reads(const tw_step *step, int operand) {

@@ -141,7 +141,7 @@ void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, cons
     tw_print(text, "TW_DEVICE bool tw_epilogue_needs(const tw_args *args, int tensor) {\n%s    return true;\n}\n\n",
              tw_text_string(&gates));
     tw_print(text, "TW_DEVICE tw_real tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors) {\n");
-    if (!expression || tw_expression_is_identity(expression)) {
+    if (tw_expression_is_identity(expression)) {
         tw_print(text, "    return (tw_real)sum;\n}\n");
         return;
     }

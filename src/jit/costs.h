@@ -95,6 +95,7 @@ typedef struct tw_costs {
     double join_clocks, join_part_clocks; /* A cluster meets to add up a tile, and pays for each of its blocks. */
     double join_rate;                     /* The owners receive the other blocks' sums at this rate. */
     double joined_store_share;            /* Of the tile's store, that its owners then take. */
+    double left_store_share;              /* Of the store of a part that another launch adds up. */
 
     /* ---- kernels/plain.c. Its clocks are a wave's instructions, unless they say otherwise. ---- */
 
@@ -135,7 +136,7 @@ typedef struct tw_costs {
 
     /* ---- Further launches ---- */
 
-    double parts_seconds, parts_rate; /* A filter gradient's parts are written, read back and added up. */
+    double parts_seconds, parts_rate; /* Parts are written, read back and added up. */
     double staging_factor;            /* Of a copy's own estimate, where it stages an input. */
 } tw_costs;
 

@@ -72,6 +72,7 @@ const tw_costs tw_h100_costs = {
     .join_part_clocks = 86.1,
     .join_rate = 12.6,
     .joined_store_share = 1.01,
+    .left_store_share = 0.3,
     .plain_entry_seconds = 1.37e-6,
     .plain_round_clocks = 720,
     .plain_stall_factor = 1.66,

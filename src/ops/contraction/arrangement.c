@@ -94,6 +94,15 @@ void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swa
     measure_epilogue(arena, operands);
 }
 
+void tw_operands_into_parts(tw_arena *arena, const tw_parts *parts, tw_operands *operands) {
+    tw_contraction *ours = &operands->contraction;
+    ours->out = parts->sums;
+    ours->out.view = tw_reorder(parts->sums.view, (const int[]){0, 1, 3, 2});
+    ours->epilogue = NULL, ours->operand_count = 0, ours->bias.view = NULL;
+    read_matrix(arena, &ours->out, 2, 1, &operands->out);
+    measure_epilogue(arena, operands);
+}
+
 double tw_distinct_bytes(const tw_matrix *matrix, const int64_t *variables) {
     double bytes = matrix->geometry.planned.element_bytes / matrix->reuse;
     for (tw_mode mode = TW_BATCH; mode <= TW_COLUMN; mode++)
@@ -257,6 +266,7 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
         .parts = instance->splits,
         .is_stream_k = instance->is_stream_k,
         .splits_in_cluster = instance->splits_in_cluster,
+        .leaves_parts = instance->leaves_parts,
         .batch_is_inner = operands->a.geometry.slide_count > 0 || operands->b.geometry.slide_count > 0,
     };
     arrange_product(it);
@@ -279,11 +289,7 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
 int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables) {
     const tw_geometry *out = &it->operands->out.geometry;
     const tw_schedule_spec *schedule = &it->schedule;
-    int64_t rows = tw_mode_size(out, TW_ROW, variables);
-    for (int i = 1; i <= 2 && rows && it->instance->loader == TW_PATCH; i++) {
-        int64_t side = tw_term_evaluate(tw_extent(out->access.view, out->first_axis[TW_COLUMN] - i), variables);
-        rows = rows / side * tw_round_up(side, TW_PATCH_SIDE);
-    }
+    int64_t rows = tw_patched_rows(it, variables);
     int64_t batches = tw_mode_size(out, TW_BATCH, variables), height = (int64_t)schedule->rows * schedule->row_blocks;
     if (it->operands->contraction.segments.view) rows += tw_min(batches, rows) * (height - 1), batches = 1;
     return batches * tw_ceil_div(rows, height) *
@@ -293,7 +299,8 @@ int64_t tw_arrangement_tiles(const tw_arrangement *it, const int64_t *variables)
 /* Blocks' parts of split tiles, at the worst size in the plan's range. */
 static int64_t most_partial_tiles(const tw_arrangement *it) {
     const tw_schedule_spec *schedule = &it->schedule;
-    if (schedule->splits_in_cluster || (schedule->parts <= 1 && !schedule->is_stream_k)) return 0;
+    if (schedule->splits_in_cluster || schedule->leaves_parts || (schedule->parts <= 1 && !schedule->is_stream_k))
+        return 0;
     int64_t tiles = tw_arrangement_tiles(it, NULL);
     bool varies = it->operands->out.geometry.planned.varying;
     int64_t split = varies ? tw_min(tiles, schedule->clusters - 1) : tiles % schedule->clusters;

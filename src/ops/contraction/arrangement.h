@@ -4,6 +4,7 @@
 
 #include "builder/builder.h"
 #include "ops/contraction/instance.h"
+#include "ops/contraction/parts.h"
 
 /* One operand, as every instance sees it. */
 typedef struct tw_matrix {
@@ -40,6 +41,9 @@ double tw_distinct_bytes(const tw_matrix *matrix, const int64_t *variables);
 /* With `swap`, of the transposed contraction: out^T = b * a^T. They mean nothing once the arena has failed. */
 void tw_operands_of(tw_arena *arena, const tw_contraction *contraction, bool swap, tw_operands *operands);
 
+/* The same operands, with `parts` for their output and no epilogue. */
+void tw_operands_into_parts(tw_arena *arena, const tw_parts *parts, tw_operands *operands);
+
 typedef struct tw_ring_budget {
     int stages, stage_bytes;
     int crews, math_waves; /* the copies of the math crew, and the waves of each */
@@ -49,6 +53,7 @@ typedef struct tw_ring_budget {
 /* What an instance with patches has besides. Taps are counted in one plane of the filter, and placed in lines. */
 typedef struct tw_patching {
     tw_ring_budget filters;
+    int sides; /* of a block of 64 rows: 8x8 pixels, or in one dimension a run of them */
     int patch_box[TW_MAX_VIEW_RANK], subtile_box[TW_MAX_VIEW_RANK];
     int tap_rows, tap_columns;
     int first_tap, tap_down, tap_right;
@@ -113,7 +118,10 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program);
 
 /* ---- Shared by arrangement.c, lower.c and patch.c ---- */
 
-enum { TW_PATCH_SIDE = 8 }; /* a block of rows is this many pixels each way */
+enum { TW_PATCH_SIDE = 8, TW_PATCH_ROWS = 64 }; /* wgmma reads a block of rows as eight groups of eight */
+
+/* The output's rows, with those that fill up its last patches, if it has any. NULL is the largest size. */
+int64_t tw_patched_rows(const tw_arrangement *it, const int64_t *variables);
 
 tw_tile_spec tw_input_tile(const tw_arrangement *it, const tw_matrix *matrix, int rows, int atom_rows, int depth_bytes,
                            int sharers);

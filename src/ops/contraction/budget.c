@@ -74,12 +74,12 @@ static void spend_registers(tw_arrangement *it, const tw_target *target) {
 
 /* With no second crew to multiply meanwhile, spare registers hold a tile's results until the next is under way, and in
  * the last tile one team leads. A long epilogue is put off with them, and makes a team lead in every tile. A kernel
- * that leaves room for another has no registers to spare, and one that splits in a cluster has seldom a next tile. */
+ * that leaves room for another has no registers to spare, and one that splits every tile has seldom a next tile. */
 static void hide_stores(tw_arrangement *it, const tw_target *target) {
     const tw_instance *instance = it->instance;
     const tw_operands *operands = it->operands;
     if (!it->atom.is_async || it->ring.crews > 1 || instance->loader == TW_PATCH) return;
-    if (instance->leaves_room || instance->splits_in_cluster) return;
+    if (instance->leaves_room || instance->splits_in_cluster || instance->leaves_parts) return;
     bool is_long = tw_expression_cost(operands->contraction.epilogue) >= LONG_EPILOGUE && !it->product.promotes;
     if (it->math_waves > it->atom.waves) {
         it->schedule.stagger = (int)tw_min(LEAD_DEPTH_BYTES / instance->depth_bytes, it->ring.stages - 1);
@@ -104,6 +104,7 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
 const char *tw_spend(tw_arrangement *it, const tw_target *target) {
     if (!tw_has(target, TW_HAS_MBARRIER)) return spend_in_lockstep(it, target);
     const char *refusal = spend_shared_memory(it, target);
+    if (it->instance->stores_directly) it->out.buffers = 0, it->out.by_tma = false;
     if (refusal) return refusal;
     if (it->atom.kind)
         return NULL; /* a second buffer of sums hides the stores, and the issuer has the crew's registers */

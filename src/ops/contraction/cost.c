@@ -56,11 +56,8 @@ static double tile_bytes(const tw_tile_spec *tile, const int64_t *variables) {
 }
 
 /* The share of the patches' pixels that belong to an image. */
-static double patch_fill(const tw_geometry *out) {
-    double share = 1;
-    for (int axis = out->first_axis[TW_COLUMN] - 2; axis < out->first_axis[TW_COLUMN]; axis++)
-        share *= (double)out->planned.extents[axis] / (double)tw_round_up(out->planned.extents[axis], TW_PATCH_SIDE);
-    return share;
+static double patch_fill(const tw_arrangement *it) {
+    return (double)it->operands->out.geometry.planned.sizes[TW_ROW] / (double)tw_patched_rows(it, NULL);
 }
 
 static demand demand_of(const tw_arrangement *it, const tw_target *target, const int64_t *variables) {
@@ -76,7 +73,7 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
 
     demand step = {0};
     if (has_patches) {
-        add_load(costs, &step, &it->a, a, it->ring.stage_bytes, a->inside * patch_fill(&it->operands->out.geometry), 1);
+        add_load(costs, &step, &it->a, a, it->ring.stage_bytes, a->inside * patch_fill(it), 1);
         step.tma += costs->box_clocks * instance->rows / it->atom.m;
         if (instance->filter_stays && it->ring.stages == 2) step.extra += costs->late_patch_clocks;
     } else {
@@ -257,6 +254,22 @@ static double best_joined_clocks(const launch *run, int *best_parts) {
     return best;
 }
 
+/* As many as fill one round, or fewer if they would be so short that their sums cost more. */
+static double best_left_clocks(const launch *run, int *best_parts) {
+    const tw_arrangement *it = run->it;
+    double best = INFINITY;
+    int64_t most = tw_max(1, tw_min(it->schedule.clusters / run->tiles, it->steps));
+    for (int64_t parts = most; parts >= 1 && it->steps <= INT32_MAX / most; parts = parts * 3 / 4) {
+        double items = (double)(run->tiles * parts), rounds = ceil(items / it->schedule.clusters);
+        double loop = (double)tw_ceil_div(it->steps, parts) * step_clocks(run, items);
+        double clocks =
+            launch_clocks(run, items, rounds * loop, rounds * run->store * run->target->costs->left_store_share) +
+            tw_parts_seconds(&it->operands->contraction, parts, run->target) * run->target->clock_hz;
+        if (clocks < best) best = clocks, *best_parts = (int)parts;
+    }
+    return best;
+}
+
 static void price_store(launch *run) {
     const tw_costs *costs = run->target->costs;
     const tw_arrangement *it = run->it;
@@ -305,6 +318,7 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
 
     double clocks = instance->is_stream_k         ? stream_clocks(&run)
                     : instance->splits_in_cluster ? best_joined_clocks(&run, &it->schedule.parts)
+                    : instance->leaves_parts      ? best_left_clocks(&run, &it->schedule.parts)
                     : it->schedule.parts          ? best_split_clocks(&run, &it->schedule.parts)
                                                   : whole_clocks(&run);
     return start_seconds + clocks / target->clock_hz;

@@ -34,7 +34,7 @@ typedef struct forms {
         bool is_known;
         const char *refusal;
         tw_operands operands;
-    } plain, swapped, merged;
+    } plain, swapped, merged, in_parts;
     int merged_width;
 } forms;
 
@@ -52,9 +52,31 @@ static const struct form *form_for(forms *all, bool is_swapped, int group_width)
     return form;
 }
 
+/* As the launch that adds up parts sees it. A reduction of its own gives a bias gradient. */
+static tw_contraction whole_of(const tw_operands *plain) {
+    tw_contraction whole = plain->contraction;
+    whole.bias.view = NULL;
+    return whole;
+}
+
+static tw_parts form_parts(forms *all, int64_t count, tw_address address) {
+    const struct form *plain = form_for(all, false, 0);
+    struct form *form = &all->in_parts;
+    tw_contraction whole = whole_of(&plain->operands);
+    tw_parts parts = tw_parts_at(all->arena, &whole, count, plain->operands.out.along == TW_COLUMN, address);
+    *form = *plain;
+    if (plain->operands.out.geometry.planned.varying) form->refusal = "its parts need an output of one size";
+    if (whole.skips_padding) form->refusal = "its parts cannot leave out the padding";
+    if (!form->refusal) tw_operands_into_parts(all->arena, &parts, &form->operands);
+    if (all->arena->status != TW_OK) form->refusal = "planning has failed";
+    return parts;
+}
+
 static const char *arrange(forms *all, int table, const tw_instance *instance, const tw_target *target,
                            tw_arrangement *arrangement) {
-    const struct form *form = form_for(all, instance->is_swapped, instance->group_width);
+    if (instance->leaves_parts && !all->in_parts.is_known) form_parts(all, 1, (tw_address){TW_WORKSPACE, 0});
+    const struct form *form =
+        instance->leaves_parts ? &all->in_parts : form_for(all, instance->is_swapped, instance->group_width);
     if (form->refusal) return form->refusal;
     return tw_arrange_atom(all->arena, tables[table], instance, &form->operands, target, arrangement);
 }
@@ -151,6 +173,9 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
             choice->variant = arrangement.schedule.parts * KINDS + t;
             choice->workspace_bytes = (size_t)(tw_partials_bytes(&arrangement) + tw_counters_bytes(&arrangement));
+            if (instance->leaves_parts)
+                choice->workspace_bytes =
+                    (size_t)tw_parts_bytes(&arrangement.operands->contraction, arrangement.schedule.parts);
             if (is_staged) choice->seconds += copy_seconds, choice->workspace_bytes += (size_t)output_bytes(plain);
         }
     }
@@ -174,6 +199,13 @@ static tw_status lower_choice(const tw_task *task, const tw_choice *choice, tw_p
     forms all = {.arena = task->arena, .contraction = task->detail};
     const tw_operands *plain = &form_for(&all, false, 0)->operands;
     TW_TRY(task->arena->status);
+    if (((const tw_instance *)choice->instance)->leaves_parts) {
+        tw_contraction whole = whole_of(plain);
+        int64_t count = choice->variant / KINDS;
+        tw_parts parts = form_parts(&all, count, tw_reserve_workspace(program, tw_parts_bytes(&whole, count)));
+        TW_TRY(lower_instance(&all, choice, program));
+        return tw_add_sum_of_parts(program, &whole, &parts);
+    }
     if (!stages_output(choice->instance, plain)) return lower_instance(&all, choice, program);
     tw_contraction staged = with_staged_output(task->arena, plain, tw_reserve_workspace(program, output_bytes(plain)));
     TW_TRY(lower_instance(&(forms){.arena = task->arena, .contraction = &staged}, choice, program));

@@ -24,6 +24,7 @@ typedef struct tw_instance {
     bool splits;                   /* may cut tiles along the depth */
     bool is_stream_k;              /* with `splits`: stream-K */
     bool splits_in_cluster;        /* with `splits`: cuts every tile, between the blocks of a cluster */
+    bool leaves_parts;             /* with `splits`: another launch adds them up (parts.h) */
     bool is_paired;                /* with two `row_blocks`: they issue one atom, and each loads half of B */
     bool is_swapped;               /* computes the transpose, so that few rows cost a narrow atom */
     bool leaves_room;              /* takes half the shared memory, so that the next kernel can start beside it */

@@ -21,10 +21,11 @@ static void move_axis_back(tw_geometry *modes, int from, int to) {
 }
 
 /* (image, *planes, y, x) to (image, block of y, block of x, *planes, y, x). The planes of one block follow each other,
- * so that the cache holds what they share. */
+ * so that the cache holds what they share. In one dimension, a block is a run of pixels. */
 static void cut_rows_in_patches(tw_arena *arena, tw_geometry *modes) {
     int image = modes->first_axis[TW_ROW], y = modes->first_axis[TW_COLUMN] - 2;
-    cut_in_blocks(arena, modes, TW_ROW, y + 1, TW_PATCH_SIDE);
+    cut_in_blocks(arena, modes, TW_ROW, y + 1, y == image ? TW_PATCH_ROWS : TW_PATCH_SIDE);
+    if (y == image) return;
     cut_in_blocks(arena, modes, TW_ROW, y, TW_PATCH_SIDE);
     move_axis_back(modes, y, image + 1);
     move_axis_back(modes, y + 2, image + 2);
@@ -193,7 +194,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
         tw_bind_pointer(&prelude, "partials", tw_reserve_workspace(program, tw_partials_bytes(it)));
         tw_bind_pointer(&prelude, "counters", tw_reserve_workspace(program, tw_counters_bytes(it)));
     }
-    tw_term extents[] = {tw_extent(output, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
+    tw_term extents[] = {tw_extent(b, TW_BATCH), tw_extent(output, TW_ROW), tw_extent(output, TW_COLUMN)};
     if (contraction->segments.view) tw_bind_segments(&prelude, &it->schedule, &contraction->segments, extents);
     tw_schedule_spec schedule = it->schedule;
     schedule.barriers = builder->cluster_split_barriers;

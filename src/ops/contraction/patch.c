@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { FEWEST_FILTER_STAGES = 3, MOST_TAPS = 49, MOST_PATCH_SIDE = 64, BLOCK_ROWS = TW_PATCH_SIDE * TW_PATCH_SIDE };
+enum { FEWEST_FILTER_STAGES = 3, MOST_TAPS = 49, MOST_PATCH_SIDE = 64, MOST_PATCH_RUN = 256 };
 
 /* One side of a patch, in input pixels. */
 typedef struct side {
@@ -13,12 +13,12 @@ typedef struct side {
     int64_t taps, stride, dilation, length;
 } side;
 
-static side side_of(const tw_geometry *image, int axis) {
-    if (image->slide_of[axis] < 0) return (side){-1, 1, 1, 1, TW_PATCH_SIDE};
+static side side_of(const tw_geometry *image, int axis, int pixels) {
+    if (image->slide_of[axis] < 0) return (side){-1, 1, 1, 1, pixels};
     const tw_slide *slide = &image->slides[image->slide_of[axis]];
     side it = {slide->axes[TW_COLUMN], 1, slide->steps[TW_ROW], slide->steps[TW_COLUMN], 0};
     if (it.tap_axis >= 0) it.taps = tw_term_planned(tw_extent(image->access.view, it.tap_axis));
-    it.length = (TW_PATCH_SIDE - 1) * it.stride + (it.taps - 1) * llabs(it.dilation) + 1;
+    it.length = (pixels - 1) * it.stride + (it.taps - 1) * llabs(it.dilation) + 1;
     return it;
 }
 
@@ -40,25 +40,29 @@ static const char *arrange_patch(tw_arena *arena, tw_arrangement *it) {
     const tw_geometry *image = &it->operands->a.geometry;
     tw_patching *patching = &it->patching;
     int x_axis = image->first_axis[TW_COLUMN] - 1, y_axis = x_axis - 1, channel = image->first_axis[3] - 1;
-    if (y_axis <= image->first_axis[TW_ROW] || !image->is_regular) return "a is not made of images";
-    side y = side_of(image, y_axis), x = side_of(image, x_axis);
+    if (y_axis < image->first_axis[TW_ROW] || !image->is_regular) return "a is not made of images";
+    bool is_run = y_axis == image->first_axis[TW_ROW]; /* then that axis counts the images */
+    int width = is_run ? TW_PATCH_ROWS : TW_PATCH_SIDE, height = TW_PATCH_ROWS / width,
+        subtile = it->atom.m / it->atom.waves;
+    side y = side_of(image, y_axis, height), x = side_of(image, x_axis, width);
     int64_t planes = count_planes(image, y, x);
     if (x.stride != 1 || y.stride < 1) return "a patch needs a stride of one along the width";
     if (!planes || y.taps * x.taps == 1) return "the filter has no plane of taps to share a patch";
-    if (y.taps * x.taps > MOST_TAPS || tw_max(y.length, x.length) > MOST_PATCH_SIDE)
+    if (y.taps * x.taps > MOST_TAPS || tw_max(y.length, x.length) > (is_run ? MOST_PATCH_RUN : MOST_PATCH_SIDE))
         return "the filter is too wide for a patch";
 
+    patching->sides = is_run ? 1 : 2;
     patching->tap_rows = (int)y.taps, patching->tap_down = (int)(y.dilation * x.length);
     patching->tap_columns = (int)x.taps, patching->tap_right = (int)x.dilation;
     patching->first_tap = -(int)(tw_min(0, (y.taps - 1) * patching->tap_down) + tw_min(0, (x.taps - 1) * x.dilation));
     for (int axis = 0; axis < TW_MAX_VIEW_RANK; axis++) {
-        bool is_side = axis == x_axis || axis == y_axis;
-        patching->patch_box[axis] = is_side              ? TW_PATCH_SIDE
+        patching->patch_box[axis] = axis == x_axis       ? width
+                                    : axis == y_axis     ? height
                                     : axis == y.tap_axis ? (int)y.taps
                                     : axis == x.tap_axis ? (int)x.taps
                                                          : 1;
-        patching->subtile_box[axis] = axis == x_axis   ? TW_PATCH_SIDE
-                                      : axis == y_axis ? it->atom.m / it->atom.waves / TW_PATCH_SIDE
+        patching->subtile_box[axis] = axis == x_axis   ? (int)tw_min(width, subtile)
+                                      : axis == y_axis ? (int)tw_ceil_div(subtile, width)
                                                        : 1;
     }
 
@@ -66,12 +70,12 @@ static const char *arrange_patch(tw_arena *arena, tw_arrangement *it) {
     int block = it->instance->depth_bytes / (int)tw_dtype_size(image->access.dtype);
     it->a = (tw_tile_spec){
         .geometry = image,
-        .rows = it->instance->rows / BLOCK_ROWS * block_lines,
+        .rows = it->instance->rows / TW_PATCH_ROWS * block_lines,
         .columns = block,
         .box = {.slab_bytes = it->instance->depth_bytes, .column_block = block, .patch = patching->patch_box},
         .by_tma = true,
         .sharers = 1,
-        .patches = {(int)(y.stride * x.length), block_lines, lines},
+        .patches = {is_run ? TW_PATCH_SIDE : (int)(y.stride * x.length), block_lines, lines},
     };
     it->ring.stage_bytes = tw_tile_bytes(&it->a);
     it->steps =
@@ -80,6 +84,17 @@ static const char *arrange_patch(tw_arena *arena, tw_arrangement *it) {
     bool is_im2col = false;
     const char *reason = tw_map_refusal(image, &it->a.box, &is_im2col);
     return reason ? tw_refuse_tma(arena, "a", reason) : NULL;
+}
+
+int64_t tw_patched_rows(const tw_arrangement *it, const int64_t *variables) {
+    const tw_geometry *out = &it->operands->out.geometry;
+    int64_t rows = tw_mode_size(out, TW_ROW, variables);
+    for (int i = 1; i <= it->patching.sides && rows; i++) {
+        int axis = out->first_axis[TW_COLUMN] - i;
+        int64_t extent = tw_term_evaluate(tw_extent(out->access.view, axis), variables);
+        rows = rows / extent * tw_round_up(extent, it->patching.patch_box[axis]);
+    }
+    return rows;
 }
 
 /* A filter stays only if each block keeps to one group and one tile of columns. */

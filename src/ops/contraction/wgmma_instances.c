@@ -77,6 +77,17 @@ static const tw_instance instances[] = {
      .is_swapped = true},
     {"64x64_d256_swap_join", ANY, 64, 64, 256, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true,
      .is_swapped = true},
+    {"128x256_parts", HALF, 128, 256, 128, 2, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
+    {"128x128_parts", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
+    {"128x128_2x1_parts", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .row_blocks = 2, .splits = true,
+     .leaves_parts = true},
+    {"256x64_parts", HALF, 256, 64, 128, 2, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
+    {"192x192_parts", HALF, 192, 192, 128, 3, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
+    {"192x128_parts", HALF, 192, 128, 128, 3, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
+    {"128x256_parts_direct", HALF, 128, 256, 128, 2, 1, .loader = TW_TMA, .stores_directly = true, .splits = true,
+     .leaves_parts = true},
+    {"128x128_parts_direct", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .stores_directly = true, .splits = true,
+     .leaves_parts = true},
 
     /* Deep stages, after each of which fp8 sums are promoted. */
     {"128x128_d256_split", BYTE, 128, 128, 256, 2, 1, .loader = TW_TMA, .splits = true},

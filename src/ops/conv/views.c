@@ -66,10 +66,26 @@ static const tw_view *view_side(const void *context, int side, const tw_view *vi
     return tw_bring_forward(view, conv->groups > 1, side == TW_SIDE_B ? 1 : conv->spatial_rank + 1);
 }
 
+static bool is_single_tap(const tw_conv_window *window) {
+    return window->filter == 1 && window->stride == 1 && !window->pad_low && !window->pad_high;
+}
+
 static bool is_pointwise(const tw_conv *conv) {
-    for (const tw_conv_window *window = conv->windows; window < conv->windows + conv->spatial_rank; window++)
-        if (window->filter != 1 || window->stride != 1 || window->pad_low || window->pad_high) return false;
+    for (int i = 0; i < conv->spatial_rank; i++)
+        if (!is_single_tap(&conv->windows[i])) return false;
     return true;
+}
+
+/* A video's filter along time alone sees each frame as one row, so that a patch can span the frames. */
+static void flatten_frames(tw_conv *conv) {
+    tw_problem *problem = &conv->problem;
+    tw_conv_window *height = &conv->windows[1], *width = &conv->windows[2];
+    if (conv->spatial_rank < 3 || !is_single_tap(height) || !is_single_tap(width) || height->run_positions) return;
+    for (int side = 0; side < TW_SIDE_COUNT; side++)
+        if (!tw_side_can_merge(problem, &problem->sides[side], 2) || problem->sides[side].variables[3]) return;
+    for (int side = 0; side < TW_SIDE_COUNT; side++) tw_side_merge(problem, &problem->sides[side], 2);
+    height->size = height->positions = height->size * width->size;
+    conv->spatial_rank = 2;
 }
 
 /* A pointwise convolution is a GEMM: it has no taps, and its pixels merge as far as the strides allow. */
@@ -101,6 +117,7 @@ static void contract_windows(tw_conv conv, int64_t groups, tw_recipe *recipe) {
     bool is_depthwise =
         conv.groups > 1 && problem->sides[TW_SIDE_A].tensor.extents[conv.spatial_rank + 1] == conv.groups;
     if (is_pointwise(&conv) && !is_depthwise && !conv.fold.taps) flatten_pointwise(&conv, filter, image);
+    if (is_forward && !is_depthwise) flatten_frames(&conv);
     for (int i = 0; i < conv.spatial_rank; i++)
         filter->variables[1 + i] = tw_term_constant(problem->arena, conv.windows[i].filter);
     if (conv.fold.taps) filter->variables[conv.spatial_rank] = tw_term_constant(problem->arena, conv.fold.taps);
