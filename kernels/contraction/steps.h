@@ -18,6 +18,7 @@ TW_DEVICE tw_point corner_of_b(tw_work work, tw_index step) {
 }
 
 TW_DEVICE void load_step(const tw_args *args, tw_cursor *ring, tw_work work, int step) {
+    if (tw_sits_out(ring)) return;
     tw_enter(ring);
     tw_load(args, ring, A, corner_of_a(args, work, step));
     tw_load(args, ring, B, corner_of_b(work, step));

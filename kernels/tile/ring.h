@@ -19,20 +19,23 @@ typedef struct {
     tw_ring ring;
     int leg;
     bool loads;   /* the crew is the ring's loader */
-    bool is_idle; /* and the ring needs only its first wave, which this is not */
+    bool is_idle; /* and the stage needs only one of its waves, which this is not */
     bool issues;  /* the crew does */
     tw_shared base;
     tw_u32 slot, phase; /* of the next stage to enter; or, for a wave that holds one at a time, of that */
     tw_u32 held;        /* the oldest slot that it has not left */
+    tw_u32 waits;       /* where the loader's waves take turns, the stages before this one's next */
 } tw_cursor;
 
 TW_DEVICE tw_cursor tw_cursor_on(tw_ring ring, tw_crew crew, int leg) {
     TW_DEMAND(ring.crews[leg] >> crew.id & 1, this_crew_is_not_on_that_leg_of_the_ring);
     const bool loads = leg == 0 && crew.id == ring.loader;
-    const bool is_idle = loads && ring.load_waves < crew.waves && (tw_u32)(tw_wave() - crew.first_wave) % crew.waves;
+    const tw_u32 wave = loads && ring.load_waves < crew.waves ? (tw_u32)(tw_wave() - crew.first_wave) % crew.waves : 0;
+    const tw_u32 from_last = crew.waves - 1 - wave; /* which leaves the first to a ring that has no turns */
+    const tw_u32 waits = !loads || !ring.load_turns ? wave : from_last < (tw_u32)ring.load_turns ? from_last : ~0u;
     /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
     const tw_shared base = TW_HAS_MBARRIER && ring.legs == 2 ? tw_shuffle(tw_shared_base(), 0) : tw_shared_base();
-    const tw_cursor cursor = {ring, leg, loads, is_idle, crew.issues, base, 0, 0, 0};
+    const tw_cursor cursor = {ring, leg, loads, waits != 0, crew.issues, base, 0, 0, 0, waits};
     return cursor;
 }
 
@@ -121,12 +124,28 @@ TW_DEVICE bool tw_leave_tensor_memory(const tw_cursor *cursor, tw_shared barrier
 }
 #endif
 
+/* One wave takes 400 clocks to wait for a stage, place two boxes and start them, and a small tile's step takes fewer.
+ * So the waves of a loader that only drives TMA may take the stages in turn. */
+TW_DEVICE void tw_pass_stage(tw_cursor *cursor) {
+    tw_advance(cursor);
+    if (!cursor->loads || !cursor->ring.load_turns) return;
+    cursor->waits = (cursor->is_idle ? cursor->waits : cursor->ring.load_turns) - 1;
+    cursor->is_idle = cursor->waits != 0;
+}
+
+/* Such a loader asks before it enters a stage. If that is another wave's, it has now passed it. */
+TW_DEVICE bool tw_sits_out(tw_cursor *cursor) {
+    if (!cursor->ring.load_turns || !cursor->is_idle) return false;
+    tw_pass_stage(cursor);
+    return true;
+}
+
 TW_DEVICE void tw_leave(tw_cursor *cursor) {
     const tw_ring ring = cursor->ring;
     const bool holds_one = tw_holds_one(cursor), is_multicast = ring.is_multicast && cursor->leg == ring.legs - 1;
     const tw_shared barrier = tw_leg_barrier(ring, cursor->base, cursor->leg, tw_slot(cursor));
     if (cursor->is_idle) return;
-    if (holds_one) tw_advance(cursor);
+    if (holds_one) tw_pass_stage(cursor);
     if (!holds_one && ++cursor->held == (tw_u32)ring.stages) cursor->held = 0;
     if (!holds_one && ring.is_touched && !tw_loader_fences(ring)) tw_fence_async();
 #if TW_TENSOR_COLUMNS
@@ -165,7 +184,7 @@ TW_DEVICE void tw_await_crew(const tw_cursor *cursor, tw_crew later) {
 
 /* The loader's last call. It keeps the block alive while others in its cluster still signal its barriers. */
 TW_DEVICE void tw_close(tw_cursor *cursor) {
-    for (int i = 0; (TW_PAIRED || cursor->ring.is_multicast) && i < cursor->ring.stages; i++, tw_advance(cursor))
+    for (int i = 0; (TW_PAIRED || cursor->ring.is_multicast) && i < cursor->ring.stages; i++, tw_pass_stage(cursor))
         tw_enter(cursor);
 }
 

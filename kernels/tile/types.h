@@ -146,6 +146,7 @@ typedef struct {
     unsigned crews[TW_MOST_LEGS]; /* a bit for each */
     int waves[TW_MOST_LEGS];      /* that pass a stage on */
     int loader, load_waves;       /* the crew that loads the tiles, and its waves that take part */
+    int load_turns;               /* or so many of them take a stage each, in turn */
     bool gathers;                 /* the loader's lanes move some tile */
     bool is_multicast;            /* the cluster's blocks write each other's stages */
     bool is_touched;              /* threads read or write stages that TMA or wgmma does too */

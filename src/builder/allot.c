@@ -18,7 +18,7 @@ static bool only_drives_tma(const tw_builder *builder, const tw_crew_entry *crew
     bool drives = false;
     TW_EACH_ENTRY(builder, sums, sums, it) if (it->crew == crew) return false;
     TW_EACH_ENTRY(builder, ring, rings, it) {
-        if (it->loader == crew && (it->gathers || !it->has_tma)) return false;
+        if (it->loader == crew && (it->gathers || !it->has_tma || it->load_turns)) return false;
         drives |= it->loader == crew;
         for (int leg = it->loader == crew; leg < it->legs; leg++)
             if (it->crews[leg] >> crew->id & 1) return false;

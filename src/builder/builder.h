@@ -39,6 +39,7 @@ typedef struct tw_ring_entry {
     int legs;
     unsigned crews[TW_MOST_LEGS];
     int stage_bytes, offset, barriers;
+    int load_turns; /* as in tw_ring, if the caller knows that it is safe and TMA loads all the tiles */
     bool gathers, has_tma, is_multicast;
     bool keeps_stages; /* more than two, in lockstep */
     bool is_untouched; /* the caller knows that only TMA and wgmma reach its stages */

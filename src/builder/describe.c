@@ -35,9 +35,9 @@ static void print_ring(tw_text *text, const tw_builder *builder, const tw_ring_e
                     {"legs", it->legs});
     tw_print(text, ",\n    .crews = {%d, %d, %d, %d}, .waves = {%d, %d, %d, %d}", (int)it->crews[0], (int)it->crews[1],
              (int)it->crews[2], (int)it->crews[3], waves[0], waves[1], waves[2], waves[3]);
-    TW_PRINT_FIELDS(text, ", ", "}", {"loader", it->loader->id}, {"load_waves", load_waves}, {"gathers", it->gathers},
-                    {"is_multicast", it->is_multicast}, {"is_touched", it->has_tma && !it->is_untouched},
-                    {"paired_legs", paired_legs});
+    TW_PRINT_FIELDS(text, ", ", "}", {"loader", it->loader->id}, {"load_waves", load_waves},
+                    {"load_turns", it->load_turns}, {"gathers", it->gathers}, {"is_multicast", it->is_multicast},
+                    {"is_touched", it->has_tma && !it->is_untouched}, {"paired_legs", paired_legs});
 }
 
 static void print_sums(tw_text *text, const tw_sums_entry *it) {

@@ -16,6 +16,7 @@ typedef struct tw_costs {
     double gather_entry_clocks;  /* Load waves that gather for wgmma first work out their addresses. */
     double first_stage_rate;     /* Nothing hides the load of the first stage. */
     double filter_rate;          /* Nor the load of a filter that stays in shared memory. */
+    double filter_access_clocks; /* If lanes gather it, a byte takes this besides, over the elements of an access. */
     double split_entry_clocks;   /* A kernel that can split its tiles has a longer schedule to decode. */
 
     /* ---- Memory ---- */

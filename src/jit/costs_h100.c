@@ -9,6 +9,7 @@ const tw_costs tw_h100_costs = {
     .gather_entry_clocks = 378,
     .first_stage_rate = 357,
     .filter_rate = 25.2,
+    .filter_access_clocks = 0.7,
     .split_entry_clocks = 709,
     .latency_seconds = 4.5e-7,
     .read_speed_share = 1.18,

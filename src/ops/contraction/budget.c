@@ -35,6 +35,20 @@ static bool can_box_residual(const tw_arrangement *it) {
            !tw_map_refusal(&it->operands->residual, &it->out.box, &is_im2col);
 }
 
+/* A wave that skips stages must not get two laps ahead of one, since a barrier shows only its phase's parity. It cannot
+ * if the stages are left in order; in ping-pong they need not be, so each wave keeps to its own. In cluster split-K a
+ * wave with no step would miss a tile's end. */
+int tw_load_turns(const tw_arrangement *it, int stages) {
+    if (!it->atom.is_async || it->atom.kind || it->instance->splits_in_cluster) return 0;
+    int turns = (int)tw_min(it->load_waves, stages);
+    while (it->ring.crews > 1 && stages % turns) turns--;
+    return turns > 1 ? turns : 0;
+}
+
+static void give_load_turns(const tw_arrangement *it, tw_ring_budget *ring) {
+    if (it->ring.crews > 1 && ring->stages > ENOUGH_STAGES + 1 && !tw_load_turns(it, ring->stages)) ring->stages--;
+}
+
 /* Stages come first, up to enough of them; then a second buffer for TMA's stores; then more of each. A residual gets a
  * buffer for every subtile, if that costs no more than the fourth stage. */
 static const char *spend_shared_memory(tw_arrangement *it, const tw_target *target) {
@@ -59,6 +73,8 @@ static const char *spend_shared_memory(tw_arrangement *it, const tw_target *targ
         filters->stages += more;
         room -= more * filters->stage_bytes;
     }
+    give_load_turns(it, &it->ring);
+    give_load_turns(it, filters);
     it->out.buffers = (int)tw_min((room - it->ring.stages * stage) / buffer, most_buffers);
     return NULL;
 }

@@ -296,7 +296,9 @@ static double entry_clocks(const tw_arrangement *it, const tw_costs *costs, cons
     if (it->atom.is_async)
         clocks += it->ring.stage_bytes / costs->first_stage_rate + !it->a.by_tma * costs->gather_entry_clocks;
     if (instance->splits && !instance->splits_in_cluster) clocks += costs->split_entry_clocks;
-    if (instance->filter_stays) clocks += it->patching.filters.stage_bytes / costs->filter_rate;
+    if (instance->filter_stays)
+        clocks += it->patching.filters.stage_bytes *
+                  (1 / costs->filter_rate + (it->b.by_tma ? 0 : costs->filter_access_clocks / it->operands->b.vector));
     if (it->ring.is_multicast) clocks += tw_distinct_bytes(unshared, variables) / costs->unshared_stall_bytes;
     return clocks;
 }

@@ -134,7 +134,8 @@ static int64_t steps_at(const tw_arrangement *it, const int64_t *variables) {
  * otherwise than lanes do. */
 static const char *refuse_variance(const tw_arrangement *it, const tw_atom *usual) {
     const tw_atom *atom = &it->atom;
-    if (it->instance->is_stream_k || it->instance->splits_in_cluster) return "it cuts sums, and batch_invariant is set";
+    if (it->instance->is_stream_k || it->instance->splits_in_cluster || it->instance->leaves_parts)
+        return "it cuts sums, and batch_invariant is set";
     const bool rounds_by_lanes = it->a.box.rounds_to_tf32 && !(it->a.by_tma && it->b.by_tma);
     const bool is_alike = atom->m == usual->m && atom->k == usual->k && atom->is_async == usual->is_async;
     return is_alike && !rounds_by_lanes ? NULL : "it rounds unlike the others, and batch_invariant is set";

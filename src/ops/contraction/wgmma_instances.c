@@ -122,6 +122,22 @@ static const tw_instance instances[] = {
      .group_width = 32},
     {"256x64_g16", HALF, 256, 64, 128, 2, 1, .loader = TW_TMA, .group_width = 16},
     {"256x64_g32", HALF, 256, 64, 128, 2, 1, .loader = TW_TMA, .group_width = 32},
+    /* TRIAL */
+    {"128x128_1x2_split", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .column_blocks = 2, .splits = true},
+    {"128x176", HALF, 128, 176, 128, 2, 1, .loader = TW_TMA},
+    {"128x144", HALF, 128, 144, 128, 2, 1, .loader = TW_TMA},
+    {"128x112", HALF, 128, 112, 128, 2, 1, .loader = TW_TMA},
+    {"128x80", HALF, 128, 80, 128, 2, 1, .loader = TW_TMA},
+    {"64x80", HALF, 64, 80, 128, 1, 1, .loader = TW_TMA},
+    {"64x64", HALF, 64, 64, 128, 1, 1, .loader = TW_TMA},
+    {"64x16_d512", HALF, 64, 16, 512, 1, 1, .loader = TW_TMA},
+    {"64x8_d512_swap", HALF, 64, 8, 512, 1, 1, .loader = TW_TMA, .is_swapped = true},
+    {"64x32_d256_swap", HALF, 64, 32, 256, 1, 1, .loader = TW_TMA, .is_swapped = true},
+    {"192x96", HALF, 192, 96, 128, 3, 1, .loader = TW_TMA},
+    {"192x112", HALF, 192, 112, 128, 3, 1, .loader = TW_TMA},
+    {"64x64_d256_join", HALF, 64, 64, 256, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
+    {"128x96_join", HALF, 128, 96, 128, 2, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
+    {"64x112", HALF, 64, 112, 128, 1, 1, .loader = TW_TMA},
 };
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
