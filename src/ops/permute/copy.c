@@ -1,4 +1,4 @@
-/* The instances of kernels/copy.c and kernels/transpose.c, and their costs. */
+/* The instances of kernels/copy.c, transpose.c and unzip.c, and their costs. */
 #include "ops/permute/copy.h"
 
 #include "core/integer.h"
@@ -16,6 +16,7 @@ typedef struct instance {
     int pieces;        /* of a thread, in a direct copy; more of small ones */
     int rows, columns; /* of a tile; 0 where it takes the whole of a narrow mode */
     int elements;      /* that such a tile has at most */
+    int unzipped;      /* rows at most, of a transpose in registers */
 } instance;
 
 static const instance instances[] = {
@@ -26,6 +27,7 @@ static const instance instances[] = {
     {.name = "tile_64x128", .threads = 512, .blocks_per_sm = 2, .rows = 64, .columns = 128},
     {.name = "tile_64x256", .threads = 512, .blocks_per_sm = 2, .rows = 64, .columns = 256},
     {.name = "tile_narrow", .threads = 256, .blocks_per_sm = 3, .elements = 8192},
+    {.name = "unzip", .threads = 64, .blocks_per_sm = 4, .unzipped = 27},
 };
 
 /* A copy, as every instance sees it. Arrays go by side. */
@@ -74,14 +76,40 @@ static tiling tiling_of(const instance *row, const survey *s, const tw_target *t
     return t;
 }
 
+/* The input as (batch, column and row). */
+static tw_access zipped_input(const survey *s) {
+    tw_access from = s->pair.sides[TW_INPUT];
+    from.view = tw_merge(tw_reorder(from.view, (const int[]){0, 2, 1}), 1, 2);
+    return from;
+}
+
+static const char *refuse_unzip(const instance *row, const survey *s) {
+    if (!s->transposes) return "both sides run along the same axis";
+    const tw_access *sides = s->pair.sides;
+    if (s->extents[TW_INPUT] > row->unzipped || tw_term_varies(tw_extent(sides[TW_INPUT].view, 1)))
+        return "the input's lines are not short";
+    if (sides[TW_INPUT].dtype != sides[TW_OUTPUT].dtype) return "it does not convert";
+    if (tw_term_planned(tw_extent(sides[TW_OUTPUT].view, 0)) * s->extents[TW_OUTPUT] > INT32_MAX / 2)
+        return "it is too large";
+    tw_access from = zipped_input(s);
+    int vector = WIDEST_ACCESS / s->bytes[TW_INPUT];
+    bool has_vectors =
+        s->pair.arena->status == TW_OK && s->vectors[TW_OUTPUT] == vector && tw_access_vector(&from, 1) == vector;
+    return has_vectors ? NULL : "the sides do not lie in whole vectors";
+}
+
 /* ---- Launches ---- */
 
 static void open_prelude(tw_prelude *prelude, tw_program *program, const instance *row, const tw_pair *pair) {
     tw_dtype from = pair->sides[TW_INPUT].dtype;
     tw_prelude_open(prelude, program,
                     &(tw_kernel_spec){
-                        .name = row->pieces ? "copy" : "transpose",
-                        .file = row->pieces ? "copy.c" : "transpose.c",
+                        .name = row->pieces     ? "copy"
+                                : row->unzipped ? "unzip"
+                                                : "transpose",
+                        .file = row->pieces     ? "copy.c"
+                                : row->unzipped ? "unzip.c"
+                                                : "transpose.c",
                         .threads = row->threads,
                         .blocks_per_sm = row->blocks_per_sm,
                         .overlaps_predecessor = true,
@@ -132,12 +160,26 @@ static tw_status lower_tiles(tw_program *program, const instance *row, const sur
     return tw_prelude_close(&prelude, tw_extent(tiles.sides[TW_OUTPUT].view, 0));
 }
 
+static tw_status lower_unzip(tw_program *program, const instance *row, const survey *s) {
+    tw_arena *arena = program->arena;
+    tw_pair pair = s->pair;
+    const tw_view *to = pair.sides[TW_OUTPUT].view;
+    pair.sides[TW_INPUT] = zipped_input(s);
+    tw_term vectors = tw_term_ceil_div(arena, tw_extent(to, 2), tw_term_constant(arena, s->vectors[TW_OUTPUT]));
+    tw_prelude prelude;
+    open_prelude(&prelude, program, row, &pair);
+    tw_bind_constant(&prelude, "ROWS", s->extents[TW_INPUT]);
+    tw_bind_slot(&prelude, "vectors", TW_SLOT_DIVISOR32, vectors);
+    return tw_prelude_close(&prelude, tw_term_ceil_div(arena, tw_term_mul(arena, tw_extent(to, 0), vectors),
+                                                       tw_term_constant(arena, row->threads)));
+}
+
 static tw_status lower(tw_program *program, const instance *row, const survey *s) {
     const tw_view *view = s->pair.sides[TW_OUTPUT].view;
     TW_TRY(program->arena->status);
     for (int axis = 0; axis < tw_rank(view); axis++)
         if (tw_term_planned(tw_extent(view, axis)) == 0) return TW_OK;
-    return (row->pieces ? lower_direct : lower_tiles)(program, row, s);
+    return (row->pieces ? lower_direct : row->unzipped ? lower_unzip : lower_tiles)(program, row, s);
 }
 
 /* ---- Costs: memory's time for the bytes, or the multiprocessors' for the accesses, whichever is longer ---- */
@@ -188,8 +230,22 @@ static double tile_seconds(const tiling *t, const survey *s, const tw_target *ta
     return seconds_for(target, elements * bytes, padded * clocks);
 }
 
+/* Each of a wave's reads touches a cache line for every lane. */
+static double unzip_seconds(const survey *s, const tw_target *target, const int64_t *variables) {
+    double elements =
+        extent_at(&s->pair, 0, variables) * extent_at(&s->pair, 1, variables) * extent_at(&s->pair, 2, variables);
+    double lines = fmin(32.0 * (double)s->extents[TW_INPUT] * WIDEST_ACCESS / SLAB_BYTES, 32);
+    return seconds_for(target, 2 * elements * s->bytes[0],
+                       elements / s->vectors[TW_OUTPUT] * (clocks_per_line * lines + clocks_per_access));
+}
+
 static tw_choice choice_of(const instance *row, const survey *s, const tw_target *target, const int64_t *variables) {
     tw_choice choice = {.name = row->name, .instance = row};
+    if (row->unzipped) {
+        choice.refusal = refuse_unzip(row, s);
+        if (!choice.refusal) choice.seconds = unzip_seconds(s, target, variables);
+        return choice;
+    }
     tiling t = row->pieces ? (tiling){0} : tiling_of(row, s, target);
     choice.refusal = t.refusal;
     if (!t.refusal)
