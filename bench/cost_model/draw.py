@@ -4,7 +4,7 @@ any shape."""
 import argparse
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from . import layers
@@ -52,8 +52,8 @@ def linear_gradients(draw: Draw) -> Iterator[Row]:
         yield row | ({"layout": "tn", "m": n, "n": k, "k": m} if number % 2 else {"layout": "nn", "n": k, "k": n})
 
 
-def convolutions(draw: Draw) -> Iterator[Row]:
-    sources = {layers.timm_model: 0.86, layers.torchvision_model: 0.09, layers.audio_model: 0.05}
+def convolutions(draw: Draw, shares: tuple[float, float, float] = (0.86, 0.09, 0.05)) -> Iterator[Row]:
+    sources = dict(zip((layers.timm_model, layers.torchvision_model, layers.audio_model), shares, strict=True))
     while True:
         name, found = draw.choices(list(sources), list(sources.values()))[0](draw)
         for layer in draw.sample(found, min(len(found), 4)):
@@ -72,7 +72,13 @@ def spell(extents: tuple[int, ...]) -> str:
     return "x".join(map(str, extents))
 
 
-OPERATORS = {"gemm": gemms, "linear": linear_layers, "linear-gradient": linear_gradients, "conv": convolutions}
+OPERATORS: dict[str, Callable[[Draw], Iterator[Row]]] = {
+    "gemm": gemms,
+    "linear": linear_layers,
+    "linear-gradient": linear_gradients,
+    "conv": convolutions,
+    "media": lambda draw: convolutions(draw, (0, 0.4, 0.6)),
+}
 
 
 def main() -> None:

@@ -25,12 +25,16 @@ def logarithms(values: Iterable[float]) -> torch.Tensor:
     return torch.tensor(list(values), dtype=torch.float64).log()
 
 
-def read_timings(path: Path) -> dict[str, dict[str, float]]:
-    """Seconds, by flags and instance."""
-    found = {}
+def read_timings(path: Path) -> list[tuple[Question, list[float]]]:
+    """Each problem, with its instances' seconds."""
+    found, bandwidth = [], 0.0
     for line in path.read_text().splitlines():
-        flags, _, times = line.rpartition(":")
-        found[flags] = {name: float(time) / 1e6 for name, time in (pair.split("=") for pair in times.split())}
+        subject, _, values = line.rpartition(":")
+        if subject.startswith("card "):
+            bandwidth = float(values.removesuffix("TB/s")) * 1e12
+            continue
+        times = {name: float(time) / 1e6 for name, time in (pair.split("=") for pair in values.split())}
+        found.append((Question(subject, list(times), bandwidth), list(times.values())))
     if not found:
         raise ValueError(f"{path} has no times")
     return found
@@ -40,9 +44,9 @@ class Timings:
     """Tables of (problem, instance), whose first instance stands for all that were not timed."""
 
     def __init__(self, model: Model, paths: list[Path]) -> None:
-        found = [problem for path in paths for problem in read_timings(path).items()]
-        self.model, self.questions = model, [Question(flags, list(times)) for flags, times in found]
-        rows = [logarithms([torch.inf, *times.values()]) for _, times in found]
+        found = [problem for path in paths for problem in read_timings(path)]
+        self.model, self.questions = model, [question for question, _ in found]
+        rows = [logarithms([torch.inf, *times]) for _, times in found]
         self.measured = pad_sequence(rows, batch_first=True, padding_value=torch.inf)
 
     @property

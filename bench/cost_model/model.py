@@ -11,9 +11,10 @@ CONSTANT = re.compile(r"\.(\w+) = ([\d.e+-]+)")
 
 
 class Question:
-    """A problem, as the flags of its command, and the instances to price."""
+    """A problem, as the flags of its command, and the instances to price. Without a bandwidth, the card is an H100."""
 
-    def __init__(self, flags: str, instances: Sequence[str]) -> None:
+    def __init__(self, flags: str, instances: Sequence[str], bytes_per_second: float = 0) -> None:
+        self.bytes_per_second = bytes_per_second
         self.command = f"tilewave {flags}\n".encode()
         self.instances = (ctypes.c_char_p * len(instances))(*map(str.encode, instances))
 
@@ -24,10 +25,12 @@ class Model:
         self.library.estimate.restype = ctypes.c_char_p
         self.built = {name: float(value) for name, value in CONSTANT.findall(SOURCE.read_text())}
         self.cells = (ctypes.c_double * len(self.built)).in_dll(self.library, "fitted_costs")
+        self.bandwidth = ctypes.c_double.in_dll(self.library, "memory_bytes_per_second")
 
     def estimate(self, constants: Sequence[float], question: Question) -> list[float]:
         """Seconds: the least for any other instance, then those for each. Infinite if there is none, or it refuses."""
         self.cells[:] = list(constants)
+        self.bandwidth.value = question.bytes_per_second
         seconds = (ctypes.c_double * (1 + len(question.instances)))()
         if failure := self.library.estimate(question.command, len(question.instances), question.instances, seconds):
             raise ValueError(failure.decode())

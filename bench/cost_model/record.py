@@ -1,6 +1,7 @@
 """Times the likeliest instances of each row of the given tables, by compare.py's method but briefly, for fit.py.
 
-It prints a line for each row: its flags, a colon, and `instance=microseconds` for each, the default choice first."""
+It prints the card and its bandwidth, then a line for each row: its flags, a colon, and `instance=microseconds` for each,
+the default choice first."""
 
 import argparse
 import dataclasses
@@ -34,7 +35,7 @@ FORM_FLAGS = {
     "filter-gradient": " --kind=filter_gradient",
     "fused": " --epilogue='relu(acc+bias+residual)'",
 }
-CALLS, FEW_CALLS, SLOW_SECONDS, ROUNDS = 12, 3, 50e-6, 5
+CALLS, FEW_CALLS, SLOW_SECONDS, ROUNDS = 10, 3, 50e-6, 3
 HOPELESS = 1.7  # times the best estimate
 ONE_TYPE = {"dtype": "bf16"}  # f16 runs alike, and would compile every kernel again
 ALIGNMENT = 256  # elements
@@ -119,6 +120,11 @@ def read_jobs(tables: list[str]) -> list[Job]:
     return [job for _, job in sorted(itertools.chain(*lists), key=lambda item: item[0])]
 
 
+def describe_card() -> str:
+    card = torch.cuda.get_device_properties(None)
+    return f"card {card.name}: {2e3 * card.memory_clock_rate * card.memory_bus_width / 8e12:.3g} TB/s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", metavar="TABLE.csv[:FORM]")
@@ -131,6 +137,7 @@ def main() -> None:
     with multiprocessing.get_context("fork").Pool(max(len(os.sched_getaffinity(0)) - 1, 1)) as pool:  # before CUDA
         jobs = pool.imap_unordered(functools.partial(prepare, quotas=quotas), read_jobs(arguments.tables))
         clock = CudaClock(spacers_in_turn=CALLS)
+        print(describe_card())
         for job in itertools.takewhile(lambda _: time.monotonic() < deadline, jobs):
             print(f"{job.flags()}:", *time_instances(job, clock), flush=True)
 

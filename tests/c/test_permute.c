@@ -133,6 +133,12 @@ static void test_fixed(tw_device *device) {
                        .fill = fill_randomly},
               NULL);
     if (!device->compiler) return;
+    unary_run(device,
+              &(unary){.x = tw_tensor_packed(TW_BF16, 3, (int64_t[]){21, 40, 9}),
+                       .out = tw_tensor_packed(TW_BF16, 3, (int64_t[]){21, 9, 40}),
+                       .axes = {0, 2, 1},
+                       .fill = fill_randomly},
+              "unzip");
     test_repack(device, 3, 4, true);
     test_repack(device, 3, 8, false);
     test_repack(device, 61, 64, true);
