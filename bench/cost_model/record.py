@@ -1,7 +1,7 @@
 """Times the likeliest instances of each row of the given tables, by compare.py's method but briefly, for fit.py.
 
-It prints the card and its bandwidth, then a line for each row: its flags, a colon, and `instance=microseconds` for each,
-the default choice first."""
+It prints the card and its bandwidth, then a line for each row: its flags, a colon, and `instance=microseconds` for
+each, the default choice first."""
 
 import argparse
 import dataclasses

@@ -57,6 +57,7 @@ const char *tw_shape_subtile(const tw_target *target, const tw_geometry *out, bo
     int bytes = out->planned.element_bytes, rows = atom->m / atom->waves, width = column_atoms * atom->n;
     int columns = is_transposed ? (int)tw_power_of_two_factor(width, MOST_SUBTILE_COLUMNS)
                                 : tw_swizzle_for(width * bytes) / bytes;
+    if (is_transposed && bytes == 2 && columns == 16 && atom->is_async) columns = width; /* each send takes a fence */
     if (!atom->is_async) columns = (int)tw_max(columns, atom->n);
     int line_bytes = (is_transposed ? rows : columns) * bytes;
     if (line_bytes < WIDEST_ACCESS) return "its tile is too narrow for an output of this type";

@@ -53,6 +53,8 @@ typedef struct tw_costs {
 
     /* ---- Loads for wgmma ---- */
 
+    double issue_clocks, issue_side_clocks; /* A wave takes this to start a stage, and for each side of an image. */
+
     double box_clocks;  /* TMA takes this long to start on a box. */
     double line_clocks; /* Then it takes this long for each line. */
 
@@ -78,6 +80,7 @@ typedef struct tw_costs {
 
     double tma_store_rate, lane_store_rate; /* Results leave at this rate, by TMA or by the lanes' own stores. */
     double store_line_clocks;               /* Each line of a staging buffer costs this besides. */
+    double subtile_clocks;                  /* A wave waits this long to fence and send each of its subtiles. */
     double operand_rate;                    /* The epilogue reads whole tensors, such as a residual, at this rate. */
 
     double turn_clocks;            /* In ping-pong, one crew hands the matrix unit to the other. */

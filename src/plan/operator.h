@@ -4,7 +4,7 @@
 
 #include "jit/launch.h"
 
-enum { TW_MAX_CHOICES = 256 };
+enum { TW_MAX_CHOICES = 384 };
 
 /* A tensor that a run is given a pointer to. The planner checks each for NULL, alignment and overlap. */
 typedef struct tw_buffer {

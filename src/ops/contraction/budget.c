@@ -4,11 +4,12 @@
 #include "core/integer.h"
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
-enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
-enum { LOOP_REGISTERS = 24 };        /* that the math waves' loop needs besides its sums */
-enum { TENSOR_REGISTERS = 32 };      /* and an epilogue whose lanes read global memory */
-enum { LEAD_DEPTH_BYTES = 384 };     /* that a team multiplies in about the time of its store */
-enum { LONG_EPILOGUE = 8 };          /* instructions for each sum, as for an activation with an exponential */
+enum { SYSTEM_SHARED_BYTES = 1024 };   /* that each block costs besides its own */
+enum { LOOP_REGISTERS = 24 };          /* that the math waves' loop needs besides its sums */
+enum { TENSOR_REGISTERS = 32 };        /* and an epilogue whose lanes read global memory */
+enum { LEAD_DEPTH_BYTES = 384 };       /* that a team multiplies in about the time of its store */
+enum { SHORT_STAGE_BYTES = 28 << 10 }; /* that arrives sooner than one wave can ask for the next */
+enum { LONG_EPILOGUE = 8 };            /* instructions for each sum, as for an activation with an exponential */
 
 static int subtiles_of(const tw_arrangement *it) {
     return it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
@@ -40,7 +41,10 @@ static bool can_box_residual(const tw_arrangement *it) {
  * wave with no step would miss a tile's end. */
 int tw_load_turns(const tw_arrangement *it, int stages) {
     if (!it->atom.is_async || it->atom.kind || it->instance->splits_in_cluster) return 0;
-    int turns = (int)tw_min(it->load_waves, stages);
+    bool is_short = it->instance->loader == TW_PATCH ||
+                    (it->ring.stage_bytes <= SHORT_STAGE_BYTES && it->instance->depth_bytes <= 128);
+    int turns = (int)tw_min(is_short ? 2 : 0, stages);
+    if (turns < 2) return 0;
     while (it->ring.crews > 1 && stages % turns) turns--;
     return turns > 1 ? turns : 0;
 }
@@ -120,7 +124,6 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
 const char *tw_spend(tw_arrangement *it, const tw_target *target) {
     if (!tw_has(target, TW_HAS_MBARRIER)) return spend_in_lockstep(it, target);
     const char *refusal = spend_shared_memory(it, target);
-    if (it->instance->stores_directly) it->out.buffers = 0, it->out.by_tma = false;
     if (refusal) return refusal;
     if (it->atom.kind)
         return NULL; /* a second buffer of sums hides the stores, and the issuer has the crew's registers */

@@ -16,7 +16,7 @@ static const double long_write_bytes = 512;
 
 /* What one step asks of a block, but for the cache, whose speed depends on how many blocks share it. */
 typedef struct demand {
-    double tma, gather, cached_bytes, received_bytes;
+    double issue, tma, gather, cached_bytes, received_bytes;
     double busiest, extra;
 } demand;
 
@@ -80,6 +80,8 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
         add_load(costs, &step, &it->a, a, tile_bytes(&it->a, variables), a->inside, 1);
         step.tma += costs->box_clocks * 2 * instance->depth_bytes / CACHE_LINE;
         if (it->b.sharers > 1 && a->geometry.slide_count) step.extra += costs->unshared_im2col_clocks;
+        step.issue =
+            costs->issue_clocks + costs->issue_side_clocks * (a->geometry.slide_count + b->geometry.slide_count);
         step.busiest = costs->stage_latency_clocks * (it->ring.is_multicast ? costs->cluster_latency_factor : 1) /
                        (it->ring.stages - 1);
     }
@@ -88,6 +90,7 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
         add_load(costs, &step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside, b_share);
     if (instance->splits_in_cluster) step.cached_bytes *= costs->joined_cache_factor;
     step.busiest = fmax(step.busiest, step.received_bytes / costs->receive_rate);
+    step.busiest = fmax(step.busiest, step.issue / fmax(tw_load_turns(it, it->ring.stages), 1));
     if (it->product.promotes) step.extra += taps * it->sums * costs->promoted_sum_clocks;
     if (step.gather > 0) step.gather += costs->gather_step_clocks;
     if (instance->group_width && !has_patches) step.extra += costs->gather_step_clocks;
@@ -277,7 +280,8 @@ static void price_store(launch *run) {
     double area = (double)it->instance->rows * it->instance->columns;
     double bytes = area * out->geometry->planned.element_bytes;
     double moving = bytes / (out->by_tma ? costs->tma_store_rate : costs->lane_store_rate) +
-                    bytes / out->box.slab_bytes * costs->store_line_clocks;
+                    bytes / out->box.slab_bytes * costs->store_line_clocks +
+                    area / (out->rows * out->columns * it->ring.math_waves) * costs->subtile_clocks;
     double reading = (area * it->operands->epilogue_bytes - it->boxes_residual * bytes) / costs->operand_rate;
     double computing = area * tw_expression_cost(it->operands->contraction.epilogue) / 128.0;
     double held = (double)out->deferred * out->rows * out->columns * it->math_waves / area;

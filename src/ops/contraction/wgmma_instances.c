@@ -13,6 +13,7 @@ static const tw_instance instances[] = {
     {"192x192", HALF, 192, 192, 128, 3, 1, .loader = TW_TMA},
     {"192x160_1x2", HALF, 192, 160, 128, 3, 1, .loader = TW_TMA, .column_blocks = 2},
     {"192x128_1x2", ANY, 192, 128, 128, 3, 1, .loader = TW_TMA, .column_blocks = 2},
+    {"192x96", HALF, 192, 96, 128, 3, 1, .loader = TW_TMA},
     {"128x192", HALF, 128, 192, 128, 2, 1, .loader = TW_TMA},
     {"128x160", HALF, 128, 160, 128, 2, 1, .loader = TW_TMA},
     {"128x128", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA},
@@ -45,6 +46,8 @@ static const tw_instance instances[] = {
     {"64x32_d256", HALF, 64, 32, 256, 1, 1, .loader = TW_TMA},
 
     /* Few rows, or an output that is contiguous along them. */
+    {"64x8_d512_swap", HALF, 64, 8, 512, 1, 1, .loader = TW_TMA, .is_swapped = true},
+    {"64x32_d256_swap", HALF, 64, 32, 256, 1, 1, .loader = TW_TMA, .is_swapped = true},
     {"64x16_d256_swap_split", ANY, 64, 16, 256, 1, 1, .loader = TW_TMA, .is_swapped = true, .splits = true,
      .leaves_room = true},
     {"64x16_d512_swap_split", ANY, 64, 16, 512, 1, 1, .loader = TW_TMA, .is_swapped = true, .splits = true},
@@ -69,6 +72,7 @@ static const tw_instance instances[] = {
     {"128x128_join", ANY, 128, 128, 128, 2, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
     {"128x64_join", ANY, 128, 64, 128, 2, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
     {"64x128_join", ANY, 64, 128, 128, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
+    {"64x64_d256_join", HALF, 64, 64, 256, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
     {"64x16_d256_swap_join", ANY, 64, 16, 256, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true,
      .is_swapped = true, .leaves_room = true},
     {"64x16_d512_swap_join", ANY, 64, 16, 512, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true,
@@ -82,12 +86,6 @@ static const tw_instance instances[] = {
     {"128x128_2x1_parts", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .row_blocks = 2, .splits = true,
      .leaves_parts = true},
     {"256x64_parts", HALF, 256, 64, 128, 2, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
-    {"192x192_parts", HALF, 192, 192, 128, 3, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
-    {"192x128_parts", HALF, 192, 128, 128, 3, 1, .loader = TW_TMA, .splits = true, .leaves_parts = true},
-    {"128x256_parts_direct", HALF, 128, 256, 128, 2, 1, .loader = TW_TMA, .stores_directly = true, .splits = true,
-     .leaves_parts = true},
-    {"128x128_parts_direct", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .stores_directly = true, .splits = true,
-     .leaves_parts = true},
 
     /* Deep stages, after each of which fp8 sums are promoted. */
     {"128x128_d256_split", BYTE, 128, 128, 256, 2, 1, .loader = TW_TMA, .splits = true},
@@ -122,22 +120,6 @@ static const tw_instance instances[] = {
      .group_width = 32},
     {"256x64_g16", HALF, 256, 64, 128, 2, 1, .loader = TW_TMA, .group_width = 16},
     {"256x64_g32", HALF, 256, 64, 128, 2, 1, .loader = TW_TMA, .group_width = 32},
-    /* TRIAL */
-    {"128x128_1x2_split", HALF, 128, 128, 128, 2, 1, .loader = TW_TMA, .column_blocks = 2, .splits = true},
-    {"128x176", HALF, 128, 176, 128, 2, 1, .loader = TW_TMA},
-    {"128x144", HALF, 128, 144, 128, 2, 1, .loader = TW_TMA},
-    {"128x112", HALF, 128, 112, 128, 2, 1, .loader = TW_TMA},
-    {"128x80", HALF, 128, 80, 128, 2, 1, .loader = TW_TMA},
-    {"64x80", HALF, 64, 80, 128, 1, 1, .loader = TW_TMA},
-    {"64x64", HALF, 64, 64, 128, 1, 1, .loader = TW_TMA},
-    {"64x16_d512", HALF, 64, 16, 512, 1, 1, .loader = TW_TMA},
-    {"64x8_d512_swap", HALF, 64, 8, 512, 1, 1, .loader = TW_TMA, .is_swapped = true},
-    {"64x32_d256_swap", HALF, 64, 32, 256, 1, 1, .loader = TW_TMA, .is_swapped = true},
-    {"192x96", HALF, 192, 96, 128, 3, 1, .loader = TW_TMA},
-    {"192x112", HALF, 192, 112, 128, 3, 1, .loader = TW_TMA},
-    {"64x64_d256_join", HALF, 64, 64, 256, 1, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
-    {"128x96_join", HALF, 128, 96, 128, 2, 1, .loader = TW_TMA, .splits = true, .splits_in_cluster = true},
-    {"64x112", HALF, 64, 112, 128, 1, 1, .loader = TW_TMA},
 };
 
 static bool find_atom(const tw_instance *instance, const tw_contraction *contraction, const tw_target *target,
