@@ -11,4 +11,12 @@
 
 #include "arch/amd.h"
 
+/* Has the value made before the next tw_keep_order. ROCm 6 would otherwise put a multiply off until its sums are used,
+ * and hold its operands all that while. */
+#if TW_SPARES_REGISTERS
+#define TW_IN_ORDER(value) __asm__ volatile("" : "+v"(value))
+#else
+#define TW_IN_ORDER(value)
+#endif
+
 #endif

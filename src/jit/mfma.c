@@ -113,6 +113,7 @@ static void emit(tw_text *text, const tw_atom *atom, tw_atom_use use) {
                                          : "(x[%d], y[%d], sums);\n",
                  i, i);
     }
+    if (!(row->generations & CDNA)) tw_print(text, "        TW_IN_ORDER(sums);\n");
     tw_print(text, "        __builtin_memcpy(d, &sums, sizeof sums);");
 }
 
