@@ -9,7 +9,7 @@
 #include "linear/packed.h"
 #include "linear/scaled.h"
 
-TW_DEVICE void load_piece(const tw_args *args, tw_cursor *ring, int piece, tw_point origin, int step) {
+TW_DEVICE void load_piece(int piece, const tw_args *args, tw_cursor *ring, tw_point origin, int step) {
     const tw_index channel = origin.column + (IS_GATED ? 0 : piece * WIDTH);
 #if IS_PACKED
     load_bricks(args, ring, weights_of(piece), origin.batch, channel, step);
@@ -27,7 +27,8 @@ TW_DEVICE void load_tiles(const tw_args *args) {
         tw_begin_loads(work);
         TW_EACH_STEP(work, step) {
             tw_enter(&ring);
-            EACH_PIECE(piece) load_piece(args, &ring, piece, work.origin, step);
+            if (PRODUCT.holds_a && SUMS.is_async) tw_fence_async(); /* here, MATH does not wait for it */
+            FOR_PIECES(load_piece, args, &ring, work.origin, step);
             tw_load(args, &ring, X, tw_point_at(work.origin.batch, work.origin.row, step * PRODUCT.depth));
 #if IS_SCALED
             if (TOKENS_HAVE_SCALES)
@@ -45,8 +46,13 @@ TW_DEVICE void multiply_step(const tw_args *args, pieces sums, tw_shared stage, 
 #elif IS_SCALED
     multiply_scaled(sums, stage);
 #else
-    EACH_PIECE(piece) multiply_piece(sums.of[piece], piece, stage, tokens, accumulate);
+    FOR_PIECES(multiply_piece, sums, stage, tokens, accumulate);
 #endif
+}
+
+TW_DEVICE void clear_piece(int piece, pieces sums) {
+    tw_clear(SUMS, sums.of[piece]);
+    tw_take(SUMS, sums.of[piece], 0);
 }
 
 TW_DEVICE tw_tile output_of(tw_work work) {
@@ -60,12 +66,14 @@ TW_DEVICE void multiply_tiles(const tw_args *args) {
     tw_values second;
     const pieces sums = {{&pipeline.values, &second}};
     tw_open_pipeline(args, &pipeline);
+    if (X.mover != TW_BY_LANES && W0.mover != TW_BY_LANES && W1.mover != TW_BY_LANES)
+        pipeline.cursor.ring.gathers = false; /* wgmma reads no scales, so they need no fence */
     if (PIECES > 1) tw_open_undefined(SUMS, &second, tw_wave());
     TW_EACH_WORK(args, MATH, work) {
         const int grains = GRAIN < TILING.rows ? tw_uniform((int)(work.end_row - work.origin.row - 1) / GRAIN + 1) : 1;
         if (IS_SWAPPED) work.origin = tw_point_at(work.origin.batch, work.origin.column, work.origin.row);
         tw_begin_tile(args, &pipeline, work);
-        EACH_PIECE(piece) if (IS_SCALED) tw_clear(SUMS, sums.of[piece]), tw_take(SUMS, sums.of[piece], 0);
+        if (IS_SCALED) FOR_PIECES(clear_piece, sums);
         TW_UNROLL
         for (int tokens = TILING.rows; tokens > 0; tokens -= GRAIN) {
             if (GRAIN < TILING.rows && grains != tokens / GRAIN) continue;

@@ -106,41 +106,47 @@ TW_DEVICE tw_bytes decode_fragment(const tw_args *args, const share *it, int fra
 }
 
 #if IN_REGISTERS
+TW_DEVICE void read_piece(int piece, share *shares, tw_shared stage, int brick, int strip) {
+    shares[piece] = read_share(piece, stage, brick, strip, tw_lane());
+}
+
+TW_DEVICE void multiply_half(int piece, const tw_args *args, pieces sums, const share *shares, tw_shared stage, int half,
+                             bool accumulate) {
+    enum { HALF = FRAGMENTS / 2 };
+    tw_bytes a[HALF];
+    TW_UNROLL
+    for (int i = 0; i < HALF; i++) a[i] = decode_fragment(args, &shares[piece], half % 2 * HALF + i);
+    tw_multiply_part(PRODUCT, sums.of[piece], a, half * HALF, HALF, tw_in(X, stage), accumulate || half > 0);
+    tw_settle(PRODUCT);
+}
+
 /* A wave has one strip of each piece. It decodes half a brick of it while the half before is multiplied. */
 TW_DEVICE void multiply_packed(const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {
-    enum { HALF = FRAGMENTS / 2 };
-    share shares[PIECES];
+    share shares[BRICKS][2];
     TW_UNROLL
-    for (int half = 0; half < 2 * BRICKS; half++) {
-        EACH_PIECE(piece)
-        if (half % 2 == 0) shares[piece] = read_share(piece, stage, half / 2, sums.of[0]->wave, tw_lane());
-        EACH_PIECE(piece) {
-            tw_bytes a[HALF];
-            TW_UNROLL
-            for (int i = 0; i < HALF; i++) a[i] = decode_fragment(args, &shares[piece], half % 2 * HALF + i);
-            tw_multiply_part(PRODUCT, sums.of[piece], a, half * HALF, HALF, tw_in(X, stage), accumulate || half > 0);
-            tw_settle(PRODUCT);
-        }
-    }
+    for (int brick = 0; brick < BRICKS; brick++) FOR_PIECES(read_piece, shares[brick], stage, brick, sums.of[0]->wave);
+    TW_UNROLL
+    for (int half = 0; half < 2 * BRICKS; half++) FOR_PIECES(multiply_half, args, sums, shares[half / 2], stage, half, accumulate);
 }
 #else
-TW_DEVICE void multiply_packed(const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {
-    EACH_PIECE(piece) {
-        tw_crew_sync(MATH);
-        TW_NO_UNROLL
-        for (tw_u32 item = tw_crew_thread(MATH); item < 2 * WIDTH; item += tw_crew_threads(MATH)) {
-            const tw_u32 strip = item / STRIP_LANES, lane = item % STRIP_LANES;
-            const share it = read_share(piece, stage, 0, strip, lane);
-            TW_UNROLL
-            for (int i = 0; i < 4 * FRAGMENTS; i++) {
-                const tw_shared to =
-                    tw_element_at(tw_resident(DECODED), 16 * strip + lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2);
-                tw_write_shared(to, tw_word(decode_fragment(args, &it, i / 4).word[i % 4]), 4);
-            }
-        }
-        tw_share_tiles(MATH);
-        tw_multiply(PRODUCT, sums.of[piece], tw_resident(DECODED), tw_in(X, stage), accumulate);
+TW_DEVICE void multiply_decoded(int piece, const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {
+    const tw_operand decoded = tw_resident(DECODED);
+    tw_crew_sync(MATH);
+    TW_NO_UNROLL
+    for (tw_u32 item = tw_crew_thread(MATH); item < 2 * WIDTH; item += tw_crew_threads(MATH)) {
+        const tw_u32 strip = item / STRIP_LANES, lane = item % STRIP_LANES;
+        const share it = read_share(piece, stage, 0, strip, lane);
+        TW_UNROLL
+        for (int i = 0; i < 4 * FRAGMENTS; i++)
+            tw_write_shared(tw_element_at(decoded, 16 * strip + lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2),
+                            tw_word(decode_fragment(args, &it, i / 4).word[i % 4]), 4);
     }
+    tw_share_tiles(MATH);
+    tw_multiply(PRODUCT, sums.of[piece], decoded, tw_in(X, stage), accumulate);
+}
+
+TW_DEVICE void multiply_packed(const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {
+    FOR_PIECES(multiply_decoded, args, sums, stage, accumulate);
 }
 #endif
 #endif

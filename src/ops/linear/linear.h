@@ -22,6 +22,8 @@ enum {
     TW_LINEAR_TENSORS
 };
 
+enum { TW_LINEAR_MOST_BATCH_AXES = TW_MAX_RANK - 3 };
+
 /* A run's variables. M has the number that it has in GEMM. */
 enum { TW_LINEAR_TOKENS, TW_LINEAR_M };
 

@@ -185,8 +185,7 @@ static void declare(const tw_linear_fit *it, tw_builder *builder) {
     load->keeps_registers = true;
     tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, .alternates = true,
                                           .registers = it->load_registers ? it->math_registers : 0});
-    tw_add_ring(builder, (tw_kernel_ring){"RING", "LOAD MATH", it->stages, .in_lockstep = !is_packed})->is_untouched =
-        it->atom.is_async && !is_packed;
+    tw_add_ring(builder, (tw_kernel_ring){"RING", "LOAD MATH", it->stages, .in_lockstep = !is_packed})->is_untouched = it->atom.is_async;
     tw_sums_entry *sums =
         tw_add_sums(builder, (tw_kernel_sums){"SUMS", "MATH", is_swapped ? instance->width : instance->tokens,
                                               .columns = is_swapped ? instance->tokens : instance->width});
@@ -205,7 +204,7 @@ static void declare(const tw_linear_fit *it, tw_builder *builder) {
     builder->has_cluster_split = it->schedule.splits_in_cluster;
     if (instance->units == TW_FOR_AMD) return;
     sums->atom = &it->atom, sums->row_teams = it->row_teams, sums->column_teams = it->column_teams;
-    product->atom = it->atom, product->holds_a = is_packed;
+    product->atom = it->atom, product->holds_a = is_packed || instance->holds_tokens;
     out->spec = it->out, out->spec.view = tw_merge_modes(it->out.geometry), out->is_shaped = true;
 }
 

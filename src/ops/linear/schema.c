@@ -24,7 +24,7 @@ static const tw_parameter parameters[] = {
                 "nt if plain weights are stored as N x K",
                 "nt",
                 .choices = (const char *const[]){"nt", "nn", NULL}},
-    [BATCH] = {.kind = TW_AXES, "batch", "the batch axes", .most_rank = TW_MAX_RANK - 3},
+    [BATCH] = {.kind = TW_AXES, "batch", "the batch axes", .most_rank = TW_LINEAR_MOST_BATCH_AXES},
     [M] = {.kind = TW_AXIS, "m", "rows of the output", .is_required = true, TW_RANGE(linear, m, TW_LINEAR_M)},
     [N] = {.kind = TW_AXIS, "n", "columns of the output", .is_required = true},
     [K] = {.kind = TW_AXIS, "k", "columns of a", .is_required = true},

@@ -1,14 +1,16 @@
-/* A grouped GEMM of 16-bit types is also a linear layer, whose kernel fits its tiles to each group's rows. */
+/* Some GEMMs are also linear layers, whose kernel fits its tiles to a group's rows, and promotes fp8 sums in wider tiles. */
 #include "ops/gemm/gemm.h"
 #include "ops/linear/linear.h"
 
 tw_status tw_gemm_as_layer(const tw_task *task, tw_gemm *gemm) {
     const tw_gemm_problem *given = task->statement->problem;
     const tw_variable *n = &task->variables[TW_VARIABLE_N], *k = &task->variables[TW_VARIABLE_K];
-    if (!given->group_offsets.dtype || tw_dtype_size(given->a.dtype) != 2 || given->out.dtype == TW_F64 ||
-        tw_problem_has_prologue(&gemm->problem) || n->min < n->max || k->min < k->max ||
-        tw_side_is_awkward(&gemm->problem.sides[TW_SIDE_A], 2, -1) ||
-        tw_side_is_awkward(&gemm->problem.sides[TW_SIDE_B], 1, 2))
+    const tw_variable *batch = &task->variables[TW_VARIABLE_BATCH];
+    const tw_side *a = &gemm->problem.sides[TW_SIDE_A], *b = &gemm->problem.sides[TW_SIDE_B];
+    const bool has_groups = given->group_offsets.dtype && tw_dtype_size(given->a.dtype) == 2;
+    if (!(has_groups || tw_dtype_is_fp8(given->a.dtype)) || given->out.dtype == TW_F64 || given->out.rank > TW_LINEAR_MOST_BATCH_AXES + 2 ||
+        n->min < n->max || k->min < k->max || batch->min < batch->max || tw_side_is_awkward(a, a->tensor.rank - 1, -1) ||
+        tw_side_is_awkward(b, b->tensor.rank - 2, b->tensor.rank - 1))
         return TW_OK;
     const tw_linear_problem problem = {sizeof problem,
                                        given->a,
@@ -30,10 +32,11 @@ tw_status tw_gemm_as_layer(const tw_task *task, tw_gemm *gemm) {
     return TW_OK;
 }
 
-/* The lowest bit of a variant says whether the choice is the layer's. Only its cost model follows the groups, so where
- * it has wgmma, the others come after its best. */
+/* The lowest bit of a variant says whether the choice is the layer's. Only its cost model follows the groups, so
+ * there the others come after its best. */
 int tw_gemm_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
-    const tw_task *layer = ((const tw_gemm *)task->detail)->layer;
+    const tw_gemm *gemm = task->detail;
+    const tw_task *layer = gemm->layer;
     tw_choice own[TW_MAX_CHOICES];
     const int count = tw_recipes_assess(task, target, variables, choices);
     const int more = layer && tw_has(target, TW_HAS_WGMMA) ? tw_linear_assess(layer, target, variables, own) : 0;
@@ -47,7 +50,7 @@ int tw_gemm_assess(const tw_task *task, const tw_target *target, const int64_t *
     }
     for (int i = 0; i < all; i++) {
         choices[i].variant = 2 * choices[i].variant + (i >= count);
-        if (i < count && choices[i].seconds < 1.1 * best) choices[i].seconds = 1.1 * best;
+        if (i < count && gemm->problem.group_offsets.dtype && choices[i].seconds < 1.1 * best) choices[i].seconds = 1.1 * best;
     }
     return all;
 }
