@@ -110,8 +110,8 @@ TW_DEVICE void read_piece(int piece, share *shares, tw_shared stage, int brick, 
     shares[piece] = read_share(piece, stage, brick, strip, tw_lane());
 }
 
-TW_DEVICE void multiply_half(int piece, const tw_args *args, pieces sums, const share *shares, tw_shared stage, int half,
-                             bool accumulate) {
+TW_DEVICE void multiply_half(int piece, const tw_args *args, pieces sums, const share *shares, tw_shared stage,
+                             int half, bool accumulate) {
     enum { HALF = FRAGMENTS / 2 };
     tw_bytes a[HALF];
     TW_UNROLL
@@ -126,7 +126,8 @@ TW_DEVICE void multiply_packed(const tw_args *args, pieces sums, tw_shared stage
     TW_UNROLL
     for (int brick = 0; brick < BRICKS; brick++) FOR_PIECES(read_piece, shares[brick], stage, brick, sums.of[0]->wave);
     TW_UNROLL
-    for (int half = 0; half < 2 * BRICKS; half++) FOR_PIECES(multiply_half, args, sums, shares[half / 2], stage, half, accumulate);
+    for (int half = 0; half < 2 * BRICKS; half++)
+        FOR_PIECES(multiply_half, args, sums, shares[half / 2], stage, half, accumulate);
 }
 #else
 TW_DEVICE void multiply_decoded(int piece, const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {

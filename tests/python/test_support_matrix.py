@@ -21,11 +21,19 @@ def ssd_inputs(dtype):
     return x, dt, torch.empty(4), b, b
 
 
+PACKED = tilewave.pack_weights(
+    "mxfp4", torch.zeros(64, 1, 16, dtype=torch.uint8), torch.zeros(64, 1, dtype=torch.uint8)
+)
 OPERATORS = {
     "GEMM": lambda t, **to: tilewave.gemm(torch.empty(64, 64, dtype=t), torch.empty(64, 64, dtype=t).T, **to),
     "grouped GEMM": lambda t, **to: tilewave.gemm(
         torch.empty(64, 64, dtype=t), torch.empty(2, 64, 64, dtype=t).mT, group_offsets=torch.arange(3), **to
     ),
+    "block scales": lambda t, **to: tilewave.gemm(
+        *[torch.empty(64, 64, dtype=t)] * 2, a_scales=torch.empty(64, 1), **to
+    ),
+    "packed weights": lambda t, **to: tilewave.gemm(torch.empty(64, 32, dtype=t), PACKED, **to),
+    "gates": lambda t, **to: tilewave.gemm(b := torch.empty(64, 64, dtype=t), b, gate=b, **to),
     "convolution": lambda t, **to: tilewave.conv(image(2, 64, t), image(64, 64, t), **to),
     "transposed convolution": lambda t, **to: tilewave.conv_transpose(image(2, 64, t), image(64, 64, t), **to),
     "filter gradient": lambda t, **to: tilewave.conv_filter_gradient(image(2, 64, t), image(2, 64, t), 1, **to),
@@ -68,7 +76,7 @@ def operators_by_types(target):
     for name, operator in OPERATORS.items():
         types = [dtype for dtype in COMMON_NAMES if has_instance(operator, dtype, target)]
         found.setdefault("all" if len(types) == len(COMMON_NAMES) else ", ".join(types), []).append(name)
-    return tuple(f"{', '.join(names)} | {types}" for types, names in found.items())
+    return tuple(f"{', '.join(names)} | {types}" for types, names in found.items() if types)
 
 
 def matrix(preamble):

@@ -1,4 +1,5 @@
-/* Some GEMMs are also linear layers, whose kernel fits its tiles to a group's rows, and promotes fp8 sums in wider tiles. */
+/* Some GEMMs are also linear layers, whose kernel fits its tiles to a group's rows, and promotes fp8 sums in wider
+ * tiles. */
 #include "ops/gemm/gemm.h"
 #include "ops/linear/linear.h"
 
@@ -8,8 +9,9 @@ tw_status tw_gemm_as_layer(const tw_task *task, tw_gemm *gemm) {
     const tw_variable *batch = &task->variables[TW_VARIABLE_BATCH];
     const tw_side *a = &gemm->problem.sides[TW_SIDE_A], *b = &gemm->problem.sides[TW_SIDE_B];
     const bool has_groups = given->group_offsets.dtype && tw_dtype_size(given->a.dtype) == 2;
-    if (!(has_groups || tw_dtype_is_fp8(given->a.dtype)) || given->out.dtype == TW_F64 || given->out.rank > TW_LINEAR_MOST_BATCH_AXES + 2 ||
-        n->min < n->max || k->min < k->max || batch->min < batch->max || tw_side_is_awkward(a, a->tensor.rank - 1, -1) ||
+    if (!(has_groups || tw_dtype_is_fp8(given->a.dtype)) || given->out.dtype == TW_F64 ||
+        given->out.rank > TW_LINEAR_MOST_BATCH_AXES + 2 || n->min < n->max || k->min < k->max ||
+        batch->min < batch->max || tw_side_is_awkward(a, a->tensor.rank - 1, -1) ||
         tw_side_is_awkward(b, b->tensor.rank - 2, b->tensor.rank - 1))
         return TW_OK;
     const tw_linear_problem problem = {sizeof problem,
@@ -50,7 +52,8 @@ int tw_gemm_assess(const tw_task *task, const tw_target *target, const int64_t *
     }
     for (int i = 0; i < all; i++) {
         choices[i].variant = 2 * choices[i].variant + (i >= count);
-        if (i < count && gemm->problem.group_offsets.dtype && choices[i].seconds < 1.1 * best) choices[i].seconds = 1.1 * best;
+        if (i < count && gemm->problem.group_offsets.dtype && choices[i].seconds < 1.1 * best)
+            choices[i].seconds = 1.1 * best;
     }
     return all;
 }

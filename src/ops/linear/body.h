@@ -25,65 +25,85 @@ TW_INLINE tw_f32s e2m1(tw_u32s codes) {
     return (tw_f32s)((tw_u32s)bits | (codes & 8) << 28);
 }
 
-/* One channel of one brick. Each four neighbouring words follow each other in depth, so they may differ in scale. */
-TW_INLINE void decode_channel(int bits, bool is_mx, int group, tw_dtype dtype, const uint32_t *codes,
-                              const uint32_t *scales, int shift, float *to) {
-    const int word_depth = 64 / bits, groups = (int)tw_max(4 * word_depth / group, 1);
+/* What is constant in each variant of the decoder. */
+typedef struct form {
+    int bits, group;
+    bool is_mx;
+    bool multiplies; /* by one row at once, and stores no weights */
+} form;
+
+/* One channel of one brick: to `to`, or times `x` to `sum`. Each four neighbouring words follow each other in depth, so
+ * they may differ in scale. */
+TW_INLINE tw_f32s decode_channel(form it, tw_dtype dtype, const uint32_t *codes, const uint32_t *scales, int shift,
+                                 float *to, const float *x, tw_f32s sum) {
+    const int word_depth = 64 / it.bits, groups = (int)tw_max(4 * word_depth / it.group, 1);
     tw_i32s lanes = {0};
+    tw_f32s scale = {0}, zero = {0};
     TW_UNROLL
-    for (int lane = 0; lane < TW_LANES; lane++) lanes[lane] = lane % 4 * word_depth / group;
+    for (int lane = 0; lane < TW_LANES; lane++) lanes[lane] = lane % 4 * word_depth / it.group;
     TW_UNROLL
-    for (int run = 0; run < bits / 2; run++) {
-        tw_f32s scale = {0}, zero = {0};
+    for (int run = 0; run < it.bits / 2; run++) {
+        const int count = run * 4 * word_depth % it.group ? 0 : groups;
         TW_UNROLL
-        for (int i = 0; i < groups; i++) {
-            const int number = run * 4 * word_depth / group + i;
-            const uint32_t word = scales[is_mx ? 0 : number * TW_PANEL];
-            const float own = scale_of(word, number, is_mx, dtype);
-            scale = i ? tw_select(lanes == i, tw_splat(own), scale) : tw_splat(own);
-            zero = i ? tw_select(lanes == i, tw_splat(-own * (float)(word >> 16)), zero)
-                     : tw_splat(-own * (float)(word >> 16));
+        for (int i = 0; i < count; i++) {
+            const int number = run * 4 * word_depth / it.group + i;
+            const uint32_t word = scales[it.is_mx ? 0 : number * TW_PANEL];
+            const tw_f32s own = tw_splat(scale_of(word, number, it.is_mx, dtype)),
+                          own_zero = -own * (float)(word >> 16);
+            scale = i ? tw_select(lanes == i, own, scale) : own;
+            zero = i ? tw_select(lanes == i, own_zero, zero) : own_zero;
         }
         TW_UNROLL
-        for (int first = 0; first < RUN; first += TW_LANES) {
-            const tw_u32s words = (tw_u32s)tw_load(codes + run * 128 + first) >> shift;
+        for (int place = 0; place < RUN * 16 / it.bits; place += TW_LANES) {
+            const tw_u32s words = (tw_u32s)tw_load(codes + run * 128 + place % RUN);
+            const tw_u32s code = words >> (shift + place / RUN * 2 * it.bits) & ((1U << it.bits) - 1);
+            const tw_f32s weight =
+                it.is_mx ? e2m1(code) * scale : tw_fma(__builtin_convertvector((tw_i32s)code, tw_f32s), scale, zero);
+            const int at = run * RUN * 16 / it.bits + place;
+            if (it.multiplies) sum = tw_fma(tw_load(x + at), weight, sum);
+            if (!it.multiplies) tw_store(to + at, weight);
+        }
+    }
+    return sum;
+}
+
+TW_INLINE float sum_of_lanes(tw_f32s lanes) {
+    typedef float quad __attribute__((vector_size(16)));
+    quad parts[TW_LANES / 4];
+    memcpy(parts, &lanes, sizeof parts);
+    TW_UNROLL
+    for (int part = 1; part < TW_LANES / 4; part++) parts[0] += parts[part];
+    return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+TW_INLINE void decode_as(form it, const tw_packed_strip *strip, tw_strip_weights to, const float *x, float *sums) {
+    const int brick_words = strip->packing.brick_words, code_words = strip->packing.code_words;
+    const uint32_t *codes = strip->brick + strip->number * code_words / (TW_PANEL / TW_STRIP);
+    const uint32_t *scales = strip->brick + code_words + strip->number * TW_STRIP;
+    tw_f32s lanes[TW_STRIP] = {0};
+    for (int first = 0; first < strip->depth; first += TW_BRICK_DEPTH, codes += brick_words, scales += brick_words) {
+        for (int upper = 0; upper < TW_STRIP / 2; upper++) {
             TW_UNROLL
-            for (int i = 0; i < 16 / bits; i++) {
-                const tw_u32s code = words >> 2 * bits * i & ((1U << bits) - 1);
-                tw_store(to + (run * 16 / bits + i) * RUN + first,
-                         is_mx ? e2m1(code) * scale
-                               : tw_fma(__builtin_convertvector((tw_i32s)code, tw_f32s), scale, zero));
+            for (int lower = 0; lower < 2; lower++) {
+                const int channel = upper + 8 * lower;
+                __builtin_prefetch(codes + TW_STRIP_DEPTH / TW_BRICK_DEPTH * brick_words + channel * RUN);
+                lanes[channel] = decode_channel(it, strip->dtype, codes + upper * RUN, scales + 2 * upper + lower,
+                                                lower * it.bits, to[channel] + first, x + first, lanes[channel]);
             }
         }
     }
+    for (int channel = 0; channel < TW_STRIP && it.multiplies; channel++) sums[channel] += sum_of_lanes(lanes[channel]);
 }
 
-TW_INLINE void decode_as(int bits, bool is_mx, int group, tw_packing packing, tw_dtype dtype, const uint32_t *brick,
-                         int bricks, int strip, tw_strip_weights to) {
-    const int strip_words = packing.code_words / (TW_PANEL / TW_STRIP);
-    for (int i = 0; i < bricks; i++, brick += packing.brick_words) {
-        for (int channel = 0; channel < TW_STRIP; channel++) {
-            const uint32_t *codes = brick + strip * strip_words + channel % 8 * RUN;
-            __builtin_prefetch(brick + TW_STRIP_DEPTH / TW_BRICK_DEPTH * packing.brick_words + strip * strip_words +
-                               channel * RUN);
-            decode_channel(bits, is_mx, group, dtype, codes,
-                           brick + packing.code_words + strip * TW_STRIP + channel % 8 * 2 + channel / 8,
-                           channel / 8 * bits, to[channel] + i * TW_BRICK_DEPTH);
-        }
-    }
-}
-
-static void decode(tw_packing packing, tw_dtype dtype, const uint32_t *brick, int bricks, int strip,
-                   tw_strip_weights to) {
-    if (packing.format == TW_WEIGHTS_MXFP4) {
-        decode_as(4, true, TW_MX_GROUP, packing, dtype, brick, bricks, strip, to);
+TW_INLINE void decode(bool multiplies, const tw_packed_strip *strip, tw_strip_weights to, const float *x, float *sums) {
+    if (strip->packing.format == TW_WEIGHTS_MXFP4) {
+        decode_as((form){4, TW_MX_GROUP, true, multiplies}, strip, to, x, sums);
         return;
     }
     TW_UNROLL
-    for (int form = 0; form < 8; form++) {
-        const int bits = 4 << form / 4, group = TW_LEAST_GROUP << form % 4;
-        if (bits == packing.bits && group == packing.group)
-            decode_as(bits, false, group, packing, dtype, brick, bricks, strip, to);
+    for (int i = 0; i < 8; i++) {
+        const form it = {4 << i / 4, TW_LEAST_GROUP << i % 4, false, multiplies};
+        if (it.bits == strip->packing.bits && it.group == strip->packing.group) decode_as(it, strip, to, x, sums);
     }
 }
 
@@ -97,15 +117,8 @@ TW_INLINE void multiply_tile(int rows, int depth, const float *x, int64_t pitch,
                 tw_fma(tw_load(x + i % rows * pitch + at), tw_load(weights + i / rows * TW_STRIP_DEPTH + at),
                        tile[i % rows][i / rows]);
     }
-    typedef float quad __attribute__((vector_size(16)));
     TW_UNROLL
-    for (int i = 0; i < 4 * rows; i++) {
-        quad parts[TW_LANES / 4];
-        memcpy(parts, &tile[i / 4][i % 4], sizeof parts);
-        TW_UNROLL
-        for (int part = 1; part < TW_LANES / 4; part++) parts[0] += parts[part];
-        sums[i / 4 * TW_PANEL + i % 4] += (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
-    }
+    for (int i = 0; i < 4 * rows; i++) sums[i / 4 * TW_PANEL + i % 4] += sum_of_lanes(tile[i / 4][i % 4]);
 }
 
 static void multiply(int64_t rows, int depth, const float *x, int64_t pitch, tw_strip_weights weights, float *sums) {
@@ -119,4 +132,14 @@ static void multiply(int64_t rows, int depth, const float *x, int64_t pitch, tw_
     }
 }
 
-const tw_linear_kernels TW_AT_LEVEL(tw_linear_kernels) = {decode, multiply};
+static void multiply_packed(int64_t rows, const tw_packed_strip *strip, const float *x, int64_t pitch,
+                            tw_strip_weights weights, float *sums) {
+    if (rows == 1) {
+        decode(true, strip, weights, x, sums);
+    } else {
+        decode(false, strip, weights, x, sums);
+        multiply(rows, strip->depth, x, pitch, weights, sums);
+    }
+}
+
+const tw_linear_kernels TW_AT_LEVEL(tw_linear_kernels) = {multiply, multiply_packed};

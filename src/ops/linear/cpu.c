@@ -80,15 +80,18 @@ static void stage_row(void *context, int64_t item, int worker) {
     }
 }
 
-static void decode_strip(const tile *at, int piece, int strip, int64_t first, int depth) {
+static void multiply_strip(const tile *at, int piece, int strip, int64_t first, const float *x) {
     const run *it = at->run;
     const tw_linear *linear = it->job->linear;
+    const tw_linear_kernels *kernels = TW_FOR_LEVEL(tw_linear_kernels);
+    const int depth = (int)tw_min(TW_STRIP_DEPTH, tw_round_up(linear->k - first, TW_BRICK_DEPTH));
+    float *sums = at->own->sums[piece] + (int64_t)strip * TW_STRIP;
     if (linear->packing.format) {
         const int64_t word = first / TW_BRICK_DEPTH * linear->packing.brick_words;
-        const uint32_t *brick = matrix_at(it, TW_LINEAR_B + piece, at->batch, at->channel / TW_PANEL, word).data;
-        TW_FOR_LEVEL(tw_linear_kernels)
-            ->decode(linear->packing, linear->stacks[TW_LINEAR_A].tensor.dtype, brick, depth / TW_BRICK_DEPTH, strip,
-                     at->own->weights);
+        const tw_packed_strip packed = {
+            linear->packing, linear->stacks[TW_LINEAR_A].tensor.dtype,
+            matrix_at(it, TW_LINEAR_B + piece, at->batch, at->channel / TW_PANEL, word).data, strip, depth};
+        kernels->multiply_packed(at->rows, &packed, x, it->job->pitch, at->own->weights, sums);
         return;
     }
     const int64_t channel = at->channel + (int64_t)strip * TW_STRIP;
@@ -98,6 +101,7 @@ static void decode_strip(const tile *at, int piece, int strip, int64_t first, in
                    matrix_at(it, TW_LINEAR_B + piece, at->batch, channel, first));
     for (int i = 0; i < channels; i++)
         apply_scales(it, TW_LINEAR_B_SCALES + piece, at->batch, channel + i, first, count, at->own->weights[i]);
+    kernels->multiply(at->rows, depth, x, it->job->pitch, at->own->weights, sums);
 }
 
 static void read_operand(const void *context, const tw_cpu_operand *operand, void *buffer, tw_dtype real) {
@@ -120,16 +124,10 @@ static void compute_tile(const tile *at) {
     const float *x =
         (float *)it->call->workspace + ((is_grouped(linear) ? 0 : at->batch * it->rows) + at->row) * job->pitch;
     for (int piece = 0; piece <= tw_linear_has(linear, TW_LINEAR_GATE); piece++) {
-        float *sums = memset(at->own->sums[piece], 0, sizeof(float) * (size_t)at->rows * TW_PANEL);
-        for (int64_t first = 0; first < linear->k; first += TW_STRIP_DEPTH) {
-            const int depth = (int)tw_min(TW_STRIP_DEPTH, tw_round_up(linear->k - first, TW_BRICK_DEPTH));
-            for (int strip = 0; (int64_t)strip * TW_STRIP < at->channels; strip++) {
-                decode_strip(at, piece, strip, first, depth);
-                TW_FOR_LEVEL(tw_linear_kernels)
-                    ->multiply(at->rows, depth, x + first, job->pitch, at->own->weights,
-                               sums + (int64_t)strip * TW_STRIP);
-            }
-        }
+        memset(at->own->sums[piece], 0, sizeof(float) * (size_t)at->rows * TW_PANEL);
+        for (int64_t first = 0; first < linear->k; first += TW_STRIP_DEPTH)
+            for (int strip = 0; (int64_t)strip * TW_STRIP < at->channels; strip++)
+                multiply_strip(at, piece, strip, first, x + first);
     }
     if (!tw_expression_is_identity(linear->epilogue))
         tw_cpu_evaluate(&job->epilogue, it->call, TW_F32, at->own->sums[0], at->rows * TW_PANEL, (char *)(at->own + 1),

@@ -17,13 +17,21 @@ static inline int tw_decoded_place(tw_packing packing, int depth) {
     return (field.word / 128 * (16 / packing.bits) + field.shift / (2 * packing.bits)) * 16 + field.word % 16;
 }
 
-typedef struct tw_linear_kernels {
-    /* Strip number `strip` of so many neighbouring bricks, whose scales are of `dtype`. */
-    void (*decode)(tw_packing packing, tw_dtype dtype, const uint32_t *brick, int bricks, int strip,
-                   tw_strip_weights to);
+/* One strip of neighbouring bricks. */
+typedef struct tw_packed_strip {
+    tw_packing packing;
+    tw_dtype dtype; /* of the scales */
+    const uint32_t *brick;
+    int number, depth;
+} tw_packed_strip;
 
+typedef struct tw_linear_kernels {
     /* sums[row * TW_PANEL + channel] += x[row * pitch + depth] * weights[channel][depth], over whole bricks' depth. */
     void (*multiply)(int64_t rows, int depth, const float *x, int64_t pitch, tw_strip_weights weights, float *sums);
+
+    /* The same, with the same bits, for packed weights, which it may decode to `weights` first. */
+    void (*multiply_packed)(int64_t rows, const tw_packed_strip *strip, const float *x, int64_t pitch,
+                            tw_strip_weights weights, float *sums);
 } tw_linear_kernels;
 
 TW_DECLARE_LEVELS(tw_linear_kernels, tw_linear_kernels);

@@ -40,11 +40,13 @@ static const char *fit_atom(tw_linear_fit *it, const tw_target *target) {
     const tw_dtype a = is_swapped ? w : x, b = is_swapped ? x : w;
     const int columns = is_swapped ? instance->tokens : instance->width;
     it->column_teams = instance->units == TW_FOR_MMA && !is_swapped ? 2 : 1;
-    const bool is_found = instance->units == TW_FOR_WGMMA && x != TW_F32
-                              ? tw_wgmma_atom(a, b, columns, is_packed || instance->holds_tokens ? TW_IN_REGISTERS : TW_IN_SHARED, &it->atom)
-                              : instance->units != TW_FOR_WGMMA &&
-                                    (tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, it->depth, &it->atom) ||
-                                     tw_wave_atom(target, a, b, TW_PRECISION_DEFAULT, &it->atom));
+    const bool is_found =
+        instance->units == TW_FOR_WGMMA && x != TW_F32
+            ? tw_wgmma_atom(a, b, columns, is_packed || instance->holds_tokens ? TW_IN_REGISTERS : TW_IN_SHARED,
+                            &it->atom)
+            : instance->units != TW_FOR_WGMMA &&
+                  (tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, it->depth, &it->atom) ||
+                   tw_wave_atom(target, a, b, TW_PRECISION_DEFAULT, &it->atom));
     if (!is_found || it->depth % it->atom.k) return "it has no atom for these types";
     it->row_teams = instance->waves / it->atom.waves / it->column_teams;
     const int rows = is_swapped ? instance->width : instance->tokens;
@@ -225,8 +227,7 @@ static double estimate(tw_linear_fit *it, const tw_target *target, const int64_t
         const double landing =
             (double)tw_ceil_div(it->instance->waves, parts) * (parts - 1) * values * 4 / it->instance->waves;
         if (landing > (double)it->stages * it->stage_bytes) continue;
-        const double sms =
-            parts == 1 ? slots : (double)tw_resident_clusters(slots, parts) * parts;
+        const double sms = parts == 1 ? slots : (double)tw_resident_clusters(slots, parts) * parts;
         const double rounds = schedule->is_stream_k ? tiles / sms : ceil(tiles * parts / sms);
         double tile = ceil(steps / parts) * (step + latency / fmax(fmin(blocks, rounds), 1)) +
                       (TILE_CLOCKS + values / 24) / blocks;
