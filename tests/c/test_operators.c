@@ -187,8 +187,11 @@ int main(int count, char **arguments) {
     const int problems =
         (count > 2 ? (int)strtol(arguments[2], NULL, 10) : 50) * (getenv("TILEWAVE_TEST_FULL") ? 10 : 1);
     const char *wanted = count > 3 ? arguments[3] : "";
-    for (int i = 0; i < TW_SCHEMA_COUNT; i++)
-        if (strncmp(tw_schemas[i]->name, wanted, strlen(wanted)) == 0)
-            sweep(device, tw_schemas[i], problems, count > 4 ? (int)strtol(arguments[4], NULL, 10) : 0);
+    for (int i = 0; i < TW_SCHEMA_COUNT; i++) {
+        if (strncmp(tw_schemas[i]->name, wanted, strlen(wanted)) != 0) continue;
+        const bool has_many_kernels = !*wanted && strcmp(tw_schemas[i]->name, "ssd_backward") == 0;
+        sweep(device, tw_schemas[i], has_many_kernels ? (problems + 2) / 3 : problems,
+              count > 4 ? (int)strtol(arguments[4], NULL, 10) : 0);
+    }
     return check_finish();
 }

@@ -17,14 +17,14 @@ def is_silu(activation: str | None) -> bool:
     return activation is not None
 
 
-def _new_like(x: Tensor) -> Tensor:
-    """Of (batch, length, channels). Rows that are to lie end to end are made so by `causal_conv1d_fn`."""
-    return x.new_empty(x.shape) if x.stride(2) == 1 else x.new_empty(x.mT.shape).mT
+def _new_like(x: Tensor, seq_idx: Tensor | None = None) -> Tensor:
+    """Of (batch, length, channels). With `seq_idx`, its rows must lie end to end."""
+    return x.new_empty(x.shape) if x.stride(2) == 1 or seq_idx is not None else x.new_empty(x.mT.shape).mT
 
 
 def _fake(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    sequences = len(x) if others[-1] else 0
-    return _new_like(x), x.new_empty(sequences, weight.shape[1] - 1, x.shape[2]).mT
+    _, _, seq_idx, _, returns_states = others
+    return _new_like(x, seq_idx), x.new_empty(x.shape[0] if returns_states else 0, weight.shape[1] - 1, x.shape[2]).mT
 
 
 def _run(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
@@ -40,7 +40,7 @@ def _run(x: Tensor, weight: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
 
 def _run_backward(dy: Tensor, d_final_states: Tensor | None, x: Tensor, weight: Tensor, *others: Any) -> list[Tensor]:
     bias, initial_states, seq_idx, silu, returns_states = others
-    packing, dx = Packing(initial_states, seq_idx, None), _new_like(x)
+    packing, dx = Packing(initial_states, seq_idx, None), _new_like(x, seq_idx)
     keywords = packing.backward(d_final_states if returns_states else None)
     tensors = packing.tokens(dy), packing.tokens(x), readable(weight), readable(bias)
     gradients = tilewave.causal_conv_backward(*tensors, silu=silu, out={"x": packing.tokens(dx)}, **keywords)
@@ -55,7 +55,7 @@ convolve = define_with_states(
     _run,
     _fake,
     _run_backward,
-    _new_like,
+    lambda *arguments: _fake(*arguments)[0],
 )
 
 
@@ -88,8 +88,7 @@ def causal_conv1d_fn(
     if x.ndim != 3 or weight.ndim != 2:
         raise ValueError(f"x and weight have shapes {tuple(x.shape)} and {tuple(weight.shape)}, but need 3 and 2 axes")
     check_seq_idx(seq_idx, (x.shape[0], x.shape[2]))
-    tokens = x.mT if seq_idx is None or x.stride(1) == 1 else x.mT.clone(memory_format=torch.contiguous_format)
-    y, states = convolve(tokens, weight, bias, initial_states, seq_idx, is_silu(activation), return_final_states)
+    y, states = convolve(x.mT, weight, bias, initial_states, seq_idx, is_silu(activation), return_final_states)
     if not return_final_states:
         return y.mT
     return y.mT, states if final_states_out is None else final_states_out.copy_(states)

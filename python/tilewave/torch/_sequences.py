@@ -17,7 +17,7 @@ class Packing:
     """
 
     def __init__(self, initial_states: Tensor | None, seq_idx: Tensor | None, cu_seqlens: Tensor | None) -> None:
-        self.keywords: dict[str, Any] = {"initial_states": initial_states, "cu_seqlens": cu_seqlens}
+        self.keywords: dict[str, Any] = {"initial_states": readable(initial_states), "cu_seqlens": cu_seqlens}
         self.joins_rows = cu_seqlens is None and seq_idx is not None and seq_idx.numel() > 0
         self.write_slots = read_slots = None
         if self.joins_rows and seq_idx is not None:
@@ -33,7 +33,7 @@ class Packing:
         self.keywords["read_slots"] = None if initial_states is None else read_slots
 
     def tokens(self, tensor: Any) -> Any:
-        return tensor.flatten(0, 1)[None] if self.joins_rows and tensor is not None else readable(tensor)
+        return readable(tensor.flatten(0, 1)[None] if self.joins_rows and tensor is not None else tensor)
 
     def forward(self, final_states: Tensor) -> dict[str, Any]:
         """The keywords of a call that writes these, and does not start from them."""
@@ -71,16 +71,19 @@ def define_with_states(
     run: Callable[..., tuple[Tensor, Tensor]],
     fake: Callable[..., tuple[Tensor, Tensor]],
     run_backward: Callable[..., list[Tensor]],
-    new_gradient: Callable[[Tensor], Tensor] = lambda x: x.new_empty(x.shape),
+    new_gradient: Callable[..., Tensor] = lambda x, *others: x.new_empty(x.shape),
 ) -> Callable[..., tuple[Tensor, Tensor]]:
     """Defines an operator that returns `y` and the final states, and NAME_backward.
 
     `run_backward(dy, d_final_states, *arguments)` returns a gradient for each floating tensor. The first is like
-    `new_gradient(x)`, and the others are contiguous.
+    `new_gradient(*arguments)`, and the others are contiguous.
     """
 
     def fake_backward(dy: Tensor, d_final_states: Tensor | None, x: Tensor, *others: Any) -> list[Tensor]:
-        return [new_gradient(x), *(value.new_empty(value.shape) for value in others if _is_differentiable(value))]
+        return [
+            new_gradient(x, *others),
+            *(value.new_empty(value.shape) for value in others if _is_differentiable(value)),
+        ]
 
     operator: Callable[..., Any] = _library._define(f"{name}({arguments}) -> (Tensor, Tensor)", run, fake)
     backward_operator = define_without_backward(

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { LANES = 64, TOKENS_OF_TILE = 48, TILE_ROWS = TOKENS_OF_TILE + 2 * MOST_WIDTH };
+enum { LANES = 256, TOKENS_OF_TILE = 24, TILE_ROWS = TOKENS_OF_TILE + 2 * MOST_WIDTH };
 
 typedef float row[LANES];
 
@@ -23,7 +23,7 @@ typedef struct strip {
     tw_sequence sequence;
     int64_t length, channel, channels;
     row weights[MOST_WIDTH], bias;
-    row x[TILE_ROWS], sums[TILE_ROWS], slopes[TILE_ROWS];
+    row x[TILE_ROWS], sums[TILE_ROWS], slopes[TILE_ROWS], dout[TILE_ROWS];
     double dweights[MOST_WIDTH + 1][LANES]; /* and the bias's */
 } strip;
 
@@ -49,6 +49,21 @@ static void multiply_add(float *restrict to, const float *restrict a, const floa
     for (int i = 0; i < LANES; i++) to[i] += a[i] * b[i];
 }
 
+/* sums[t] += the sum over k of weights[k] * from[t + k], by the depthwise convolution's kernel. */
+static void add_taps(strip *s, int64_t count, row *from) {
+    int64_t rows[TILE_ROWS], taps[MOST_WIDTH];
+    for (int64_t t = 0; t < count; t++) rows[t] = t * LANES;
+    for (int64_t k = 0; k < s->conv->width; k++) taps[k] = k * LANES;
+    const tw_cpu_kernels *kernels = TW_FOR_LEVEL(tw_cpu_kernels);
+    kernels->multiply_f32.by_form[TW_FORM_LANES](
+        &(tw_product){count, LANES, &(tw_run){0, s->conv->width}, 1, from, rows, taps, s->weights, LANES,
+                      kernels->panel_bytes / (int64_t)sizeof(float), s->sums, rows, .accumulates = true});
+}
+
+static void through_silu(float *restrict gradient, const float *restrict sum, const float *restrict sigmoid) {
+    for (int i = 0; i < LANES; i++) gradient[i] *= sigmoid[i] * (1 + sum[i] * (1 - sigmoid[i]));
+}
+
 static void apply(tw_operation operation, int64_t rows, row *to, row *from) {
     TW_FOR_LEVEL(tw_cpu_kernels)->apply_f32(operation, rows * LANES, to, (const tw_argument[3]){{from, 1}});
 }
@@ -67,10 +82,8 @@ static void read_inputs(const strip *s, int64_t first, int64_t count, row *to) {
 static void convolve(strip *s, int64_t first, int64_t count) {
     const int64_t width = s->conv->width;
     read_inputs(s, first - (width - 1), count + width - 1, s->x);
-    for (int64_t t = 0; t < count; t++) {
-        memcpy(s->sums[t], s->bias, sizeof(row));
-        for (int64_t k = 0; k < width; k++) multiply_add(s->sums[t], s->weights[k], s->x[t + k]);
-    }
+    for (int64_t t = 0; t < count; t++) memcpy(s->sums[t], s->bias, sizeof(row));
+    add_taps(s, count, s->x);
 }
 
 static void run_forward(strip *s) {
@@ -91,13 +104,12 @@ static void run_forward(strip *s) {
 /* Leaves the gradients of `count` tokens' sums in `slopes`. The first `own` add to the filters'. */
 static void find_slopes(strip *s, int64_t first, int64_t count, int64_t own) {
     const int64_t width = s->conv->width;
-    row dout[TILE_ROWS] = {0}, dweights[MOST_WIDTH + 1] = {0};
+    row *dout = s->dout, dweights[MOST_WIDTH + 1] = {0};
     convolve(s, first, count);
     tw_matrix_copy(count, s->channels, of_rows(dout), tokens_of(s, DOUT, first));
     if (s->conv->silu) apply(TW_OP_SIGMOID, count, s->slopes, s->sums);
     for (int64_t t = 0; t < count; t++) {
-        for (int i = 0; i < LANES && s->conv->silu; i++)
-            dout[t][i] *= s->slopes[t][i] * (1 + s->sums[t][i] * (1 - s->slopes[t][i]));
+        if (s->conv->silu) through_silu(dout[t], s->sums[t], s->slopes[t]);
         memcpy(s->slopes[t], dout[t], sizeof(row));
         if (t >= own) continue;
         for (int64_t k = 0; k < width; k++) multiply_add(dweights[k], dout[t], s->x[t + k]);
@@ -144,7 +156,7 @@ static void run_strip(void *context, int64_t item, int worker) {
     s->conv = conv, s->call = j->call, s->channel = item % strips * LANES;
     s->channels = tw_min(LANES, conv->channels - s->channel);
     memset(s->weights, 0, sizeof s->weights), memset(s->bias, 0, sizeof s->bias);
-    if (conv->is_backward) memset(s->dweights, 0, sizeof s->dweights);
+    if (conv->is_backward) memset(s->dweights, 0, sizeof s->dweights), memset(s->dout, 0, sizeof s->dout);
     tw_matrix_copy(conv->width, s->channels, of_rows(s->weights), filters_of(s, WEIGHT));
     if (conv->buffers[BIAS].tensor.dtype) tw_matrix_copy(1, s->channels, of_rows(&s->bias), biases_of(s, BIAS));
     for (int64_t sequence = item / strips; sequence < end; sequence++) {
