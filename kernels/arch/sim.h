@@ -299,6 +299,10 @@ TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const i
     tw_sim->box_store(&box);
 }
 
+TW_DEVICE void tw_bulk_store(char *to, tw_shared from, int bytes, bool adds) {
+    tw_sim->bulk_store(to, from, bytes, adds);
+}
+
 TW_DEVICE void tw_box_stores_commit(void) { tw_sim->stores_commit(); }
 TW_DEVICE void tw_box_stores_wait(int pending) { tw_sim->stores_wait(pending < 3 ? pending : 3); }
 TW_DEVICE void tw_box_stores_finish(void) { tw_sim->stores_wait(0); }

@@ -63,6 +63,7 @@ struct tw_tensor_atom;
     X(void, send, (tw_sim_u32 to, const void *chunk, tw_sim_u32 barrier)) \
     X(void, box_load, (const tw_sim_box *box, tw_sim_u32 barrier, tw_sim_u32 block_mask)) \
     X(void, box_store, (const tw_sim_box *box)) \
+    X(void, bulk_store, (void *to, tw_sim_u32 from, tw_sim_u32 bytes, int adds)) \
     X(void, stores_commit, (void)) \
     X(void, stores_wait, (int pending)) \
     /* Tensor memory. A move takes 16 lanes, so many bits of each at a time. */ \

@@ -159,6 +159,15 @@ TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const i
     TW_BOX_STORE(5);
 }
 
+/* Stores contiguous bytes, a multiple of 16, or adds them as f32. It follows the global accesses that this thread has
+ * seen, and joins its group of stores. */
+TW_DEVICE void tw_bulk_store(char *to, tw_shared from, int bytes, bool adds) {
+#define TW_BULK_STORE(form) \
+    asm volatile("fence.proxy.async.global; " form " [%0], [%1], %2;" ::"l"(to), "r"(from), "r"(bytes) : "memory")
+    if (adds) TW_BULK_STORE("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32");
+    if (!adds) TW_BULK_STORE("cp.async.bulk.global.shared::cta.bulk_group");
+}
+
 #define TW_WAIT_GROUP(instruction, pending) \
     if (pending == 0) asm volatile(instruction " 0;" ::: "memory"); \
     if (pending == 1) asm volatile(instruction " 1;" ::: "memory"); \

@@ -123,3 +123,32 @@ void tw_sim_arrive_after_copies(uint32_t address) {
     arrival->barrier = barrier;
     barrier->deferred_arrivals++;
 }
+
+/* ---- Bulk stores ---- */
+
+typedef struct bulk_store {
+    tw_async operation;
+    float *to;
+    uint32_t from, bytes;
+    bool adds;
+} bulk_store;
+
+static void complete_bulk_store(tw_async *operation) {
+    const bulk_store *self = (const bulk_store *)operation;
+    float *to = self->to, chunk[TW_SIM_CHUNK / sizeof(float)];
+    for (uint32_t at = self->from; at < self->from + self->bytes; at += sizeof chunk, to += TW_COUNT(chunk)) {
+        memcpy(chunk, tw_shared_access(operation->actor.thread->block, at, sizeof chunk, &operation->actor),
+               sizeof chunk);
+        for (int i = 0; i < TW_COUNT(chunk) && self->adds; i++) chunk[i] += to[i];
+        memcpy(to, chunk, sizeof chunk);
+    }
+}
+
+void tw_sim_bulk_store(void *to, uint32_t from, uint32_t bytes, int adds) {
+    tw_thread *self = TW_CALLER();
+    TW_INSIST(((uintptr_t)to | bytes) % TW_SIM_CHUNK == 0, self, "misaligned: a bulk store of %u bytes to %p", bytes,
+              to);
+    bulk_store *started = tw_async_start(self, &self->stores, sizeof *started, TW_TMA_READ, complete_bulk_store);
+    *started = (bulk_store){started->operation, to, from, bytes, adds};
+    tw_check_global(&started->operation.actor, to, bytes, true);
+}
