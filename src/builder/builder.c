@@ -124,7 +124,7 @@ tw_product_entry *tw_add_product(tw_builder *builder, tw_kernel_product product)
     return it;
 }
 
-tw_status tw_build(tw_builder *builder, tw_kernel_spec kernel, tw_prelude *prelude) {
+static tw_status lay_out(tw_builder *builder, tw_kernel_spec kernel, tw_prelude *prelude) {
     tw_program *program = builder->program;
     TW_TRY(program->arena->status);
     tw_fit_kernel(builder);
@@ -133,7 +133,17 @@ tw_status tw_build(tw_builder *builder, tw_kernel_spec kernel, tw_prelude *prelu
     if (builder->sums_count) kernel.sum = builder->sums->atom->operands[TW_ATOM_D].dtype;
     tw_prelude_open(prelude, program, &kernel);
     tw_allot_shared(builder, prelude);
-    TW_TRY(program->arena->status);
-    tw_describe_kernel(builder, prelude);
     return program->arena->status;
+}
+
+bool tw_try_build(tw_builder *builder) {
+    tw_prelude prelude;
+    return lay_out(builder, (tw_kernel_spec){0}, &prelude) == TW_OK &&
+           prelude.shared_bytes <= builder->program->target->shared_bytes;
+}
+
+tw_status tw_build(tw_builder *builder, tw_kernel_spec kernel, tw_prelude *prelude) {
+    TW_TRY(lay_out(builder, kernel, prelude));
+    tw_describe_kernel(builder, prelude);
+    return builder->program->arena->status;
 }

@@ -126,6 +126,15 @@ void tw_add_issuer(tw_builder *builder, tw_crew_entry *crew);
  */
 tw_status tw_build(tw_builder *builder, tw_kernel_spec kernel, tw_prelude *prelude);
 
+/* ---- What tw_build would decide ---- */
+
+/* Whether TMA would load a ring's tile, as it is declared, from the tensor. */
+bool tw_loads_by_tma(const tw_target *target, tw_kernel_tile tile, const tw_geometry *tensor);
+
+/* Fits and allots in place of tw_build, after which the entries tell their stages. False if the kernel is refused, or
+ * overflows the shared memory; so give it a program with an arena of its own. */
+bool tw_try_build(tw_builder *builder);
+
 /* What a thread that only drives TMA keeps, beside so many math waves. */
 static inline int tw_tma_registers(int math_waves) { return math_waves > 8 ? 32 : 40; }
 

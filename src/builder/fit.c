@@ -17,6 +17,11 @@ static void orient(tw_tile_spec *tile, bool is_transposed) {
     tile->box.slab_bytes = tile->rows == 1 ? tw_tile_line_bytes(tile) : tw_swizzle_for(tw_tile_line_bytes(tile));
 }
 
+static void follow_tensor(tw_tile_spec *tile) {
+    const int bytes = (int)tw_dtype_size(tw_tile_dtype(tile));
+    orient(tile, tile->geometry && tw_line_mode(tile->geometry) == TW_ROW && tile->rows * bytes % LINE_GRAIN == 0);
+}
+
 static void shape_tile(tw_builder *builder, tw_tile_entry *it) {
     tw_tile_spec *tile = &it->spec;
     const tw_geometry *tensor = tile->geometry;
@@ -24,7 +29,7 @@ static void shape_tile(tw_builder *builder, tw_tile_entry *it) {
     if (tensor) tile->view = tw_merge_modes(tensor);
     if (it->sums) return;
     if (tile->rows < 1 || tile->columns < 1) tw_refuse(builder, "tile %s needs rows and columns", it->is.name);
-    orient(tile, tensor && tw_line_mode(tensor) == TW_ROW && tile->rows * bytes % LINE_GRAIN == 0);
+    follow_tensor(tile);
     if (tw_tile_line_bytes(tile) % LINE_GRAIN)
         tw_refuse(builder, "a row of tile %s is %d bytes; it must be a multiple of %d", it->is.name,
                   tw_tile_line_bytes(tile), LINE_GRAIN);
@@ -255,16 +260,27 @@ static void follow_reused(const tw_builder *builder, tw_tile_entry *it) {
     tile->box.slab_bytes = other->box.slab_bytes;
 }
 
+static bool suits_tma(const tw_target *target, tw_tile_spec *tile) {
+    bool is_im2col = false;
+    tile->box.lines = tw_box_lines(tile);
+    return tw_has(target, TW_HAS_TMA) && tw_tile_dtype(tile) == tile->geometry->access.dtype &&
+           !tw_map_refusal(tile->geometry, &tile->box, &is_im2col) && !is_im2col;
+}
+
+bool tw_loads_by_tma(const tw_target *target, tw_kernel_tile tile, const tw_geometry *tensor) {
+    tw_tile_spec spec = {tensor, .dtype = tile.dtype, .rows = tile.rows, .columns = tile.columns,
+                         .strip_rows = tile.strip_rows};
+    if (!tensor) return false;
+    follow_tensor(&spec);
+    return suits_tma(target, &spec) && !(spec.strip_rows && spec.box.is_transposed);
+}
+
 /* TMA fills only stages, since their barriers count its bytes. */
 static void fit_mover(tw_builder *builder, tw_tile_entry *it) {
     tw_tile_spec *tile = &it->spec;
-    bool is_im2col = false;
     tile->box.is_store = it->is.is_sent;
     tile->strip_rows = it->is.strip_rows;
-    tile->box.lines = tw_box_lines(tile);
-    tile->by_tma = tw_has(builder->program->target, TW_HAS_TMA) && (it->ring || it->is.is_sent) &&
-                   tw_tile_dtype(tile) == tile->geometry->access.dtype &&
-                   !tw_map_refusal(tile->geometry, &tile->box, &is_im2col) && !is_im2col;
+    tile->by_tma = suits_tma(builder->program->target, tile) && (it->ring || it->is.is_sent);
     if (!tile->by_tma) tile->sharers = 1;
     if (tile->strip_rows && (!tile->by_tma || tile->box.is_transposed || tile->box.is_store || tile->strip_rows % 8 ||
                              tile->strip_rows < 0 || tile->rows % tile->strip_rows))
