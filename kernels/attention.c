@@ -1,56 +1,53 @@
 /* Attention's forward pass (FlashAttention), for prompts and for decoding. attention/work.h says what an item is.
  *
  *     LOAD    sends an item's queries, and then its keys and values, through a ring each
- *     MATH    holds the scores S and the output O. Each step starts this tile's Q K^T and the last one's P V, and runs
- *             the softmax under the second. Its copies own other rows, and take turns at the matrix unit
+ *     MATH    holds the scores S and the output O. Each step starts the last tile's P V and this one's Q K^T together,
+ *             and then runs the softmax. Its copies own other rows, and one's softmax hides under another's multiplies
  *
  * Where the keys are split, OUT and LSE lie in the workspace, one for each part, and attention_merge.c follows. */
-#include "attention/logits.h"
-#include "attention/stream.h"
+#include "attention/crews.h"
 
 /* ---- LOAD ---- */
 
-/* Each lane loads a strip that lies in one page. A page that is not in the pool starts past the view's end. */
-TW_DEVICE void load_pages(const tw_args *args, tw_cursor *ring, tw_tile tile, work w, int step) {
-    const tw_u32 key = step + tw_lane() * tile.strip_rows;
-    const tw_index at[2] = {w.sequence, (tw_index)(key / PAGE_SIZE)};
-    const tw_i64 page = tw_read_integer(args, PAGE_TABLE, at);
-    const tw_index row =
-        (tw_index)((tw_u64)page < (tw_u64)args->pages ? page : args->pages) * PAGE_SIZE + key % PAGE_SIZE;
+/* Each lane loads a strip that lies in one page. */
+TW_DEVICE tw_u32 strip_key(int step) { return step + tw_lane() * tw_most(K.strip_rows, V.strip_rows); }
+
+TW_DEVICE tw_i64 page_of(const tw_args *args, work w, int step) {
+    const tw_index at[2] = {w.sequence, (tw_index)(strip_key(step) / PAGE_SIZE)};
+    return K.strip_rows || V.strip_rows ? tw_read_integer(args, PAGE_TABLE, at) : 0;
+}
+
+/* A page that is not in the pool starts past the view's end. */
+TW_DEVICE void load_step(const tw_args *args, tw_cursor *ring, tw_tile tile, work w, int kv_head, int step,
+                         tw_i64 page) {
+    const tw_index row = (tw_index)((tw_u64)page < (tw_u64)args->pages ? page : args->pages) * PAGE_SIZE;
     tw_enter(ring);
-    if (tw_lane() * tile.strip_rows < STEP)
-        tw_load_strip(args, ring, tile, tw_lane(), tw_point_at(kv_head_of(args, w), row, 0));
+    if (!tile.strip_rows) tw_load(args, ring, within_sequence(tile, w.keys), key_corner(args, w, kv_head, step));
+    if (tile.strip_rows && tw_lane() * tile.strip_rows < STEP)
+        tw_load_strip(args, ring, tile, tw_lane(), tw_point_at(kv_head, row + strip_key(step) % PAGE_SIZE, 0));
     tw_leave(ring);
 }
 
-TW_DEVICE void load_step(const tw_args *args, tw_cursor *ring, tw_tile tile, work w, int step) {
-    if (tile.strip_rows) {
-        load_pages(args, ring, tile, w, step);
-        return;
-    }
-    tw_enter(ring);
-    tw_load(args, ring, within_sequence(tile, w.keys), key_corner(args, w, kv_head_of(args, w), step));
-    tw_leave(ring);
-}
-
-/* Keys are used a step before their values. */
+/* Pages are looked up a step before their keys are loaded. */
 TW_DEVICE void load(const tw_args *args) {
     tw_cursor queries = tw_producer(QUERIES, LOAD), keys = tw_producer(KEYS, LOAD), values = tw_producer(VALUES, LOAD);
     EACH_WORK(w) {
         if (w.begin >= w.end) continue;
+        const int kv_head = kv_head_of(args, w);
+        tw_i64 page = page_of(args, w, w.begin);
+        load_step(args, &keys, K, w, kv_head, w.begin, page);
+        tw_i64 next_page = page_of(args, w, w.begin + STEP);
+        tw_enter(&queries);
         TW_NO_UNROLL
-        for (int step = w.begin; step < w.end + STEP; step += STEP) {
-            if (step < w.end) load_step(args, &keys, K, w, step);
-            if (step > w.begin) {
-                load_step(args, &values, V, w, step - STEP);
-                continue;
-            }
-            tw_enter(&queries);
-            TW_NO_UNROLL
-            for (int copy = 0; copy < MATH.copies; copy++)
-                tw_load(args, &queries, tw_nth(Q, copy),
-                        query_corner(args, w, w.head, w.first_row + copy * tw_rows_of(S)));
-            tw_leave(&queries);
+        for (int copy = 0; copy < MATH.copies; copy++)
+            tw_load(args, &queries, tw_nth(Q, copy), query_corner(args, w, w.head, w.first_row + copy * tw_rows_of(S)));
+        tw_leave(&queries);
+        TW_NO_UNROLL
+        for (int step = w.begin; step < w.end; step += STEP) {
+            const tw_i64 later_page = page_of(args, w, step + 2 * STEP);
+            load_step(args, &values, V, w, kv_head, step, page);
+            if (step + STEP < w.end) load_step(args, &keys, K, w, kv_head, step + STEP, next_page);
+            page = next_page, next_page = later_page;
         }
     }
 }
@@ -73,89 +70,106 @@ typedef struct {
     float scale;   /* of a score */
     tw_line high;  /* what the weights so far are relative to: of scores, or of logits if the kernel MODIFIES them */
     tw_line total; /* this thread's share of their sum */
-    tw_line fade;  /* by which the last step has raised `high` */
-    bool fades;
     tw_u32 hashes[TW_MOST_VALUES]; /* for dropout */
 } online_softmax;
-
-/* `high` may lag the true maximum by so many powers of two. After the first steps it then seldom moves, and O need not
- * be rescaled. */
-#define SLACK 8.0f
-
-/* Turns a step's scores into weights. */
-TW_DEVICE void weigh(const tw_args *args, work w, int step, tw_values *s, online_softmax *rows) {
-    const float rate = MODIFIES ? LOG2_E : rows->scale * LOG2_E;
-    float slope;
-    TW_EACH(S, i)
-    if (MODIFIES) s->at[i] = logit_of(args, w, place_of_value(w, s, i, 0, step), s->at[i] * rows->scale, &slope);
-    hide(w, step, s, -TW_INFINITY);
-
-    tw_line high = rows->high;
-    tw_fold_rows(S, s, TW_MAX, &high);
-    tw_join_rows(S, s, TW_MAX, &high);
-    bool outgrows = false;
-    TW_EACH_ROW(S, r) outgrows |= (high.at[r] - rows->high.at[r]) * rate > SLACK;
-    rows->fades = tw_wave_any(outgrows);
-    if (rows->fades) TW_EACH_ROW(S, r) {
-            rows->fade.at[r] = high.at[r] == rows->high.at[r] ? 1 : tw_exp2((rows->high.at[r] - high.at[r]) * rate);
-            rows->total.at[r] *= rows->fade.at[r];
-            rows->high.at[r] = high.at[r];
-        }
-
-    TW_EACH_ROW(S, r) high.at[r] = rows->high.at[r] == -TW_INFINITY ? 0 : rows->high.at[r];
-    TW_EACH(S, i) {
-        const float base = high.at[tw_row_of(S, i)]; /* a mask may make it too large to multiply */
-        s->at[i] = tw_exp2(MODIFIES ? (s->at[i] - base) * rate : tw_fma(s->at[i], rate, -base * rate));
-    }
-    tw_fold_rows(S, s, TW_SUM, &rows->total);
-    TW_EACH(S, i) {
-        const place at = place_of_value(w, s, i, 0, step);
-        if (HAS_DROPOUT && !is_kept(args, rows->hashes[tw_row_of(S, i)], at.key)) s->at[i] = 0;
-    }
-}
 
 typedef struct {
     tw_cursor queries, keys, values;
     tw_turn turn;
     tw_values s, o;
+    tw_fragments p;
 } attender;
 
+TW_DEVICE float rate_of(const online_softmax *rows) { return MODIFIES ? LOG2_E : rows->scale * LOG2_E; }
+
+/* Raises `high` to the greatest of the step's scores, and shrinks what was summed before. */
+TW_DEVICE void raise_high(attender *it, online_softmax *rows, bool has_sums) {
+    tw_line high = rows->high, fade;
+    tw_fold_rows(S, &it->s, TW_MAX, &high);
+    tw_join_rows(S, &it->s, TW_MAX, &high);
+    TW_EACH_ROW(S, r) {
+        fade.at[r] = high.at[r] == rows->high.at[r] ? 1 : tw_exp2((rows->high.at[r] - high.at[r]) * rate_of(rows));
+        rows->total.at[r] *= fade.at[r];
+        rows->high.at[r] = high.at[r];
+    }
+    if (has_sums) tw_scale_rows(O, &it->o, &fade, true);
+}
+
+/* Rounds the weights exp(S - base) into P, and leaves S as it is. `sums` gets the thread's share of each row's. */
+TW_DEVICE void exponentiate(const tw_args *args, work w, int step, attender *it, const online_softmax *rows,
+                            const tw_line *base, tw_line *sums) {
+    const float rate = rate_of(rows);
+    tw_values weights = it->s;
+    TW_EACH_ROW(S, r) sums->at[r] = 0;
+    TW_EACH(S, i) {
+        const int r = tw_row_of(S, i); /* a mask may make its base too large to multiply */
+        const float x = MODIFIES ? (it->s.at[i] - base->at[r]) * rate : tw_fma(it->s.at[i], rate, -base->at[r] * rate);
+        const float weight = tw_exp2(x);
+        sums->at[r] += weight;
+        weights.at[i] =
+            !HAS_DROPOUT || is_kept(args, rows->hashes[r], place_of_value(w, &it->s, i, 0, step).key) ? weight : 0;
+    }
+    tw_round(MIX, S, &weights, &it->p);
+}
+
+/* `high` may lag the true maximum, as long as no thread's weights of one row and step add up to more than this. After
+ * the first step that seldom happens. So a step first hopes so, and then needs no maximum and no rescaling of O. */
+#define MOST_WEIGHT 2048.0f
+
+/* Turns a step's scores into weights. */
+TW_DEVICE void weigh(const tw_args *args, work w, int step, attender *it, online_softmax *rows, bool is_first) {
+    tw_values *s = &it->s;
+    float slope;
+    TW_EACH(S, i)
+    if (MODIFIES) s->at[i] = logit_of(args, w, place_of_value(w, s, i, 0, step), s->at[i] * rows->scale, &slope);
+    hide(w, step, s, s, -TW_INFINITY);
+
+    tw_line sums, base;
+    const bool hopes = !is_first && MIX.holds_a;
+    bool outgrows = false;
+    if (hopes) exponentiate(args, w, step, it, rows, &rows->high, &sums);
+    TW_EACH_ROW(S, r) if (hopes) outgrows |= !(sums.at[r] <= MOST_WEIGHT);
+    if (!hopes || tw_wave_any(outgrows)) {
+        raise_high(it, rows, !is_first);
+        TW_EACH_ROW(S, r) base.at[r] = rows->high.at[r] == -TW_INFINITY ? 0 : rows->high.at[r];
+        exponentiate(args, w, step, it, rows, &base, &sums);
+    } else {
+        tw_scale_rows(O, &it->o, &sums, false);
+    }
+    TW_EACH_ROW(S, r) rows->total.at[r] += sums.at[r];
+}
+
 TW_DEVICE void attend(const tw_args *args, work w, attender *it, online_softmax *rows) {
-    tw_fragments p;
     const tw_operand q = tw_in(tw_nth(Q, tw_copy(MATH)), tw_enter(&it->queries));
     tw_multiply(SCORE, &it->s, q, tw_in(K, tw_enter(&it->keys)), false);
     tw_take(S, &it->s, 0);
     tw_leave(&it->keys);
-    weigh(args, w, w.begin, &it->s, rows);
-    tw_round(MIX, S, &it->s, &p);
+    weigh(args, w, w.begin, it, rows, true);
 
     TW_NO_UNROLL
     for (int step = w.begin + STEP; step < w.end; step += STEP) {
-        const tw_operand k = tw_in(K, tw_enter(&it->keys));
-        tw_take_turn(MATH, &it->turn);
+        const tw_operand k = tw_in(K, tw_enter(&it->keys)), v = tw_in(V, tw_enter(&it->values));
+        take_turn(&it->turn);
+        tw_multiply_rounded(MIX, &it->o, &it->p, tw_transposed(v), true);
         tw_multiply(SCORE, &it->s, q, k, false);
-        tw_multiply_rounded(MIX, &it->o, &p, tw_transposed(tw_in(V, tw_enter(&it->values))), true);
-        tw_pass_turn(MATH, &it->turn);
-        tw_take(S, &it->s, 1);
-        tw_leave(&it->keys);
-        weigh(args, w, step, &it->s, rows);
-        tw_take(O, &it->o, 0);
+        pass_turn(&it->turn);
+        tw_await(O, &it->o, 1);
         tw_leave(&it->values);
-        if (rows->fades) TW_EACH(O, i) it->o.at[i] *= rows->fade.at[tw_row_of(O, i)];
-        tw_give(O, &it->o);
-        tw_round(MIX, S, &it->s, &p);
+        tw_take(S, &it->s, 0);
+        tw_leave(&it->keys);
+        weigh(args, w, step, it, rows, false);
     }
     tw_leave(&it->queries);
-    tw_multiply_rounded(MIX, &it->o, &p, tw_transposed(tw_in(V, tw_enter(&it->values))), true);
+    tw_multiply_rounded(MIX, &it->o, &it->p, tw_transposed(tw_in(V, tw_enter(&it->values))), true);
     tw_take(O, &it->o, 0);
     tw_leave(&it->values);
 }
 
-/* Writes a row's LSE, and returns the factor that normalises its output. A sink is one more term of the first part. */
+/* Writes a row's LSE, and returns the factor that normalises its output. */
 TW_DEVICE float conclude_row(const tw_args *args, work w, const tw_values *s, const online_softmax *rows, int r) {
-    const place at = place_of(w, s, r, 0, 0);
+    const place at = place_of(w, own_first_row(w, s) + tw_row_at(S, s, r), 0, 0);
     float high = MODIFIES ? rows->high.at[r] : rows->high.at[r] * rows->scale, total = rows->total.at[r], share = 1;
-    const float sink = HAS_SINKS && w.part == 0 ? read_at(args, SINKS, at.head, 0, 0, 0) : -TW_INFINITY;
+    const float sink = sink_of(args, w, at.head);
     if (HAS_SINKS && sink != -TW_INFINITY) {
         const float higher = tw_maximum(high, sink);
         share = tw_exp(high - higher), total = tw_fma(total, share, tw_exp(sink - higher)), high = higher;
@@ -167,14 +181,14 @@ TW_DEVICE float conclude_row(const tw_args *args, work w, const tw_values *s, co
 }
 
 TW_DEVICE void store_output(const tw_args *args, work w, attender *it, online_softmax *rows) {
-    const float scale = (HAS_V_SCALES ? read_at(args, V_SCALES, kv_head_of(args, w), 0, 0, 0) : 1) * args->kept_scale;
+    const float scale = value_scale(args, w) * args->kept_scale;
     tw_line factors;
     tw_join_rows(S, &it->s, TW_SUM, &rows->total);
     TW_EACH_ROW(S, r) factors.at[r] = scale * conclude_row(args, w, &it->s, rows, r);
     TW_EACH(O, i) it->o.at[i] *= factors.at[tw_row_of(O, i)];
-    tw_point corner = query_corner(args, w, w.head, own_first_row(w));
-    if (SPLITS) corner.batch += (tw_index)w.part * args->batch * (args->heads / PACK);
-    tw_store(args, OUT.is_clipped ? tw_until_row(OUT, w.queries.begin * PACK + w.rows) : OUT, O, &it->o, corner);
+    tw_point to = query_corner(args, w, w.head, 0);
+    if (SPLITS) to.batch += (tw_index)w.part * args->batch * (args->heads / PACK);
+    store_result(args, w, OUTPUT, OUT, O, &it->o, may_be_spoilt(O, &it->o), to);
 }
 
 TW_DEVICE void compute(const tw_args *args) {
@@ -184,10 +198,10 @@ TW_DEVICE void compute(const tw_args *args) {
     tw_open_values(S, &it.s);
     EACH_WORK(w) {
         online_softmax rows;
-        rows.scale = args->scale * (HAS_K_SCALES ? read_at(args, K_SCALES, kv_head_of(args, w), 0, 0, 0) : 1);
+        rows.scale = score_scale(args, w);
         TW_EACH_ROW(S, r) {
-            const place at = place_of(w, &it.s, r, 0, 0);
-            rows.high.at[r] = -TW_INFINITY, rows.total.at[r] = 0, rows.fade.at[r] = 1;
+            const place at = place_of(w, own_first_row(w, &it.s) + tw_row_at(S, &it.s, r), 0, 0);
+            rows.high.at[r] = -TW_INFINITY, rows.total.at[r] = 0;
             if (HAS_DROPOUT) rows.hashes[r] = dropout_hash(args, w.sequence, at.head, at.query);
         }
         tw_open_values(O, &it.o);
@@ -197,14 +211,4 @@ TW_DEVICE void compute(const tw_args *args) {
     }
 }
 
-TW_KERNEL(attention) {
-    tw_follow_predecessor();
-    if (tw_become(MATH)) {
-        compute(args);
-    } else if (tw_become(MOVE)) {
-        if (tw_become(LOAD)) load(args);
-#if CLEANS
-        if (tw_become(CLEAN)) clean(args);
-#endif
-    }
-}
+TW_KERNEL(attention) { run_crews(args); }

@@ -1,5 +1,6 @@
 /* What attention_backward.c needs of each query, in one 16-byte word of STATISTICS: its LSE, the dot product DELTA of
- * its output and that one's gradient, and its hash for dropout. LANES lanes share a query.
+ * its output and that one's gradient, and its hash for dropout. LANES lanes share a query. It also clears the counters
+ * of a kernel that RELAYS.
  *
  * OUT, DOUT: (batch and head, token, channel). LSE and STATISTICS have the same first two axes. */
 #include "attention/dropout.h"
@@ -30,6 +31,11 @@ TW_KERNEL(attention_delta) {
         tw_point_at(token / args->q_length * args->heads + number % args->heads, token % args->q_length, 0);
     float delta = 0;
     tw_follow_predecessor();
+#if RELAYS
+    for (tw_i64 i = (tw_i64)tw_block() * TW_THREADS + tw_thread(); i < args->counts;
+         i += (tw_i64)tw_blocks() * TW_THREADS)
+        tw_write_global(args->counters + 8 * i, tw_word(0), 8, true);
+#endif
     TW_UNROLL
     for (int first = 0; first < CHANNELS; first += LANES * VECTOR) {
         const tw_point run = tw_moved(at, 0, first + tw_thread() % LANES * VECTOR);

@@ -1,4 +1,4 @@
-/* From the scores S of one step to logits: hiding what lies outside the band, and all that MODIFIES the rest. */
+/* From one score to its logit: all that MODIFIES it, and what else belongs to its place. */
 #ifndef TW_ATTENTION_LOGITS_H
 #define TW_ATTENTION_LOGITS_H
 
@@ -13,40 +13,33 @@ typedef struct {
     int head, query, key;
 } place;
 
-/* Of the thread's row `r`. `head` is the streamed one, and counts only OF_KEYS. */
-TW_DEVICE place place_of(work w, const tw_values *s, int r, int head, int streamed) {
-    const tw_u32 row = own_first_row(w) + tw_row_at(S, s, r);
+/* Where an owned row meets a streamed token. `head` is the streamed one, and counts only OF_KEYS. */
+TW_DEVICE place place_of(work w, tw_u32 row, int head, int streamed) {
     const place of_key = {head, streamed, (int)row},
                 of_query = {w.head * PACK + (int)(row % PACK), (int)(row / PACK), streamed};
     return OF_KEYS ? of_key : of_query;
 }
 
-TW_DEVICE place place_of_value(work w, const tw_values *s, int i, int head, int step) {
-    return place_of(w, s, tw_row_of(S, i), head, step + tw_value_cell(S, s, i).column);
-}
+/* The words of a query's STATISTICS, for the gradients. Its LSE is in powers of two, unless the kernel MODIFIES scores.
+ */
+enum { LSE_WORD, DELTA_WORD, HASH_WORD };
 
 TW_DEVICE float read_at(const tw_args *args, tw_view view, tw_index i, tw_index j, tw_index k, tw_index l) {
     const tw_index at[4] = {i, j, k, l};
     return tw_read(args, view, at);
 }
 
-/* Fills the values that their rows do not see. Most steps have none, and cost one test. */
-TW_DEVICE void hide(work w, int step, tw_values *s, float fill) {
-    const int first = (tw_u32)own_first_row(w) / PACK, last = (tw_u32)(own_first_row(w) + tw_rows_of(S) - 1) / PACK;
-    if (step + STEP <= w.streamed && !(HAS_HIGH && step + STEP - 1 > first + w.high) &&
-        !(HAS_LOW && step < last + w.low))
-        return;
-    const int corner = step + tw_value_cell(S, s, 0).column;
-    int least[TW_MOST_VALUES], most[TW_MOST_VALUES];
-    TW_EACH_ROW(S, r) {
-        const int token = (tw_u32)(own_first_row(w) + tw_row_at(S, s, r)) / PACK;
-        least[r] = token + w.low - corner;
-        most[r] = (HAS_HIGH ? tw_least(token + w.high, w.streamed - 1) : w.streamed - 1) - corner;
-    }
-    TW_EACH(S, i) {
-        const int column = tw_value_offset(S, i).column, r = tw_row_of(S, i);
-        if (column > most[r] || (HAS_LOW && column < least[r])) s->at[i] = fill;
-    }
+TW_DEVICE float score_scale(const tw_args *args, work w) {
+    return args->scale * (HAS_K_SCALES ? read_at(args, K_SCALES, kv_head_of(args, w), 0, 0, 0) : 1);
+}
+
+TW_DEVICE float value_scale(const tw_args *args, work w) {
+    return HAS_V_SCALES ? read_at(args, V_SCALES, kv_head_of(args, w), 0, 0, 0) : 1;
+}
+
+/* A sink is one more logit of the first part. */
+TW_DEVICE float sink_of(const tw_args *args, work w, int head) {
+    return HAS_SINKS && w.part == 0 ? read_at(args, SINKS, head, 0, 0, 0) : -TW_INFINITY;
 }
 
 /* The logit of a scaled score. `slope` gets its derivative. */
@@ -72,6 +65,11 @@ TW_DEVICE tw_u32 dropout_hash(const tw_args *args, int sequence, int head, int q
 
 TW_DEVICE bool is_kept(const tw_args *args, tw_u32 of_query, int key) {
     return hash_of_weight(of_query, key) >= (tw_u32)args->dropout_threshold;
+}
+
+/* What dropout multiplies a weight by. */
+TW_DEVICE float kept_share(const tw_args *args, tw_u32 of_query, int key) {
+    return !HAS_DROPOUT ? 1 : is_kept(args, of_query, key) ? args->kept_scale : 0;
 }
 
 #endif

@@ -14,7 +14,7 @@ typedef struct {
 } token_range;
 
 typedef struct {
-    int sequence, head, part; /* the head counts among the owned side's, in packs */
+    int sequence, head, part; /* the head counts among the owned side's, in packs or shares */
     token_range queries, keys;
     int diagonal;   /* the key that query 0 lines up with */
     int first_row;  /* of the tile, among the sequence's */
@@ -63,6 +63,11 @@ TW_DEVICE int sequence_of_tile(const tw_args *args, int tile) {
     return sequence;
 }
 
+/* False only where offsets fall: the search may then give a sequence its later tiles alone. */
+TW_DEVICE bool has_first_tile(const tw_args *args, int sequence) {
+    return sequence_of_tile(args, first_tile_of(args, sequence)) == sequence;
+}
+
 TW_DEVICE void find_tokens(const tw_args *args, work *w) {
     const token_range queries = {w->sequence, 0, args->q_length}, keys = {w->sequence, 0, args->kv_length};
     const bool is_real = !OWNS_PACKED || (w->sequence >= 0 && w->sequence < args->sequences);
@@ -83,6 +88,7 @@ TW_DEVICE void find_steps(const tw_args *args, work *w) {
     const int first = (tw_u32)w->first_row / PACK, last = (tw_u32)(tw_least(w->first_row + ROWS, w->rows) - 1) / PACK;
     w->begin = HAS_LOW ? (tw_u32)tw_most(first + w->low, 0) / STEP * STEP : 0;
     w->end = HAS_HIGH ? tw_least(last + w->high + 1, w->streamed) : w->streamed;
+    if (OF_KEYS && HAS_KV_LENGTHS && w->first_row >= w->keys.count) w->end = 0;
     if (WRITES_DMASK) w->begin = 0, w->end = args->kv_length;
     if (!SPLITS) return;
     const int steps = (tw_u32)tw_most(w->end - w->begin + STEP - 1, 0) / STEP, parts = args->parts;
@@ -92,12 +98,12 @@ TW_DEVICE void find_steps(const tw_args *args, work *w) {
 }
 
 /* Items go through *sections* of heads whose streamed side the cache holds, and in each from the longest tiles to the
- * shortest. Blocks take them to and fro, which evens out their shares. False for an item with no rows. */
-TW_DEVICE bool find_work(const tw_args *args, int round, work *w) {
-    tw_u32 item = round * tw_blocks() + (round & 1 ? tw_blocks() - 1 - tw_block() : tw_block());
+ * shortest. False for an item with no rows. */
+TW_DEVICE bool find_work(const tw_args *args, tw_u32 item, work *w) {
     if (item >= (tw_u32)args->items) return false;
-    w->part = SPLITS ? item % args->parts : 0;
-    if (SPLITS) item /= args->parts;
+    const tw_u32 whole_items = args->all_heads * args->tiles;
+    w->part = SPLITS ? item / whole_items : 0;
+    if (SPLITS) item %= whole_items;
     const tw_u32 first_head = item / (args->section_heads * args->tiles) * args->section_heads;
     const tw_u32 heads = tw_least(args->section_heads, args->all_heads - first_head);
     const tw_u32 within = item - first_head * args->tiles, head = first_head + within % heads;
@@ -112,12 +118,13 @@ TW_DEVICE bool find_work(const tw_args *args, int round, work *w) {
     return true;
 }
 
-/* Runs the statement after it for each of the block's items. */
+/* Runs the statement after it for each of the block's items. Blocks take them to and fro, which evens out their shares.
+ */
 #define EACH_WORK(w) \
     work w; \
     TW_NO_UNROLL \
     for (int round = 0; round * tw_blocks() < args->items; round++) \
-        if (find_work(args, round, &w))
+        if (find_work(args, round * tw_blocks() + (round & 1 ? tw_blocks() - 1 - tw_block() : tw_block()), &w))
 
 /* ---- Corners of tiles, in views of (batch and head, token, channel) ---- */
 
@@ -129,11 +136,11 @@ TW_DEVICE tw_point key_corner(const tw_args *args, work w, int kv_head, int key)
     return tw_point_at((tw_index)w.keys.row * args->kv_heads + kv_head, w.keys.begin + key, 0);
 }
 
-TW_DEVICE int kv_head_of(const tw_args *args, work w) {
-    return OF_KEYS || PACK > 1 ? w.head : (tw_u32)w.head / args->group;
-}
+/* An item of keys meets all the heads of its group, or those of one *share* of it. */
+TW_DEVICE int streamed_heads(const tw_args *args) { return OF_KEYS ? args->share_heads : 1; }
 
-/* The first of the sequence's rows that this copy of the crew holds. */
-TW_DEVICE int own_first_row(work w) { return w.first_row + tw_copy(MATH) * tw_rows_of(S); }
+TW_DEVICE int kv_head_of(const tw_args *args, work w) {
+    return PACK > 1 ? w.head : (tw_u32)(w.head * streamed_heads(args)) / args->group;
+}
 
 #endif

@@ -36,11 +36,12 @@ TW_DEVICE int tw_columns_of(tw_sums sums) { return sums.column_teams * sums.colu
 
 /* ---- In tensor memory ---- */
 
-#if TW_TENSOR_COLUMNS
+/* As tw_copy, with no shuffle. */
 TW_DEVICE int tw_copy_of(tw_sums sums, const tw_values *values) {
     return sums.crew.copies == 1 ? 0 : (int)((tw_u32)values->crew_wave / sums.crew.waves);
 }
 
+#if TW_TENSOR_COLUMNS
 TW_DEVICE tw_u32 tw_wave_sums(tw_sums sums, const tw_values *values, int buffer) {
     return tw_team_sums(sums, buffer, values->wave) + tw_wave_lanes(sums, values->wave);
 }

@@ -75,6 +75,12 @@ def _as_array(seed: Any, q: Any) -> Any:
     return library.full((1,), signed, dtype=library.int64, **place)
 
 
+def _options(q: Any, mask: Any, alibi_slopes: Any, sinks: Any, seed: Any, *tables: Any) -> tuple[Any, ...]:
+    """The optional arrays that both passes take, in their schemas' order."""
+    mask, seed = None if mask is None else _as_bytes(mask), None if seed is None else _as_array(seed, q)
+    return mask, alibi_slopes, sinks, seed, *tables
+
+
 def attention(
     q: Any,
     k: Any,
@@ -108,11 +114,8 @@ def attention(
     """
     if seed is None and dropout:
         seed = random.getrandbits(63)
-    arrays = (
-        q, k, v, out, None, page_table,
-        None if mask is None else _as_bytes(mask), alibi_slopes, sinks, None if seed is None else _as_array(seed, q),
-        cu_seqlens_q, cu_seqlens_k, kv_lengths, k_scales, v_scales,
-    )  # fmt: skip
+    options = _options(q, mask, alibi_slopes, sinks, seed, cu_seqlens_q, cu_seqlens_k, kv_lengths)
+    arrays = q, k, v, out, None, page_table, *options, k_scales, v_scales
     names = ("out", "lse") if return_lse else ("out",)
     results = _FORWARD(arrays, None, device, (names, scale, causal, window, softcap, dropout))
     return results if return_lse else results[0]
@@ -150,11 +153,8 @@ def attention_backward(
     If asked for, the float32 gradients of `mask` and of `sinks` follow. The first is (batch, heads, q_length,
     kv_length): sum it over the axes along which the mask broadcasts.
     """
-    arrays = (
-        q, k, v, out, lse, dout, dq, dk, dv,
-        None if mask is None else _as_bytes(mask), alibi_slopes, sinks, None if seed is None else _as_array(seed, q),
-        cu_seqlens_q, cu_seqlens_k, kv_lengths, None, None,
-    )  # fmt: skip
+    options = _options(q, mask, alibi_slopes, sinks, seed, cu_seqlens_q, cu_seqlens_k, kv_lengths)
+    arrays = q, k, v, out, lse, dout, dq, dk, dv, *options, None, None
     names = ("dq", "dk", "dv") + ("dmask",) * bool(return_dmask) + ("dsinks",) * bool(return_dsinks)
     results = _BACKWARD(arrays, None, device, (names, scale, causal, window, softcap, dropout))
     return tuple(result for result in results if result is not None)

@@ -90,6 +90,54 @@ def test_unused_cache_entries_stay_out(on):
     on.check(on.forward(on.tokens([1]), cache, cache, kv_lengths=on.tensor([1]))[0], on.tokens([0.5]))
 
 
+def test_a_causal_mask_hides_what_a_later_key_holds(on):
+    zeros = on.tokens([0, 0, 0])
+    out, _ = on.forward(zeros, zeros, on.tokens([2, math.inf, math.nan]), causal=True)
+    torch.testing.assert_close(out, on.tokens([2, math.inf, math.nan]), equal_nan=True)
+
+
+TOKENS = torch.arange(70)
+SOME = (TOKENS[:, None] - TOKENS) % 7 == 0
+HIDDEN = {  # keywords, and the pairs that they leave
+    "causal": ({"causal": True}, TOKENS[:, None] >= TOKENS),
+    "booleans": ({"mask": SOME}, SOME),
+    "infinities": ({"mask": SOME.float().log(), "softcap": 3.0}, SOME),
+    "window": (
+        {"window": (9, 2), "sinks": torch.ones(2), "dropout": 0.1, "seed": 1},
+        (TOKENS - TOKENS[:, None] + 3.5).abs() < 6,
+    ),
+}
+FULL = bool(os.environ.get("TILEWAVE_TEST_FULL"))
+HIDING = [(device, kind, None) for device in ("cpu", "cuda") for kind in HIDDEN]
+HIDING += [("sim:sm90", kind, "128x128_relay") for kind in (HIDDEN if FULL else ["causal"])]
+HIDING += [("sim:gfx942", kind, None) for kind in (HIDDEN if FULL else ["booleans"])]
+HIDING += [(device, "window", "128x64") for device in ["cuda"] + ["sim:sm90"] * FULL]
+
+
+@pytest.mark.parametrize(("on", "kind", "instance"), HIDING, indirect=["on"])
+def test_a_hidden_pair_passes_on_nothing(on, kind, instance):
+    """A clean run's results stay, wherever no visible pair leads to the poisoned token."""
+    keywords, sees = HIDDEN[kind]
+    keywords = {name: value.to(on.target.home) if torch.is_tensor(value) else value for name, value in keywords.items()}
+    clean = {name: on.random(1, 70, 1 if name in "kv" else 2, 64) for name in ("dout", "q", "k", "v")}
+
+    def run(dout, q, k, v):
+        out, lse = on.forward(q, k, v, **keywords)
+        with tilewave.plan_options(instance=instance):
+            return out, *on.backward(dout, q, k, v, out, lse, **keywords)
+
+    expected = run(**clean)
+    for name, token in ("v", 20), ("k", 20), ("q", 6), ("dout", 6):
+        poisoned = clean[name].clone()
+        poisoned[0, token, :, 3], poisoned[0, token, :, 4] = math.nan, math.inf
+        queries = sees[:, token] if name in "kv" else token == TOKENS
+        keys = sees[queries].any(0)
+        reached = queries & (name != "dout"), queries, keys, keys & (name != "v")
+        for result, wanted, is_reached in zip(run(**clean | {name: poisoned}), expected, reached, strict=True):
+            on.check(result[:, ~is_reached], wanted[:, ~is_reached])
+            assert result[:, is_reached, :, 3].isnan().all()
+
+
 def test_the_true_head_size_sets_the_scale(on):
     out, _ = on.forward(on.tokens([1], 80), on.tokens([0, 0.125], 80), on.tokens([0, 1], 80))
     assert out.flatten().tolist() == pytest.approx([0.7536] * 80, abs=1e-3)

@@ -35,7 +35,8 @@ typedef struct tw_attention {
     tw_term batch, sequences, q_length, kv_length; /* with pages, the last is all that a sequence's can hold */
     double scale, softcap, dropout;
     bool is_top_left;
-    int64_t left, right; /* keys that a query sees beside its diagonal; TW_ATTENTION_FAR for all */
+    int64_t left, right;             /* keys that a query sees beside its diagonal; TW_ATTENTION_FAR for all */
+    struct tw_attention_memo **memo; /* what the GPU's back end works out once for all sizes */
 } tw_attention;
 
 static inline bool tw_attention_has(const tw_attention *attention, tw_attention_role role) {

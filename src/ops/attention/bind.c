@@ -27,12 +27,32 @@ void tw_attention_bind_view(tw_prelude *prelude, const tw_attention *attention, 
     tw_bind_view(prelude, name, &access);
 }
 
-tw_access tw_attention_workspace(tw_program *program, int rank, const tw_term *extents) {
+static const tw_view *through_table(const tw_attention *attention, const tw_view *pool) {
+    tw_arena *arena = attention->task->arena;
+    const tw_tensor *table = &attention->tensors[TW_ATTENTION_PAGE_TABLE];
+    const tw_term extents[] = {attention->sequences,
+                               tw_extent(tw_attention_access(attention, TW_ATTENTION_PAGE_TABLE).view, 1)};
+    const tw_term steps[] = {tw_term_argument(arena, table->strides[0]), tw_term_argument(arena, table->strides[1])};
+    const int64_t span =
+        1 + tw_max(table->extents[0] - 1, 0) * table->strides[0] + tw_max(table->extents[1] - 1, 0) * table->strides[1];
+    pool = tw_slice(pool, 1, tw_term_constant(arena, 0), tw_term_constant(arena, attention->page_size));
+    pool = tw_lookup(pool, 0, tw_term_argument(arena, span), attention->buffers[TW_ATTENTION_PAGE_TABLE], table->dtype);
+    return tw_merge(tw_embed(pool, 0, 2, extents, steps), 1, 2);
+}
+
+tw_access tw_attention_tokens(const tw_attention *attention, tw_attention_role role) {
+    tw_access access = tw_attention_access(attention, role);
+    if (attention->page_size && (role == TW_ATTENTION_K || role == TW_ATTENTION_V))
+        access.view = through_table(attention, access.view);
+    return access;
+}
+
+tw_access tw_attention_workspace(tw_program *program, tw_dtype dtype, int rank, const tw_term *extents) {
     int64_t largest[TW_MAX_RANK];
     for (int axis = 0; axis < rank; axis++) largest[axis] = tw_term_planned(extents[axis]);
-    const tw_tensor tensor = tw_tensor_packed(TW_F32, rank, largest);
-    const tw_address address = tw_reserve_workspace(program, tw_tensor_count(&tensor) * (int64_t)sizeof(float));
-    return (tw_access){tw_tensor_view(program->arena, &tensor, extents), TW_F32, address, TW_DEFAULT_ALIGNMENT};
+    const tw_tensor tensor = tw_tensor_packed(dtype, rank, largest);
+    const tw_address address = tw_reserve_workspace(program, tw_dtype_bytes(dtype, tw_tensor_count(&tensor)));
+    return (tw_access){tw_tensor_view(program->arena, &tensor, extents), dtype, address, TW_DEFAULT_ALIGNMENT};
 }
 
 const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t pack) {
@@ -51,64 +71,80 @@ const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t 
     return geometry;
 }
 
-bool tw_tma_loads(const tw_attention_launch *it, const tw_geometry *geometry, int rows, int channels) {
-    if (!geometry || !tw_has(it->target, TW_HAS_TMA) || geometry->access.dtype != it->attention->dtype) return false;
-    const tw_box_shape box = {.slab_bytes = tw_swizzle_for(channels * geometry->planned.element_bytes), .lines = rows};
-    bool is_im2col = false;
-    return !tw_map_refusal(geometry, &box, &is_im2col) && !is_im2col;
-}
-
 /* ---- Crews and the schedule ---- */
 
-void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers, bool cleans) {
+void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers) {
     const tw_attention_instance *instance = it->instance;
     const int waves = instance->copies * instance->waves;
     const int move = instance->copies == 1 ? 0 : gathers ? 56 : tw_tma_registers(waves);
     const int math = move ? tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, move) : 0;
     tw_add_crew(builder, (tw_kernel_crew){"MOVE", TW_ATTENTION_MOVE_WAVES, .registers = move})->keeps_registers = true;
-    tw_add_crew(builder, (tw_kernel_crew){"LOAD", cleans ? TW_ATTENTION_MOVE_WAVES / 2 : TW_ATTENTION_MOVE_WAVES,
-                                          .within = "MOVE"});
-    if (cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
-    tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math, .takes_turns = true});
+    const bool takes_turns = it->attention->is_backward ? tw_tile_channels(it, false) > 64 : instance->copies > 2;
+    const int loaders = instance->relays ? 1 : it->cleans ? TW_ATTENTION_MOVE_WAVES / 2 : TW_ATTENTION_MOVE_WAVES;
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", loaders, .within = "MOVE"});
+    if (it->cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
+    if (instance->relays) tw_add_crew(builder, (tw_kernel_crew){"RELAY", 1, .copies = 2, .within = "MOVE"});
+    tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math, .takes_turns = takes_turns});
 }
 
 static void bind_integer(tw_prelude *prelude, const char *name, int64_t value) {
     tw_bind_slot(prelude, name, TW_SLOT_I32, tw_term_argument(prelude->arena, value));
 }
 
-/* Where tiles differ in length, a section has as many heads as leave half the cache free. Otherwise it has one. */
-static int64_t section_heads(const tw_attention_launch *it) {
+/* A tile of keys waits for the one before it, unless that started a while earlier. So there are as many heads between
+ * them as the cache holds the queries and sums of. */
+static int64_t relay_section_heads(const tw_attention_launch *it) {
     const tw_attention *attention = it->attention;
+    const int64_t sequences =
+        tw_attention_has(attention, TW_ATTENTION_CU_SEQLENS_Q) ? tw_term_planned(attention->sequences) : 1;
+    const int64_t each = 2 * (attention->head_dim + attention->v_head_dim) + 4 * (int64_t)tw_tile_channels(it, false);
+    return tw_max(1,
+                  it->target->cache_bytes / 2 * sequences /
+                      tw_max(each * tw_term_planned(attention->q_length) * (attention->heads / tw_owned_heads(it)), 1));
+}
+
+/* Where tiles differ in length, a section has as many heads as leave half the cache free. Otherwise it has one. */
+int64_t tw_attention_section_heads(const tw_attention_launch *it) {
+    const tw_attention *attention = it->attention;
+    if (it->instance->relays && it->of_keys) return relay_section_heads(it);
     if (attention->left == TW_ATTENTION_FAR && attention->right == TW_ATTENTION_FAR) return 1;
     const int64_t group = attention->heads / attention->kv_heads;
     const int64_t tokens =
-        it->of_keys ? group * tw_term_planned(attention->q_length) : tw_term_planned(attention->kv_length);
+        it->of_keys ? group / it->shares * tw_term_planned(attention->q_length) : tw_term_planned(attention->kv_length);
     const int64_t bytes = tw_dtype_bytes(attention->dtype, tokens * (attention->head_dim + attention->v_head_dim));
     return tw_max(1, it->target->cache_bytes / 2 / tw_max(bytes, 1)) * (it->of_keys ? 1 : group / tw_pack_of(it));
 }
 
-static tw_term bind_schedule(tw_prelude *prelude, const tw_attention_launch *it) {
+static bool is_packed(const tw_attention *attention, bool of_keys) {
+    return tw_attention_has(attention, of_keys ? TW_ATTENTION_CU_SEQLENS_K : TW_ATTENTION_CU_SEQLENS_Q);
+}
+
+tw_term tw_attention_tiles(const tw_attention_launch *it, bool of_keys, int rows) {
+    const tw_attention *attention = it->attention;
+    tw_arena *arena = attention->task->arena;
+    tw_term all = of_keys ? attention->kv_length
+                          : tw_term_mul(arena, attention->q_length, tw_term_constant(arena, tw_pack_of(it)));
+    tw_term tiles = tw_term_ceil_div(arena, all, tw_term_constant(arena, rows));
+    if (!is_packed(attention, of_keys)) return tiles;
+    return tw_term_add(arena, tiles, tw_term_add(arena, attention->sequences, tw_term_constant(arena, 2)));
+}
+
+static tw_term bind_schedule(tw_prelude *prelude, const tw_attention_launch *it, int rows) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = prelude->arena;
-    const bool is_packed =
-        tw_attention_has(attention, it->of_keys ? TW_ATTENTION_CU_SEQLENS_K : TW_ATTENTION_CU_SEQLENS_Q);
-    const int64_t heads = it->of_keys ? attention->kv_heads : attention->heads / tw_pack_of(it);
-    tw_term rows = it->of_keys ? attention->kv_length
-                               : tw_term_mul(arena, attention->q_length, tw_term_constant(arena, tw_pack_of(it)));
-    tw_term tiles = tw_term_ceil_div(arena, rows, tw_term_constant(arena, tw_owned_rows(it->instance)));
-    tw_term all_heads = tw_term_argument(arena, heads);
-    if (is_packed)
-        tiles = tw_term_add(arena, tiles, tw_term_add(arena, attention->sequences, tw_term_constant(arena, 2)));
-    if (!is_packed) all_heads = tw_term_mul(arena, all_heads, attention->sequences);
+    const int64_t heads = tw_owned_heads(it);
+    tw_term tiles = tw_attention_tiles(it, it->of_keys, rows), all_heads = tw_term_argument(arena, heads);
+    if (!is_packed(attention, it->of_keys)) all_heads = tw_term_mul(arena, all_heads, attention->sequences);
     tw_term items = tw_term_mul(arena, tw_term_mul(arena, all_heads, tiles), tw_term_argument(arena, it->parts));
     tw_bind_slot(prelude, "items", TW_SLOT_I32, items);
     tw_bind_slot(prelude, "tiles", TW_SLOT_I32, tiles);
     tw_bind_slot(prelude, "all_heads", TW_SLOT_I32, all_heads);
     tw_bind_slot(prelude, "section_heads", TW_SLOT_I32,
-                 tw_term_min(arena, all_heads, tw_term_argument(arena, section_heads(it))));
+                 tw_term_min(arena, all_heads, tw_term_argument(arena, tw_attention_section_heads(it))));
     bind_integer(prelude, "owned_heads", heads);
+    bind_integer(prelude, "share_heads", attention->heads / heads);
     bind_integer(prelude, "parts", it->parts);
-    return tw_term_min(arena, items, tw_term_argument(arena, it->target->sms));
+    return items;
 }
 
 static void bind_settings(tw_prelude *prelude, const tw_attention *attention) {
@@ -138,19 +174,45 @@ static void bind_settings(tw_prelude *prelude, const tw_attention *attention) {
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_CU_SEQLENS_Q, "CU_SEQLENS_Q");
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_CU_SEQLENS_K, "CU_SEQLENS_K");
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_KV_LENGTHS, "KV_LENGTHS");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_SINKS, "SINKS");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_K_SCALES, "K_SCALES");
+    tw_attention_bind_view(prelude, attention, TW_ATTENTION_V_SCALES, "V_SCALES");
 }
 
-tw_status tw_attention_build(tw_builder *builder, const tw_attention_launch *it, const char *name, const char *file,
-                             tw_prelude *prelude, tw_term *blocks) {
-    TW_TRY(tw_build(builder, (tw_kernel_spec){name, file, .overlaps_predecessor = true}, prelude));
+static void bind_geometry(tw_prelude *prelude, const char *name, const tw_geometry *geometry) {
+    if (!geometry) return; /* the arena has failed */
+    tw_access access = geometry->access;
+    access.view = tw_merge_modes(geometry);
+    tw_bind_view(prelude, name, &access);
+}
+
+static void bind_exact(tw_prelude *prelude, const tw_attention *attention, const tw_geometry *const results[2],
+                       const tw_access *statistics) {
+    static const char *const names[] = {"EXACT_Q", "EXACT_K", "EXACT_V", "EXACT_DOUT"};
+    const tw_attention_role roles[] = {TW_ATTENTION_Q, TW_ATTENTION_K, TW_ATTENTION_V,
+                                       statistics ? TW_ATTENTION_DOUT : TW_ATTENTION_Q};
+    for (int i = 0; i < TW_COUNT(names); i++)
+        bind_geometry(prelude, names[i],
+                      tw_heads_geometry(prelude->arena, tw_attention_tokens(attention, roles[i]), 1));
+    bind_geometry(prelude, "EXACT_RESULT", results[0]);
+    bind_geometry(prelude, "EXACT_RESULT_2", results[1]);
+    tw_bind_constant(prelude, "MOST_CHANNELS", tw_padded_channels(tw_max(attention->head_dim, attention->v_head_dim)));
+    const tw_access absent = tw_attention_access(attention, TW_ATTENTION_DOUT);
+    tw_bind_view(prelude, "STATISTICS", statistics ? statistics : &absent);
+}
+
+tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, int rows,
+                          const tw_geometry *const results[2], const tw_access *statistics) {
     tw_bind_constant(prelude, "OF_KEYS", it->of_keys);
-    tw_bind_constant(prelude, "ROWS", tw_owned_rows(it->instance));
+    tw_bind_constant(prelude, "ROWS", rows);
     tw_bind_constant(prelude, "STEP", it->step);
+    tw_bind_constant(prelude, "REACH", it->instance->relays && !it->of_keys ? tw_owned_rows(it->instance) : 0);
     tw_bind_constant(prelude, "PACK", tw_pack_of(it));
     tw_bind_constant(prelude, "SPLITS", it->parts > 1);
-    tw_bind_constant(prelude, "CLEANS", builder->crew_count > 3);
+    tw_bind_constant(prelude, "CLEANS", it->cleans);
+    tw_bind_constant(prelude, "RELAYS", it->instance->relays);
     tw_bind_constant(prelude, "WRITES_DMASK", !it->of_keys && tw_attention_has(it->attention, TW_ATTENTION_DMASK));
-    *blocks = bind_schedule(prelude, it);
     bind_settings(prelude, it->attention);
-    return TW_OK;
+    bind_exact(prelude, it->attention, results, statistics);
+    return bind_schedule(prelude, it, rows);
 }

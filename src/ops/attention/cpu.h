@@ -53,6 +53,9 @@ typedef struct tw_weight_kernels {
 
     /* Multiplies `count` values, rounded up to whole vectors. */
     void (*stretch)(float *values, int64_t count, float factor);
+
+    /* Of f32, with a column stride of one. */
+    bool (*is_finite)(tw_matrix matrix, int64_t rows, int64_t columns);
 } tw_weight_kernels;
 
 TW_DECLARE_LEVELS(tw_weight_kernels, tw_weight_kernels);
@@ -106,6 +109,19 @@ tw_matrix tw_stage_keys(const tw_attender *it, tw_attention_role role, tw_interv
 
 /* Sets `scores` to the part of a step that the panel sees, with its mask. False if that is none. */
 bool tw_meet(tw_attender *it, const tw_panel *panel, tw_interval step);
+
+/* One of the products that weigh vectors of channels: sums (own, channel) += weights * terms (other, channel). The own
+ * side is the panel's rows, or the step's keys. */
+typedef struct tw_mix {
+    const float *weights; /* (key, row) */
+    tw_matrix terms, sums;
+    int64_t channels;
+    bool is_of_keys;
+} tw_mix;
+
+/* A hidden pair's weight of zero would pass on a term that is not finite. Where that may happen, this makes the product
+ * from the visible pairs, one at a time. Otherwise it returns false, and leaves it to a faster way. */
+bool tw_mix_exactly(const tw_attender *it, const tw_panel *panel, tw_mix mix);
 
 /* ---- The passes, for some of the attender's rows ---- */
 

@@ -22,6 +22,13 @@ static void start(const tw_attender *it, tw_panel *panel) {
     memset(panel->sums, 0, sizeof(float) * (size_t)(it->call->attention->head_dim * TW_PANEL));
 }
 
+static void mix_rows(const tw_attender *it, const tw_panel *panel, tw_matrix weights, float *terms, int64_t channels,
+                     float *sums) {
+    const tw_mix mix = {weights.data, tw_by_rows(terms, it->pitch), tw_by_rows(sums, it->pitch), channels, true};
+    if (!tw_mix_exactly(it, panel, mix))
+        tw_matrix_multiply(it->scores.keys, channels, panel->rows, weights, mix.terms, mix.sums, true);
+}
+
 /* `dk` and `dv` are NULL if they are not made. */
 static void step(tw_attender *it, tw_panel *panel, int64_t skipped, bool makes_dq, float *dk, float *dv) {
     const tw_attention *attention = it->call->attention;
@@ -40,10 +47,10 @@ static void step(tw_attender *it, tw_panel *panel, int64_t skipped, bool makes_d
                       tw_by_columns(scores->pulls, TW_PANEL));
     if (attention->softcap != 0) kernels->scale(scores->pulls, keys, panel->rows, scores->slopes, TW_PANEL);
 
-    if (dv)
-        tw_matrix_multiply(keys, v_head, panel->rows, p, tw_by_rows(panel->dout, pitch), tw_by_rows(dv, pitch), true);
-    if (dk) tw_matrix_multiply(keys, head, panel->rows, ds, tw_by_rows(panel->q, pitch), tw_by_rows(dk, pitch), true);
-    if (makes_dq)
+    if (dv) mix_rows(it, panel, p, panel->dout, v_head, dv);
+    if (dk) mix_rows(it, panel, ds, panel->q, head, dk);
+    const tw_mix of_rows = {ds.data, tw_by_rows(k, pitch), tw_by_columns(panel->sums, TW_PANEL), .channels = head};
+    if (makes_dq && !tw_mix_exactly(it, panel, of_rows))
         tw_matrix_multiply(head, panel->lanes, keys, tw_by_columns(k, pitch), ds, tw_by_rows(panel->sums, TW_PANEL),
                            true);
 }

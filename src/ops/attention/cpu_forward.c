@@ -17,13 +17,17 @@ static void step_wide(tw_attender *it, tw_panel *panel, tw_matrix k, tw_matrix v
     const tw_attention *attention = it->call->attention;
     const tw_weight_kernels *kernels = TW_FOR_LEVEL(tw_weight_kernels);
     const tw_matrix scores = tw_by_rows(it->scores.logits, TW_PANEL);
+    const int64_t channels = attention->v_head_dim;
     const bool has_sums = it->scores.first > panel->begin;
     tw_matrix_multiply(it->scores.keys, panel->lanes, attention->head_dim, k, tw_by_rows(panel->q_lanes, TW_PANEL),
                        scores, false);
     kernels->weigh(&it->scores, panel);
-    if (has_sums) kernels->scale(panel->sums, attention->v_head_dim, panel->rows, panel->fade, 0);
-    tw_matrix_multiply(attention->v_head_dim, panel->lanes, it->scores.keys, tw_by_columns(v.data, v.row_stride),
-                       scores, tw_by_rows(panel->sums, TW_PANEL), has_sums);
+    if (has_sums) kernels->scale(panel->sums, channels, panel->rows, panel->fade, 0);
+    if (!has_sums) memset(panel->sums, 0, sizeof(float) * (size_t)(channels * TW_PANEL));
+    if (!tw_mix_exactly(it, panel,
+                        (tw_mix){scores.data, v, tw_by_columns(panel->sums, TW_PANEL), .channels = channels}))
+        tw_matrix_multiply(channels, panel->lanes, it->scores.keys, tw_by_columns(v.data, v.row_stride), scores,
+                           tw_by_rows(panel->sums, TW_PANEL), has_sums);
 }
 
 static void step_narrow(tw_attender *it, tw_panel *panel, tw_matrix k, tw_matrix v) {
@@ -34,7 +38,8 @@ static void step_narrow(tw_attender *it, tw_panel *panel, tw_matrix k, tw_matrix
     kernels->weigh(&it->scores, panel);
     for (int64_t r = 0; r < panel->rows; r++)
         kernels->stretch(panel->sums + r * it->pitch, attention->v_head_dim, panel->fade[r]);
-    kernels->mix_few(&it->scores, panel, it->pitch, k, v);
+    const tw_mix mix = {it->scores.logits, v, tw_by_rows(panel->sums, it->pitch), .channels = attention->v_head_dim};
+    if (!tw_mix_exactly(it, panel, mix)) kernels->mix_few(&it->scores, panel, it->pitch, k, v);
 }
 
 static tw_matrix keys_for(const tw_attender *it, tw_attention_role role, tw_interval step) {

@@ -2,6 +2,7 @@
 #include "core/integer.h"
 #include "ops/attention/cpu.h"
 
+#include <math.h>
 #include <string.h>
 
 #define TW_DEVICE static inline
@@ -107,5 +108,28 @@ bool tw_meet(tw_attender *it, const tw_panel *panel, tw_interval step) {
     if (!it->call->data[TW_ATTENTION_MASK]) return true;
     tw_read_rows(it, panel, TW_ATTENTION_MASK, seen, tw_by_rows(it->spare, TW_STEP));
     tw_lay_along_lanes(panel, it->scores.keys, it->scores.mask, tw_by_rows(it->spare, TW_STEP));
+    return true;
+}
+
+static bool is_in_band(const tw_attender *it, const tw_panel *panel, int64_t row, int64_t key) {
+    const int64_t past_diagonal = it->scores.first + key - panel->diagonals[row];
+    return past_diagonal >= -it->call->attention->left && past_diagonal <= it->call->attention->right;
+}
+
+bool tw_mix_exactly(const tw_attender *it, const tw_panel *panel, tw_mix mix) {
+    const tw_dtype mask_type = it->call->attention->tensors[TW_ATTENTION_MASK].dtype;
+    const float hides = mask_type == TW_I8 ? 0 : -INFINITY;
+    const int64_t keys = it->scores.keys;
+    if (!mask_type && is_in_band(it, panel, 0, keys - 1) && is_in_band(it, panel, panel->rows - 1, 0)) return false;
+    if (TW_FOR_LEVEL(tw_weight_kernels)->is_finite(mix.terms, mix.is_of_keys ? panel->rows : keys, mix.channels))
+        return false;
+    for (int64_t key = 0; key < keys; key++) {
+        for (int64_t row = 0, at = key * TW_PANEL; row < panel->rows; row++, at++) {
+            if (!is_in_band(it, panel, row, key) || (mask_type && it->scores.mask[at] == hides)) continue;
+            const float *term = (const float *)mix.terms.data + (mix.is_of_keys ? row : key) * mix.terms.row_stride;
+            float *sum = (float *)mix.sums.data + (mix.is_of_keys ? key : row) * mix.sums.row_stride;
+            for (int64_t c = 0; c < mix.channels; c++) sum[c * mix.sums.column_stride] += mix.weights[at] * term[c];
+        }
+    }
     return true;
 }

@@ -3,6 +3,7 @@
 #define TW_OPS_ATTENTION_GPU_H
 
 #include "builder/builder.h"
+#include "core/integer.h"
 #include "ops/attention/attention.h"
 
 typedef struct tw_attention_instance {
@@ -10,22 +11,29 @@ typedef struct tw_attention_instance {
     int copies, waves; /* of the crew MATH. A wave owns 16 rows */
     int step;          /* streamed tokens; backward, the launch that owns keys may take half */
     bool for_wgmma;
-    bool packs;  /* the heads of a group share a tile */
-    bool splits; /* the keys may be cut in parts */
+    bool packs;   /* the heads of a group share a tile */
+    bool splits;  /* the keys may be cut in parts */
+    bool is_lean; /* backward, the two streamed tiles pass through one place in turn */
+    bool relays;  /* the gradients take five products: kernels/attention_relay.c */
 } tw_attention_instance;
 
-/* One launch of kernels/attention.c or attention_backward.c; attention/work.h there explains the words. */
+/* One launch of kernels/attention.c, attention_backward.c or attention_relay.c; attention/work.h there explains the
+ * words. */
 typedef struct tw_attention_launch {
     const tw_attention *attention;
     const tw_target *target;
     const tw_attention_instance *instance;
     bool of_keys;
     int step, parts;
+    int shares;                            /* that the heads of a group are cut in, if it owns keys */
     bool makes_gradient, makes_gradient_2; /* backward */
     bool is_direct;                        /* results need no buffers in shared memory */
+    int owned_stages;                      /* with two, the next item's tiles arrive during this one */
+    bool cleans;                           /* there is the crew CLEAN */
 } tw_attention_launch;
 
-enum { TW_ATTENTION_WAVE_ROWS = 16, TW_ATTENTION_MOVE_WAVES = 4, TW_ATTENTION_MOST_ENTRIES = 8 };
+enum { TW_ATTENTION_WAVE_ROWS = 16, TW_ATTENTION_MOVE_WAVES = 4, TW_ATTENTION_MOST_ENTRIES = 16 };
+enum { TW_RELAY_BLOCK = 64, TW_PARCEL_BYTES = 2 * TW_RELAY_BLOCK * TW_RELAY_BLOCK * 4 }; /* kernels/attention/relay.h */
 
 static inline int tw_copy_rows(const tw_attention_instance *instance) {
     return instance->waves * TW_ATTENTION_WAVE_ROWS;
@@ -41,6 +49,30 @@ static inline int64_t tw_pack_of(const tw_attention_launch *it) {
 /* A head's channels in a tile. */
 static inline int tw_padded_channels(int64_t channels) { return channels <= 32 ? 32 : (int)(channels + 31) / 32 * 32; }
 
+static inline int64_t tw_owned_heads(const tw_attention_launch *it) {
+    return it->of_keys ? it->attention->kv_heads * it->shares : it->attention->heads / tw_pack_of(it);
+}
+
+/* Of the tiles of q and k, or else of v. A parcel is as wide as the first, and lean tiles are alike. */
+static inline int tw_tile_channels(const tw_attention_launch *it, bool of_values) {
+    const int64_t keys = it->attention->head_dim, values = it->attention->v_head_dim;
+    if (it->instance->relays && !of_values) return TW_PARCEL_BYTES / 4 / it->step;
+    return tw_padded_channels(it->instance->is_lean ? tw_max(keys, values) : of_values ? values : keys);
+}
+
+static inline int tw_result_channels(const tw_attention_launch *it) {
+    if (!it->attention->is_backward) return tw_tile_channels(it, true);
+    return it->makes_gradient * tw_tile_channels(it, false) + it->makes_gradient_2 * tw_tile_channels(it, true);
+}
+
+/* ---- cost.c ---- */
+
+/* Sets the best count of parts, or of shares, and returns the seconds that the launch and its helpers then take. */
+double tw_attention_tune(tw_attention_launch *it, const int64_t *variables);
+
+/* The workspace that those take. */
+double tw_attention_cut_bytes(const tw_attention_launch *it);
+
 /* ---- bind.c ---- */
 
 /* Whether logits are more than scores times a positive number. */
@@ -51,26 +83,42 @@ tw_access tw_attention_access(const tw_attention *attention, tw_attention_role r
 void tw_attention_bind_view(tw_prelude *prelude, const tw_attention *attention, tw_attention_role role,
                             const char *name);
 
-/* A packed f32 tensor in the workspace, with room for the largest sizes. */
-tw_access tw_attention_workspace(tw_program *program, int rank, const tw_term *extents);
+/* A pool of (page, token, head, channel) is seen through its table, as (sequence, key, head, channel). */
+tw_access tw_attention_tokens(const tw_attention *attention, tw_attention_role role);
+
+/* A packed tensor in the workspace, with room for the largest sizes. */
+tw_access tw_attention_workspace(tw_program *program, tw_dtype dtype, int rank, const tw_term *extents);
 
 /* Of (..., token, head, channel): as (... and pack, row, channel). NULL if the arena has failed. */
 const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t pack);
 
-/* Whether TMA would load boxes of so many rows of it. */
-bool tw_tma_loads(const tw_attention_launch *it, const tw_geometry *geometry, int rows, int channels);
+/* Declares the crews. `gathers` says that lanes load some tile. */
+void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers);
 
-/* Declares the crews. `gathers` says that lanes load some tile, and `cleans` that there is the crew CLEAN. */
-void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers, bool cleans);
+/* Items of so many heads run together. */
+int64_t tw_attention_section_heads(const tw_attention_launch *it);
 
-/* Builds the launch, and binds what kernels/attention/work.h and logits.h read. `blocks` gets the grid. */
-tw_status tw_attention_build(tw_builder *builder, const tw_attention_launch *it, const char *name, const char *file,
-                             tw_prelude *prelude, tw_term *blocks);
+/* Tiles of so many rows that each head of a batch row has, of the queries or of the keys. */
+tw_term tw_attention_tiles(const tw_attention_launch *it, bool of_keys, int rows);
+
+/* Binds what kernels/attention/work.h, logits.h and exact.h read, for items of `rows`. `results` are what it writes,
+ * and `statistics` is NULL in the forward pass. Returns the count of items. */
+tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, int rows,
+                          const tw_geometry *const results[2], const tw_access *statistics);
 
 /* ---- gpu_forward.c, gpu_backward.c ---- */
 
-tw_status tw_attention_lower_forward(const tw_attention_launch *it, tw_program *program);
-tw_status tw_attention_lower_statistics(const tw_attention *attention, tw_program *program, tw_access *statistics);
-tw_status tw_attention_lower_gradient(const tw_attention_launch *it, tw_access statistics, tw_program *program);
+/* Each declares a launch's parts, and sets `cleans`. */
+void tw_attention_declare_forward(tw_attention_launch *it, tw_builder *builder);
+void tw_attention_declare_gradient(tw_attention_launch *it, tw_builder *builder);
+
+/* NULL if attention_relay.c can serve. */
+const char *tw_attention_refuse_relay(const tw_attention_launch *it);
+
+/* With one share. */
+size_t tw_attention_gradient_workspace(const tw_attention_launch *it);
+
+tw_status tw_attention_lower_forward(tw_attention_launch *it, tw_program *program);
+tw_status tw_attention_lower_gradients(tw_attention_launch *launches, int count, tw_program *program);
 
 #endif

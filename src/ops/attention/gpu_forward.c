@@ -6,20 +6,6 @@ enum { MERGE_THREADS = 128, MERGE_VECTOR = 4, FEWEST_STRIP_ROWS = 8 };
 
 /* ---- Keys and values ---- */
 
-/* A pool of (page, token, head, channel), as (sequence, key, head, channel) through the table. */
-static const tw_view *through_table(const tw_attention *attention, const tw_view *pool) {
-    tw_arena *arena = attention->task->arena;
-    const tw_tensor *table = &attention->tensors[TW_ATTENTION_PAGE_TABLE];
-    const tw_term extents[] = {attention->sequences,
-                               tw_extent(tw_attention_access(attention, TW_ATTENTION_PAGE_TABLE).view, 1)};
-    const tw_term steps[] = {tw_term_argument(arena, table->strides[0]), tw_term_argument(arena, table->strides[1])};
-    const int64_t span =
-        1 + tw_max(table->extents[0] - 1, 0) * table->strides[0] + tw_max(table->extents[1] - 1, 0) * table->strides[1];
-    pool = tw_slice(pool, 1, tw_term_constant(arena, 0), tw_term_constant(arena, attention->page_size));
-    pool = tw_lookup(pool, 0, tw_term_argument(arena, span), attention->buffers[TW_ATTENTION_PAGE_TABLE], table->dtype);
-    return tw_merge(tw_embed(pool, 0, 2, extents, steps), 1, 2);
-}
-
 typedef struct stream {
     const tw_geometry *geometry;
     tw_kernel_tile tile;
@@ -31,28 +17,25 @@ typedef struct stream {
 static stream stream_of(const tw_attention_launch *it, tw_attention_role role, tw_kernel_tile tile) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = attention->task->arena;
-    tw_access access = tw_attention_access(attention, role);
     tile.rows = it->step, tile.dtype = attention->dtype;
     tile.columns = tw_padded_channels(role == TW_ATTENTION_K ? attention->head_dim : attention->v_head_dim);
     if (attention->page_size) {
-        tw_access pool = access;
+        tw_access pool = tw_attention_access(attention, role);
         tw_geometry *geometry = TW_NEW(arena, tw_geometry, 1);
-        const int strip = (int)tw_power_of_two_factor(it->step, attention->page_size);
+        tw_kernel_tile in_strips = tile;
+        in_strips.strip_rows = (int)tw_power_of_two_factor(it->step, attention->page_size);
         pool.view = tw_reorder(pool.view, (const int[]){2, 0, 1, 3});
         if (arena->status != TW_OK) return (stream){.tile = tile};
         tw_geometry_of(arena, &pool, 1, 2, geometry);
-        if (strip >= FEWEST_STRIP_ROWS && geometry->is_flat[TW_ROW] &&
-            tw_tma_loads(it, geometry, strip, tile.columns)) {
-            tile.strip_rows = strip;
-            return (stream){geometry, tile, true};
-        }
-        access.view = through_table(attention, access.view);
+        if (in_strips.strip_rows >= FEWEST_STRIP_ROWS && geometry->is_flat[TW_ROW] &&
+            tw_loads_by_tma(it->target, in_strips, geometry))
+            return (stream){geometry, in_strips, true};
     }
-    const tw_geometry *geometry = tw_heads_geometry(arena, access, 1);
-    return (stream){geometry, tile, tw_tma_loads(it, geometry, tile.rows, tile.columns)};
+    const tw_geometry *geometry = tw_heads_geometry(arena, tw_attention_tokens(attention, role), 1);
+    return (stream){geometry, tile, tw_loads_by_tma(it->target, tile, geometry)};
 }
 
-static void declare(const tw_attention_launch *it, tw_access out, tw_builder *builder) {
+static void declare(tw_attention_launch *it, const tw_geometry *out, tw_builder *builder) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = attention->task->arena;
     const int rows = tw_copy_rows(it->instance);
@@ -62,45 +45,52 @@ static void declare(const tw_attention_launch *it, tw_access out, tw_builder *bu
     const stream k = stream_of(it, TW_ATTENTION_K, (tw_kernel_tile){"K", .ring = "KEYS"});
     const stream v = stream_of(it, TW_ATTENTION_V, (tw_kernel_tile){"V", .ring = "VALUES", .is_clipped = is_ragged});
     const tw_geometry *q = tw_heads_geometry(arena, tw_attention_access(attention, TW_ATTENTION_Q), tw_pack_of(it));
-    const bool cleans = is_ragged && v.by_tma;
-    tw_attention_add_crews(builder, it, !k.by_tma || !v.by_tma || !tw_tma_loads(it, q, rows, k.tile.columns), cleans);
-    tw_add_ring(builder, (tw_kernel_ring){"QUERIES", "LOAD MATH", .stages = 1})->is_untouched = it->instance->for_wgmma;
+    const tw_kernel_tile queries = {"Q", .ring = "QUERIES", rows, k.tile.columns, .count = it->instance->copies};
+    const bool cleans = it->cleans = is_ragged && v.by_tma;
+    tw_attention_add_crews(builder, it, !k.by_tma || !v.by_tma || !tw_loads_by_tma(it->target, queries, q));
+    tw_add_ring(builder, (tw_kernel_ring){"QUERIES", "LOAD MATH", .stages = it->owned_stages})->is_untouched =
+        it->instance->for_wgmma;
     tw_add_ring(builder, (tw_kernel_ring){"KEYS", .route = "LOAD MATH"})->is_untouched = it->instance->for_wgmma;
     tw_add_ring(builder, (tw_kernel_ring){"VALUES", .route = cleans ? "LOAD CLEAN MATH" : "LOAD MATH"})->is_untouched =
         it->instance->for_wgmma && !cleans;
 
     tw_add_sums(builder, (tw_kernel_sums){"S", "MATH", rows, it->step, .joins_rows = true});
     tw_add_sums(builder, (tw_kernel_sums){"O", "MATH", rows, .columns = v.tile.columns});
-    tw_add_tile(builder, (tw_kernel_tile){"Q", .ring = "QUERIES", rows, k.tile.columns, .count = it->instance->copies},
-                q);
-    tw_add_tile(builder, k.tile, k.geometry);
-    tw_add_tile(builder, v.tile, v.geometry);
+    const bool is_read_once =
+        it->instance->packs && tw_term_planned(tw_attention_tiles(it, false, tw_owned_rows(it->instance))) == 1;
+    tw_add_tile(builder, queries, q);
+    tw_add_tile(builder, k.tile, k.geometry)->spec.evicts_first = is_read_once;
+    tw_add_tile(builder, v.tile, v.geometry)->spec.evicts_first = is_read_once;
     tw_add_tile(builder, (tw_kernel_tile){"OUT", .sums = "O", .is_clipped = is_packed, .is_direct = it->is_direct},
-                tw_heads_geometry(arena, out, tw_pack_of(it)));
+                out);
     tw_add_product(builder, (tw_kernel_product){"SCORE", "S", "Q", "K"});
     tw_add_product(builder, (tw_kernel_product){"MIX", "O", "S", "V^T"});
 }
 
+void tw_attention_declare_forward(tw_attention_launch *it, tw_builder *builder) {
+    const tw_access out = tw_attention_access(it->attention, TW_ATTENTION_OUT);
+    declare(it, tw_heads_geometry(it->attention->task->arena, out, tw_pack_of(it)), builder);
+}
+
 /* `out` is (batch, token, head, channel), with a part before those if there are several; `lse` always has one. */
-static tw_status lower_attention(const tw_attention_launch *it, tw_access out, const tw_access *lse,
-                                 tw_program *program) {
+static tw_status lower_attention(tw_attention_launch *it, tw_access out, const tw_access *lse, tw_program *program) {
     const tw_attention *attention = it->attention;
     tw_builder *builder = tw_new_builder(program, TW_ATTENTION_MOST_ENTRIES);
     if (!builder) return program->arena->status;
-    declare(it, out, builder);
+    const tw_geometry *result = tw_heads_geometry(program->arena, out, tw_pack_of(it));
+    declare(it, result, builder);
     tw_prelude prelude;
-    tw_term blocks;
-    TW_TRY(tw_attention_build(builder, it, "attention", "attention.c", &prelude, &blocks));
+    TW_TRY(tw_build(builder, (tw_kernel_spec){"attention", "attention.c", .overlaps_predecessor = true}, &prelude));
+    tw_term items =
+        tw_attention_bind(&prelude, it, tw_owned_rows(it->instance), (const tw_geometry *[]){result, result}, NULL);
     tw_bind_constant(&prelude, "HAS_LSE", it->parts > 1 || tw_attention_has(attention, TW_ATTENTION_LSE));
     tw_bind_view(&prelude, "LSE", lse);
-    tw_attention_bind_view(&prelude, attention, TW_ATTENTION_SINKS, "SINKS");
-    tw_attention_bind_view(&prelude, attention, TW_ATTENTION_K_SCALES, "K_SCALES");
-    tw_attention_bind_view(&prelude, attention, TW_ATTENTION_V_SCALES, "V_SCALES");
     tw_attention_bind_view(&prelude, attention, TW_ATTENTION_PAGE_TABLE, "PAGE_TABLE");
     tw_bind_constant(&prelude, "PAGE_SIZE", tw_max(attention->page_size, 1));
     tw_bind_slot(&prelude, "pages", TW_SLOT_I64,
                  tw_term_argument(program->arena, attention->tensors[TW_ATTENTION_K].extents[0]));
-    return tw_prelude_close(&prelude, blocks);
+    return tw_prelude_close(&prelude,
+                            tw_term_min(program->arena, items, tw_term_argument(program->arena, it->target->sms)));
 }
 
 /* ---- Split keys ---- */
@@ -140,7 +130,7 @@ static tw_status lower_merge(const tw_attention_launch *it, tw_access parts, tw_
     return tw_prelude_close(&prelude, tw_term_ceil_div(arena, threads, tw_term_constant(arena, MERGE_THREADS)));
 }
 
-tw_status tw_attention_lower_forward(const tw_attention_launch *it, tw_program *program) {
+tw_status tw_attention_lower_forward(tw_attention_launch *it, tw_program *program) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = program->arena;
     tw_term parts = tw_term_argument(arena, it->parts), heads = tw_term_argument(arena, attention->heads);
@@ -150,10 +140,10 @@ tw_status tw_attention_lower_forward(const tw_attention_launch *it, tw_program *
         return lower_attention(it, tw_attention_access(attention, TW_ATTENTION_OUT), &lse, program);
     }
     tw_term channels = tw_term_constant(arena, attention->v_head_dim);
-    const tw_access outs =
-        tw_attention_workspace(program, 5, (tw_term[]){parts, attention->batch, attention->q_length, heads, channels});
+    const tw_access outs = tw_attention_workspace(
+        program, TW_F32, 5, (tw_term[]){parts, attention->batch, attention->q_length, heads, channels});
     const tw_access lses =
-        tw_attention_workspace(program, 4, (tw_term[]){parts, attention->batch, heads, attention->q_length});
+        tw_attention_workspace(program, TW_F32, 4, (tw_term[]){parts, attention->batch, heads, attention->q_length});
     TW_TRY(lower_attention(it, outs, &lses, program));
     return lower_merge(it, outs, lses, program);
 }

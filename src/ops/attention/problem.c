@@ -131,6 +131,7 @@ tw_status tw_attention_prepare(const tw_statement *statement, tw_task *task) {
         .is_top_left = values[CAUSAL].integer == TW_CAUSAL_TOP_LEFT,
         .left = reach_of(&values[WINDOW_LEFT]),
         .right = right_reach(values),
+        .memo = TW_NEW(task->arena, struct tw_attention_memo *, 1),
     };
     for (int role = 0; role < TW_ATTENTION_ROLES; role++) {
         const int buffer = tw_find_tensor(statement->schema, role_names[role]);

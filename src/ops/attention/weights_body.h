@@ -87,12 +87,12 @@ static void differentiate(const tw_scores *given, const tw_panel *panel) {
         const tw_f32s lse = tw_load(panel->high + lane), delta = tw_load(panel->delta + lane);
         const tw_f32s base = tw_select(lse == -INFINITY, tw_splat(INFINITY), lse);
         EACH_KEY(scores, lane) {
-            const tw_f32s weight = tw_exp(tw_load(scores->logits + at) - base);
+            const tw_f32s logit = tw_load(scores->logits + at), weight = tw_exp(logit - base);
             const tw_f32s factor =
                 drops ? kept(scores->attention, panel->hashes + lane, scores->first + j) : tw_splat(1);
             const tw_f32s gradient = weight * tw_fma(tw_load(scores->pulls + at), factor, -delta);
-            tw_store(scores->logits + at, weight * factor);
-            tw_store(scores->pulls + at, tw_select(weight == 0, tw_splat(0), gradient));
+            tw_store(scores->logits + at, tw_select(logit == -INFINITY, tw_splat(0), weight * factor));
+            tw_store(scores->pulls + at, tw_select(logit == -INFINITY, tw_splat(0), gradient));
         }
     }
 }
@@ -126,6 +126,17 @@ TW_INLINE float sum_of_lanes(tw_f32s vector) {
     TW_UNROLL
     for (int i = 1; i < TW_LANES / 4; i++) parts[0] += parts[i];
     return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
+}
+
+static bool is_finite(tw_matrix matrix, int64_t rows, int64_t columns) {
+    tw_f32s zeros = {0};
+    for (const float *row = matrix.data; rows-- > 0; row += matrix.row_stride) {
+        tw_f32s own = {0};
+        int64_t c = 0;
+        for (; c + TW_LANES <= columns; c += TW_LANES) own = tw_fma(tw_load(row + c), tw_splat(0), own);
+        zeros += c < columns ? tw_fma(tw_load_part(row + c, (int)(columns - c)), tw_splat(0), own) : own;
+    }
+    return sum_of_lanes(zeros) == 0;
 }
 
 TW_INLINE void dot_rows(const int rows, const float *q, int64_t pitch, const float *key, int64_t channels,
@@ -206,4 +217,4 @@ static void mix_few(const tw_scores *scores, tw_panel *panel, int64_t pitch, tw_
 }
 
 const tw_weight_kernels TW_AT_LEVEL(tw_weight_kernels) = {weigh,       differentiate, score_few, mix_few,
-                                                          find_deltas, scale,         stretch};
+                                                          find_deltas, scale,         stretch,   is_finite};

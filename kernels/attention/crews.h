@@ -1,0 +1,106 @@
+/* What the crews of attention's kernels share. LOAD fills the rings, and MATH holds the scores S. What lies past a
+ * sequence's end may be NaN, which a weight of zero would not remove: lanes leave it out as they load, and what TMA has
+ * loaded, the crew CLEAN zeroes on its way to MATH. */
+#ifndef TW_ATTENTION_CREWS_H
+#define TW_ATTENTION_CREWS_H
+
+#include "attention/exact.h"
+
+TW_DEVICE tw_tile within_sequence(tw_tile tile, token_range tokens) {
+    return tile.is_clipped ? tw_until_row(tile, tokens.begin + tokens.count) : tile;
+}
+
+#if CLEANS
+TW_DEVICE void clean_tile(tw_tile tile, tw_shared stage, work w, int step) {
+    if (w.streamed - step >= STEP) return;
+    tw_clear_rows(CLEAN, tw_in(tile, stage), tw_most(w.streamed - step, 0));
+    tw_fence_async();
+}
+#endif
+
+/* ---- MATH ---- */
+
+/* Copies take turns at the matrix unit only where that was found to pay. */
+TW_DEVICE void take_turn(tw_turn *turn) {
+    if (MATH.turns >= 0) tw_take_turn(MATH, turn);
+}
+
+TW_DEVICE void pass_turn(const tw_turn *turn) {
+    if (MATH.turns >= 0) tw_pass_turn(MATH, turn);
+}
+
+/* The first of the sequence's rows that this copy of the crew holds. */
+TW_DEVICE int own_first_row(work w, const tw_values *values) {
+    return w.first_row + tw_copy_of(S, values) * tw_rows_of(S);
+}
+
+TW_DEVICE place place_of_value(work w, const tw_values *s, int i, int head, int step) {
+    return place_of(w, own_first_row(w, s) + tw_row_at(S, s, tw_row_of(S, i)), head,
+                    step + tw_value_cell(S, s, i).column);
+}
+
+/* Fills the values, and as many more, that their rows do not see. Most steps have none, and cost one test. */
+TW_DEVICE void hide(work w, int step, tw_values *s, tw_values *more, float fill) {
+    const int first = (tw_u32)own_first_row(w, s) / PACK,
+              last = (tw_u32)(own_first_row(w, s) + tw_rows_of(S) - 1) / PACK;
+    if (step + STEP <= w.streamed && !(HAS_HIGH && step + STEP - 1 > first + w.high) &&
+        !(HAS_LOW && step < last + w.low))
+        return;
+    const int corner = step + tw_value_cell(S, s, 0).column;
+    int least[TW_MOST_VALUES], most[TW_MOST_VALUES];
+    TW_EACH_ROW(S, r) {
+        const int token = (tw_u32)(own_first_row(w, s) + tw_row_at(S, s, r)) / PACK;
+        least[r] = token + w.low - corner;
+        most[r] = (HAS_HIGH ? tw_least(token + w.high, w.streamed - 1) : w.streamed - 1) - corner;
+    }
+    TW_EACH(S, i) {
+        const int column = tw_value_offset(S, i).column, r = tw_row_of(S, i);
+        if (column > most[r] || (HAS_LOW && column < least[r])) s->at[i] = more->at[i] = fill;
+    }
+}
+
+/* Whether something hidden may have reached this wave's values. It would have reached all rows of its column. */
+TW_DEVICE bool may_be_spoilt(tw_sums sums, const tw_values *values) {
+    TW_DEMAND(sums.column_teams == 1 && tw_rows_of(sums) == MATH.waves * WAVE_ROWS, a_wave_must_own_whole_rows);
+    float probes[4] = {0, 0, 0, 0};
+    TW_EACH(sums, i) if (tw_row_of(sums, i) == 0) probes[tw_column_of(sums, i) % 4] += values->at[i];
+    return HIDES && tw_wave_any(!is_finite(probes[0] + probes[1] + (probes[2] + probes[3])));
+}
+
+/* Stores the values of the copy's rows, as far as the sequence has them. `to` is where its row 0 lies. */
+TW_DEVICE void store_result(const tw_args *args, work w, int result, tw_tile tile, tw_sums sums, tw_values *values,
+                            bool is_doubtful, tw_point to) {
+    const tw_tile clipped = tile.is_clipped ? tw_until_row(tile, to.row + w.rows) : tile;
+    tw_store(args, clipped, sums, values, tw_moved(to, own_first_row(w, values), 0));
+    if (!is_doubtful) return;
+    tw_finish_sends(tile);
+    redo_rows(args, w, result, own_first_row(w, values) + values->wave * WAVE_ROWS, to);
+}
+
+/* ---- Each kernel defines these ---- */
+
+TW_DEVICE void load(const tw_args *args);
+TW_DEVICE void compute(const tw_args *args);
+#if CLEANS
+TW_DEVICE void clean(const tw_args *args);
+#endif
+#if RELAYS
+TW_DEVICE void relay(const tw_args *args);
+#endif
+
+TW_DEVICE void run_crews(const tw_args *args) {
+    tw_follow_predecessor();
+    if (tw_become(MATH)) {
+        compute(args);
+    } else if (tw_become(MOVE)) {
+        if (tw_become(LOAD)) load(args);
+#if CLEANS
+        if (tw_become(CLEAN)) clean(args);
+#endif
+#if RELAYS
+        if (tw_become(RELAY)) relay(args);
+#endif
+    }
+}
+
+#endif

@@ -1,0 +1,201 @@
+/* Attention's gradients in five products, on sm90. A block owns a tile of keys, as the transposes of
+ * attention/gradient.h have it, and each step also makes these keys' share of dQ:
+ *
+ *     LOAD     draws the block's items, and loads their tiles
+ *     MATH     its two copies put their rows of dS^T in shared memory, and each multiplies a block of dQ from both
+ *     RELAY    adds that parcel to its slot (attention/relay.h), once the tiles of earlier keys have added theirs
+ *
+ * That order gives the same bits on every run. Items are drawn in the same order, so a block waits only for blocks that
+ * have started. All go from the last queries to the first: under any band, earlier keys then reach a slot no later.
+ * attention_dq.c rounds the sums, and attention_shares.c adds up dK and dV where a group's heads are shared out. */
+#include "attention/gradient.h"
+#include "attention/relay.h"
+
+/* ---- Items ---- */
+
+TW_DEVICE int draw_item(const tw_args *args, tw_cursor *tickets) {
+    const int item = tw_uniform(tw_lane() == 0 ? (int)tw_atomic_add(count_of(args, -1), 1) : 0);
+    const tw_shared ticket = tw_in(TICKET, tw_enter(tickets)).at;
+    if (tw_lane() == 0) tw_write_shared(ticket, tw_word(item), 4);
+    tw_leave(tickets);
+    return item;
+}
+
+TW_DEVICE int read_item(const tw_args *args, tw_cursor *tickets) {
+    const int item = tw_uniform(tw_read_shared(tw_in(TICKET, tw_enter(tickets)).at, 4).word[0]);
+    tw_leave(tickets);
+    return item;
+}
+
+/* Without the count of rounds, ptxas takes this for a loop that spins, and its waves for divergent. */
+#define EACH_DRAWN_WORK(next_item, tickets, w) \
+    work w; \
+    TW_NO_UNROLL \
+    for (int item, round = 0; round <= args->items && (item = next_item(args, &tickets)) < args->items; round++) \
+        if (find_work(args, item, &w))
+
+TW_DEVICE void load(const tw_args *args) {
+    tw_cursor tickets = tw_producer(TICKETS, LOAD), owned = tw_producer(TILES, LOAD),
+              streamed = tw_producer(STEPS, LOAD);
+    EACH_DRAWN_WORK(draw_item, tickets, w) load_item(args, w, &owned, &streamed);
+}
+
+#if CLEANS
+TW_DEVICE void clean(const tw_args *args) {
+    tw_cursor tickets = tw_consumer(TICKETS, CLEAN), streamed = tw_consumer(STEPS, CLEAN);
+    EACH_DRAWN_WORK(read_item, tickets, w) clean_item(args, w, &streamed);
+}
+#endif
+
+/* ---- RELAY ---- */
+
+/* The tiles of earlier keys that meet this step. */
+TW_DEVICE int parcels_before(work w, int step) {
+    return (tw_u32)w.first_row / ROWS - (HAS_HIGH ? (tw_u32)tw_most(step - w.high, 0) / ROWS : 0);
+}
+
+/* The compiler would remove a loop of plain reads. */
+TW_DEVICE void await_count(tw_u64 *count, int parcels) {
+    while (tw_atomic_add(count, 0) < (tw_u64)parcels) continue;
+    tw_fence_device();
+}
+
+/* A parcel takes about a step to land, so the copies send in turn. The first of a slot overwrites it. */
+TW_DEVICE void relay(const tw_args *args) {
+    tw_cursor tickets = tw_consumer(TICKETS, RELAY), parcels = tw_consumer(PARCELS, RELAY);
+    tw_u32 turn = tw_copy(RELAY);
+    EACH_DRAWN_WORK(read_item, tickets, w) {
+        const bool is_whole = !OWNS_PACKED || has_first_tile(args, w.sequence);
+        EACH_STEP(w, head, step) {
+            const bool sends = turn++ % RELAY.copies == 0 && tw_lane() == 0;
+            const tw_i64 slot = slot_of(args, w, head, step);
+            const int before = parcels_before(w, step);
+            if (sends && before && is_whole) await_count(count_of(args, slot), before);
+            tw_wave_sync();
+            const tw_shared parcel = tw_in(PARCEL, tw_enter(&parcels)).at;
+            if (sends) {
+                tw_bulk_store(sum_of(args, slot), parcel, PARCEL_BYTES, before > 0);
+                tw_box_stores_commit();
+                tw_box_stores_wait(0);
+            }
+            tw_leave(&parcels);
+            if (!sends) continue;
+            tw_box_stores_finish();
+            tw_fence_device();
+            tw_atomic_add(count_of(args, slot), 1);
+        }
+        tw_wave_sync();
+        tw_enter(&parcels); /* dK and dV have left through it */
+        tw_leave(&parcels);
+    }
+}
+
+/* ---- MATH ---- */
+
+typedef struct {
+    tw_cursor owned, streamed, own_scores, scores, parcels;
+    tw_turn turn;
+    tw_values s, dp, dq, dk, dv;
+} differentiator;
+
+/* Keys past the sequence's end must add nothing to dQ, even if NaN. */
+TW_DEVICE int own_keys(work w, const tw_values *s) { return w.keys.count - own_first_row(w, s); }
+
+TW_DEVICE void clean_keys(work w, const tw_values *s, tw_operand k) {
+    if (!(HAS_CU_SEQLENS_K || HAS_KV_LENGTHS) || own_keys(w, s) >= BLOCK) return;
+    tw_clear_rows(MATH, k, tw_most(own_keys(w, s), 0));
+    tw_share_tiles(MATH);
+}
+
+TW_DEVICE void share_scores(work w, differentiator *it) {
+    const int keys = own_keys(w, &it->s);
+    if (keys < BLOCK) TW_EACH(DP, i) if (tw_value_cell(DP, &it->dp, i).row >= keys) it->dp.at[i] = 0;
+    tw_put(DP, &it->dp, tw_in(tw_nth(DS, tw_copy_of(S, &it->s)), tw_enter(&it->own_scores)));
+    tw_fence_async();
+    tw_leave(&it->own_scores);
+}
+
+/* This copy's block of dQ, over the keys of both. */
+TW_DEVICE void start_dq(differentiator *it, tw_shared tiles) {
+    const tw_shared scores = tw_enter(&it->scores);
+    TW_UNROLL
+    for (int keys = 0; keys < MATH.copies; keys++) {
+        const int own = 2 * keys + tw_copy_of(S, &it->s);
+        tw_multiply(SHARE, &it->dq, tw_transposed(tw_in(tw_nth(DS_BLOCK, BLOCKS_ARE_STACKED ? own : keys), scores)),
+                    tw_transposed(tw_in(tw_nth(K_BLOCK, BLOCKS_ARE_STACKED ? keys : own), tiles)), keys > 0);
+    }
+}
+
+TW_DEVICE void pack_parcel(differentiator *it) {
+    const tw_shared parcel = tw_in(PARCEL, tw_enter(&it->parcels)).at;
+    TW_UNROLL
+    for (int quad = 0; quad < BLOCK_QUADS; quad++)
+        tw_write_shared(parcel + quad_offset(tw_copy_of(S, &it->s), quad, tw_crew_thread(MATH)),
+                        tw_pack(TW_F32, it->dq.at + 4 * quad, 4), QUAD_BYTES);
+    tw_fence_async();
+    tw_leave(&it->parcels);
+}
+
+TW_DEVICE void take_step(const tw_args *args, work w, int head, int step, tw_shared tiles, differentiator *it) {
+    const tw_shared stage = tw_enter(&it->streamed);
+    tw_fragments p, ds;
+    take_turn(&it->turn);
+    tw_multiply(SCORE, &it->s, tw_in(tw_nth(OWNED, tw_copy_of(S, &it->s)), tiles), tw_in(STREAMED, stage), false);
+    tw_multiply(PULL, &it->dp, tw_in(tw_nth(OWNED_2, tw_copy_of(S, &it->s)), tiles), tw_in(STREAMED_2, stage), false);
+    pass_turn(&it->turn);
+    tw_take(S, &it->s, 0);
+    tw_take(DP, &it->dp, 0);
+    differentiate(args, w, head, step, stage, 0, &it->s, &it->dp);
+    share_scores(w, it);
+    tw_round(MIX_2, S, &it->s, &p);
+    tw_round(MIX, DP, &it->dp, &ds);
+    take_turn(&it->turn);
+    tw_multiply_rounded(MIX_2, &it->dv, &p, tw_transposed(tw_in(STREAMED_2, stage)), true);
+    tw_multiply_rounded(MIX, &it->dk, &ds, tw_transposed(tw_in(STREAMED, stage)), true);
+    start_dq(it, tiles);
+    pass_turn(&it->turn);
+    await_sums(G_2, &it->dv, MATH.copies);
+    await_sums(G, &it->dk, MATH.copies);
+    tw_leave(&it->streamed);
+    tw_take(DQ, &it->dq, 0);
+    tw_leave(&it->scores);
+    pack_parcel(it);
+}
+
+/* For its buffers, each wave borrows its part of a stage of the parcels. */
+TW_DEVICE void store_through(const tw_args *args, work w, int result, tw_tile tile, tw_sums sums, tw_values *values,
+                             tw_shared stage) {
+    const int room = PARCEL_BYTES / (MATH.copies * MATH.waves), used = tile.buffers * tw_layout_bytes(tile.layout);
+    tile.offset = stage - tw_shared_base() + values->crew_wave * (room - used);
+    store_gradient(args, w, result, tile, sums, values, gradient_corner(args, w));
+    tw_await_sends(tile, 0);
+}
+
+TW_DEVICE void store_gradients(const tw_args *args, work w, differentiator *it) {
+    const tw_shared stage = tw_enter(&it->parcels);
+    store_through(args, w, K_GRADIENT, GRADIENT, G, &it->dk, stage);
+    store_through(args, w, V_GRADIENT, GRADIENT_2, G_2, &it->dv, stage);
+    tw_leave(&it->parcels);
+}
+
+TW_DEVICE void compute(const tw_args *args) {
+    differentiator it;
+    tw_cursor tickets = tw_consumer(TICKETS, MATH);
+    it.owned = tw_consumer(TILES, MATH), it.streamed = tw_consumer(STEPS, MATH),
+    it.parcels = tw_producer(PARCELS, MATH);
+    it.own_scores = tw_producer(SCORES, MATH), it.scores = tw_consumer(SCORES, MATH);
+    it.turn = tw_first_turn(MATH);
+    tw_open_values(S, &it.s), tw_open_values(DP, &it.dp), tw_open_values(DQ, &it.dq);
+    EACH_DRAWN_WORK(read_item, tickets, w) {
+        tw_open_values(G, &it.dk), tw_open_values(G_2, &it.dv);
+        if (w.begin < w.end) {
+            const tw_shared tiles = tw_enter(&it.owned);
+            clean_keys(w, &it.s, tw_in(tw_nth(OWNED, tw_copy_of(S, &it.s)), tiles));
+            EACH_STEP(w, head, step) take_step(args, w, head, step, tiles, &it);
+            tw_leave(&it.owned);
+        }
+        store_gradients(args, w, &it);
+    }
+}
+
+TW_KERNEL(attention_relay) { run_crews(args); }
