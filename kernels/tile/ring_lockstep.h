@@ -42,6 +42,8 @@ TW_DEVICE void tw_leave(tw_cursor *cursor) {
 
 TW_DEVICE void tw_skip(tw_cursor *cursor, int stages) {} /* no crew has copies */
 
+TW_DEVICE bool tw_sits_out(tw_cursor *cursor) { return false; } /* and all the loader's waves take every stage */
+
 TW_DEVICE void tw_pass(tw_cursor *cursor) { tw_enter(cursor); }
 
 TW_DEVICE void tw_close(tw_cursor *cursor) {
