@@ -32,7 +32,7 @@ def assert_same(result, expected, tolerance=1e-4):
 
 def gradients(model, x, forward=None):
     x = x.detach().requires_grad_()
-    y = (forward or model)(x)
+    y = (model if forward is None else forward)(x)
     return y, torch.autograd.grad(y.float().square().sum() / 16, [x, *model.parameters()])
 
 

@@ -59,8 +59,9 @@ def inputs(node: Node, may_share_heads: bool) -> dict[str, Node]:
     given = _arguments(node)
     found = {name: given[name] for name in ("q", "k", "v", "mask", "out", "lse", "dout") if given.get(name)}
     k, v = _repeated(found["k"]), _repeated(found["v"])
-    is_shared = may_share_heads and k and v and are_equal(value(k).shape[:3], value(v).shape[:3])
-    return found | ({"k": k, "v": v} if is_shared else {})  # type: ignore[dict-item]
+    if may_share_heads and k and v and are_equal(value(k).shape[:3], value(v).shape[:3]):
+        return found | {"k": k, "v": v}
+    return found
 
 
 def run(node: Node, is_saved: bool, tensors: dict[str, Tensor]) -> list[Tensor]:

@@ -206,7 +206,7 @@ def _take_apart(node: Node, refusal: str) -> None:
 
 def _attentions(graph: Graph) -> dict[Node, bool]:
     """Those that we take, forward and backward, and whether each saves its log-sum-exp."""
-    found = {}
+    found: dict[Node, bool] = {}
     for node in graph.nodes:
         if node.target not in attention.BACKWARD_OF:
             continue
