@@ -79,3 +79,13 @@ def test_a_large_int64_is_rounded_once(target, dtype, last_place):
     expected = [2**60 + last_place, -(2**60 + last_place)]
     assert tilewave.permute(x, (1, 0), out_dtype=dtype, device=target.device).tolist() == [expected]
     assert tilewave.reduce(x, "sum", 1, out=x.new_empty(2, dtype=dtype), device=target.device).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_a_cast_to_fp8_rounds_to_even_and_saturates(hardware, dtype):
+    """Of every bf16, and of the f32 on either side."""
+    x = ((torch.arange(2**16, dtype=torch.int32) << 16)[:, None] + torch.arange(-1, 2)).int().view(torch.float32)
+    expected = x.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max).to(dtype).view(torch.uint8)
+    result = tilewave.permute(x.to(hardware.home), (0, 1), out_dtype=dtype).cpu()
+    assert torch.equal(result.float().isnan(), x.isnan())
+    assert torch.equal(result.view(torch.uint8)[~x.isnan()], expected[~x.isnan()])
