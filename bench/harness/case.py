@@ -60,6 +60,11 @@ class Case(abc.ABC):
         self.precision: Literal["tf32"] | None = "tf32" if self.is_tf32 else None
         self.wide_dtype = torch.float32 if self.dtype.is_floating_point and self.dtype.itemsize < 4 else torch.float64
 
+    @classmethod
+    def has_row(cls, row: dict[str, str]) -> bool:
+        """Whether the row has this form."""
+        return True
+
     def integers(self, column: str) -> tuple[int, ...]:
         return tuple(map(int, self.row[column].split("x")))
 

@@ -4,7 +4,7 @@ from .attention import AttentionBackward
 from .case import Case
 from .conv_forms import ChannelsFirst, DataGradient, FilterGradient, StoredWeights
 from .fused import ConvResidual, GemmBiasGelu
-from .layers import FusedNorm, NormBackward, PoolBackward
+from .layers import Fp8Norm, FusedNorm, GatedNorm, NormBackward, PoolBackward
 from .ssd import SsdBackward, SsdEinsum
 
 FORMS: dict[str, tuple[type[Case], ...]] = {
@@ -13,7 +13,7 @@ FORMS: dict[str, tuple[type[Case], ...]] = {
     "stored-weights": (StoredWeights,),
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
-    "fused": (GemmBiasGelu, ConvResidual, FusedNorm),
+    "fused": (GemmBiasGelu, ConvResidual, FusedNorm, GatedNorm, Fp8Norm),
     "backward": (NormBackward, PoolBackward, AttentionBackward, SsdBackward),
     "einsum": (SsdEinsum,),
 }
@@ -25,5 +25,6 @@ def in_forms(cases: list[Case], forms: list[str]) -> list[Case]:
     for form in forms:
         chosen += cases if form == "forward" else []
         for family in FORMS[form]:
-            chosen += [family(case.path, case.row, case.our_device) for case in cases if issubclass(family, type(case))]
+            rows = [case for case in cases if issubclass(family, type(case)) and family.has_row(case.row)]
+            chosen += [family(case.path, case.row, case.our_device) for case in rows]
     return chosen

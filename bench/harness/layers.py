@@ -164,18 +164,21 @@ class PoolBackward(Backward, Pool):
 
 class FusedNorm(Norm):
     """The peer is our bare norm, so the speed shown is what fusing costs. Rows add a residual and keep the sum; group
-    norm ends in SiLU; batch norm ends in a residual and ReLU; softmax has no fused form."""
+    norm ends in SiLU; batch norm ends in a residual and ReLU."""
 
     suffix = "-fused"
     peer_computes_result = False
+    ops: tuple[str, ...] = ("rms", "layer", "group", "batch")
+
+    @classmethod
+    def has_row(cls, row: dict[str, str]) -> bool:
+        return row["op"] in cls.ops
 
     def make_inputs(self) -> Inputs:
         return *super().make_inputs(), self.image(self.shape)
 
     def ours(self, inputs: Inputs) -> Any:
         *bare, residual = inputs
-        if self.op == "softmax":
-            return self.forward(*bare)
         if self.op in ("group", "batch"):
             epilogue = "silu(acc)" if self.op == "group" else "relu(acc + residual)"
             return self.forward(*bare, epilogue=epilogue, operands={"residual": residual})
@@ -189,3 +192,41 @@ class FusedNorm(Norm):
         result = super().reference((x + residual if self.op in ("rms", "layer") else x, *parameters))
         assert isinstance(result, Tensor)
         return {"group": functional.silu(result), "batch": torch.relu(result + residual)}.get(self.op, result)
+
+
+class GatedNorm(FusedNorm):
+    """Mamba-2's."""
+
+    suffix, ops = "-gated", ("rms",)
+
+    def ours(self, inputs: Inputs) -> Any:
+        return self.forward(*inputs[:-1], prologue="x * silu(z)", operands={"z": inputs[-1]})
+
+    def reference(self, inputs: Inputs) -> Outputs:
+        x, weight, z = inputs
+        return Norm.reference(self, (x * functional.silu(z.to(self.wide_dtype)), weight))
+
+
+class Fp8Norm(FusedNorm):
+    """To e4m3, with a scale for each row."""
+
+    suffix, ops = "-fp8", ("rms", "layer")
+
+    def ours(self, inputs: Inputs) -> Any:
+        return self.forward(*inputs[:-1], out_dtype=torch.float8_e4m3fn, return_scales=True)
+
+    def __init__(self, path: Path, row: dict[str, str], device: str) -> None:
+        super().__init__(path, row, device)
+        self.error_bound = 2**-8  # a few results round the other way
+
+    def peers(self) -> dict[str, Binder]:
+        def bare(inputs: Inputs) -> tuple[Tensor, Tensor]:
+            return (result := self.forward(*inputs[:-1])), result[..., :1]
+
+        return {"ours, bare": lambda inputs: functools.partial(bare, inputs)}
+
+    def reference(self, inputs: Inputs) -> Outputs:
+        result = Norm.reference(self, inputs[:-1])
+        assert isinstance(result, Tensor)
+        scales = result.abs().amax(-1, keepdim=True) / 448
+        return (result / scales).to(torch.float8_e4m3fn).to(result.dtype), scales
