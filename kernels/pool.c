@@ -85,7 +85,14 @@ typedef struct {
 typedef struct {
     tw_real values[VECTOR];
     int positions[VECTOR];
+    tw_bytes pairs; /* with IN_PAIRS, in place of the values */
 } result;
+
+#if IN_PAIRS
+TW_DEVICE tw_u32 greater_pair(tw_u32 a, tw_u32 b) { return tw_maximum_pair(SOURCE.dtype == TW_F16, a, b); }
+#else
+TW_DEVICE tw_u32 greater_pair(tw_u32 a, tw_u32 b) { return a; }
+#endif
 
 #if HAS_INDICES
 enum { INDEX_ACCESSES = VECTOR / INDEX_VECTOR };
@@ -119,7 +126,10 @@ TW_DEVICE void write_indices(const tw_args *args, corner first, offset by, const
 /* `position` is that of whichever side is x. What is not valid has read as zero. As in PyTorch, the first of equals
  * wins, but the last of NaNs. */
 TW_DEVICE void fold(result *into, const source *from, int position, tw_real share) {
-    EACH(i, VECTOR) {
+    EACH(i, IN_PAIRS ? VECTOR / 2 : 0) {
+        if (from->valid) into->pairs.word[i] = greater_pair(into->pairs.word[i], from->values.word[i]);
+    }
+    EACH(i, IN_PAIRS ? 0 : VECTOR) {
         const tw_real value = tw_unpack(SOURCE.dtype, from->values, i);
         if (!IS_MAX)
             into->values[i] += value * share;
@@ -161,6 +171,7 @@ TW_KERNEL(pool) {
         results[r].values[i] = IS_MAX && !IS_BACKWARD ? tw_bits_f32(0xff800000) : 0;
         results[r].positions[i] = -1;
     }
+    EACH(r, IN_PAIRS ? RESULTS : 0) results[r].pairs = tw_pack(SOURCE.dtype, results[r].values, VECTOR);
     tw_await_predecessor();
     tw_admit_successor();
 
@@ -194,6 +205,7 @@ TW_KERNEL(pool) {
         const offset to = result_offset(r);
         const tw_real share = IS_BACKWARD || IS_MAX ? 1 : tw_reciprocal(divisor_of(args, box, to));
         EACH(i, VECTOR) results[r].values[i] *= share;
+        EACH(i, IN_PAIRS ? VECTOR : 0) results[r].values[i] = tw_unpack(SOURCE.dtype, results[r].pairs, i);
         const tw_place place = place_of(args, RESULT, box, to, 0);
         tw_write_global(place.at, tw_pack(RESULT.dtype, results[r].values, VECTOR), VECTOR * RESULT.bytes, place.valid);
         if (!IS_BACKWARD) write_indices(args, box, to, results[r].positions);

@@ -123,6 +123,13 @@ TW_DEVICE tw_u32 tw_fma_bf16_pair(tw_u32 a, tw_u32 b, tw_u32 c) {
     return c;
 }
 
+/* tw_maximum on both halves of a word, as f16 or bf16. */
+TW_DEVICE tw_u32 tw_maximum_pair(bool is_f16, tw_u32 a, tw_u32 b) {
+    if (is_f16) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    if (!is_f16) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
 /* Of the low 16 bits. */
 TW_DEVICE float tw_widen_f16(tw_u32 bits) {
     float x;

@@ -133,6 +133,14 @@ TW_SIM_ROUTINE tw_u32 tw_fma_bf16_pair(tw_u32 a, tw_u32 b, tw_u32 c) {
                         tw_fma(tw_bits_f32(a & high), tw_bits_f32(b & high), tw_bits_f32(c & high)));
 }
 
+TW_SIM_ROUTINE tw_u32 tw_maximum_pair(bool is_f16, tw_u32 a, tw_u32 b) {
+    if (is_f16)
+        return tw_pack_f16(tw_maximum(tw_widen_f16(a), tw_widen_f16(b)),
+                           tw_maximum(tw_widen_f16(a >> 16), tw_widen_f16(b >> 16)));
+    return tw_pack_bf16(tw_maximum(tw_bits_f32(a << 16), tw_bits_f32(b << 16)),
+                        tw_maximum(tw_bits_f32(a & 0xffff0000), tw_bits_f32(b & 0xffff0000)));
+}
+
 /* ---- Memory ---- */
 
 TW_DEVICE tw_shared tw_shared_base(void) { return TW_SIM_SHARED_BASE; }

@@ -20,6 +20,7 @@ typedef struct cover {
     const char *refusal;
     tw_access accesses[3];
     int vector, index_vector, batch, blocks_per_sm;
+    bool in_pairs; /* maxima are taken of 16-bit elements as they lie, two to a word */
     int64_t box[3], span[3], origin[3], boxes[3];
     int64_t results, sources, items; /* of a thread; and threads for an image */
 } cover;
@@ -64,7 +65,7 @@ static void cover_axis(const tw_pool *pool, const instance *row, int a, cover *c
     c->boxes[a] = tw_ceil_div(axis->positions, strip);
 }
 
-static cover cover_of(const tw_task *task, const instance *row) {
+static cover cover_of(const tw_task *task, const instance *row, const tw_target *target) {
     const tw_pool *pool = task->detail;
     cover c = {.vector = 16, .results = 1, .sources = 1};
     for (int i = 0; i < 3; i++) c.accesses[i] = access_of(task, i);
@@ -79,15 +80,35 @@ static cover cover_of(const tw_task *task, const instance *row) {
     if (row->strip == 1 && !pool->is_backward) c.refusal = "going forward, that is a single result";
     if (values > MOST_VALUES || c.results > 16) c.refusal = "a box has too many results";
     const int element = (int)tw_dtype_size(pool->tensors[TW_POOL_SOURCE].dtype);
+    c.in_pairs = pool->is_max && !index_bytes(pool) && element == 2 && c.vector > 1 && !tw_is_amd(target);
     const int64_t words = tw_ceil_div((int64_t)c.vector * (element + pool->is_backward * index_bytes(pool)), 4);
     if (row->strip > 1 && (c.sources > MOST_UNROLLED || c.sources * words > MOST_STRIP_WORDS))
         c.refusal = "a box has too many sources";
     c.batch = (int)tw_ceil_div(c.sources, tw_ceil_div(c.sources, tw_min(12, BATCH_WORDS / words)));
-    c.blocks_per_sm = (int)tw_max(1, tw_min(6, 256 / (28 + values + c.batch * (words + 1))));
+    c.blocks_per_sm = (int)tw_max(1, tw_min(6, 256 / (28 + values / (1 + c.in_pairs) + c.batch * (words + 1))));
     return c;
 }
 
 /* ---- Costs: a soft maximum of the times of memory, of the cache, of the instructions and of the blocks' lives ---- */
+
+/* Fitted on Hopper, to drawn problems. */
+static const struct {
+    double share_of_peak, cache_bytes_per_clock, instructions_per_clock;
+    double thread_instructions, source_instructions, result_instructions, tap_instructions, index_instructions;
+    double batch_trips, chain_clocks, tail_lives;
+} fitted = {
+    .share_of_peak = 0.963,
+    .cache_bytes_per_clock = 85.7,
+    .instructions_per_clock = 66.4,
+    .thread_instructions = 39.1,
+    .source_instructions = 5.5,
+    .result_instructions = 18.7,
+    .tap_instructions = 0.455,
+    .index_instructions = 1.91,
+    .batch_trips = 0.344,
+    .chain_clocks = 2.39,
+    .tail_lives = 0.756,
+};
 
 static double seconds_of(const tw_pool *pool, const cover *c, int64_t images, const tw_target *target) {
     double elements[2], taps = 1;
@@ -104,20 +125,25 @@ static double seconds_of(const tw_pool *pool, const cover *c, int64_t images, co
     /* Lanes that lie along the axis of their boxes are a box apart. */
     const double spread = has_channels_last(pool) ? 1 : (double)c->box[2];
     const double loaded = threads * (double)c->sources * c->vector * (size + pool->is_backward * index_bytes(pool));
-    const double cache = loaded * spread / (target->sms * target->clock_hz * 64);
-    const double instructions = 60 + (double)c->sources * (8 + c->vector) +
-                                (double)c->results * (12 + c->vector * (1 + taps * (index_bytes(pool) ? 3 : 1)));
-    const double issue = ceil(blocks / target->sms) * THREADS * instructions / (100 * target->clock_hz);
-    const double life = (0.5 + 0.5 * ceil((double)c->sources / c->batch)) * target->costs->latency_seconds +
-                        4 * instructions / target->clock_hz;
-    const double waiting = (blocks / (c->blocks_per_sm * target->sms) + 1) * life;
-    const double memory = bytes / (0.93 * target->memory_bytes_per_second);
-    return target->costs->launch_seconds + pow(pow(memory, 4) + pow(cache, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
+    const double cache = loaded * spread / (target->sms * target->clock_hz * fitted.cache_bytes_per_clock);
+    const double tap = index_bytes(pool) ? fitted.index_instructions : fitted.tap_instructions / (1 + c->in_pairs);
+    const double instructions = fitted.thread_instructions +
+                                (double)c->sources * (fitted.source_instructions + !c->in_pairs * c->vector) +
+                                (double)c->results * (fitted.result_instructions + c->vector * (1 + taps * tap));
+    const double issue =
+        ceil(blocks / target->sms) * THREADS * instructions / (fitted.instructions_per_clock * target->clock_hz);
+    const double life =
+        (0.5 + fitted.batch_trips * ceil((double)c->sources / c->batch)) * target->costs->latency_seconds +
+        fitted.chain_clocks * instructions / target->clock_hz;
+    const double waiting = ceil(blocks / (c->blocks_per_sm * target->sms)) * life;
+    const double memory = bytes / (fitted.share_of_peak * target->memory_bytes_per_second);
+    return target->costs->launch_seconds + fitted.tail_lives * life +
+           pow(pow(memory, 4) + pow(cache, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
 }
 
 int tw_pool_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     for (int i = 0; i < TW_COUNT(instances); i++) {
-        const cover c = cover_of(task, &instances[i]);
+        const cover c = cover_of(task, &instances[i], target);
         choices[i] = (tw_choice){instances[i].name, c.refusal, seconds_of(task->detail, &c, variables[0], target),
                                  .instance = &instances[i]};
     }
@@ -146,7 +172,7 @@ static void bind_axis(tw_prelude *prelude, const tw_pool_axis *axis, const cover
 
 tw_status tw_pool_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
     const tw_pool *pool = task->detail;
-    const cover c = cover_of(task, choice->instance);
+    const cover c = cover_of(task, choice->instance, program->target);
     tw_arena *arena = program->arena;
     if (c.items == 0) return TW_OK;
     const tw_term items = tw_term_mul(arena, tw_task_extent(task, TW_POOL_N), tw_term_argument(arena, c.items));
@@ -161,6 +187,7 @@ tw_status tw_pool_lower(const tw_task *task, const tw_choice *choice, tw_program
     tw_bind_constant(&prelude, "HAS_INDICES", index_bytes(pool) > 0);
     tw_bind_constant(&prelude, "HAS_WIDE_ITEMS", is_wide);
     tw_bind_constant(&prelude, "CHANNELS_LAST", has_channels_last(pool));
+    tw_bind_constant(&prelude, "IN_PAIRS", c.in_pairs);
     tw_bind_constant(&prelude, "VECTOR", c.vector);
     tw_bind_constant(&prelude, "INDEX_VECTOR", c.index_vector);
     tw_bind_constant(&prelude, "BATCH", c.batch);
