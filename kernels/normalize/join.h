@@ -28,6 +28,12 @@ TW_DEVICE state from_lane(state value, int lane) {
     return state_of(words);
 }
 
+TW_DEVICE state either(bool condition, state if_true, state if_false) {
+    tw_bytes words = words_of(if_false);
+    EACH(i, STATE_WORDS) words.word[i] = condition ? words_of(if_true).word[i] : words.word[i];
+    return state_of(words);
+}
+
 TW_DEVICE state merged_from(tw_shared first, int count, int pitch) {
     state total = state_of(tw_read_shared(first, STATE_BYTES));
     EACH(i, count - 1) total = merged(total, state_of(tw_read_shared(first + (i + 1) * pitch, STATE_BYTES)));
@@ -62,24 +68,43 @@ TW_DEVICE void meet(void) { tw_block_sync(); }
 TW_DEVICE state of_cluster(state own, int entry) { return own; }
 #endif
 
-/* Gives each of `count` states its total over the `members` threads that are `spacing` apart. They are the block's
- * outer or inner digit. The table is (group of lanes, entry), with the totals as a last group. */
+/* Between `lanes` lanes that are `spacing` apart. While a lane has several states, it gives half of them away at each
+ * step, so that no merge is made twice. It ends with the totals of states `first` on, and this returns `first`. */
+TW_DEVICE int merge_and_scatter(state *states, int count, int lanes, int spacing) {
+    int first = 0;
+    TW_UNROLL
+    for (int apart = 1; apart < lanes; apart *= 2) {
+        const int half = count / (2 * apart), other = tw_lane() ^ apart * spacing;
+        const bool is_upper = other < tw_lane();
+        EACH(i, half) {
+            const state low = states[i], high = states[half + i];
+            states[i] = merged(either(is_upper, high, low), from_lane(either(is_upper, low, high), other));
+        }
+        if (!half) states[0] = merged(states[0], from_lane(states[0], other));
+        first += is_upper ? half : 0;
+    }
+    return first;
+}
+
+/* Gives each of `count` states, a power of two, its total over the `members` threads that are `spacing` apart. They are
+ * the block's outer or inner digit. The table is (group of lanes, entry), with the totals as a last group. */
 TW_DEVICE void join(state *states, int count, int members, int spacing, tw_shared table) {
     const int in_wave = tw_least(members, tw_most(1, TW_WAVE_SIZE / spacing)), groups = members / in_wave;
-    TW_UNROLL
-    for (int distance = spacing; distance < in_wave * spacing; distance *= 2)
-        EACH(i, count) states[i] = merged(states[i], from_lane(states[i], tw_lane() ^ distance));
-    if (groups == 1 && TW_CLUSTER == 1) { /* lanes have merged in different orders */
-        EACH(i, in_wave > 1 ? count : 0) states[i] = from_lane(states[i], tw_lane() & ~((in_wave - 1) * spacing));
+    if (groups == 1 && TW_CLUSTER == 1) {
+        EACH(i, in_wave > 1 ? count : 0) {
+            merge_and_scatter(states + i, 1, in_wave, spacing);
+            states[i] = from_lane(states[i], tw_lane() & ~((in_wave - 1) * spacing)); /* lanes merged in other orders */
+        }
         return;
     }
 
     const tw_u32 thread = tw_thread(), member = thread / spacing % members;
     const int teams = TW_THREADS / members, entries = count * teams, pitch = entries * STATE_BYTES;
     const tw_shared own = table + (spacing == 1 ? thread / members : thread % spacing) * STATE_BYTES;
-    EACH(i, count) {
-        if (member % in_wave == 0)
-            tw_write_shared(own + member / in_wave * pitch + i * teams * STATE_BYTES, words_of(states[i]), STATE_BYTES);
+    const int kept = merge_and_scatter(states, count, in_wave, spacing);
+    EACH(i, tw_most(1, count / in_wave)) {
+        const tw_shared at = own + member / in_wave * pitch + (kept + i) * teams * STATE_BYTES;
+        if ((int)(member % in_wave) < count) tw_write_shared(at, words_of(states[i]), STATE_BYTES);
     }
     meet();
     TW_NO_UNROLL

@@ -19,10 +19,10 @@
  * wait there too, which saves a trip to memory but leaves room for fewer threads. */
 enum { IN_REGISTERS, IN_SHARED, NOWHERE };
 
-TW_DEVICE spot at_step(spot first, tw_index number) {
-    const spot at = {first.line, first.depth + number * STEP};
-    return at;
-}
+/* A pass that only applies takes its first step while the one before is still finding the totals. */
+enum { STARTS_IN_HAND = READS_EARLY && !FOLDS };
+
+TW_DEVICE spot at_step(spot first, tw_index number) { return spot_at(first.line, first.depth + number * STEP); }
 
 TW_DEVICE state read_state(tw_place place) {
     const state found = state_of(tw_read_global(place.at, STATE_BYTES, place.valid));
@@ -65,6 +65,7 @@ TW_DEVICE void fold_share(const tw_args *args, spot first, int share, in_hand *h
         return;
     }
     EACH(line, LINES) totals[line] = nothing();
+    if (!MERGES) load_parameters(args, only(THOSE_OF_LINES, spot_at(first.line, 0)), false, &hand->given);
     int round = 0;
     TW_NO_UNROLL
     for (tw_index number = share; number < args->steps; number += args->shares) {
@@ -73,7 +74,7 @@ TW_DEVICE void fold_share(const tw_args *args, spot first, int share, in_hand *h
             totals[0] = merged(totals[0], merged_parts(args, at));
             continue;
         }
-        load_parameters(args, at, false, &hand->given);
+        load_parameters(args, only(THE_OTHERS, at), false, &hand->given);
         read_step(args, at, false, &hand->inputs);
         if (HOLD == IN_SHARED || !has(DY)) prefetch_step(args, at_step(at, args->shares));
         if (HOLD == IN_SHARED) move_step(round++, &hand->inputs, true);
@@ -87,6 +88,27 @@ TW_DEVICE void apply_step(const tw_args *args, spot at, const in_hand *hand, con
     write_step(args, at, hand->inputs.valid, &hand->operands, results);
 }
 
+TW_DEVICE spot at_round(const tw_args *args, spot first, int share, int round) {
+    return at_step(first, (tw_index)round * args->shares + share);
+}
+
+/* Negative if the share has no step. */
+TW_DEVICE int last_round(const tw_args *args, int share) {
+    return args->rounds - 1 - ((tw_index)(args->rounds - 1) * args->shares + share >= args->steps);
+}
+
+TW_DEVICE void take_operands(const tw_args *args, spot at, in_hand *hand) {
+    load_parameters(args, at, true, &hand->given);
+    load_for_epilogue(args, at, &hand->operands);
+}
+
+TW_DEVICE void take_round(const tw_args *args, spot at, int round, in_hand *hand) {
+    if (round < 0) return;
+    take_operands(args, only(THE_OTHERS, at), hand);
+    if (HOLD == IN_SHARED) move_step(round, &hand->inputs, false), find_valid(args, at, &hand->inputs);
+    if (HOLD == NOWHERE) read_step(args, at, FOLDS, &hand->inputs);
+}
+
 /* From the last step back, as that is the likeliest to be in the cache still. */
 TW_DEVICE void apply_share(const tw_args *args, spot first, int share, in_hand *hand, const state *totals) {
     if (HOLD == IN_REGISTERS) {
@@ -94,16 +116,12 @@ TW_DEVICE void apply_share(const tw_args *args, spot first, int share, in_hand *
         apply_step(args, at_step(first, share), hand, totals);
         return;
     }
+    int round = last_round(args, share);
+    if (STARTS_IN_HAND && round >= 0) apply_step(args, at_round(args, first, share, round--), hand, totals);
     TW_NO_UNROLL
-    for (int round = args->rounds - 1; round >= 0; round--) {
-        const tw_index number = (tw_index)round * args->shares + share;
-        if (number >= args->steps) continue;
-        const spot at = at_step(first, number);
-        load_parameters(args, at, true, &hand->given);
-        load_for_epilogue(args, at, &hand->operands);
-        if (HOLD == IN_SHARED) move_step(round, &hand->inputs, false), find_valid(args, at, &hand->inputs);
-        if (HOLD == NOWHERE) read_step(args, at, FOLDS, &hand->inputs);
-        apply_step(args, at, hand, totals);
+    for (; round >= 0; round--) {
+        take_round(args, at_round(args, first, share, round), round, hand);
+        apply_step(args, at_round(args, first, share, round), hand, totals);
     }
 }
 
@@ -111,7 +129,7 @@ TW_DEVICE void apply_share(const tw_args *args, spot first, int share, in_hand *
 TW_DEVICE void merge_own_parts(const tw_args *args, spot first, state *totals) {
     EACH(line, LINES) totals[line] = nothing();
     TW_NO_UNROLL
-    for (spot at = {first.line, first.depth / RUN}; at.depth < args->shares; at.depth += DOWN) {
+    for (spot at = spot_at(first.line, first.depth / RUN); at.depth < args->shares; at.depth += DOWN) {
         state parts[LINES];
         EACH(line, LINES) parts[line] = read_state(place_of(args, PARTS, at, line));
         EACH(line, LINES) totals[line] = merged(totals[line], parts[line]);
@@ -119,16 +137,19 @@ TW_DEVICE void merge_own_parts(const tw_args *args, spot first, state *totals) {
 }
 
 TW_DEVICE void pass_over_tile(const tw_args *args, spot first, int share, in_hand *hand) {
-    const spot start = {first.line, 0}, part = {first.line, share};
+    const spot start = spot_at(first.line, 0), part = spot_at(first.line, share);
     const bool leads = first.depth == 0;
     state totals[LINES];
     if (FOLDS) fold_share(args, first, share, hand, totals);
-    if (MERGES_OWN) merge_own_parts(args, first, totals);
-    if (ACCUMULATES) {
-        const spot next = {first.line + tw_blocks() * ACROSS, first.depth};
-        prefetch_step(args, next);
+    if (APPLIES && HOLD != IN_REGISTERS) take_operands(args, only(THOSE_OF_LINES, start), hand);
+    if (STARTS_IN_HAND) {
+        take_round(args, at_round(args, first, share, last_round(args, share)), last_round(args, share), hand);
+        tw_follow_predecessor();
     }
+    if (MERGES_OWN) merge_own_parts(args, first, totals);
+    if (ACCUMULATES) prefetch_step(args, spot_at(first.line + tw_blocks() * ACROSS, first.depth));
     if (FOLDS || MERGES_OWN) join(totals, LINES, DOWN, IN_ROWS ? 1 : ACROSS, tw_shared_base() + TABLE);
+    if (READS_EARLY && FOLDS) tw_follow_predecessor();
 
     if (FOLDS && IS_SPLIT) {
         if (leads) EACH(line, LINES) write_state(place_of(args, PARTS, part, line), totals[line]);
@@ -150,10 +171,9 @@ TW_DEVICE void normalize(const tw_args *args) {
     const int across = IN_ROWS ? thread / DOWN : thread % ACROSS, down = IN_ROWS ? thread % DOWN : thread / ACROSS;
     const int share = IS_SPLIT ? tw_divide32(block, args->tiles) : block % TW_CLUSTER;
     const tw_index tile = IS_SPLIT ? block - share * args->tiles.value : block / TW_CLUSTER;
-    spot first = {(tile * ACROSS + across) * LINES, down * RUN};
+    spot first = spot_at((tile * ACROSS + across) * LINES, down * RUN);
     in_hand hand;
-    tw_await_predecessor();
-    tw_admit_successor();
+    if (!READS_EARLY) tw_follow_predecessor();
 #if !ACCUMULATES
     pass_over_tile(args, first, share, &hand);
 #else
@@ -165,7 +185,7 @@ TW_DEVICE void normalize(const tw_args *args) {
         pass_over_tile(args, first, 0, &hand);
         EACH(v, VALUES) sums[v] = merged(sums[v], gradient(args, &hand.inputs, &hand.given, v));
     }
-    const spot part = {(tw_index)block, first.depth};
+    const spot part = spot_at((tw_index)block, first.depth);
     EACH(n, UNROLL) join(sums + n * VECTOR, VECTOR, ACROSS, DOWN, tw_shared_base() + GRADIENT_TABLE);
     const int width = tw_least(VECTOR, 16 / STATE_BYTES);
     EACH(access, VALUES / width) {

@@ -24,10 +24,20 @@ enum {
 TW_CONSTANT tw_view ABSENT = {-1, 0, 4, 1, 0, true};
 TW_DEVICE bool has(tw_view view) { return view.dtype != 0; }
 
-/* Where a thread's step starts. */
+/* Where a thread's step starts. Over many steps, a tensor that has one value for a line is loaded only once. */
+enum { ALL_TENSORS, THOSE_OF_LINES, THE_OTHERS };
+
 typedef struct {
     tw_index line, depth;
+    int loads;
 } spot;
+
+TW_DEVICE spot spot_at(tw_index line, tw_index depth) {
+    const spot at = {line, depth, ALL_TENSORS};
+    return at;
+}
+
+TW_DEVICE spot only(int loads, spot at) { return at.loads = loads, at; }
 
 typedef struct {
     tw_real x[VALUES], dy[VALUES];
@@ -46,13 +56,16 @@ typedef struct {
     tw_bytes from[VALUES];
 } loaded;
 
+TW_DEVICE bool is_of_lines(tw_view view) { return IN_ROWS ? view.step == 0 : view.ignores_rows; }
+
+/* FLAT_VIEWS has a bit for each view that does not change within a vector. */
 TW_DEVICE int first_equal(tw_view view, int v) {
-    if (view.step == 0) v -= v % VECTOR;
-    return (IN_ROWS ? view.step == 0 : view.ignores_rows) ? v % LINES : v;
+    if (view.step == 0 || (has(view) && view.id < 16 && FLAT_VIEWS >> view.id & 1)) v -= v % VECTOR;
+    return is_of_lines(view) ? v % LINES : v;
 }
 
 TW_DEVICE void load(const tw_args *args, tw_view view, spot at, loaded *data) {
-    if (!has(view)) return;
+    if (!has(view) || at.loads == (is_of_lines(view) ? THE_OTHERS : THOSE_OF_LINES)) return;
     EACH(access, VALUES / width_of(view)) {
         const int v = access * width_of(view);
         if (first_equal(view, v) != v) continue;
@@ -78,14 +91,14 @@ TW_DEVICE void store(const tw_args *args, tw_view view, spot at, const tw_real *
 
 TW_DEVICE tw_real read_of_line(const tw_args *args, tw_view view, tw_index line, tw_real if_absent) {
     if (!has(view)) return if_absent;
-    const spot at = {line, 0};
+    const spot at = spot_at(line, 0);
     const tw_place place = place_of(args, view, at, 0);
     return tw_unpack(view.dtype, tw_read_global(place.at, view.bytes, place.valid), 0);
 }
 
 TW_DEVICE void write_of_line(const tw_args *args, tw_view view, tw_index line, tw_real value) {
     if (!has(view)) return;
-    const spot at = {line, 0};
+    const spot at = spot_at(line, 0);
     const tw_place place = place_of(args, view, at, 0);
     tw_write_global(place.at, tw_pack(view.dtype, &value, 1), view.bytes, place.valid);
 }

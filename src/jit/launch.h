@@ -39,7 +39,8 @@ typedef struct tw_launch {
     int cluster; /* blocks; 1 without clusters */
     int shared_bytes;
     bool overlaps_predecessor; /* it calls tw_await_predecessor, so it may start early (dependent launch) */
-    tw_term blocks;            /* a launch of none is skipped */
+    bool reads_early; /* it reads before that call: its predecessor is of the same run, and writes none of it */
+    tw_term blocks;   /* a launch of none is skipped */
     size_t argument_bytes;
     const struct tw_field *fields;
     int field_count;

@@ -203,6 +203,7 @@ tw_status tw_prelude_close(tw_prelude *prelude, tw_term blocks) {
         .cluster = kernel->cluster * kernel->joined_blocks,
         .shared_bytes = prelude->shared_bytes,
         .overlaps_predecessor = kernel->overlaps_predecessor,
+        .reads_early = kernel->reads_early,
         .blocks = blocks,
         .argument_bytes = (size_t)prelude->argument_bytes,
         .fields = prelude->fields,

@@ -17,7 +17,7 @@ typedef struct tw_kernel_spec {
     int cluster;       /* default 1 */
     int joined_blocks; /* so many times as many are launched as a cluster, with no change to the source; default 1 */
     int blocks_per_sm; /* that the compiler leaves registers for; default 1 */
-    bool overlaps_predecessor;
+    bool overlaps_predecessor, reads_early;
     tw_dtype sum;        /* tw_sum; default TW_F32. With TW_F64, tw_real is double too */
     bool has_wide_reals; /* tw_real is double, whatever tw_sum is */
 } tw_kernel_spec;

@@ -48,7 +48,8 @@ void tw_check_global(const tw_actor *actor, const void *pointer, size_t bytes, b
     const tw_dispatch *dispatch = actor->thread->machine->job->dispatch;
     const tw_region *regions = dispatch->regions, *end = regions + dispatch->region_count, *nearest = NULL;
     uintptr_t address = (uintptr_t)pointer;
-    if (!actor->thread->follows_predecessor) require_predecessor_over(actor);
+    if (!actor->thread->follows_predecessor && (writes || !dispatch->launch->reads_early))
+        require_predecessor_over(actor);
     for (const tw_region *region = regions; region < end; region++)
         if (address >= region->begin && address < region->end && bytes <= region->end - address &&
             (region->is_writable || !writes))

@@ -63,11 +63,15 @@ static void take_survey(const tw_task *task, const tw_target *target, const int6
     s->gradient_splits = cheapest_cover(&s->shapes[2], EITHER, target).shares;
 }
 
-/* A choice's variant: the splits or the accumulators, and the splits of the gradients. */
+/* A choice's variant: the splits or the accumulators, a bit for `merges_own`, and the splits of the gradients. */
+static int64_t variant_of(tw_way way) {
+    return (way.splits + way.accumulators) << 32 | (int64_t)way.merges_own << 31 | way.gradient_splits;
+}
+
 static tw_way way_of(const tw_normal_instance *instance, int64_t variant) {
-    int64_t count = variant >> 32;
-    return (tw_way){instance->is_split ? count : 0, instance->is_split ? 0 : count,
-                    (int64_t)instance->down * (instance->in_rows ? 4 : 1), variant & INT32_MAX};
+    const int64_t count = variant >> 32;
+    return (tw_way){instance->is_split ? count : 0, instance->is_split ? 0 : count, variant >> 31 & 1,
+                    variant & INT32_MAX};
 }
 
 static tw_normal_cover cover_pass(const tw_task *task, const survey *s, const tw_normal_instance *instance,
@@ -81,27 +85,40 @@ static tw_normal_cover cover_pass(const tw_task *task, const survey *s, const tw
     return tw_normal_cover_of(instance, &shape, pass->accumulators > 0, target);
 }
 
-static tw_choice assess_instance(const tw_task *task, const survey *s, const tw_normal_instance *instance,
-                                 const tw_target *target, const int64_t *variables) {
-    const tw_normalization *of = task->detail;
-    const bool accumulates =
-        tw_may_accumulate(of) && instance->in_rows && instance->hold == TW_HELD_IN_REGISTERS && instance->cluster == 1;
-    tw_normal_cover cover = tw_normal_cover_of(instance, &s->shapes[instance->is_split], accumulates, target);
-    tw_choice choice = {instance->name, cover.refusal, .instance = instance};
-    if (choice.refusal) return choice;
-
-    /* The instances that read twice are the ones that need no workspace. */
-    const int64_t count = instance->is_split ? cover.shares : accumulates ? cover.blocks : 0;
-    choice.variant = count << 32 | (instance->hold == TW_NOT_HELD && !instance->is_split ? 1 : s->gradient_splits);
+/* Replaces the choice, if that way is cheaper. */
+static void try_way(const tw_task *task, const survey *s, tw_way way, const tw_target *target, const int64_t *variables,
+                    tw_choice *best) {
     tw_passes passes;
-    tw_find_passes(of, way_of(instance, choice.variant), &passes);
-    choice.workspace_bytes = (size_t)passes.workspace_bytes;
+    tw_find_passes(task->detail, way, &passes);
+    tw_choice choice = {best->name, .instance = best->instance, .variant = variant_of(way),
+                        .workspace_bytes = (size_t)passes.workspace_bytes};
     for (int i = 0; i < passes.count && !choice.refusal; i++) {
-        cover = cover_pass(task, s, instance, &passes.items[i], target, variables);
+        const tw_normal_cover cover = cover_pass(task, s, choice.instance, &passes.items[i], target, variables);
         choice.refusal = cover.refusal;
         choice.seconds += cover.seconds;
     }
-    return choice;
+    if (best->refusal || (!choice.refusal && choice.seconds < best->seconds)) *best = choice;
+}
+
+static tw_choice assess_instance(const tw_task *task, const survey *s, const tw_normal_instance *instance,
+                                 const tw_target *target, const int64_t *variables) {
+    const tw_normal_shape *shape = &s->shapes[instance->is_split];
+    const tw_normal_cover alone = tw_normal_cover_of(instance, shape, false, target);
+    tw_choice best = {instance->name, alone.refusal, INFINITY, .instance = instance};
+    if (best.refusal) return best;
+
+    /* The instances that read twice are the ones that need no workspace. */
+    const int64_t gradient_splits = instance->hold == TW_NOT_HELD && !instance->is_split ? 1 : s->gradient_splits;
+    tw_way way = {instance->is_split ? alone.shares : 0, .gradient_splits = gradient_splits};
+    try_way(task, s, way, target, variables, &best);
+
+    /* Blocks may merge a few parts themselves, and those that have whole rows may add up the gradients. */
+    way.merges_own = instance->is_split && way.splits <= 4 * (int64_t)instance->down;
+    if (instance->in_rows && instance->hold == TW_HELD_IN_REGISTERS && instance->cluster == 1 &&
+        tw_may_accumulate(task->detail))
+        way.accumulators = tw_normal_cover_of(instance, shape, true, target).blocks;
+    if (way.merges_own || way.accumulators) try_way(task, s, way, target, variables, &best);
+    return best;
 }
 
 int tw_normalize_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {

@@ -75,7 +75,7 @@ static void bind_expression(binding *b, const tw_array_expression *expression,
     bind(&b->prelude, expression->program, operands, b->pass->of.operand_count);
 }
 
-static void bind_arrays(binding *b) {
+static void bind_arrays(binding *b, const tw_normal_cover *cover) {
 #define NAME_OF(name) #name,
     static const char *const names[] = {TW_EACH_ARRAY(NAME_OF)};
     const tw_pass *pass = b->pass;
@@ -83,9 +83,13 @@ static void bind_arrays(binding *b) {
     for (int i = 0; i < TW_WEIGHT; i++)
         bind_access(b, names[i],
                     pass->merges ? absent : access_of(b, &pass->of, &pass->of.arrays[i], &pass->lines, &pass->depth));
-    for (int i = TW_WEIGHT; i < TW_ARRAY_COUNT; i++)
-        bind_access(b, names[i],
-                    i < TW_DWEIGHT || pass->gives_gradients ? side_access(b, &pass->of.arrays[i]) : absent);
+    int flat_views = 0;
+    for (int i = TW_WEIGHT; i < TW_ARRAY_COUNT; i++) {
+        const tw_array *array = &pass->of.arrays[i];
+        flat_views |= (array->dtype && i <= TW_VARIANCE && tw_is_flat(array, pass, cover)) << b->prelude.view_count;
+        bind_access(b, names[i], i < TW_DWEIGHT || pass->gives_gradients ? side_access(b, array) : absent);
+    }
+    tw_bind_constant(&b->prelude, "FLAT_VIEWS", flat_views);
     bind_access(b, "TOTALS", side_access(b, &pass->totals));
 
     /* A pass that leaves parts has them in place of its depth, or if it accumulates, of its lines. */
@@ -112,6 +116,7 @@ static void bind_constants(tw_prelude *prelude, const tw_pass *pass, const tw_no
         {"MERGES", pass->merges},
         {"MERGES_OWN", pass->merges_own},
         {"IS_SPLIT", pass->splits > 0},
+        {"READS_EARLY", pass->reads_early},
         {"APPLIES", pass->applies},
         {"GIVES_GRADIENTS", pass->gives_gradients},
         {"ACCUMULATES", pass->accumulators > 0},
@@ -166,13 +171,14 @@ tw_status tw_normal_launch(const tw_task *task, const tw_pass *pass, const tw_no
                              .threads = instance->threads,
                              .cluster = instance->cluster,
                              .blocks_per_sm = cover->blocks_per_sm,
-                             .overlaps_predecessor = true};
+                             .overlaps_predecessor = true,
+                             .reads_early = pass->reads_early};
     binding b = {.task = task, .pass = pass, .in_rows = instance->in_rows};
     tw_prelude *prelude = &b.prelude;
     tw_prelude_open(prelude, program, &kernel);
     bind_constants(prelude, pass, cover);
     bind_reals(prelude, pass);
-    bind_arrays(&b);
+    bind_arrays(&b, cover);
     reserve_shared(prelude, pass, cover);
 
     /* The last step and the last tile overhang further than the prelude allows for. */

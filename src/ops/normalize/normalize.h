@@ -150,6 +150,7 @@ typedef struct tw_pass {
     bool merges_own;      /* in place of reading totals, each worker merges its lines' parts */
     int64_t splits;       /* unless zero, so many workers share a line; folding, each leaves one of `parts` */
     bool applies;         /* else it writes `totals`, if it has any */
+    bool reads_early;     /* its elements, or parts, are not what the pass before it writes */
     bool gives_gradients; /* its lines are the weights' elements, and its totals their gradients */
     int64_t accumulators; /* unless zero, so many workers share all lines, and leave those gradients' `parts` */
     tw_weighing weighing;
@@ -159,7 +160,7 @@ typedef struct tw_pass {
 /* What a device decides. */
 typedef struct tw_way {
     int64_t splits, accumulators;
-    int64_t few_parts;       /* so many to a line need no pass of their own to merge them */
+    bool merges_own;         /* those that apply merge the parts, where each line has its own, and no pass has to */
     int64_t gradient_splits; /* of the pass that finds the weights' gradients, where they need one of their own */
 } tw_way;
 

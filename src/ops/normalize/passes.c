@@ -131,6 +131,7 @@ void tw_find_passes(const tw_normalization *of, tw_way way, tw_passes *passes) {
     const bool gradients_remain = wants_gradients(of) && !whole.gives_gradients;
     if (gradients_remain && !(whole.folds && (way.accumulators || parts_give_gradients)))
         add_gradient_passes(passes, of, way.gradient_splits);
+    whole.reads_early = passes->count > 0;
 
     if (!whole.folds || !way.splits) {
         if (way.accumulators) whole.parts = reserve(passes, of, &whole.depth, way.accumulators, false);
@@ -142,7 +143,7 @@ void tw_find_passes(const tw_normalization *of, tw_way way, tw_passes *passes) {
     tw_pass *fold = add(passes, whole);
     fold->applies = false;
     fold->parts = reserve(passes, of, &whole.lines, way.splits, true);
-    if (!members && way.splits <= way.few_parts) {
+    if (!members && way.merges_own) {
         whole.merges_own = true, whole.parts = fold->parts;
     } else {
         tw_pass *merge = add_merge(passes, fold, ~of->reduced, members);
@@ -151,9 +152,10 @@ void tw_find_passes(const tw_normalization *of, tw_way way, tw_passes *passes) {
         merge->totals.strides[TW_PART_AXIS] = 0;
         whole.totals = merge->totals;
     }
-    whole.folds = false;
+    whole.folds = false, whole.reads_early = !tw_has_array(of, TW_KEPT);
     read_what_was_kept(&whole.of);
     add(passes, whole);
-    if (gradients_remain && parts_give_gradients)
-        add_merge(passes, fold, of->features, ~of->features & ~of->reduced)->gives_gradients = true;
+    if (!gradients_remain || !parts_give_gradients) return;
+    tw_pass *last = add_merge(passes, fold, of->features, ~of->features & ~of->reduced);
+    last->gives_gradients = last->reads_early = true;
 }
