@@ -67,13 +67,15 @@ enum { EARLY_WEIGHTS = IS_CRAMPED ? 0 : HAS_UNITS && TEAMS > 1 ? 16 : CHUNK / 2 
 
 /* It leaves the faint heads to mix_faint_head. */
 TW_DEVICE void mix_chunk(tw_shared stage, tw_shared results, bool *faint) {
+    if (HAS_UNITS && IS_CRAMPED) find_faint_heads(stage, faint); /* while there are registers for it */
+    if (faint[0] && faint[HEADS - 1]) return;
     tw_values overlaps;
     tw_open_undefined(OVERLAPS, &overlaps, (tw_u32)tw_thread() / TW_WAVE_SIZE); /* tw_wave would queue with the reads */
     const tw_cell first = tw_value_cell(OVERLAPS, &overlaps, 0);
     exponents e[HEADS];
     read_exponents(stage, 0, first, &e[0]);
     tw_multiply(OVERLAP, &overlaps, tw_in(C_TILE, stage), tw_in(B_TILE, stage), false);
-    if (HAS_UNITS) find_faint_heads(stage, faint);
+    if (HAS_UNITS && !IS_CRAMPED) find_faint_heads(stage, faint);
     float early[CHUNK / 2];
     TW_UNROLL
     for (int i = 0; i < EARLY_WEIGHTS; i++) early[i] = weight_of(&e[0], i), tw_pin(&early[i]);

@@ -85,17 +85,22 @@ TW_DEVICE float chunk_decay(tw_shared stage, const scanner *s) {
     return table_entry(table_in(stage, s->head, INHERITED), CHUNK - 1);
 }
 
-TW_DEVICE void summarize_chunk(tw_shared stage, scanner *s) {
+/* Each of these three is false, with nothing done, for a faint chunk. */
+TW_DEVICE bool summarize_chunk(tw_shared stage, scanner *s) {
     tw_bytes x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS];
     float decay = chunk_decay(stage, s);
     read_fragments(X_TILE, stage, s, x);
     read_table(table_in(stage, s->head, FACTORS), weighted);
+    bool faint[HEADS] = {false};
+    if (HAS_UNITS) find_faint_heads(stage, faint);
+    if (s->head ? faint[HEADS - 1] : faint[0]) return false;
     weigh_tokens(x, weighted);
     update_state(stage, s, decay, weighted);
     tw_take(STATE, &s->state, 0);
+    return true;
 }
 
-/* Each product runs while the threads prepare the next one's operands. False, with nothing done, for a faint chunk. */
+/* Each product runs while the threads prepare the next one's operands. */
 TW_DEVICE bool scan_chunk(tw_shared stage, scanner *s) {
     tw_bytes x[CHUNK_FRAGMENTS], weighted[CHUNK_FRAGMENTS], inherited[CHUNK_FRAGMENTS], z[CHUNK_FRAGMENTS];
     tw_bytes rounded[ROUNDED_FRAGMENTS];
@@ -126,15 +131,17 @@ TW_DEVICE bool scan_chunk(tw_shared stage, scanner *s) {
 }
 
 /* Two of the largest states leave registers for one operand at a time. The other team fills the gaps. */
-TW_DEVICE void scan_chunk_in_turns(tw_shared stage, scanner *s) {
+TW_DEVICE bool scan_chunk_in_turns(tw_shared stage, scanner *s) {
     tw_bytes operand[CHUNK_FRAGMENTS], table[CHUNK_FRAGMENTS];
     tw_values y;
     tw_take(STATE, &s->state, 0);
     read_out_state(stage, s, operand, &y);
     tw_take(Y, &y, 0);
 
+    const float unit = first_unit(stage, s->head);
     read_fragments(X_TILE, stage, s, operand);
     read_table(table_in(stage, s->head, INHERITED), table);
+    if (HAS_UNITS && tw_wave_any(unit != 0)) return false;
     add_chunk(stage, s, operand, table, &y);
     tw_take(Y, &y, 0);
 
@@ -144,16 +151,10 @@ TW_DEVICE void scan_chunk_in_turns(tw_shared stage, scanner *s) {
     if (HAS_Z) read_fragments(Z_TILE, stage, s, operand);
     write_output(stage, s, operand, &y);
     tw_take(STATE, &s->state, 0);
+    return true;
 }
 
 /* ---- Faint chunks. The state comes and goes in units of one. ---- */
-
-TW_DEVICE bool is_faint(tw_shared stage, const scanner *s) {
-    if (!SUMMARIZES) return tw_wave_any(first_unit(stage, s->head) != 0);
-    bool faint[HEADS];
-    find_faint_heads(stage, faint);
-    return s->head ? faint[HEADS - 1] : faint[0];
-}
 
 TW_DEVICE void output_faint_chunk(tw_shared stage, scanner *s, tw_bytes *x, float *state_units) {
     tw_bytes rounded[ROUNDED_FRAGMENTS], inherited, units, z[CHUNK_FRAGMENTS];
@@ -212,11 +213,8 @@ TW_DEVICE void scan_faint_chunk(tw_shared stage, scanner *s) {
 /* ---- Pieces ---- */
 
 TW_DEVICE bool scan_loud_chunk(tw_shared stage, scanner *s) {
-    if (!SUMMARIZES && !IS_CRAMPED) return scan_chunk(stage, s);
-    if (HAS_UNITS && is_faint(stage, s)) return false;
-    if (SUMMARIZES) summarize_chunk(stage, s);
-    if (!SUMMARIZES) scan_chunk_in_turns(stage, s);
-    return true;
+    if (SUMMARIZES) return summarize_chunk(stage, s);
+    return IS_CRAMPED ? scan_chunk_in_turns(stage, s) : scan_chunk(stage, s);
 }
 
 TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, tw_cursor *outgoing, int item) {
