@@ -16,42 +16,43 @@ static const struct {
     double shuffle_clocks, meeting_clocks, member_clocks, cluster_clocks, cluster_entry_clocks;
     double handover_seconds; /* from one pass's last store to the next one's first load */
     double early_fold_share, early_apply_share;
-    double softness, tail_lives, tail_share, block_clocks;
+    double whole_wave_share, softness, tail_lives, tail_share, block_clocks;
 } fitted = {
     .share_of_peak = 0.97,
-    .cache_speedup = 9.39,
-    .cache_share = 0.272,
-    .short_run_bytes = 47.7,
-    .dense_burst_bytes = 12,
-    .burst_bytes = 1.13,
-    .parts_read = 0.942,
-    .parts_written = 2.88,
-    .parts_merged = 0.663,
-    .block_bytes_per_clock = 95,
-    .instructions_per_clock = 130,
-    .tile_instructions = 17,
-    .vector_instructions = 18.5,
-    .merge_instructions = 4.97,
-    .gradient_instructions = 1.21,
-    .dividing_instructions = 35.2,
-    .chain_clocks = 1.97,
-    .first_trips = 0.11,
-    .step_trips = 0.459,
-    .late_trips = 0.447,
-    .accumulating_trips = 0.132,
-    .merging_trips = 1.44,
-    .shuffle_clocks = 23.2,
-    .meeting_clocks = 398,
-    .member_clocks = 0.359,
-    .cluster_clocks = 1490,
-    .cluster_entry_clocks = 0.983,
-    .handover_seconds = 4.72e-07,
-    .early_fold_share = 0.879,
-    .early_apply_share = 0.469,
-    .softness = 2.02,
-    .tail_lives = 0.113,
-    .tail_share = 0.153,
-    .block_clocks = 47.9,
+    .cache_speedup = 4.77,
+    .cache_share = 0.326,
+    .short_run_bytes = 52.9,
+    .dense_burst_bytes = 13.7,
+    .burst_bytes = 1.04,
+    .parts_read = 0.791,
+    .parts_written = 2.15,
+    .parts_merged = 0.916,
+    .block_bytes_per_clock = 111,
+    .instructions_per_clock = 154,
+    .tile_instructions = 16.1,
+    .vector_instructions = 21.6,
+    .merge_instructions = 4.95,
+    .gradient_instructions = 1.22,
+    .dividing_instructions = 30.6,
+    .chain_clocks = 1.76,
+    .first_trips = 0.103,
+    .step_trips = 0.238,
+    .late_trips = 0.0744,
+    .accumulating_trips = 0.131,
+    .merging_trips = 1.26,
+    .shuffle_clocks = 18.4,
+    .meeting_clocks = 467,
+    .member_clocks = 0.319,
+    .cluster_clocks = 1220,
+    .cluster_entry_clocks = 0.889,
+    .handover_seconds = 4.52e-07,
+    .early_fold_share = 1,
+    .early_apply_share = 0.321,
+    .whole_wave_share = 0.951,
+    .softness = 1.69,
+    .tail_lives = 0.0861,
+    .tail_share = 0.144,
+    .block_clocks = 47.1,
 };
 
 static double expression_bytes(const tw_array_expression *expression, const tw_pass *pass) {
@@ -123,7 +124,8 @@ static double count_trips(const tw_pass *pass, const tw_normal_cover *c, bool ac
     const tw_normal_instance *instance = c->instance;
     const double visits = instance->hold == TW_NOT_HELD ? pass->folds + pass->applies : 1;
     const bool loads_late = instance->hold != TW_NOT_HELD && !c->loads_early && tw_has_array(&pass->of, TW_WEIGHT);
-    return fitted.first_trips + loads_late * fitted.late_trips +
+    const double weights = (1 + tw_has_array(&pass->of, TW_BIAS)) * (c->instance->in_rows ? c->unroll : 1);
+    return fitted.first_trips + loads_late * weights * fitted.late_trips +
            (double)c->rounds * visits * (accumulates ? fitted.accumulating_trips : fitted.step_trips) +
            pass->merges_own * fitted.merging_trips * ceil((double)c->shares / instance->down);
 }
@@ -152,7 +154,8 @@ double tw_normal_seconds(const tw_normal_shape *shape, const tw_normal_cover *c,
     const double clocks = joining_clocks(pass, c, target) + fmax(issue_clocks, fitted.chain_clocks * instructions) +
                           bytes / (blocks * in_turn * fitted.block_bytes_per_clock);
     const double life = count_trips(pass, c, accumulates) * target->costs->latency_seconds + clocks / target->clock_hz;
-    const double waves = blocks / (double)c->resident, waiting = (waves < 4 ? ceil(waves) : waves) * in_turn * life;
+    const double waves = blocks / (double)c->resident, whole = waves < 4 ? fmin(fitted.whole_wave_share, 1) : 0;
+    const double waiting = fmax(1, waves + whole * (ceil(waves) - waves)) * in_turn * life;
     const double tail =
         (fitted.tail_share * issue_clocks / target->clock_hz + fitted.tail_lives * life) / fmax((double)c->rounds, 1);
 

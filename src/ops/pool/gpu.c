@@ -93,21 +93,22 @@ static cover cover_of(const tw_task *task, const instance *row, const tw_target 
 
 /* Fitted on Hopper, to drawn problems. */
 static const struct {
-    double share_of_peak, cache_bytes_per_clock, instructions_per_clock;
+    double share_of_peak, strip_share, cache_bytes_per_clock, instructions_per_clock;
     double thread_instructions, source_instructions, result_instructions, tap_instructions, index_instructions;
     double batch_trips, chain_clocks, tail_lives;
 } fitted = {
-    .share_of_peak = 0.963,
-    .cache_bytes_per_clock = 85.7,
-    .instructions_per_clock = 66.4,
-    .thread_instructions = 39.1,
-    .source_instructions = 5.5,
-    .result_instructions = 18.7,
-    .tap_instructions = 0.455,
-    .index_instructions = 1.91,
-    .batch_trips = 0.344,
-    .chain_clocks = 2.39,
-    .tail_lives = 0.756,
+    .share_of_peak = 0.97,
+    .strip_share = 0.0262,
+    .cache_bytes_per_clock = 100,
+    .instructions_per_clock = 73.2,
+    .thread_instructions = 41,
+    .source_instructions = 5.2,
+    .result_instructions = 23,
+    .tap_instructions = 0.718,
+    .index_instructions = 1.64,
+    .batch_trips = 0.262,
+    .chain_clocks = 1.29,
+    .tail_lives = 1.03,
 };
 
 static double seconds_of(const tw_pool *pool, const cover *c, int64_t images, const tw_target *target) {
@@ -136,7 +137,8 @@ static double seconds_of(const tw_pool *pool, const cover *c, int64_t images, co
         (0.5 + fitted.batch_trips * ceil((double)c->sources / c->batch)) * target->costs->latency_seconds +
         fitted.chain_clocks * instructions / target->clock_hz;
     const double waiting = ceil(blocks / (c->blocks_per_sm * target->sms)) * life;
-    const double memory = bytes / (fitted.share_of_peak * target->memory_bytes_per_second);
+    const double scatter = 1 + fitted.strip_share * log2((double)c->results); /* memory likes to be read in order */
+    const double memory = bytes * scatter / (fitted.share_of_peak * target->memory_bytes_per_second);
     return target->costs->launch_seconds + fitted.tail_lives * life +
            pow(pow(memory, 4) + pow(cache, 4) + pow(issue, 4) + pow(waiting, 4), 0.25);
 }
