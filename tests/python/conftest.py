@@ -44,6 +44,7 @@ def takes_all(monkeypatch):
     monkeypatch.setattr(_policy, "loss", lambda call, use: None)
     monkeypatch.setattr(_policy, "layer_loss", lambda what, x, use: None)
     monkeypatch.setattr(_policy, "attention_loss", lambda *call: None)
+    monkeypatch.setattr(_policy, "gate_loss", lambda a, b: None)
     monkeypatch.setattr(_policy, "must_race", lambda device: False)
     monkeypatch.setattr("tilewave.torch._eager.core._layers", {})
 

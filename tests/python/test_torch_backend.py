@@ -81,6 +81,11 @@ def swiglu(x, w):
     return F.silu(F.linear(x, w[0, :, 0].repeat(1, 2))) * F.linear(x, w[1, :, 0].repeat(1, 2))
 
 
+def geglu(x, w):
+    up, gate = (w[row, :, 0].repeat(1, 2) for row in (0, 1))
+    return F.linear(x, up, up[:, 0].cos()) * F.gelu(F.linear(x, gate, gate[:, 1].sin()))
+
+
 # A function of x (2, 8, 6, 6) and w (8, 8, 3, 3), and what the report shows as fused.
 POINTWISE = {
     "gelu": (lambda x, w: F.gelu(linear(x, w)), "gelu((acc + bias))"),
@@ -90,7 +95,10 @@ POINTWISE = {
     "alpha": (lambda x, w: torch.sub(x * conv(x, w), x, alpha=-2) / x, "((acc * t0) - (t0 * -2.0)) / t0"),
     "along the last axis": (lambda x, w: conv(x, w) + x[0, 0, 0], "acc + t0"),
     "through a permute": (lambda x, w: linear(x, w).tanh().movedim(-1, 1) * w[:, :1, :1, 0], "tanh((acc + bias)) * t1"),
-    "swiglu": (swiglu, "silu(acc) * t0"),
+    "swiglu": (swiglu, "silu(acc) * gate"),
+    "gated, with biases": (geglu, "(gate + gate_bias)"),
+    "gate of another input": (lambda x, w: F.silu(linear(x, w)) * linear(x.cos(), w), "* t1"),
+    "gate that is used again": (lambda x, w: (F.silu(linear(x, w)) * (y := linear(x, w.cos())), y), "* t1"),
     "prologue": (lambda x, w: conv((y := conv(x, w)) * y.mean((2, 3), keepdim=True).sigmoid(), w), "x * t0"),
     "prologue of a product": (lambda x, w: F.linear((x + 1).relu(), w[0, :, 0].repeat(1, 2)), "relu((a + 1.0))"),
     "work that Inductor does for nothing": (lambda x, w: (conv(x, w) * x.sigmoid()).cos(), None),

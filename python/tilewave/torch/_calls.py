@@ -136,8 +136,12 @@ def launcher(
         x, w = inputs
         extra = tuple(a - b for a, b in zip(out.shape[2:], _least_size(x, w, **keywords), strict=True))
         keywords = keywords | {"output_padding": extra}
+    names = ["a", "b", *operands, "out"] if "gate" in operands else []
+    if names:  # second weights, whose product the epilogue has by that name
+        operands = dict(operands)
+        keywords = keywords | {"gate": operands.pop("gate")}
     keywords = keywords | {"operands": operands or None, "precision": precision(function, inputs[0]), "out": out}
-    return Launcher(getattr(tilewave, function), inputs, keywords, [out])
+    return Launcher(getattr(tilewave, function), inputs, keywords, [out], names)
 
 
 def circumstances(x: Tensor) -> tuple[Any, ...]:

@@ -180,6 +180,16 @@ def loss(call: Call, use: Use) -> str | None:
     return _unraced(a.device)
 
 
+def gate_loss(a: Tensor, b: Tensor) -> str | None:
+    """Why two products of this form are faster apart than as one gated product, or None."""
+    if not a.is_cuda or a.dtype.itemsize != 2 or must_race(a.device):
+        return "the gated kernel is for 16 bits on Hopper"
+    if any(hint(extent) % 8 for extent in b.shape):
+        return "it is unaligned"
+    tiles = math.ceil(math.prod(map(hint, a.shape[:-1])) / 128) * hint(b.shape[-1]) / 64
+    return "it has too few tiles, and cannot be split" if tiles < 128 else None
+
+
 def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
     """As `loss`, for a norm or a pooling."""
     microseconds = 2 * math.prod(map(hint, x.shape)) * x.dtype.itemsize / 2.5e6

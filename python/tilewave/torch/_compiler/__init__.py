@@ -4,7 +4,8 @@
    split into forward and backward, so that both halves agree on the strides of what is saved.
 2. `fold`, on each half, moves pointwise work into prologues and epilogues. It comes after the split, which decides the
    values that must be stored.
-3. `gather` joins the tiny kernels that are left between ours.
+3. `gate` makes one product of two that share their input, where one is in the other's epilogue.
+4. `gather` joins the tiny kernels that are left between ours.
 """
 
 import functools
@@ -22,7 +23,7 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
 
 from .._report import Entry
-from . import fold, fused, gather, graphs, layers, take
+from . import fold, fused, gate, gather, graphs, layers, take
 from .expressions import WHOLE_FUNCTIONS
 from .graphs import emit, module_name
 
@@ -49,6 +50,8 @@ def _finish(module: GraphModule, entries: dict[Entry, None]) -> None:
         if not isinstance(part, GraphModule):
             continue
         fold.rewrite(part.graph)
+        for gone, product in gate.rewrite(part.graph).items():
+            entries[Entry(module_name(gone), "product", fused.expressions(product), "")] = None
         for node in list(part.graph.nodes):
             if node.target in WHOLE_FUNCTIONS:  # no product took it in, and Inductor knows only its parts
                 function = functools.partial(node.target, **node.kwargs)

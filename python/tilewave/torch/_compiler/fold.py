@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from . import fused, regions
 from .expressions import constant, translate
-from .graphs import RESHAPES, are_equal, aten, axis_order, emit, inverse, results, users, value
+from .graphs import RESHAPES, are_equal, aten, axis_order, emit, erase_unused, inverse, results, users, value
 from .regions import Region
 from .take import NOTES, ROWS
 
@@ -125,7 +125,7 @@ def _fold(product: Node) -> None:
     new = emit(last, build, before.source, given.b, given.operands, given.shape, batch, tensors, like=product)
     (new if new.target in fused.FUNCTIONS else new.args[0]).meta[NOTES] = product.meta.get(NOTES, ())
     last.replace_all_uses_with(new)
-    _erase_unused(last)
+    erase_unused(last)
 
 
 def _descendants(nodes: Iterable[Node], end: Node) -> list[Node]:
@@ -168,18 +168,7 @@ def _fold_norm(norm: Node) -> None:
         last.prepend(node)
     for old in *statistics, last:
         old.replace_all_uses_with(new[0 if old is last else old.args[1]])
-        _erase_unused(old)
-
-
-def _erase_unused(node: Node) -> None:
-    """At once, since the next product's regions depend on who else uses a value."""
-    if node.users or node.op != "call_function" or node.is_impure():
-        return
-    sources = node.all_input_nodes
-    node.graph.erase_node(node)
-    for source in sources:
-        if not source._erased:
-            _erase_unused(source)
+        erase_unused(old)
 
 
 def _free_sizes(graph: Graph) -> None:

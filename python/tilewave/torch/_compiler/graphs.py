@@ -144,6 +144,17 @@ def emit(
     return results
 
 
+def erase_unused(node: Node) -> None:
+    """At once, since the next product's regions depend on who else uses a value."""
+    if node.users or node.op != "call_function" or node.is_impure():
+        return
+    sources = node.all_input_nodes
+    node.graph.erase_node(node)
+    for source in sources:
+        if not source._erased:
+            erase_unused(source)
+
+
 def results(node: Node) -> dict[int, list[Node]]:
     """The nodes that stand for each result that is used."""
     if not isinstance(value(node), list | tuple):
