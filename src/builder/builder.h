@@ -62,6 +62,7 @@ typedef struct tw_sums_entry {
     int row_teams, column_teams;
     int atom_id, exchange, exchange_bytes;
     int id, column;
+    bool is_unused; /* no multiply reaches them, so they need no tensor memory */
 } tw_sums_entry;
 
 typedef struct tw_operand_entry {
@@ -140,6 +141,9 @@ static inline int tw_tma_registers(int math_waves) { return math_waves > 8 ? 32 
 
 /* A math thread's, when each load thread keeps `load_registers`, or its even share if that is 0. */
 int tw_math_registers(const tw_target *target, int math_waves, int load_waves, int load_registers);
+
+/* After a build. Sums that tensor memory has no room for are multiplied from registers. */
+bool tw_is_all_in_tensor_memory(const tw_builder *builder);
 
 /* ---- The steps of tw_build ---- */
 

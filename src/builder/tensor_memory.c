@@ -19,7 +19,7 @@ bool tw_has_issuers(const tw_builder *builder) {
 /* Over all teams and buffers, for so many columns of one row atom. */
 static int times_parts(const tw_sums_entry *sums, int columns) {
     int buffers = sums->crew->issuer_waves ? TW_SUM_BUFFERS : sums->crew->is.copies;
-    return buffers * sums->row_teams * sums->column_teams * tw_row_atoms(sums) * columns;
+    return sums->is_unused ? 0 : buffers * sums->row_teams * sums->column_teams * tw_row_atoms(sums) * columns;
 }
 
 int tw_sums_columns(const tw_sums_entry *it) {
@@ -29,6 +29,11 @@ int tw_sums_columns(const tw_sums_entry *it) {
 int tw_operand_columns(const tw_product_entry *it) {
     if (!it->sums->atom || !it->atom.kind || !(it->a.sums || it->holds_a)) return 0;
     return times_parts(it->sums, tw_operand_side(it->b, true) / it->atom.k * ATOM_DEPTH_COLUMNS);
+}
+
+bool tw_is_all_in_tensor_memory(const tw_builder *builder) {
+    TW_EACH_ENTRY(builder, sums, sums, it) if (!it->atom->kind) return false;
+    return true;
 }
 
 /* With an issuer, rings tell crews when their sums are ready. */

@@ -76,10 +76,12 @@ const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t 
 void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers) {
     const tw_attention_instance *instance = it->instance;
     const int waves = instance->copies * instance->waves;
-    const int move = instance->copies == 1 ? 0 : gathers ? 56 : tw_tma_registers(waves);
+    builder->takes_tensor_memory = instance->for_tcgen05;
+    const int move = waves <= 4 || !tw_is_async(instance) ? 0 : gathers ? 56 : tw_tma_registers(waves);
     const int math = move ? tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, move) : 0;
     tw_add_crew(builder, (tw_kernel_crew){"MOVE", TW_ATTENTION_MOVE_WAVES, .registers = move})->keeps_registers = true;
-    const bool takes_turns = it->attention->is_backward ? tw_tile_channels(it, false) > 64 : instance->copies > 2;
+    const bool takes_turns = !instance->for_tcgen05 &&
+                             (it->attention->is_backward ? tw_tile_channels(it, false) > 64 : instance->copies > 2);
     const int loaders = instance->relays ? 1 : it->cleans ? TW_ATTENTION_MOVE_WAVES / 2 : TW_ATTENTION_MOVE_WAVES;
     tw_add_crew(builder, (tw_kernel_crew){"LOAD", loaders, .within = "MOVE"});
     if (it->cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});

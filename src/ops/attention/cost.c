@@ -27,6 +27,7 @@ static double step_clocks(const tw_attention_launch *it, const rates *rate, doub
     const int channels = tw_tile_channels(it, false) * (1 + instance->relays) +
                          it->makes_gradient * tw_tile_channels(it, true) + tw_result_channels(it);
     const double flops = attention->dtype == TW_F32 ? target->f32_products_per_clock
+                         : instance->for_tcgen05    ? target->tensor_flops_per_clock * instance->waves / 8
                                                     : target->matrix_flops_per_clock / (instance->for_wgmma ? 1 : 2);
     const double products = rate->matrix * 2 * scores * channels / flops * fmax(1, 4.0 / instance->waves);
     const double arithmetic =

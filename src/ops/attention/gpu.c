@@ -23,6 +23,12 @@ static const tw_attention_instance forward[] = {
     {"128x128_packed", 2, 4, 128, .for_wgmma = true, .packs = true, .splits = true},
     {"64x128_packed", 1, 4, 128, .for_wgmma = true, .packs = true, .splits = true},
     {"64x64_packed", 1, 4, 64, .for_wgmma = true, .packs = true, .splits = true},
+    {"tensor_256x96", 2, 8, 96, .for_tcgen05 = true},
+    {"tensor_256x64", 2, 8, 64, .for_tcgen05 = true},
+    {"tensor_128x128_split", 1, 8, 128, .for_tcgen05 = true, .splits = true},
+    {"tensor_128x64", 1, 8, 64, .for_tcgen05 = true},
+    {"tensor_64x128_packed", 1, 4, 128, .for_tcgen05 = true, .packs = true, .splits = true},
+    {"tensor_64x64_packed", 1, 4, 64, .for_tcgen05 = true, .packs = true, .splits = true},
     {"portable_128x64", 1, 8, .step = 64},
     {"portable_64x64", 1, 4, .step = 64},
     {"portable_64x32", 1, 4, .step = 32},
@@ -42,6 +48,9 @@ static const tw_attention_instance backward[] = {
     {"128x32", 2, 4, 32, .for_wgmma = true},
     {"192x64", 3, 4, 64, .for_wgmma = true},
     {"64x64", 1, 4, 64, .for_wgmma = true},
+    {"tensor_128x128", 1, 8, 128, .for_tcgen05 = true},
+    {"tensor_128x64", 1, 8, 64, .for_tcgen05 = true},
+    {"tensor_128x32", 1, 8, 32, .for_tcgen05 = true},
     {"portable_128x32", 1, 8, .step = 32},
     {"portable_64x64", 1, 4, .step = 64},
     {"portable_64x32", 1, 4, .step = 32},
@@ -50,20 +59,23 @@ static const tw_attention_instance backward[] = {
     {"portable_16x16_lean", 1, 1, 16, .is_lean = true},
 };
 
-static bool has_wgmma(const tw_attention *attention, const tw_target *target) {
-    return tw_has(target, TW_HAS_WGMMA) && attention->dtype != TW_F32;
+static bool serves(const tw_attention_instance *instance, const tw_attention *attention, const tw_target *target) {
+    if (instance->for_tcgen05) return tw_has(target, TW_HAS_TCGEN05) && attention->dtype != TW_F32;
+    return instance->for_wgmma == (tw_has(target, TW_HAS_WGMMA) && attention->dtype != TW_F32);
 }
 
 /* ---- Fitting ---- */
 
 /* Forward, a thread holds scores and rounded weights at once; backward, two kinds of scores. Operands that pass through
- * registers need more beside those. */
+ * registers need more beside those. Results in tensor memory take registers only at the end, one at a time. */
 static bool fits_registers(const tw_attention_launch *it) {
     const tw_attention_instance *instance = it->instance;
     const int waves = instance->copies * instance->waves,
               columns = it->attention->is_backward ? 2 * it->step : 3 * it->step / 2;
-    const int sums = (columns + tw_result_channels(it)) * TW_ATTENTION_WAVE_ROWS / it->target->wave_size;
-    if (instance->for_wgmma)
+    const int widest = (int)tw_max(tw_tile_channels(it, true), it->makes_gradient * tw_tile_channels(it, false));
+    const int sums = (instance->for_tcgen05 ? (int)tw_max(columns, widest) : columns + tw_result_channels(it)) *
+                     TW_ATTENTION_WAVE_ROWS / it->target->wave_size;
+    if (tw_is_async(instance))
         return sums + 28 <= tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, tw_tma_registers(waves));
     const int share = it->target->lane_registers / (int)tw_ceil_div(waves + TW_ATTENTION_MOVE_WAVES, 4);
     return sums + (it->target->matrix_sets & TW_WMMA_RDNA3 ? 136 : 64) <= tw_min(share, 256) || waves == 1;
@@ -76,7 +88,8 @@ static bool fits_shared_memory(tw_attention_launch *it) {
     if (builder)
         (it->attention->is_backward ? tw_attention_declare_gradient : tw_attention_declare_forward)(it, builder);
     const bool fits = builder && it->attention->task->arena->status == TW_OK && tw_try_build(builder) &&
-                      builder->rings[1].is.stages >= (it->instance->for_wgmma || it->instance->waves > 4 ? 2 : 1);
+                      (!it->instance->for_tcgen05 || tw_is_all_in_tensor_memory(builder)) &&
+                      builder->rings[1].is.stages >= (tw_is_async(it->instance) || it->instance->waves > 4 ? 2 : 1);
     if (arena.status == TW_OUT_OF_MEMORY) tw_arena_fail(it->attention->task->arena, arena.status, "out of memory");
     tw_arena_free(&arena);
     return fits;
@@ -86,7 +99,7 @@ static bool fits_shared_memory(tw_attention_launch *it) {
 static bool fits(tw_attention_launch *it) {
     if (!fits_registers(it)) return false;
     it->is_direct = it->instance->packs;
-    for (it->owned_stages = it->instance->for_wgmma ? 2 : 1; it->owned_stages > 0; it->owned_stages--)
+    for (it->owned_stages = tw_is_async(it->instance) ? 2 : 1; it->owned_stages > 0; it->owned_stages--)
         if (fits_shared_memory(it)) return true;
     it->owned_stages = 1, it->is_direct = true;
     return fits_shared_memory(it);
@@ -171,7 +184,7 @@ int tw_attention_assess(const tw_task *task, const tw_target *target, const int6
     if (is_first) *attention->memo = TW_NEW(task->arena, fitting, all);
     int count = 0;
     for (int i = 0; i < all && *attention->memo; i++) {
-        if (instances[i].for_wgmma != has_wgmma(attention, target)) continue;
+        if (!serves(&instances[i], attention, target)) continue;
         fitting *it = *attention->memo + i;
         if (is_first) fit_instance(attention, target, &instances[i], it);
         choices[count] = (tw_choice){instances[i].name, it->refusal, .instance = it};

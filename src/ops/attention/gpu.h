@@ -10,7 +10,7 @@ typedef struct tw_attention_instance {
     const char *name;
     int copies, waves; /* of the crew MATH. A wave owns 16 rows */
     int step;          /* streamed tokens; backward, the launch that owns keys may take half */
-    bool for_wgmma;
+    bool for_wgmma, for_tcgen05;
     bool packs;   /* the heads of a group share a tile */
     bool splits;  /* the keys may be cut in parts */
     bool is_lean; /* backward, the two streamed tiles pass through one place in turn */
@@ -34,6 +34,11 @@ typedef struct tw_attention_launch {
 
 enum { TW_ATTENTION_WAVE_ROWS = 16, TW_ATTENTION_MOVE_WAVES = 4, TW_ATTENTION_MOST_ENTRIES = 16 };
 enum { TW_RELAY_BLOCK = 64, TW_PARCEL_BYTES = 2 * TW_RELAY_BLOCK * TW_RELAY_BLOCK * 4 }; /* kernels/attention/relay.h */
+
+/* Its multiplies read shared memory themselves. */
+static inline bool tw_is_async(const tw_attention_instance *instance) {
+    return instance->for_wgmma || instance->for_tcgen05;
+}
 
 static inline int tw_copy_rows(const tw_attention_instance *instance) {
     return instance->waves * TW_ATTENTION_WAVE_ROWS;

@@ -190,15 +190,16 @@ static void declare(tw_attention_launch *it, const workspace *room, tw_builder *
     }
     tw_attention_add_crews(builder, it, gathers);
     tw_add_ring(builder, (tw_kernel_ring){"TILES", "LOAD MATH", .stages = it->owned_stages})->is_untouched =
-        it->instance->for_wgmma;
+        tw_is_async(it->instance);
     tw_add_ring(builder, (tw_kernel_ring){"STEPS", .route = it->cleans ? "LOAD CLEAN MATH" : "LOAD MATH"})
-        ->is_untouched = it->instance->for_wgmma && !it->cleans &&
+        ->is_untouched = tw_is_async(it->instance) && !it->cleans &&
                          (!it->of_keys || it->instance->relays); /* which fences its reads itself */
 
     tw_add_sums(builder, (tw_kernel_sums){"S", "MATH", rows, .columns = it->step});
     tw_add_sums(builder, (tw_kernel_sums){"DP", "MATH", rows, .columns = it->step});
-    tw_add_sums(builder, (tw_kernel_sums){"G", "MATH", rows, .columns = channels[0]});
-    tw_add_sums(builder, (tw_kernel_sums){"G_2", "MATH", rows, .columns = channels[1]});
+    tw_add_sums(builder, (tw_kernel_sums){"G", "MATH", rows, .columns = channels[0]})->is_unused = !it->makes_gradient;
+    tw_add_sums(builder, (tw_kernel_sums){"G_2", "MATH", rows, .columns = channels[1]})->is_unused =
+        !it->makes_gradient_2;
     for (int i = 0; i < TENSORS; i++) tw_add_tile(builder, tiles[i], tensors[i])->is_absent = is_absent[i];
     tw_geometry *statistics = TW_NEW(attention->task->arena, tw_geometry, 1);
     if (statistics) tw_geometry_of(attention->task->arena, &room->statistics, 2, 1, statistics);

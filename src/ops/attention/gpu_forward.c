@@ -49,10 +49,10 @@ static void declare(tw_attention_launch *it, const tw_geometry *out, tw_builder 
     const bool cleans = it->cleans = is_ragged && v.by_tma;
     tw_attention_add_crews(builder, it, !k.by_tma || !v.by_tma || !tw_loads_by_tma(it->target, queries, q));
     tw_add_ring(builder, (tw_kernel_ring){"QUERIES", "LOAD MATH", .stages = it->owned_stages})->is_untouched =
-        it->instance->for_wgmma;
-    tw_add_ring(builder, (tw_kernel_ring){"KEYS", .route = "LOAD MATH"})->is_untouched = it->instance->for_wgmma;
+        tw_is_async(it->instance);
+    tw_add_ring(builder, (tw_kernel_ring){"KEYS", .route = "LOAD MATH"})->is_untouched = tw_is_async(it->instance);
     tw_add_ring(builder, (tw_kernel_ring){"VALUES", .route = cleans ? "LOAD CLEAN MATH" : "LOAD MATH"})->is_untouched =
-        it->instance->for_wgmma && !cleans;
+        tw_is_async(it->instance) && !cleans;
 
     tw_add_sums(builder, (tw_kernel_sums){"S", "MATH", rows, it->step, .joins_rows = true});
     tw_add_sums(builder, (tw_kernel_sums){"O", "MATH", rows, .columns = v.tile.columns});
