@@ -51,7 +51,7 @@ static tw_status choose_target(tw_device *device, int capability, const char *fo
         if (tw_is_amd(target) || !tw_has(&own, target->capabilities))
             return tw_fail(TW_UNSUPPORTED, "%s cannot run code for %s", device->model, forced);
         target->clock_hz = own.clock_hz;
-        target->matrix_flops_per_clock = own.matrix_flops_per_clock / (tw_has(&own, TW_HAS_WGMMA) ? 2 : 1);
+        target->matrix_flops_per_clock = own.matrix_flops_per_clock / (tw_has(&own, TW_HAS_WGMMA) ? 1.5 : 1);
         target->f32_products_per_clock = own.f32_products_per_clock;
         target->f64_products_per_clock = own.f64_products_per_clock;
     }

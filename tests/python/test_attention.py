@@ -46,7 +46,8 @@ class Bench:
         assert_near(result, torch.as_tensor(expected), self.dtype)
 
 
-DEVICES = ["cpu", "sim:sm90", "cuda"]
+FULL = bool(os.environ.get("TILEWAVE_TEST_FULL"))
+DEVICES = ["cpu", "sim:sm90", "cuda"] + ["sim:sm100"] * FULL
 on_amd_too = pytest.mark.parametrize("on", [*DEVICES, "sim:gfx942"], indirect=True)  # each case compiles kernels
 
 
@@ -107,9 +108,9 @@ HIDDEN = {  # keywords, and the pairs that they leave
         (TOKENS - TOKENS[:, None] + 3.5).abs() < 6,
     ),
 }
-FULL = bool(os.environ.get("TILEWAVE_TEST_FULL"))
 HIDING = [(device, kind, None) for device in ("cpu", "cuda") for kind in HIDDEN]
 HIDING += [("sim:sm90", kind, "128x128_relay") for kind in (HIDDEN if FULL else ["causal"])]
+HIDING += [("sim:sm100", kind, "tensor_128x64") for kind in (HIDDEN if FULL else ["causal"])]
 HIDING += [("sim:gfx942", kind, None) for kind in (HIDDEN if FULL else ["booleans"])]
 HIDING += [(device, "window", "128x64") for device in ["cuda"] + ["sim:sm90"] * FULL]
 

@@ -5,6 +5,9 @@
 
 enum { WIDEST_ACCESS = 16 };
 
+/* Fitted to sm120's instances on Hopper. */
+static const double short_two_stage_factor = 1.3, shortest_tma_step = 620;
+
 static double element_bytes(const tw_tile_spec *window) {
     return (double)tw_dtype_size(window->geometry->access.dtype);
 }
@@ -71,6 +74,8 @@ double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target) {
     if (!tw_has(target, TW_HAS_MBARRIER)) return lockstep_clocks(it, target, multiply, load);
 
     /* On NVIDIA's GPUs, multiplies and copies compete for the same issue slots, so their times add. */
-    return (blocks * (multiply + load) + costs->handover_clocks) * without_load_waves *
-           (it->ring.stages < 3 ? costs->two_stage_factor : 1);
+    double clocks = (blocks * (multiply + load) + costs->handover_clocks) * without_load_waves;
+    if (it->a.by_tma && element_bytes(&it->a) < 4) /* the steps are short beside TMA's latency */
+        return fmax(clocks * (it->ring.stages < 3 ? short_two_stage_factor : 1), shortest_tma_step);
+    return clocks * (it->ring.stages < 3 ? costs->two_stage_factor : 1);
 }
