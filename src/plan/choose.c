@@ -94,7 +94,7 @@ static tw_route *find_route(const tw_plan *plan, const tw_choice *choice) {
 
 static tw_status lower_route(tw_plan *plan, const tw_choice *choice, tw_route **result) {
     tw_route *route = TW_NEW(&plan->arena, tw_route, 1);
-    if (!route) return plan->arena.status;
+    if (!route) return TW_OUT_OF_MEMORY;
     *route = (tw_route){*choice, {.arena = &plan->arena, .target = &plan->target}, .next = plan->routes};
     TW_TRY(plan->task.op->lower(&plan->task, choice, &route->program));
     TW_TRY(plan->arena.status);

@@ -107,7 +107,7 @@ void tw_sim_copies_wait(int pending) {
     tw_queue *copies = &TW_CALLER()->copies;
     int count = 0;
     for (const tw_async *operation = copies->first; operation; operation = operation->next) count++;
-    for (; count > pending; count--) complete_first(copies);
+    for (; copies->first && count > pending; count--) complete_first(copies);
 }
 
 static void complete_arrival(tw_async *operation) {

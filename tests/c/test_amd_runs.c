@@ -48,6 +48,15 @@ static void run_transposed(tw_device *device, const char *instance) {
     run_on(device, test, instance);
 }
 
+/* Both lie along their rows, in whole chunks, so that the load waves turn them. */
+static void run_turned(tw_device *device, tw_dtype dtype, const char *instance) {
+    trial test = {.gemm = example_gemm(dtype, 144, 80, 200), .integers = true};
+    test.gemm.a.strides[0] = 1, test.gemm.a.strides[1] = 144;
+    test.gemm.b = PACKED(dtype, 200, 80);
+    test.gemm.out.dtype = tw_dtype_accumulator(dtype);
+    run_on(device, test, instance);
+}
+
 /* A's rows lie `pitch` elements apart, in address space that is touched only there. Row i holds i + 1, and B ones. */
 static void run_far_rows(tw_device *device, int64_t pitch, bool is_buffered) {
     enum { ROWS = 5, SIDE = 16 };
@@ -144,6 +153,8 @@ int main(int count, char **words) {
     }
     if (CHECK_OK(tw_device_open("sim:gfx942", &device))) {
         run_transposed(device, "128x128_4to4_form4_direct");
+        run_turned(device, TW_I8, "128x128_4to4");
+        run_turned(device, TW_BF16, "256x256_pingpong");
         run_far_rows(device, 1 << 22, true);
         run_far_rows(device, 3 << 26, false); /* 3 GiB, which an int still counts in elements */
         run_far_rows(device, 1 << 29, false); /* 8 GiB */
@@ -152,6 +163,7 @@ int main(int count, char **words) {
         ocp.out.dtype = TW_F32;
         CHECK_FAILS(tw_gemm_plan(device, &ocp, NULL, &plan), TW_UNSUPPORTED, "types");
     }
+    if (CHECK_OK(tw_device_open("sim:gfx950", &device))) run_conv(device, "128x64_4to4"); /* straight to LDS */
     if (tw_device_open("hip", &device) == TW_OK)
         run_cases(device);
     else
