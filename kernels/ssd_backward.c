@@ -183,26 +183,22 @@ TW_DEVICE void write_terms(const tw_args *args, strip s, const tw_values *g, con
     }
 }
 
-/* dX sums over the state's tiles in DX_SO_FAR, where each wave meets only its own values. With two tiles that is dX. */
-TW_DEVICE int dx_run(void) { return tw_least(U.run, DX_SO_FAR.vector); }
-
-TW_DEVICE void read_dx_so_far(const tw_args *args, work w, strip s, const tw_values *dx, tw_bytes *runs) {
+/* dX sums over the state's tiles in DX_SO_FAR, where each thread meets only its own values. */
+TW_DEVICE void store_dx(const tw_args *args, work w, strip s, tw_values *dx) {
+    const int run = tw_least(U.run, DX_SO_FAR.vector);
     TW_UNROLL
-    for (int i = 0; i < tw_value_count(U); i += dx_run()) {
+    for (int i = 0; i < tw_value_count(U) && STATE_TILES > 1; i += run) {
         const tw_cell cell = tw_value_cell(U, dx, i);
         const tw_place at = place_of(args, DX_SO_FAR, w.c.row, w.c.token + cell.row, s.head, s.channel + cell.column);
-        runs[i] = tw_word(0);
-        if (at.valid && cell.row < w.c.tokens && w.state_tile)
-            runs[i] = tw_read_coherent(at.at, dx_run() * DX_SO_FAR.bytes);
+        const tw_bytes earlier =
+            tw_read_global(at.at, run * DX_SO_FAR.bytes, at.valid && cell.row < w.c.tokens && w.state_tile > 0);
+        TW_UNROLL
+        for (int j = 0; j < run; j++) dx->at[i + j] += tw_unpack(DX_SO_FAR.dtype, earlier, j);
     }
-}
-
-TW_DEVICE void store_dx(const tw_args *args, work w, strip s, const tw_values *dx) {
-    const tw_point corner = token_corner(w.c, args->heads, s.head, s.channel);
-    if (STATE_TILES <= 2 || w.state_tile == STATE_TILES - 1)
-        tw_store(args, within_chunk(DX_TILE, w.c), U, dx, corner);
+    if (w.state_tile == STATE_TILES - 1)
+        tw_store(args, within_chunk(DX_TILE, w.c), U, dx, token_corner(w.c, args->heads, s.head, s.channel));
     else
-        tw_store(args, within_chunk(DX_SO_FAR_TILE, w.c), U, dx, corner);
+        tw_store(args, within_chunk(DX_SO_FAR_TILE, w.c), U, dx, token_corner(w.c, args->heads, s.head, s.channel));
 }
 
 TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles, work w, strip s,
@@ -210,7 +206,6 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     tw_values g, u, dy;
     tw_fragments weights;
     tw_line steps, d;
-    tw_bytes so_far[TW_MOST_VALUES];
     term_sums terms;
     tw_open_undefined(PAIRS, &g, MIX.first_wave + z->crew_wave);
     tw_open_undefined(U, &u, MIX.first_wave + z->crew_wave);
@@ -224,7 +219,6 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     weigh_pairs(stage, overlaps, &steps, &g, z, &terms);
     tw_take(U, &u, 0);
     tw_round(SPREAD, PAIRS, &g, &weights);
-    if (STATE_TILES > 1) read_dx_so_far(args, w, s, &u, so_far);
     fade_to_state(stage, &u, &terms);
     tw_give(U, &u);
     tw_multiply_rounded(SPREAD, &u, &weights, tw_transposed(tw_in(DY_TILE, stage)), true);
@@ -236,7 +230,6 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     tw_leave(strips);
     TW_EACH(U, i) {
         u.at[i] *= steps.at[tw_row_of(U, i)];
-        if (STATE_TILES > 1) u.at[i] += tw_unpack(DX_SO_FAR.dtype, so_far[i - i % dx_run()], i % dx_run());
         if (HAS_D && w.state_tile == 0) u.at[i] = tw_fma(d.at[D_VARIES ? tw_column_of(U, i) : 0], dy.at[i], u.at[i]);
     }
     store_dx(args, w, s, &u);
@@ -256,7 +249,6 @@ TW_DEVICE void mix(const tw_args *args) {
         tw_put(PAIRS, &z, tw_in(Z_TILE, tw_enter(&sums)));
         tw_fence_async();
         tw_leave(&sums);
-        if (STATE_TILES > 1) tw_finish_sends(DX_TILE);
     }
     tw_await_sends(DX_TILE, 0);
 }

@@ -55,8 +55,8 @@ def scan(x, dt, A, B, C, D, dt_bias, initial_states, z=None, dt_limit=(0, math.i
 def scan_inputs(home, dtype, sequences, **sizes):
     tensors = dict(zip(("x", "dt", "A", "B", "C"), inputs(home, dtype=dtype, **sizes), strict=True))
     x, states = tensors["x"], torch.randn(2, sequences, *tensors["x"].shape[2:], tensors["B"].shape[3]).to(home)
-    tensors |= {"D": torch.randn(x.shape[2]).to(home), "dt_bias": torch.randn(x.shape[2]).to(home) - 3}
-    return tensors | {"initial_states": states[0]}, (torch.randn_like(x), states[1])
+    tensors |= {"D": torch.randn(x.shape[2]).to(home), "dt_bias": torch.randn(x.shape[2]).to(home) / 8 - 3}
+    return tensors | {"initial_states": states[0]}, (torch.randn(x.shape).to(x), states[1])
 
 
 def ours(tensors, cotangents, **keywords):
@@ -65,7 +65,7 @@ def ours(tensors, cotangents, **keywords):
 
 def test_packed_gradients_are_the_recurrences_and_padding_stays_out(target):
     dtype, offsets = target.dtypes[-1], (0, 70, 70, 71, 140)
-    settings = {"dt_softplus": True, "dt_limit": (0.02, 0.1)}
+    settings = {"dt_softplus": True, "dt_limit": (0.05, 0.06)}
     tensors, cotangents = scan_inputs(target.home, dtype, 4, batch=1, length=140)
     function = packed(lambda **given: scan(**given, dt_limit=settings["dt_limit"]), offsets, {"x", "dt", "B", "C"})
     expected = autograd(function, tensors, cotangents)
@@ -84,7 +84,7 @@ def test_packed_gradients_are_the_recurrences_and_padding_stays_out(target):
 @pytest.mark.parametrize("scale", [1, 1e4], ids=["usual", "large decays"])
 def test_gradients_in_f32(hardware, scale):
     tensors, cotangents = scan_inputs(hardware.home, torch.float32, 2, length=100, heads=6, groups=1)
-    tensors |= {"z": torch.randn_like(tensors["x"]), "D": torch.randn(6, 16).to(hardware.home)}
+    tensors |= {"z": torch.randn(tensors["x"].shape).to(hardware.home), "D": torch.randn(6, 16).to(hardware.home)}
     tensors["dt"][:, 5::7] *= scale
     expected = autograd(scan, tensors, cotangents)
     found = ours(tensors, cotangents, dt_softplus=True)

@@ -57,7 +57,7 @@ def check(ours, plain, shapes, home="cpu"):
     leaves = {name: tensor.to(home).requires_grad_() for name, tensor in tensors.items()}
     results = ours(**leaves)
     torch.testing.assert_close(results, plain(**tensors), rtol=1e-4, atol=1e-4, check_device=False)
-    cotangents = list(map(torch.randn_like, results))
+    cotangents = [torch.randn(result.shape).to(result) for result in results]
     found = torch.autograd.grad(results, list(leaves.values()), cotangents)
     assert_gradients(dict(zip(leaves, found, strict=True)), autograd(plain, tensors, cotangents))
 

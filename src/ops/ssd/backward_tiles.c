@@ -113,7 +113,7 @@ static void declare_crews(const tw_ssd_backward_fit *fit, tw_builder *builder) {
 
 static void declare_chunks(const tw_ssd_backward_fit *fit, tw_builder *builder) {
     const int chunk = fit->chunk, channels = fit->channels, columns = fit->columns;
-    const bool is_packed = fit->ssd->is_packed, is_tiled = fit->state_tiles > 2;
+    const bool is_packed = fit->ssd->is_packed, is_tiled = fit->state_tiles > 1;
     declare_crews(fit, builder);
     tw_add_sums(builder, (tw_kernel_sums){"PAIRS", "MIX", chunk, chunk, .joins_rows = true, .joins_columns = true});
     tw_add_sums(builder, (tw_kernel_sums){"U", "MIX", chunk, .columns = channels});
