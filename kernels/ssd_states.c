@@ -4,7 +4,7 @@
  *     BACKWARD    dS = INHERITED[last] dS + dY^T diag(INHERITED)  C      from the final state's gradient, last to first
  *
  * A block takes one tile of one state through a whole sequence, in f32 registers. That is a chain of short steps, so
- * the crew WEIGH applies the diagonal in place, and leaves SCAN only the product and the store. */
+ * other crews do all that they can: WEIGH applies the diagonal in place, and two waves of STORE take turns to send. */
 #include "ssd/backward.h"
 
 typedef struct {
@@ -109,42 +109,64 @@ TW_DEVICE void open_state(const tw_args *args, scan s, tw_view states, tw_index 
     tw_pin_values(STATE, state->at);
 }
 
-TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, scan s, tw_product update, tw_tile of_head,
+TW_DEVICE void pass_on(tw_cursor *outgoing, const tw_values *state) {
+    tw_put(STATE, state, tw_in(STATES, tw_enter(outgoing)));
+    tw_leave(outgoing);
+}
+
+TW_DEVICE void scan_chunks(tw_cursor *ring, tw_cursor *outgoing, scan s, tw_product update, tw_tile of_head,
                            tw_tile of_group, tw_values *state) {
     TW_NO_UNROLL
     for (int step = 0; step < s.chunks; step++) {
         const tw_shared stage = tw_enter(ring);
         const float decay = tw_read_real(tw_element_at(tw_in(tw_nth(TABLE, 1), stage), 0, CHUNK - 1));
         tw_values entering = *state;
+        if (!STATE.is_async) pass_on(outgoing, state);
         TW_EACH(STATE, i) state->at[i] *= decay;
         tw_give(STATE, state);
         tw_multiply(update, state, tw_transposed(tw_in(of_head, stage)), tw_transposed(tw_in(of_group, stage)), true);
-        tw_store(args, STATES, STATE, &entering,
-                 state_corner(args, chunk_at_step(s, step), s.head, s.direction, s.channel, s.column));
+        if (STATE.is_async) pass_on(outgoing, &entering);
         tw_take(STATE, state, 0);
         tw_leave(ring);
     }
 }
 
 TW_DEVICE void compute(const tw_args *args) {
-    tw_cursor ring = tw_consumer(CHUNKS, SCAN);
+    tw_cursor ring = tw_consumer(CHUNKS, SCAN), outgoing = tw_producer(RESULTS, SCAN);
     EACH_SCAN(item) {
         const scan s = scan_of(args, item);
         tw_values state;
         if (s.direction == FORWARD) {
             open_state(args, s, INITIAL_STATES, read_slot_of(args, s.sequence), &state);
-            scan_chunks(args, &ring, s, UPDATE, X_TILE, B_TILE, &state);
+            scan_chunks(&ring, &outgoing, s, UPDATE, X_TILE, B_TILE, &state);
             continue;
         }
         open_state(args, s, FINAL_STATES, write_slot_of(args, s.sequence), &state);
-        scan_chunks(args, &ring, s, PULL, DY_TILE, C_TILE, &state);
+        scan_chunks(&ring, &outgoing, s, PULL, DY_TILE, C_TILE, &state);
         TW_EACH(STATE, i) {
             const tw_cell cell = tw_value_cell(STATE, &state, i);
             write_real(args, D_INITIAL_STATES, s.sequence, s.head, s.channel + cell.row, s.column + cell.column,
                        state.at[i]);
         }
     }
-    tw_await_sends(STATES, 0);
+}
+
+TW_DEVICE void store(const tw_args *args) {
+    tw_cursor ring = tw_consumer(RESULTS, STORE);
+    tw_u32 turn = tw_copy(STORE);
+    EACH_SCAN(item) {
+        const scan s = scan_of(args, item);
+        for (int step = 0; step < s.chunks; step++) {
+            if (turn++ % STORE.copies) {
+                tw_skip(&ring, 1);
+                continue;
+            }
+            const tw_point to = state_corner(args, chunk_at_step(s, step), s.head, s.direction, s.channel, s.column);
+            tw_send(args, STATES, to, tw_in(STATES, tw_enter(&ring)).at);
+            tw_await_sends(STATES, 0);
+            tw_leave(&ring);
+        }
+    }
 }
 
 TW_KERNEL(ssd_states) {
@@ -153,7 +175,8 @@ TW_KERNEL(ssd_states) {
         compute(args);
     } else if (tw_become(WEIGH)) {
         weigh(args);
-    } else if (tw_become(LOAD)) {
-        load(args);
+    } else if (tw_become(MOVE)) {
+        if (tw_become(LOAD)) load(args);
+        if (tw_become(STORE)) store(args);
     }
 }

@@ -178,12 +178,13 @@ static const char *choose_forward(const tw_task *task, const tw_target *target, 
 
 /* ---- Choosing ---- */
 
-/* Training must take no more memory than with mamba_ssm, which holds three f32 copies of the states, for chunks of 256
- * tokens. So fewer passes than that allows are refused, as long as more can serve. */
+/* Training must take no more memory than with mamba_ssm, which holds the states and their gradients both in f32 and in
+ * x's type, for chunks of 256 tokens. So fewer passes than that allows are refused, as long as more can serve. */
 static void limit_workspace(const tw_ssd *ssd, tw_choice *choices) {
     const double elements = (double)tw_tensor_count(tw_ssd_tensor(ssd, TW_SSD_X));
     const double of_gate = tw_ssd_has(ssd, TW_SSD_Z) ? elements * (double)tw_dtype_size(ssd->dtype) : 0;
-    const double limit = fmax(3 * sizeof(float) * elements * (double)ssd->state / 256 + of_gate, SMALL_WORKSPACE);
+    const double copies_bytes = 2 * (double)(sizeof(float) + tw_dtype_size(ssd->dtype));
+    const double limit = fmax(copies_bytes * elements * (double)ssd->state / 256 + of_gate, SMALL_WORKSPACE);
     size_t least = SIZE_MAX;
     for (int i = 0; i < TW_COUNT(instances); i++)
         if (!choices[i].refusal && choices[i].workspace_bytes < least) least = choices[i].workspace_bytes;

@@ -46,10 +46,14 @@ int tw_ssd_scan_columns(const tw_ssd_backward_fit *fit, int64_t scans) {
 
 static void declare_states(const tw_ssd_backward_fit *fit, int columns, tw_builder *builder) {
     const int chunk = fit->chunk, channels = TW_SSD_SCAN_CHANNELS;
-    tw_add_crew(builder, (tw_kernel_crew){"LOAD", .waves = MOVE_WAVES});
+    tw_add_crew(builder, (tw_kernel_crew){"MOVE", .waves = MOVE_WAVES});
+    tw_add_crew(builder, (tw_kernel_crew){"LOAD", MOVE_WAVES / 2, .within = "MOVE"});
+    tw_add_crew(builder, (tw_kernel_crew){"STORE", 1, MOVE_WAVES / 2, .alternates = true, .within = "MOVE"});
     tw_add_crew(builder, (tw_kernel_crew){"WEIGH", .waves = MOVE_WAVES});
     tw_add_crew(builder, (tw_kernel_crew){"SCAN", .waves = channels / TW_SSD_WAVE_ROWS});
     tw_add_ring(builder, (tw_kernel_ring){"CHUNKS", .route = "LOAD WEIGH SCAN"});
+    tw_add_ring(builder,
+                (tw_kernel_ring){"RESULTS", "SCAN STORE", .stages = tw_has(fit->target, TW_HAS_WGMMA) ? 4 : 2});
     tw_add_sums(builder, (tw_kernel_sums){"STATE", "SCAN", channels, .columns = columns});
     tw_add_tile(builder, (tw_kernel_tile){"X_TILE", .ring = "CHUNKS", chunk, channels}, input(fit, TW_SSD_X));
     tw_add_tile(builder, (tw_kernel_tile){"B_TILE", .ring = "CHUNKS", chunk, columns}, input(fit, TW_SSD_B));
@@ -59,7 +63,8 @@ static void declare_states(const tw_ssd_backward_fit *fit, int columns, tw_build
                 input(fit, TW_SSD_C));
     tw_add_tile(builder, (tw_kernel_tile){"TABLE", .ring = "CHUNKS", 1, chunk, .count = 2},
                 geometry_of(fit, fit->decays));
-    tw_add_tile(builder, (tw_kernel_tile){"STATES", .sums = "STATE"}, geometry_of(fit, fit->states));
+    tw_add_tile(builder, (tw_kernel_tile){"STATES", .ring = "RESULTS", channels, columns, .is_sent = true},
+                geometry_of(fit, fit->states));
     tw_add_product(builder, (tw_kernel_product){"UPDATE", "STATE", "X_TILE^T", "B_TILE^T"});
     tw_add_product(builder, (tw_kernel_product){"PULL", "STATE", "DY_TILE^T", "C_TILE^T"});
 }
