@@ -40,6 +40,8 @@ static const struct {
     {"gemm", true, "--m 200 --n 520 --k 9000 --dtype f16 --layout tn --epilogue 'relu(acc + bias + residual)'"},
     {"conv", false, "--n 2 --c 64 --k 72 --size 13x11 --filter 3x3 --pad 1 --kind data_gradient"},
     {"conv", false, "--n 2 --c 64 --k 72 --size 13x11 --filter 3x3 --pad 1 --kind filter_gradient"},
+    {"conv", false, "--n 2 --c 128 --k 128 --groups 8 --size 13x11 --filter 3x3 --pad 1"},
+    {"conv", false, "--n 2 --c 128 --k 128 --groups 4 --size 13x11 --filter 3x3 --pad 1"},
     {"conv", true, "--n 32 --c 128 --k 264 --size 57x55 --filter 3x3 --pad 1 --stride 1x2"},
     {"attention", true, "--batch 3 --heads 16 --kv-heads 4 --q-length 2100 --head-dim 128 --mask causal"},
     {"attention_backward", true, "--batch 2 --heads 16 --q-length 1300 --head-dim 128 --mask causal"},

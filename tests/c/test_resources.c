@@ -10,6 +10,7 @@
 #include "ops/gemm/gemm.h"
 #include "support/check.h"
 #include "support/examples.h"
+#include "support/raw_kernel.h"
 
 #include <tilewave/inspect.h>
 
@@ -78,6 +79,15 @@ static tw_conv_problem gradient_of(tw_conv_problem forward) {
     return gradient;
 }
 
+/* No operator has block-scaled atoms, so the simulator's test of them shows that they assemble. */
+static void compile_block_scales(void) {
+    raw_kernel kernel = {.device = device,
+                         .launch = {.name = "tensor_scales", .threads = 160, .cluster = 1},
+                         .defines = "#define TW_TENSOR_COLUMNS 64\n#define TW_PAIRED 0\n"};
+    raw_kernel_load(&kernel);
+    raw_kernel_unload(&kernel);
+}
+
 int main(int count, char **words) {
     char name[64];
     snprintf(name, sizeof name, "offline:%s", count > 1 ? words[1] : "sm90");
@@ -129,6 +139,7 @@ int main(int count, char **words) {
     tw_run_in_parallel(job_count, compile_job, jobs);
     tw_arena_free(&arena);
     if (lacks_compiler) return check_skip("NVRTC is not installed");
+    if (tw_has(&device->target, TW_HAS_TCGEN05)) compile_block_scales();
     printf("%d plans for %s\n", job_count, name);
     return check_finish();
 }
