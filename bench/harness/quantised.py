@@ -30,7 +30,7 @@ class Quantised(Case):
     columns = frozenset({"name", "format", "experts", "m", "n", "k"})
 
     def __new__(cls, path: Path, row: dict[str, str], device: str) -> "Quantised":
-        formats = {"f8_block": BlockScaled, "i4_group": WeightOnly, "bf16": Experts}
+        formats: dict[str, type[Quantised]] = {"f8_block": BlockScaled, "i4_group": WeightOnly, "bf16": Experts}
         if row["format"] not in formats:
             raise ValueError(f"format is {row['format']!r}, but must be one of {', '.join(formats)}")
         return super().__new__(formats[row["format"]])
@@ -128,7 +128,7 @@ class Experts(Quantised):
         return tilewave.gemm(a, b, group_offsets=offsets, out=a.new_empty(self.m, self.n), device=self.our_device)
 
     def peers(self) -> dict[str, Binder]:
-        return {"ATen": lambda inputs: functools.partial(torch._grouped_mm, *inputs[:2], inputs[2][1:].clone())}
+        return {"ATen": lambda inputs: functools.partial(torch._grouped_mm, inputs[0], inputs[1], inputs[2][1:].clone())}
 
     def reference(self, inputs: Inputs) -> torch.Tensor:
         a, b, offsets = inputs

@@ -20,7 +20,7 @@ TW_DEVICE void multiply_piece(int piece, pieces sums, tw_shared stage, int token
     tw_product product = piece ? SECOND_PRODUCT : PRODUCT;
     tw_operand x = tw_in(X, stage), w = tw_in(weights_of(piece), stage);
     product.promoted_depth = 0;
-    if (tokens < TILING.rows) { /* the first so many, whose sums come first too */
+    if (TILING.grain && tokens < TILING.rows) { /* the first so many, whose sums come first too */
         product.atom = product.sums.atom = NARROW_ATOMS + 2 * (tokens / GRAIN - 1) + piece;
         product.sums.n = x.layout.rows = tokens, product.sums.values = tokens / 2;
     }

@@ -91,7 +91,8 @@ def _unfused(module: Any, x: Tensor, choices: Tensor, weights: Tensor, up: Tenso
     if getattr(module, "has_post_expert_norm", False):
         y = module._apply_post_expert_norm(y, experts)
     y = (y * is_here[:, None])[order.argsort()].unflatten(0, choices.shape)
-    return (y * weights[..., None].float()).sum(1).to(x.dtype)
+    result: Tensor = (y * weights[..., None].float()).sum(1).to(x.dtype)
+    return result
 
 
 def experts_forward(module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:

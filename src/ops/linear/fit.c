@@ -1,7 +1,5 @@
-/* Fitting each instance to a linear layer, and pricing it. */
+/* Fitting each instance to a linear layer. */
 #include "ops/linear/gpu.h"
-
-#include <math.h>
 
 enum { LOAD_WAVES = 4, MOST_STAGES = 12, SYSTEM_SHARED_BYTES = 1024, LEAST_SCALED_DEPTH = 32, COUNTER_BYTES = 8 };
 enum { GRAIN = 16 };
@@ -16,8 +14,6 @@ static unsigned unit_of(const tw_target *target) {
 static bool is_grouped(const tw_linear_fit *it) { return tw_linear_has(it->views->linear, TW_LINEAR_OFFSETS); }
 static bool is_gated(const tw_linear_fit *it) { return tw_linear_has(it->views->linear, TW_LINEAR_GATE); }
 static int depth_bytes(const tw_linear_fit *it) { return it->depth * it->views->x.planned.element_bytes; }
-
-/* ---- Fitting ---- */
 
 /* No step may cross from one block of scales to the next. */
 static const char *fit_scales(tw_linear_fit *it) {
@@ -109,7 +105,8 @@ static int weight_bytes(const tw_linear_fit *it) {
 static const char *fit_shared_memory(tw_linear_fit *it, const tw_target *target) {
     const tw_linear_instance *instance = it->instance;
     const bool is_amd = instance->units == TW_FOR_AMD;
-    it->stage_bytes = tile_bytes(instance->tokens, depth_bytes(it)) + it->pieces * weight_bytes(it);
+    it->weight_bytes = weight_bytes(it);
+    it->stage_bytes = tile_bytes(instance->tokens, depth_bytes(it)) + it->pieces * it->weight_bytes;
     if (it->views->weights == TW_SCALED) {
         const int entries = it->channels_share_scale ? TW_SHORTEST_TABLE : instance->width;
         it->stage_bytes +=
@@ -174,71 +171,6 @@ int64_t tw_linear_counters_bytes(const tw_linear_fit *it) {
     return tw_round_up(partial_tiles(it) * it->instance->waves * COUNTER_BYTES, 256);
 }
 
-/* ---- Pricing ---- */
-
-/* Only the device knows the groups' sizes, so they are taken as dealt at random. Sets how many have any row. */
-static double token_tiles(const tw_linear_fit *it, double rows, double *busy) {
-    const double height = it->schedule.rows * it->schedule.row_blocks, batches = (double)it->views->linear->batches;
-    *busy = batches;
-    if (!is_grouped(it)) return batches * ceil(rows / height);
-    const double mean = rows / batches, deviation = sqrt(mean * (1 - 1 / batches)) + 1e-9;
-    const double sure = fmax(floor((mean - 4 * deviation) / height), 0);
-    double tiles = sure + 1 - exp(-mean);
-    for (int i = 1; i <= 16; i++) tiles += erfc(((sure + i) * height + 0.5 - mean) / deviation / sqrt(2)) / 2;
-    *busy = batches * (1 - exp(-mean));
-    return batches * tiles;
-}
-
-/* Of one step of one block that has a multiprocessor to itself; `latency` is the part that another block can hide. */
-static double step_clocks(const tw_linear_fit *it, const tw_target *target, double tokens, double *latency) {
-    const tw_linear_instance *instance = it->instance;
-    const double weights = (double)it->pieces * instance->width * it->depth, bytes = it->views->x.planned.element_bytes;
-    const double rate =
-        it->atom.is_plain_c ? 2 * target->f32_products_per_clock : target->matrix_flops_per_clock * 2 / bytes;
-    const double columns = instance->is_swapped ? tokens : instance->width;
-    double math = 2 * weights * tokens / rate * (1.05 + (it->views->weights == TW_PACKED ? 8 : 20) / columns);
-    if (it->views->weights == TW_PACKED) math = hypot(math, weights / 48);
-    const double loaded = (double)it->pieces * weight_bytes(it) / it->schedule.row_blocks +
-                          (double)instance->tokens * depth_bytes(it) / it->schedule.column_blocks;
-    *latency = it->views->weights == TW_PLAIN ? 0 : math * 2 / instance->waves;
-    return pow(pow(math, 4) + pow(loaded / 48, 4), 0.25);
-}
-
-static double estimate(tw_linear_fit *it, const tw_target *target, const int64_t *variables) {
-    enum { LAUNCH_CLOCKS = 5000, TILE_CLOCKS = 600, JOIN_CLOCKS = 900, STREAM_CLOCKS = 3500 };
-    const tw_linear *linear = it->views->linear;
-    const tw_schedule_spec *schedule = &it->schedule;
-    const double rows = (double)tw_stack_rows(&linear->stacks[TW_LINEAR_OUT], variables), steps = (double)it->steps;
-    const int blocks = or_one(it->instance->blocks_per_sm), slots = schedule->clusters / blocks;
-    double busy, latency, best = INFINITY;
-    const double row_tiles = token_tiles(it, rows, &busy);
-    const double tokens = schedule->grain ? (rows + busy * schedule->grain / 2) / fmax(row_tiles, 1) : schedule->rows;
-    const double step = step_clocks(it, target, fmin(fmax(tokens, 1), schedule->rows), &latency);
-    const double tiles =
-        ceil(row_tiles * (double)tw_ceil_div(linear->n, (int64_t)schedule->columns * schedule->column_blocks));
-    const double values = (double)schedule->rows * schedule->columns;
-    const double bytes = busy * (double)linear->n * (double)linear->k * weight_bytes(it) /
-                             (it->instance->width * it->depth) * (1 + is_gated(it)) +
-                         rows * (double)(linear->k + linear->n) * 2 * (is_grouped(it) ? 1 : busy);
-    const double memory = bytes / target->memory_bytes_per_second * target->clock_hz;
-    for (int parts = 1;
-         parts <= (schedule->splits_in_cluster ? tw_min(tw_min(it->steps, TW_MOST_CLUSTER_BLOCKS), slots) : 1);
-         parts++) {
-        const double landing =
-            (double)tw_ceil_div(it->instance->waves, parts) * (parts - 1) * values * 4 / it->instance->waves;
-        if (landing > (double)it->stages * it->stage_bytes) continue;
-        const double sms = parts == 1 ? slots : (double)tw_resident_clusters(slots, parts) * parts;
-        const double rounds = schedule->is_stream_k ? tiles / sms : ceil(tiles * parts / sms);
-        double tile = ceil(steps / parts) * (step + latency / fmax(fmin(blocks, rounds), 1)) +
-                      (TILE_CLOCKS + values / 24) / blocks;
-        if (parts > 1) tile += (JOIN_CLOCKS + values * 4 / 18) / blocks;
-        const double clocks = pow(pow(rounds * tile, 4) + pow(memory, 4), 0.25) +
-                              (schedule->is_stream_k ? STREAM_CLOCKS + values / 2 : 0);
-        if (clocks < best) best = clocks, it->schedule.parts = schedule->parts ? parts : 0;
-    }
-    return (LAUNCH_CLOCKS + best) / target->clock_hz;
-}
-
 int tw_linear_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     const tw_linear *linear = task->detail;
     tw_linear_views views;
@@ -258,11 +190,10 @@ int tw_linear_assess(const tw_task *task, const tw_target *target, const int64_t
             choice->refusal = "its atom may be another, and batch_invariant is set";
         if (choice->refusal) continue;
         is_served = true;
-        const double tiles = (double)linear->batches * (double)(linear->m / it.schedule.rows + 1) *
-                             (double)(linear->n / it.schedule.columns + 1);
+        const double tiles = (double)linear->batches * ((double)linear->m / it.schedule.rows + 1) * ((double)linear->n / it.schedule.columns + 1);
         if (tiles * TW_MOST_CLUSTER_BLOCKS > INT32_MAX || (double)it.steps * 2 * it.schedule.clusters > INT32_MAX)
             choice->refusal = "the problem has too many tiles";
-        choice->seconds = estimate(&it, target, variables);
+        choice->seconds = tw_linear_seconds(&it, target, variables);
         choice->variant = it.schedule.parts;
         choice->workspace_bytes =
             (size_t)(tw_linear_staged_bytes(linear) + tw_linear_partials_bytes(&it) + tw_linear_counters_bytes(&it));

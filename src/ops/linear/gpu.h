@@ -44,6 +44,7 @@ typedef struct tw_linear_fit {
     bool channels_share_scale;
     tw_tile_spec out;
     int stages, stage_bytes;
+    int weight_bytes; /* of one piece in a stage */
     int load_waves, load_registers, math_registers;
     tw_schedule_spec schedule;
     int64_t steps;
@@ -56,6 +57,9 @@ int64_t tw_linear_staged_bytes(const tw_linear *linear);
 /* Returns why the instance cannot serve, or NULL. */
 const char *tw_linear_fit_instance(const tw_linear_views *views, const tw_linear_instance *instance,
                                    const tw_target *target, tw_linear_fit *it);
+
+/* Returns the estimate, and sets `schedule.parts` to the best for these sizes. */
+double tw_linear_seconds(tw_linear_fit *it, const tw_target *target, const int64_t *variables);
 
 /* For stream-K's partial sums, and their counters. */
 int64_t tw_linear_partials_bytes(const tw_linear_fit *it);

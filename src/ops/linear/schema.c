@@ -6,12 +6,13 @@
 
 /* clang-format off */
 enum {
-    TYPE, OUT_TYPE, LAYOUT, BATCH, M, N, K, FORMAT, GROUP_SIZE, A_BLOCK, B_BLOCK, GATED, GROUP_ROWS, GROUPS, GATHERED,
+    TYPE, OUT_TYPE, LAYOUT, BATCH, M, N, K, FORMAT, GROUP_SIZE, A_BLOCK, B_BLOCK, GATED, GROUP_ROWS, EXPERTS, GROUPS, GATHERED,
     TOKENS, ACT_ORDER, EPILOGUE, A_BATCH, B_SHAPE, A_SCALES_SHAPE, B_SCALES_SHAPE
 };
 /* clang-format on */
 
 enum { NT, NN };
+enum { F8_BLOCK = TW_WEIGHTS_MXFP4 + 1, MOST_DEALT = 1 << 24 };
 
 static const tw_parameter parameters[] = {
     [TYPE] = {.kind = TW_TYPE, "dtype", "of a", "bf16", .types = TW_ACTIVATION_TYPES | TW_FP8_TYPES},
@@ -33,7 +34,7 @@ static const tw_parameter parameters[] = {
                 "of the weights",
                 "plain",
                 TW_MEMBER(linear, format),
-                .choices = (const char *const[]){"plain", "i4", "i8", "mxfp4", NULL}},
+                .most = TW_WEIGHTS_MXFP4, .choices = (const char *const[]){"plain|bf16", "i4|i4_group", "i8", "mxfp4", "f8_block", NULL}},
     [GROUP_SIZE] = {.kind = TW_INTEGER,
                     "group_size",
                     "the depth that a scale of packed weights covers; 0 is 128",
@@ -43,6 +44,7 @@ static const tw_parameter parameters[] = {
     [B_BLOCK] = {.kind = TW_LIST, "b_block", "the same for b: 128x128", TW_MEMBER(linear, b_block)},
     [GATED] = {.kind = TW_SWITCH, "gated", "with a gate: second weights"},
     [GROUP_ROWS] = {.kind = TW_LENGTHS, "group_rows", "of each expert, which add up to m: 512,64x6", .along = "m"},
+    [EXPERTS] = {.kind = TW_INTEGER, "experts", "in place of group_rows: so many, with the rows dealt at random"},
     [GROUPS] = {.kind = TW_AXIS, "groups"},
     [GATHERED] = {.kind = TW_SWITCH, "gathered", "an index picks each row of a"},
     [TOKENS] = {.kind = TW_AXIS,
@@ -139,7 +141,35 @@ static void lay_out(const tw_value *values, tw_tensor *const *all) {
     }
 }
 
+static tw_status deal_rows(tw_statement *statement) {
+    tw_value *values = statement->values;
+    const int64_t experts = values[EXPERTS].integer;
+    if (values[GROUP_ROWS].is_set || experts > MOST_DEALT || values[M].integer > MOST_DEALT)
+        return tw_fail(TW_INVALID_ARGUMENT, "experts stands in for group_rows, and for up to 2^24 experts and rows");
+    double *offsets = TW_NEW(statement->arena, double, experts + 1);
+    if (!offsets) return TW_OUT_OF_MEMORY;
+    for (int64_t row = 0; row < values[M].integer; row++) offsets[1 + tw_noise(row) % experts]++;
+    for (int64_t expert = 0; expert < experts; expert++) offsets[expert + 1] += offsets[expert];
+    values[GROUP_ROWS] = (tw_value){true, {experts}, .count = 1, .offsets = offsets};
+    return TW_OK;
+}
+
+/* Two flags are short for others, which decide what tensors there are. So those are made again. */
+static tw_status spell_out(tw_statement *statement) {
+    tw_value *values = statement->values;
+    if (values[EXPERTS].integer > 1) TW_TRY(deal_rows(statement));
+    if (values[FORMAT].integer == F8_BLOCK) {
+        values[FORMAT] = tw_integer_value(TW_WEIGHTS_PLAIN);
+        if (!tw_dtype_is_fp8((tw_dtype)values[TYPE].integer)) values[TYPE] = tw_integer_value(TW_F8E4M3);
+        if (!values[A_BLOCK].is_set) values[A_BLOCK] = tw_list_value(2, (int64_t[]){1, 128});
+        if (!values[B_BLOCK].is_set) values[B_BLOCK] = tw_list_value(2, (int64_t[]){128, 128});
+    }
+    values[EXPERTS] = values[B_SHAPE] = values[A_SCALES_SHAPE] = values[B_SCALES_SHAPE] = (tw_value){0};
+    return tw_statement_build(statement);
+}
+
 static tw_status arrange(tw_statement *statement) {
+    if (statement->values[EXPERTS].is_set || statement->values[FORMAT].integer == F8_BLOCK) return spell_out(statement);
     tw_tensor *all[TW_LINEAR_TENSORS];
     for (int i = 0; i < TW_LINEAR_TENSORS; i++) all[i] = tw_tensor_in(statement, i);
     lay_out(statement->values, all);
@@ -202,12 +232,12 @@ const tw_schema tw_linear_schema = {
     .help = "multiply by weights that are quantised, gated or an expert's",
     .examples =
         (const char *const[]){
-            "--m 48 --n 160 --k 256 --dtype f8e4m3 --a-block 1x128 --b-block 128x128",
+            "--m 48 --n 160 --k 256 --format f8_block",
             "--m 5 --n 200 --k 384 --format i4 --group-size 64 --act-order --epilogue 'acc + bias'",
             "--batch 2 --m 20 --n 72 --k 256 --dtype f16 --format i8 --gated",
             "--m 70 --n 96 --k 160 --format mxfp4 --group-rows 30,0,40 --gathered --tokens 35 --gated",
             "--m 70 --n 96 --k 128 --dtype f8e4m3 --a-block 1x64 --b-block 128x1 --group-rows 3,50,17 --gated",
-            "--m 150 --n 136 --k 96 --gated --epilogue 'gelu(gate + bias) * acc'", NULL},
+            "--m 200 --n 136 --k 64 --experts 3", "--m 150 --n 136 --k 96 --gated --epilogue 'gelu(gate + bias) * acc'", NULL},
     .derive = derive,
     .prepare = prepare,
     .op = &(const tw_operator){"linear", tw_linear_assess, tw_linear_lower, tw_linear_prepare_cpu, tw_task_explain},
