@@ -27,7 +27,7 @@ TW_DEVICE void load_tiles(const tw_args *args) {
         tw_begin_loads(work);
         TW_EACH_STEP(work, step) {
             tw_enter(&ring);
-            if (PRODUCT.holds_a && SUMS.is_async) tw_fence_async(); /* here, MATH does not wait for it */
+            if (PRODUCT.holds_a) tw_fence_async(); /* here, MATH does not wait for it */
             FOR_PIECES(load_piece, args, &ring, work.origin, step);
             tw_load(args, &ring, X, tw_point_at(work.origin.batch, work.origin.row, step * PRODUCT.depth));
 #if IS_SCALED

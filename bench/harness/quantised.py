@@ -128,7 +128,9 @@ class Experts(Quantised):
         return tilewave.gemm(a, b, group_offsets=offsets, out=a.new_empty(self.m, self.n), device=self.our_device)
 
     def peers(self) -> dict[str, Binder]:
-        return {"ATen": lambda inputs: functools.partial(torch._grouped_mm, inputs[0], inputs[1], inputs[2][1:].clone())}
+        return {
+            "ATen": lambda inputs: functools.partial(torch._grouped_mm, inputs[0], inputs[1], inputs[2][1:].clone())
+        }
 
     def reference(self, inputs: Inputs) -> torch.Tensor:
         a, b, offsets = inputs

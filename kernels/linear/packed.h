@@ -122,12 +122,12 @@ TW_DEVICE void multiply_half(int piece, const tw_args *args, pieces sums, const 
 
 /* A wave has one strip of each piece. It decodes half a brick of it while the half before is multiplied. */
 TW_DEVICE void multiply_packed(const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {
-    share shares[BRICKS][2];
+    share shares[2];
     TW_UNROLL
-    for (int brick = 0; brick < BRICKS; brick++) FOR_PIECES(read_piece, shares[brick], stage, brick, sums.of[0]->wave);
-    TW_UNROLL
-    for (int half = 0; half < 2 * BRICKS; half++)
-        FOR_PIECES(multiply_half, args, sums, shares[half / 2], stage, half, accumulate);
+    for (int half = 0; half < 2 * BRICKS; half++) {
+        if (half % 2 == 0) FOR_PIECES(read_piece, shares, stage, half / 2, sums.of[0]->wave);
+        FOR_PIECES(multiply_half, args, sums, shares, stage, half, accumulate);
+    }
 }
 #else
 TW_DEVICE void multiply_decoded(int piece, const tw_args *args, pieces sums, tw_shared stage, bool accumulate) {

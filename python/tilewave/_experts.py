@@ -38,9 +38,9 @@ def experts(
     `gate` and `operands`, by default "silu(gate) * acc" or "silu(acc)". Biases are (experts, 1, columns). A choice that
     names no expert adds nothing. Nothing is read on the host, so a graph can capture the call.
     """
-    for name, each in ("up", up), ("down", down):
-        if len(each.shape) != 3 or each.shape[0] != up.shape[0]:
-            raise ValueError(f"{name} has shape {tuple(each.shape)}, but must have three axes, the first of experts")
+    if len(up.shape) != 3 or len(down.shape) != 3 or tuple(down.shape[:2]) != (up.shape[0], up.shape[2]):
+        shapes = f"{tuple(up.shape)} and {tuple(down.shape)}"
+        raise ValueError(f"up and down have shapes {shapes}, but must be (experts, K, N) and (experts, N, K)")
     given: tuple[Any, Any] = x, choices
     if len(given[0].shape) != 2 or given[0].shape[:1] != given[1].shape[:1]:
         shapes = " and ".join(str(tuple(each.shape)) for each in given)

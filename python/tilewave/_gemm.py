@@ -88,6 +88,8 @@ def gemm(
     """
     result: Array
     has_scales = a_scales is not None or b_scales is not None or gate_scales is not None
+    if (a_block and a_scales is None) or (b_block and b_scales is None):
+        raise ValueError("a_block and b_block describe a_scales and b_scales, and one of those is None")
     if not has_scales and gate is None and a_rows is None and not isinstance(b, PackedWeights):
         result = _GEMM((a, b, out, group_offsets), operands, device, (out_dtype, prologue, epilogue, precision))[0]
         return result

@@ -116,7 +116,9 @@ static tw_status lower(const tw_task *task, const tw_choice *choice, tw_program 
     tw_builder *builder = tw_new_builder(program, 3);
     TW_TRY(task->arena->status);
     const bool is_wide = tw_has(target, TW_HAS_WGMMA) && tma_loads(&inputs[0]) && tma_loads(&inputs[1]);
-    const int sides[] = {128, is_wide ? 256 : 128}, depth = is_wide ? 64 : inputs[0].planned.element_bytes == 2 ? 32 : 16;
+    const int sides[] = {128, is_wide ? 256 : 128}, depth = is_wide                                ? 64
+                                                            : inputs[0].planned.element_bytes == 2 ? 32
+                                                                                                   : 16;
     const int cluster = is_wide && axis_of(task, K) > sides[0] && target->sms > 1 ? 2 : 1;
     if (count_tiles(task, NULL) > INT32_MAX / 2 || axis_of(task, M) / depth >= INT32_MAX)
         return tw_fail(TW_UNSUPPORTED, "the problem has too many tiles or steps");

@@ -3,6 +3,8 @@
 #include "ops/gemm/gemm.h"
 #include "ops/linear/linear.h"
 
+#include <math.h>
+
 tw_status tw_gemm_as_layer(const tw_task *task, tw_gemm *gemm) {
     const tw_gemm_problem *given = task->statement->problem;
     const tw_variable *n = &task->variables[TW_VARIABLE_N], *k = &task->variables[TW_VARIABLE_K];
@@ -34,8 +36,9 @@ tw_status tw_gemm_as_layer(const tw_task *task, tw_gemm *gemm) {
     return TW_OK;
 }
 
-/* The lowest bit of a variant says whether the choice is the layer's. Only its cost model follows the groups, so
- * there the others come after its best. */
+/* The lowest bit of a variant says whether the choice is the layer's. The recipes' cost model is about a tenth too
+ * hopeful of promoted sums, and does not follow groups at all, so with those its choices come after the layer's best.
+ */
 int tw_gemm_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     const tw_gemm *gemm = task->detail;
     const tw_task *layer = gemm->layer;
@@ -52,8 +55,8 @@ int tw_gemm_assess(const tw_task *task, const tw_target *target, const int64_t *
     }
     for (int i = 0; i < all; i++) {
         choices[i].variant = 2 * choices[i].variant + (i >= count);
-        if (i < count && gemm->problem.group_offsets.dtype && choices[i].seconds < 1.1 * best)
-            choices[i].seconds = 1.1 * best;
+        if (i < count && more)
+            choices[i].seconds = fmax(choices[i].seconds * 1.12, gemm->problem.group_offsets.dtype ? 1.1 * best : 0);
     }
     return all;
 }

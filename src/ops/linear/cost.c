@@ -4,7 +4,8 @@
 #include <math.h>
 
 enum { LAUNCH_CLOCKS = 5000, TILE_CLOCKS = 600, JOIN_CLOCKS = 900, STREAM_CLOCKS = 3500 };
-static const double loaded_bytes_per_clock = 48, decoded_per_clock = 48, stored_per_clock = 24, sent_bytes_per_clock = 18;
+static const double loaded_bytes_per_clock = 48, decoded_per_clock = 32, stored_per_clock = 24,
+                    sent_bytes_per_clock = 18;
 
 /* The longer of two times that overlap, and a little more where they are close. */
 static double overlapped(double a, double b) { return pow(pow(a, 4) + pow(b, 4), 0.25); }
@@ -27,13 +28,16 @@ static double step_clocks(const tw_linear_fit *it, const tw_target *target, doub
     const tw_linear_instance *instance = it->instance;
     const bool is_packed = it->views->weights == TW_PACKED;
     const double weights = (double)it->pieces * instance->width * it->depth, bytes = it->views->x.planned.element_bytes;
-    const double rate = it->atom.is_plain_c ? 2 * target->f32_products_per_clock : target->matrix_flops_per_clock * 2 / bytes;
+    const double rate =
+        it->atom.is_plain_c ? 2 * target->f32_products_per_clock : target->matrix_flops_per_clock * 2 / bytes;
     const double columns = instance->is_swapped ? tokens : instance->width;
     double math = 2 * weights * tokens / rate * (1.05 + (is_packed || instance->holds_tokens ? 8 : 20) / columns);
     if (is_packed) math = hypot(math, weights / decoded_per_clock);
     const double loaded = (double)it->pieces * it->weight_bytes / it->schedule.row_blocks +
                           instance->tokens * it->depth * bytes / it->schedule.column_blocks;
-    *latency = it->views->weights == TW_PLAIN ? 0 : math * 2 / instance->waves;
+    *latency = is_packed                         ? weights / decoded_per_clock * 6 / (instance->waves * instance->waves)
+               : it->views->weights == TW_SCALED ? math * 2 / instance->waves
+                                                 : 0;
     return overlapped(math, loaded / loaded_bytes_per_clock);
 }
 
@@ -42,14 +46,17 @@ static double launch_clocks(const tw_linear_fit *it, const tw_target *target, de
     const tw_schedule_spec *schedule = &it->schedule;
     const int blocks = (int)tw_max(it->instance->blocks_per_sm, 1), slots = schedule->clusters / blocks;
     const double n = (double)linear->n, k = (double)linear->k, values = (double)schedule->rows * schedule->columns;
-    const double tokens = schedule->grain ? (dealt.rows + dealt.batches * schedule->grain / 2) / fmax(dealt.tiles, 1) : schedule->rows;
+    const double tokens =
+        schedule->grain ? (dealt.rows + dealt.batches * schedule->grain / 2) / fmax(dealt.tiles, 1) : schedule->rows;
     double latency, step = step_clocks(it, target, fmin(fmax(tokens, 1), schedule->rows), &latency);
 
     const double tiles = ceil(dealt.tiles * ceil(n / schedule->columns / schedule->column_blocks));
     const double places = parts == 1 ? slots : tw_resident_clusters(slots, parts);
     const double rounds = schedule->is_stream_k ? tiles / places : ceil(tiles / places);
     double tile = ceil((double)it->steps / parts) * (step + latency / fmax(fmin(blocks, rounds), 1));
-    tile += (TILE_CLOCKS + values / stored_per_clock + (parts > 1) * (JOIN_CLOCKS + 4 * values / sent_bytes_per_clock)) / blocks;
+    tile +=
+        (TILE_CLOCKS + values / stored_per_clock + (parts > 1) * (JOIN_CLOCKS + 4 * values / sent_bytes_per_clock)) /
+        blocks;
 
     const double weights = dealt.batches * n * k * (1 + tw_linear_has(linear, TW_LINEAR_GATE));
     const double bytes = weights * it->weight_bytes / (it->instance->width * it->depth) + dealt.rows * (k + n) * 2;

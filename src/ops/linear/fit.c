@@ -72,7 +72,7 @@ static const char *fit_loaders(tw_linear_fit *it, const tw_target *target) {
     it->load_waves = by_tma && it->atom.is_async ? 1 : LOAD_WAVES;
 
     const int values = instance->tokens * instance->width / (instance->waves * target->wave_size);
-    int needed = values * it->pieces + (is_packed ? DECODE_REGISTERS : 0) + LOOP_REGISTERS;
+    int needed = values * it->pieces + (is_packed ? DECODE_REGISTERS * (1 + it->pieces) / 2 : 0) + LOOP_REGISTERS;
     if (views->weights == TW_SCALED)
         needed += values + (it->channels_share_scale && !instance->is_swapped ? 0 : values / 2);
     const int blocks = or_one(instance->blocks_per_sm);
@@ -83,7 +83,7 @@ static const char *fit_loaders(tw_linear_fit *it, const tw_target *target) {
         it->math_registers = tw_math_registers(target, instance->waves, LOAD_WAVES, it->load_registers);
     }
     if (instance->units == TW_FOR_AMD) return NULL;
-    if (needed > it->math_registers + (blocks > 2 ? 8 : 0)) return "its sums do not fit the registers";
+    if (needed > it->math_registers) return "its sums do not fit the registers";
     const int subtile_registers = it->out.rows * it->out.columns / target->wave_size;
     if (it->out.by_tma && it->pieces == 1 && blocks == 1 && instance->split != TW_JOIN && !is_grouped(it))
         it->out.deferred =
@@ -190,7 +190,8 @@ int tw_linear_assess(const tw_task *task, const tw_target *target, const int64_t
             choice->refusal = "its atom may be another, and batch_invariant is set";
         if (choice->refusal) continue;
         is_served = true;
-        const double tiles = (double)linear->batches * ((double)linear->m / it.schedule.rows + 1) * ((double)linear->n / it.schedule.columns + 1);
+        const double tiles = (double)linear->batches * ((double)linear->m / it.schedule.rows + 1) *
+                             ((double)linear->n / it.schedule.columns + 1);
         if (tiles * TW_MOST_CLUSTER_BLOCKS > INT32_MAX || (double)it.steps * 2 * it.schedule.clusters > INT32_MAX)
             choice->refusal = "the problem has too many tiles";
         choice->seconds = tw_linear_seconds(&it, target, variables);

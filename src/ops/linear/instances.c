@@ -33,25 +33,19 @@ const tw_linear_instance tw_linear_instances[] = {
      .blocks_per_sm = 2},
 
     /* Packed weights are always swapped. */
-    {"160x256", WGMMA, PACKED, 160, 128, 2, 256, 8, .is_swapped = true},
     {"128x256", WGMMA, PACKED, 128, 128, 2, 256, 8, .is_swapped = true},
     {"128x256_1x2", WGMMA, PACKED, 128, 128, 2, 256, 8, .is_swapped = true, .channel_blocks = 2},
     {"192x192", WGMMA, PACKED, 192, 192, 1, 256, 12, .is_swapped = true},
     {"128x128_join", WGMMA, PACKED, 128, 128, 1, 256, 8, .is_swapped = true, .split = TW_JOIN},
-    {"64x256_stream", WGMMA, PACKED, 64, 256, 1, 256, 16, .is_swapped = true, .split = TW_STREAM},
     {"64x192_stream", WGMMA, PACKED, 64, 192, 1, 256, 12, .is_swapped = true, .split = TW_STREAM},
     {"64x128_join", WGMMA, PACKED, 64, 128, 1, 256, 8, .is_swapped = true, .split = TW_JOIN},
     {"32x128_join_x2", WGMMA, PACKED, 32, 128, 1, 256, 8, .is_swapped = true, .split = TW_JOIN, .blocks_per_sm = 2},
     {"16x256_join", WGMMA, PACKED, 16, 256, 1, 512, 16, .is_swapped = true, .split = TW_JOIN},
     {"16x192_join", WGMMA, PACKED, 16, 192, 1, 512, 12, .is_swapped = true, .split = TW_JOIN},
-    {"16x256_stream", WGMMA, PACKED, 16, 256, 1, 512, 16, .is_swapped = true, .split = TW_STREAM},
     {"16x128_join", WGMMA, PACKED, 16, 128, 1, 512, 8, .is_swapped = true, .split = TW_JOIN},
     {"16x128_join_x2", WGMMA, PACKED, 16, 128, 1, 512, 8, .is_swapped = true, .split = TW_JOIN, .blocks_per_sm = 2},
     {"16x128_stream_x2", WGMMA, PACKED, 16, 128, 1, 512, 8, .is_swapped = true, .split = TW_STREAM, .blocks_per_sm = 2},
     {"16x64_join_x2", WGMMA, PACKED, 16, 64, 1, 512, 4, .is_swapped = true, .split = TW_JOIN, .blocks_per_sm = 2},
-    {"16x64_join_x4", WGMMA, PACKED, 16, 64, 1, 512, 4, .is_swapped = true, .split = TW_JOIN, .blocks_per_sm = 4},
-    {"8x128_join_x2", WGMMA, PACKED, 8, 128, 1, 512, 8, .is_swapped = true, .split = TW_JOIN, .blocks_per_sm = 2},
-    {"8x64_join_x4", WGMMA, PACKED, 8, 64, 1, 512, 4, .is_swapped = true, .split = TW_JOIN, .blocks_per_sm = 4},
 
     /* From registers. */
     {"wave_128x64", MMA, UNPACKED, 128, 64, 1, 128, .waves = 8},

@@ -186,7 +186,7 @@ static void declare(const tw_linear_fit *it, tw_builder *builder) {
     tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, .alternates = true,
                                           .registers = it->load_registers ? it->math_registers : 0});
     tw_add_ring(builder, (tw_kernel_ring){"RING", "LOAD MATH", it->stages, .in_lockstep = !is_packed})->is_untouched =
-        it->atom.is_async;
+        it->atom.is_async || (is_packed && instance->units == TW_FOR_MMA);
     tw_sums_entry *sums =
         tw_add_sums(builder, (tw_kernel_sums){"SUMS", "MATH", is_swapped ? instance->width : instance->tokens,
                                               .columns = is_swapped ? instance->tokens : instance->width});
