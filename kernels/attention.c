@@ -149,15 +149,18 @@ TW_DEVICE void attend(const tw_args *args, work w, attender *it, online_softmax 
     TW_NO_UNROLL
     for (int step = w.begin + STEP; step < w.end; step += STEP) {
         const tw_operand k = tw_in(K, tw_enter(&it->keys)), v = tw_in(V, tw_enter(&it->values));
-        take_turn(&it->turn);
+        take_turn(TO_MULTIPLY, &it->turn);
         tw_multiply_rounded(MIX, &it->o, &it->p, tw_transposed(v), true);
         tw_multiply(SCORE, &it->s, q, k, false);
-        pass_turn(&it->turn);
+        pass_turn(TO_MULTIPLY, &it->turn);
         tw_await(O, &it->o, 1);
         tw_leave(&it->values);
+        take_turn(TO_WEIGH, &it->turn);
         tw_take(S, &it->s, 0);
         tw_leave(&it->keys);
         weigh(args, w, step, it, rows, false);
+        pass_turn(TO_WEIGH, &it->turn);
+        tw_wave_sync();
     }
     tw_leave(&it->queries);
     tw_multiply_rounded(MIX, &it->o, &it->p, tw_transposed(tw_in(V, tw_enter(&it->values))), true);

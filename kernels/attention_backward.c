@@ -38,13 +38,13 @@ TW_DEVICE void compute(const tw_args *args) {
         EACH_STEP(w, head, step) {
             tw_shared stage = tw_enter(&streamed);
             tw_fragments p, ds;
-            take_turn(&turn);
+            take_turn(TO_MULTIPLY, &turn);
             if (MAKES_GRADIENT)
                 tw_multiply(PULL, &dp, tw_in(tw_nth(OWNED_2, tw_copy_of(S, &s)), tiles), tw_in(STREAMED_2, stage),
                             false);
             if (STAGE) tw_leave(&streamed), stage = tw_enter(&streamed);
             tw_multiply(SCORE, &s, tw_in(tw_nth(OWNED, tw_copy_of(S, &s)), tiles), tw_in(STREAMED, stage), false);
-            pass_turn(&turn);
+            pass_turn(TO_MULTIPLY, &turn);
             tw_take(S, &s, 0);
             tw_take(DP, &dp, 0);
             differentiate(args, w, head, step, stage, &queries, &s, &dp);

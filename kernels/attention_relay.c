@@ -27,11 +27,10 @@ TW_DEVICE int read_item(const tw_args *args, tw_cursor *tickets) {
     return item;
 }
 
-/* Without the count of rounds, ptxas takes this for a loop that spins, and its waves for divergent. */
 #define EACH_DRAWN_WORK(next_item, tickets, w) \
     work w; \
     TW_NO_UNROLL \
-    for (int item, round = 0; round <= args->items && (item = next_item(args, &tickets)) < args->items; round++) \
+    for (int item; (item = next_item(args, &tickets)) < args->items;) \
         if (find_work(args, item, &w))
 
 TW_DEVICE void load(const tw_args *args) {
@@ -95,71 +94,82 @@ TW_DEVICE void relay(const tw_args *args) {
 typedef struct {
     tw_cursor owned, streamed, own_scores, scores, parcels;
     tw_turn turn;
-    tw_values s, dp, dq, dk, dv;
+    int wave, copy;
+    tw_values dk, dv;
 } differentiator;
 
 /* Keys past the sequence's end must add nothing to dQ, even if NaN. */
-TW_DEVICE int own_keys(work w, const tw_values *s) { return w.keys.count - own_first_row(w, s); }
+TW_DEVICE int own_keys(work w, const differentiator *it) { return w.keys.count - own_first_row(w, &it->dk); }
 
-TW_DEVICE void clean_keys(work w, const tw_values *s, tw_operand k) {
-    if (!(HAS_CU_SEQLENS_K || HAS_KV_LENGTHS) || own_keys(w, s) >= BLOCK) return;
-    tw_clear_rows(MATH, k, tw_most(own_keys(w, s), 0));
+TW_DEVICE void clean_keys(work w, const differentiator *it, tw_shared tiles) {
+    if (!(HAS_CU_SEQLENS_K || HAS_KV_LENGTHS) || own_keys(w, it) >= BLOCK) return;
+    tw_clear_rows(MATH, tw_in(tw_nth(OWNED, it->copy), tiles), tw_most(own_keys(w, it), 0));
     tw_share_tiles(MATH);
 }
 
-TW_DEVICE void share_scores(work w, differentiator *it) {
-    const int keys = own_keys(w, &it->s);
-    if (keys < BLOCK) TW_EACH(DP, i) if (tw_value_cell(DP, &it->dp, i).row >= keys) it->dp.at[i] = 0;
-    tw_put(DP, &it->dp, tw_in(tw_nth(DS, tw_copy_of(S, &it->s)), tw_enter(&it->own_scores)));
+TW_DEVICE void share_scores(work w, differentiator *it, tw_values *ds) {
+    const int keys = own_keys(w, it);
+    if (keys < BLOCK) TW_EACH(DP, i) if (tw_value_cell(DP, ds, i).row >= keys) ds->at[i] = 0;
+    tw_put(DP, ds, tw_in(tw_nth(DS, it->copy), tw_enter(&it->own_scores)));
     tw_fence_async();
     tw_leave(&it->own_scores);
 }
 
 /* This copy's block of dQ, over the keys of both. */
-TW_DEVICE void start_dq(differentiator *it, tw_shared tiles) {
+TW_DEVICE void start_dq(differentiator *it, tw_shared tiles, tw_values *dq) {
     const tw_shared scores = tw_enter(&it->scores);
     TW_UNROLL
     for (int keys = 0; keys < MATH.copies; keys++) {
-        const int own = 2 * keys + tw_copy_of(S, &it->s);
-        tw_multiply(SHARE, &it->dq, tw_transposed(tw_in(tw_nth(DS_BLOCK, BLOCKS_ARE_STACKED ? own : keys), scores)),
+        const int own = 2 * keys + it->copy;
+        tw_multiply(SHARE, dq, tw_transposed(tw_in(tw_nth(DS_BLOCK, BLOCKS_ARE_STACKED ? own : keys), scores)),
                     tw_transposed(tw_in(tw_nth(K_BLOCK, BLOCKS_ARE_STACKED ? keys : own), tiles)), keys > 0);
     }
 }
 
-TW_DEVICE void pack_parcel(differentiator *it) {
+TW_DEVICE void pack_parcel(differentiator *it, const tw_values *dq) {
     const tw_shared parcel = tw_in(PARCEL, tw_enter(&it->parcels)).at;
     TW_UNROLL
     for (int quad = 0; quad < BLOCK_QUADS; quad++)
-        tw_write_shared(parcel + quad_offset(tw_copy_of(S, &it->s), quad, tw_crew_thread(MATH)),
-                        tw_pack(TW_F32, it->dq.at + 4 * quad, 4), QUAD_BYTES);
+        tw_write_shared(parcel + quad_offset(it->copy, quad, tw_crew_thread(MATH)),
+                        tw_pack(TW_F32, dq->at + 4 * quad, 4), QUAD_BYTES);
+}
+
+/* The fence takes a while, so it waits until the next step's multiplies run. */
+TW_DEVICE void post_parcel(differentiator *it) {
     tw_fence_async();
     tw_leave(&it->parcels);
 }
 
-TW_DEVICE void take_step(const tw_args *args, work w, int head, int step, tw_shared tiles, differentiator *it) {
-    const tw_shared stage = tw_enter(&it->streamed);
+TW_DEVICE void take_step(const tw_args *args, work w, int head, int step, tw_shared tiles, bool has_parcel,
+                         differentiator *it) {
+    tw_values s, dp, dq;
     tw_fragments p, ds;
-    take_turn(&it->turn);
-    tw_multiply(SCORE, &it->s, tw_in(tw_nth(OWNED, tw_copy_of(S, &it->s)), tiles), tw_in(STREAMED, stage), false);
-    tw_multiply(PULL, &it->dp, tw_in(tw_nth(OWNED_2, tw_copy_of(S, &it->s)), tiles), tw_in(STREAMED_2, stage), false);
-    pass_turn(&it->turn);
-    tw_take(S, &it->s, 0);
-    tw_take(DP, &it->dp, 0);
-    differentiate(args, w, head, step, stage, 0, &it->s, &it->dp);
-    share_scores(w, it);
-    tw_round(MIX_2, S, &it->s, &p);
-    tw_round(MIX, DP, &it->dp, &ds);
-    take_turn(&it->turn);
+    tw_open_undefined(S, &s, it->wave), tw_open_undefined(DP, &dp, it->wave);
+    const tw_shared stage = tw_enter(&it->streamed);
+    take_turn(TO_MULTIPLY, &it->turn);
+    tw_multiply(SCORE, &s, tw_in(tw_nth(OWNED, it->copy), tiles), tw_in(STREAMED, stage), false);
+    tw_multiply(PULL, &dp, tw_in(tw_nth(OWNED_2, it->copy), tiles), tw_in(STREAMED_2, stage), false);
+    pass_turn(TO_MULTIPLY, &it->turn);
+    if (has_parcel) post_parcel(it);
+
+    take_turn(TO_WEIGH, &it->turn);
+    tw_take(S, &s, 0), tw_take(DP, &dp, 0);
+    differentiate(args, w, head, step, stage, 0, &s, &dp);
+    pass_turn(TO_WEIGH, &it->turn);
+    share_scores(w, it, &dp);
+    tw_round(MIX_2, S, &s, &p), tw_round(MIX, DP, &dp, &ds);
+
+    take_turn(TO_MULTIPLY, &it->turn);
     tw_multiply_rounded(MIX_2, &it->dv, &p, tw_transposed(tw_in(STREAMED_2, stage)), true);
     tw_multiply_rounded(MIX, &it->dk, &ds, tw_transposed(tw_in(STREAMED, stage)), true);
-    start_dq(it, tiles);
-    pass_turn(&it->turn);
-    await_sums(G_2, &it->dv, MATH.copies);
-    await_sums(G, &it->dk, MATH.copies);
+    tw_open_undefined(DQ, &dq, it->wave);
+    start_dq(it, tiles, &dq);
+    pass_turn(TO_MULTIPLY, &it->turn);
+    await_sums(G_2, &it->dv, MATH.copies), await_sums(G, &it->dk, MATH.copies);
     tw_leave(&it->streamed);
-    tw_take(DQ, &it->dq, 0);
+    tw_take(DQ, &dq, 0);
     tw_leave(&it->scores);
-    pack_parcel(it);
+    pack_parcel(it, &dq);
 }
 
 /* For its buffers, each wave borrows its part of a stage of the parcels. */
@@ -176,6 +186,7 @@ TW_DEVICE void store_gradients(const tw_args *args, work w, differentiator *it) 
     store_through(args, w, K_GRADIENT, GRADIENT, G, &it->dk, stage);
     store_through(args, w, V_GRADIENT, GRADIENT_2, G_2, &it->dv, stage);
     tw_leave(&it->parcels);
+    tw_wave_sync(); /* as in store_result */
 }
 
 TW_DEVICE void compute(const tw_args *args) {
@@ -185,14 +196,16 @@ TW_DEVICE void compute(const tw_args *args) {
     it.parcels = tw_producer(PARCELS, MATH);
     it.own_scores = tw_producer(SCORES, MATH), it.scores = tw_consumer(SCORES, MATH);
     it.turn = tw_first_turn(MATH);
-    tw_open_values(S, &it.s), tw_open_values(DP, &it.dp), tw_open_values(DQ, &it.dq);
+    it.wave = tw_wave(), it.copy = tw_copy(MATH);
     EACH_DRAWN_WORK(read_item, tickets, w) {
         tw_open_values(G, &it.dk), tw_open_values(G_2, &it.dv);
         if (w.begin < w.end) {
             const tw_shared tiles = tw_enter(&it.owned);
-            clean_keys(w, &it.s, tw_in(tw_nth(OWNED, tw_copy_of(S, &it.s)), tiles));
-            EACH_STEP(w, head, step) take_step(args, w, head, step, tiles, &it);
+            clean_keys(w, &it, tiles);
+            bool has_parcel = false;
+            EACH_STEP(w, head, step) take_step(args, w, head, step, tiles, has_parcel, &it), has_parcel = true;
             tw_leave(&it.owned);
+            post_parcel(&it);
         }
         store_gradients(args, w, &it);
     }

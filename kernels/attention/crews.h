@@ -20,13 +20,15 @@ TW_DEVICE void clean_tile(tw_tile tile, tw_shared stage, work w, int step) {
 
 /* ---- MATH ---- */
 
-/* Copies take turns at the matrix unit only where that was found to pay. */
-TW_DEVICE void take_turn(tw_turn *turn) {
-    if (MATH.turns >= 0) tw_take_turn(MATH, turn);
+/* Copies that are in step leave first one unit idle, and then the other. So they may take TURNS at the busier. */
+enum { TO_MULTIPLY = 1, TO_WEIGH };
+
+TW_DEVICE void take_turn(int task, tw_turn *turn) {
+    if (task == TURNS) tw_take_turn(MATH, turn);
 }
 
-TW_DEVICE void pass_turn(const tw_turn *turn) {
-    if (MATH.turns >= 0) tw_pass_turn(MATH, turn);
+TW_DEVICE void pass_turn(int task, const tw_turn *turn) {
+    if (task == TURNS) tw_pass_turn(MATH, turn);
 }
 
 /* The first of the sequence's rows that this copy of the crew holds. */
@@ -72,9 +74,11 @@ TW_DEVICE void store_result(const tw_args *args, work w, int result, tw_tile til
                             bool is_doubtful, tw_point to) {
     const tw_tile clipped = tile.is_clipped ? tw_until_row(tile, to.row + w.rows) : tile;
     tw_store(args, clipped, sums, values, tw_moved(to, own_first_row(w, values), 0));
-    if (!is_doubtful) return;
-    tw_finish_sends(tile);
-    redo_rows(args, w, result, own_first_row(w, values) + values->wave * WAVE_ROWS, to);
+    if (is_doubtful) {
+        tw_finish_sends(tile);
+        redo_rows(args, w, result, own_first_row(w, values) + values->wave * WAVE_ROWS, to);
+    }
+    tw_wave_sync(); /* or ptxas takes the loop of items for divergent, and keeps descriptors in vector registers */
 }
 
 /* ---- Each kernel defines these ---- */

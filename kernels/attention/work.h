@@ -104,8 +104,9 @@ TW_DEVICE bool find_work(const tw_args *args, tw_u32 item, work *w) {
     const tw_u32 whole_items = args->all_heads * args->tiles;
     w->part = SPLITS ? item / whole_items : 0;
     if (SPLITS) item %= whole_items;
-    const tw_u32 first_head = item / (args->section_heads * args->tiles) * args->section_heads;
-    const tw_u32 heads = tw_least(args->section_heads, args->all_heads - first_head);
+    const tw_u32 first_head =
+        tw_least(item / (args->section_heads * args->tiles) * args->section_heads, args->last_section);
+    const tw_u32 heads = first_head == (tw_u32)args->last_section ? args->all_heads - first_head : args->section_heads;
     const tw_u32 within = item - first_head * args->tiles, head = first_head + within % heads;
     int tile = OF_KEYS ? within / heads : args->tiles - 1 - within / heads;
     w->head = OWNS_PACKED ? head : head % args->owned_heads;

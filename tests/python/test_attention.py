@@ -112,7 +112,7 @@ HIDING = [(device, kind, None) for device in ("cpu", "cuda") for kind in HIDDEN]
 HIDING += [("sim:sm90", kind, "128x128_relay") for kind in (HIDDEN if FULL else ["causal"])]
 HIDING += [("sim:sm100", kind, "tensor_128x64") for kind in (HIDDEN if FULL else ["causal"])]
 HIDING += [("sim:gfx942", kind, None) for kind in (HIDDEN if FULL else ["booleans"])]
-HIDING += [(device, "window", "128x64") for device in ["cuda"] + ["sim:sm90"] * FULL]
+HIDING += [("sim:sm90", "window", "128x64")] * FULL
 
 
 @pytest.mark.parametrize(("on", "kind", "instance"), HIDING, indirect=["on"])
@@ -157,6 +157,38 @@ def test_a_page_may_lie_past_32_bits(hardware):
     on = Bench(hardware)
     out, _ = on.forward(pool[-1:, :1], pool, pool, page_table=on.tensor([[262144]]), kv_lengths=on.tensor([1]))
     assert (out == 1).all()
+
+
+def test_a_late_score_may_dwarf_all_before_it(on):
+    """The scores rise by 8, and then by 800, whose exponential overflows."""
+    k, v = on.tokens([0] * 300 + [1] * 200 + [101] * 100), on.tokens([1] * 300 + [2] * 200 + [3] * 100)
+    q = on.tokens([1, 0.25, -1])
+    on.check(on.forward(q, k, v)[0], oracle.attention(q, k, v)[0])
+
+
+@pytest.mark.parametrize(("head_dim", "keywords"), [(128, {"causal": True}), (64, {}), (64, {"window": (700, 90)})])
+def test_blocks_add_dq_in_one_order(cuda, head_dim, keywords):
+    """The simulator runs one block at a time, so only a GPU shows whether they wait for each other."""
+    on = Bench(cuda)
+    q, k, v = on.random(2, 3000, 8, head_dim), on.random(2, 3000, 4, head_dim), on.random(2, 3000, 4, head_dim)
+    tensors = torch.randn_like(q), q, k, v, *on.forward(q, k, v, **keywords)
+    first = on.backward(*tensors, **keywords)
+    for _ in range(5):
+        assert all(map(torch.equal, on.backward(*tensors, **keywords), first))
+    on_cpu = tilewave.attention_backward(*(tensor.cpu() for tensor in tensors), **keywords)
+    for gradient, wanted in zip(first, on_cpu, strict=True):
+        on.check(gradient, wanted)
+
+
+@pytest.mark.parametrize("device", ["cpu"] + ["sim:gfx942"] * FULL)
+def test_the_widest_heads_have_gradients_in_f32(device):
+    leaves = [torch.randn(1, 20, 1, width, requires_grad=True) for width in (232, 232, 256)]
+    expected, lse = oracle.attention(*leaves)
+    dout = torch.randn(expected.shape)
+    tensors = (tensor.detach().float() for tensor in (dout, *leaves, expected, lse))
+    gradients = tilewave.attention_backward(*tensors, device=device)
+    for gradient, wanted in zip(gradients, torch.autograd.grad(expected, leaves, dout.double()), strict=True):
+        assert_near(gradient, wanted, torch.float32)
 
 
 # ---- Against PyTorch ----

@@ -73,20 +73,31 @@ const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t 
 
 /* ---- Crews and the schedule ---- */
 
+enum { NO_TURNS, TO_MULTIPLY, TO_WEIGH }; /* kernels/attention/crews.h */
+
+static int turns_of(const tw_attention_launch *it) {
+    if (it->instance->for_tcgen05) return NO_TURNS;
+    const bool is_narrow = tw_tile_channels(it, false) <= 64;
+    if (it->attention->is_backward) return !is_narrow ? TO_MULTIPLY : it->instance->relays ? TO_WEIGH : NO_TURNS;
+    return is_narrow ? TO_WEIGH : it->instance->copies > 2 ? TO_MULTIPLY : NO_TURNS;
+}
+
 void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers) {
     const tw_attention_instance *instance = it->instance;
     const int waves = instance->copies * instance->waves;
     builder->takes_tensor_memory = instance->for_tcgen05;
-    const int move = waves <= 4 || !tw_is_async(instance) ? 0 : gathers ? 56 : tw_tma_registers(waves);
+    const int move = waves <= 4 || !tw_is_async(instance) ? 0
+                     : gathers                            ? 56
+                     : instance->relays                   ? 24
+                                                          : tw_tma_registers(waves);
     const int math = move ? tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, move) : 0;
     tw_add_crew(builder, (tw_kernel_crew){"MOVE", TW_ATTENTION_MOVE_WAVES, .registers = move})->keeps_registers = true;
-    const bool takes_turns = !instance->for_tcgen05 &&
-                             (it->attention->is_backward ? tw_tile_channels(it, false) > 64 : instance->copies > 2);
     const int loaders = instance->relays ? 1 : it->cleans ? TW_ATTENTION_MOVE_WAVES / 2 : TW_ATTENTION_MOVE_WAVES;
     tw_add_crew(builder, (tw_kernel_crew){"LOAD", loaders, .within = "MOVE"});
     if (it->cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
     if (instance->relays) tw_add_crew(builder, (tw_kernel_crew){"RELAY", 1, .copies = 2, .within = "MOVE"});
-    tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math, .takes_turns = takes_turns});
+    tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math,
+                                          .takes_turns = turns_of(it) != NO_TURNS});
 }
 
 static void bind_integer(tw_prelude *prelude, const char *name, int64_t value) {
@@ -117,6 +128,13 @@ int64_t tw_attention_section_heads(const tw_attention_launch *it) {
     return tw_max(1, it->target->cache_bytes / 2 / tw_max(bytes, 1)) * (it->of_keys ? 1 : group / tw_pack_of(it));
 }
 
+/* Causal tiles of keys are few and long, and the last section needs enough work to outlast its longest. */
+int64_t tw_attention_last_heads(const tw_attention_launch *it) {
+    if (!it->of_keys || it->attention->right != 0 || it->attention->left != TW_ATTENTION_FAR) return 1;
+    const int64_t tiles = tw_ceil_div(tw_term_planned(it->attention->kv_length), tw_owned_rows(it->instance));
+    return tw_ceil_div(2 * (int64_t)it->target->sms, tw_max(tiles, 1));
+}
+
 static bool is_packed(const tw_attention *attention, bool of_keys) {
     return tw_attention_has(attention, of_keys ? TW_ATTENTION_CU_SEQLENS_K : TW_ATTENTION_CU_SEQLENS_Q);
 }
@@ -141,8 +159,14 @@ static tw_term bind_schedule(tw_prelude *prelude, const tw_attention_launch *it,
     tw_bind_slot(prelude, "items", TW_SLOT_I32, items);
     tw_bind_slot(prelude, "tiles", TW_SLOT_I32, tiles);
     tw_bind_slot(prelude, "all_heads", TW_SLOT_I32, all_heads);
-    tw_bind_slot(prelude, "section_heads", TW_SLOT_I32,
-                 tw_term_min(arena, all_heads, tw_term_argument(arena, tw_attention_section_heads(it))));
+    tw_term section =
+        tw_term_argument(arena, tw_min(tw_attention_section_heads(it), tw_max(tw_term_planned(all_heads), 1)));
+    tw_term before_last =
+        tw_term_max(arena, tw_term_sub(arena, all_heads, tw_term_argument(arena, tw_attention_last_heads(it))),
+                    tw_term_constant(arena, 0));
+    tw_bind_slot(prelude, "section_heads", TW_SLOT_I32, section);
+    tw_bind_slot(prelude, "last_section", TW_SLOT_I32,
+                 tw_term_mul(arena, tw_term_div(arena, before_last, section), section));
     bind_integer(prelude, "owned_heads", heads);
     bind_integer(prelude, "share_heads", attention->heads / heads);
     bind_integer(prelude, "parts", it->parts);
@@ -211,6 +235,7 @@ tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, in
     tw_bind_constant(prelude, "REACH", it->instance->relays && !it->of_keys ? tw_owned_rows(it->instance) : 0);
     tw_bind_constant(prelude, "PACK", tw_pack_of(it));
     tw_bind_constant(prelude, "SPLITS", it->parts > 1);
+    tw_bind_constant(prelude, "TURNS", turns_of(it));
     tw_bind_constant(prelude, "CLEANS", it->cleans);
     tw_bind_constant(prelude, "RELAYS", it->instance->relays);
     tw_bind_constant(prelude, "WRITES_DMASK", !it->of_keys && tw_attention_has(it->attention, TW_ATTENTION_DMASK));

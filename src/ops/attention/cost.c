@@ -7,7 +7,7 @@
 enum { MOST_PARTS = 128 };
 static const double most_part_bytes = 1 << 27;
 
-/* In clocks of one multiprocessor. They are fitted to drawn problems on sm90: docs/benchmarks.md. */
+/* In clocks of one multiprocessor. Fitted on sm90, to drawn problems: docs/performance.md. */
 typedef struct rates {
     double matrix;         /* for each clock of the matrix unit's */
     double score, latency; /* of one copy's arithmetic: for each score, and for each step */
@@ -15,8 +15,8 @@ typedef struct rates {
     double item, result;   /* for each item, and for each element that it writes */
 } rates;
 
-static const rates forward_rates = {1.1, 0.14, 400, 0.1, 1200, 0.06};
-static const rates backward_rates = {1.2, 0.25, 400, 0.3, 2500, 0.06};
+static const rates forward_rates = {0.81, 0.102, 710, 0.33, 990, 0.114};
+static const rates backward_rates = {1, 0.18, 710, 0.33, 2500, 0.114};
 static const double block_bytes_per_clock = 30; /* from memory; twice that from the cache */
 
 static double step_clocks(const tw_attention_launch *it, const rates *rate, double blocks) {
@@ -24,8 +24,10 @@ static double step_clocks(const tw_attention_launch *it, const rates *rate, doub
     const tw_target *target = it->target;
     const tw_attention_instance *instance = it->instance;
     const double scores = (double)tw_copy_rows(instance) * it->step;
-    const int channels = tw_tile_channels(it, false) * (1 + instance->relays) +
-                         it->makes_gradient * tw_tile_channels(it, true) + tw_result_channels(it);
+    /* The products that make scores read both operands from shared memory, which a short step waits for. */
+    const double scored = tw_tile_channels(it, false) + it->makes_gradient * tw_tile_channels(it, true);
+    const double channels = scored * fmax(1, (64.0 + it->step) / (2 * it->step)) + tw_result_channels(it) +
+                            instance->relays * tw_tile_channels(it, false);
     const double flops = attention->dtype == TW_F32 ? target->f32_products_per_clock
                          : instance->for_tcgen05    ? target->tensor_flops_per_clock * instance->waves / 8
                                                     : target->matrix_flops_per_clock / (instance->for_wgmma ? 1 : 2);
@@ -38,8 +40,10 @@ static double step_clocks(const tw_attention_launch *it, const rates *rate, doub
     const double bytes = (double)tw_dtype_bytes(attention->tensors[TW_ATTENTION_K].dtype,
                                                 it->step * (attention->head_dim + attention->v_head_dim));
     /* Heads that are not packed find their group's keys in the cache, which is about twice as fast as memory. */
-    const double share = fmin(target->memory_bytes_per_second / target->clock_hz / blocks, block_bytes_per_clock);
-    return fmax(fmax(alone, together) + rate->overlap * fmin(alone, together),
+    const double bandwidth =
+        target->memory_bytes_per_second * (0.7 + 0.3 * blocks / target->sms); /* only all SMs reach it */
+    const double share = fmin(bandwidth / target->clock_hz / blocks, block_bytes_per_clock);
+    return fmax(fmax(alone, together) + (instance->copies > 1) * rate->overlap * fmin(alone, together),
                 bytes / (share * (instance->packs ? 0.9 : 2)));
 }
 
@@ -62,7 +66,8 @@ static double launch_seconds(const tw_attention_launch *it, const int64_t *varia
     const bool is_causal = attention->right == 0;
     const double longest =
         fmin(streamed, (double)(attention->left + attention->right) + tokens + ((int)rows % it->step ? it->step : 0));
-    const double mean = is_causal ? fmin(longest, fmax(streamed - (owned - tokens) / 2, streamed / 2)) : longest;
+    const double unseen = (tiles - 1) * (it->of_keys ? tokens / 2 : owned / fmax(tiles, 1) - tokens / 2);
+    const double mean = is_causal ? fmin(longest, fmax(streamed - unseen, streamed / 2)) : longest;
     const double clocks = (it->of_keys ? (double)attention->heads / heads : 1) * step_clocks(it, rate, blocks);
     const double mean_steps =
         mean == streamed ? ceil(mean / it->step) : mean / it->step + ((int)rows % it->step ? 0.5 : 0);
@@ -72,9 +77,10 @@ static double launch_seconds(const tw_attention_launch *it, const int64_t *varia
     const double slowest = ceil(longest / it->step / it->parts) * clocks + item_clocks;
 
     /* The last section's longest item may outlast the rest of it. */
-    const double section = fmin((double)tw_attention_section_heads(it) * tiles * it->parts, items) * each / blocks;
-    const double uneven = items * each / blocks + fmax(0.25 * each, 0.6 * (slowest - section));
-    const double all = mean < longest ? uneven : ceil(items / blocks) * each;
+    const double last_heads = (double)tw_max(tw_attention_section_heads(it), tw_attention_last_heads(it));
+    const double section = fmin(last_heads * tiles * it->parts, items) * each / blocks;
+    const double tail = items <= blocks ? 0 : fmax(fmin(0.25 * each, slowest - each), 0.6 * (slowest - section));
+    const double all = fmax(items * each / blocks + tail, ceil(items / blocks) * fmin(each, 2 * each - slowest));
     return it->target->costs->launch_seconds + 1.5e-6 + fmax(all, slowest) / it->target->clock_hz;
 }
 

@@ -78,7 +78,8 @@ static bool fits_registers(const tw_attention_launch *it) {
     if (tw_is_async(instance))
         return sums + 28 <= tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, tw_tma_registers(waves));
     const int share = it->target->lane_registers / (int)tw_ceil_div(waves + TW_ATTENTION_MOVE_WAVES, 4);
-    return sums + (it->target->matrix_sets & TW_WMMA_RDNA3 ? 136 : 64) <= tw_min(share, 256) || waves == 1;
+    return sums + (it->target->matrix_sets & TW_WMMA_RDNA3 ? 136 : 64) <= tw_min(share, 256) ||
+           (waves == 1 && !(it->makes_gradient && it->makes_gradient_2));
 }
 
 /* Steps stream in two stages at least, unless nothing smaller would fit either. */

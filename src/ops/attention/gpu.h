@@ -100,8 +100,9 @@ const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t 
 /* Declares the crews. `gathers` says that lanes load some tile. */
 void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers);
 
-/* Items of so many heads run together. */
+/* Items of so many heads run together, and at the end those of at least so many. */
 int64_t tw_attention_section_heads(const tw_attention_launch *it);
+int64_t tw_attention_last_heads(const tw_attention_launch *it);
 
 /* Tiles of so many rows that each head of a batch row has, of the queries or of the keys. */
 tw_term tw_attention_tiles(const tw_attention_launch *it, bool of_keys, int rows);
