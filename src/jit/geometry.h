@@ -47,7 +47,8 @@ typedef struct tw_geometry {
         unsigned varying, moving;  /* a bit for each axis that a run chooses; that is long, and has a stride */
         bool is_empty, is_aligned; /* the second: the origin, to 16 bytes */
     } planned;
-    tw_verdict *verdicts; /* NULL if memory ran out */
+    bool is_unused_if_empty; /* the caller's word that no box is moved in a run where it has no elements */
+    tw_verdict *verdicts;    /* NULL if memory ran out */
 } tw_geometry;
 
 void tw_geometry_of(tw_arena *arena, const tw_access *access, int batch_axes, int row_axes, tw_geometry *geometry);

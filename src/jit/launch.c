@@ -21,6 +21,10 @@ static tw_status pack_map(const tw_map_plan *plan, bool is_edge, const tw_call *
     for (int i = 0; i < layout.rank; i++) {
         layout.extents[i] = tw_term_evaluate(plan->extents[i], call->variables);
         layout.stride_bytes[i] = tw_term_evaluate(plan->strides[i], call->variables) * layout.element_bytes;
+        if (layout.extents[i] == 0 && plan->is_unused_if_empty) { /* no map describes that */
+            memset(map, 0, TW_MAP_BYTES);
+            return TW_OK;
+        }
     }
     for (int i = 0; i < TW_COUNT(plan->upper_corner); i++)
         if (plan->upper_corner[i])

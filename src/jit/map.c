@@ -286,6 +286,7 @@ const tw_map_plan *tw_map_plan_of(tw_arena *arena, const tw_geometry *geometry, 
     tw_view_descend(view, geometry->access.view, index, digits);
     plan->address = geometry->access.address;
     plan->origin = geometry->origin;
+    plan->is_unused_if_empty = geometry->is_unused_if_empty;
     plan->layout = (tw_map_layout){
         .element_bytes = map.bytes,
         .rank = map.rank,

@@ -29,6 +29,7 @@ typedef struct tw_map_plan {
 
     /* Set if the boxes' lines or slabs count off the kernel's rows, so that those past the last can be left out. */
     tw_term rows;
+    bool is_unused_if_empty; /* as its geometry says */
 } tw_map_plan;
 
 /* Why TMA cannot move such boxes, or NULL. It allocates nothing. */

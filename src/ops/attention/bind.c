@@ -68,6 +68,7 @@ const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t 
     tw_geometry *geometry = TW_NEW(arena, tw_geometry, 1);
     if (arena->status != TW_OK) return NULL;
     tw_geometry_of(arena, &access, token + 1, 1 + (pack > 1), geometry);
+    geometry->is_unused_if_empty = true;
     return geometry;
 }
 

@@ -203,6 +203,7 @@ static void declare(tw_attention_launch *it, const workspace *room, tw_builder *
     for (int i = 0; i < TENSORS; i++) tw_add_tile(builder, tiles[i], tensors[i])->is_absent = is_absent[i];
     tw_geometry *statistics = TW_NEW(attention->task->arena, tw_geometry, 1);
     if (statistics) tw_geometry_of(attention->task->arena, &room->statistics, 2, 1, statistics);
+    if (statistics) statistics->is_unused_if_empty = true;
     const tw_kernel_tile streamed_statistics = {"STREAMED_STATISTICS", .ring = "STEPS", it->step, STATISTICS_WORDS};
     tw_add_tile(builder, streamed_statistics, statistics)->is_absent = !it->of_keys;
     tw_add_product(builder, (tw_kernel_product){"SCORE", "S", "OWNED", "STREAMED"});
