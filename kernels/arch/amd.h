@@ -277,6 +277,7 @@ TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) {
     return data;
 }
 
+TW_DEVICE tw_bytes tw_read_last(const char *at, int bytes, bool valid) { return tw_read_global(at, bytes, valid); }
 TW_DEVICE void tw_prefetch_global(const char *at, bool valid) {} /* there is no such instruction */
 
 TW_DEVICE tw_u64 tw_atomic_add(tw_u64 *at, tw_u64 value) {

@@ -189,6 +189,9 @@ TW_DEVICE void tw_write_global(char *at, tw_bytes data, int bytes, bool valid) {
     TW_STORE("global", "l"(at), valid, bytes);
 }
 
+/* For what will not be read again: it is the first to leave the caches. */
+TW_DEVICE tw_bytes tw_read_last(const char *at, int bytes, bool valid) { TW_LOAD("global.cs", "l"(at), valid, bytes); }
+
 /* For what another block of this launch wrote: it skips the caches that are not coherent. */
 TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) { TW_LOAD("global.cg", "l"(at), true, bytes); }
 

@@ -175,6 +175,7 @@ TW_DEVICE tw_bytes tw_read_coherent(const char *at, int bytes) {
     return data;
 }
 
+TW_DEVICE tw_bytes tw_read_last(const char *at, int bytes, bool valid) { return tw_read_global(at, bytes, valid); }
 TW_DEVICE void tw_prefetch_global(const char *at, bool valid) { (void)at, (void)valid; }
 
 /* Fibers switch only inside calls to the simulator, so what lies between two calls is atomic. */

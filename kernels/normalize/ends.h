@@ -5,6 +5,10 @@
 
 #include "normalize/step.h"
 
+/* HOLD: where inputs wait for their line's total. In registers, a block has one step, and with LOADS_EARLY the weights
+ * wait there too, which saves a trip to memory but leaves room for fewer threads. */
+enum { IN_REGISTERS, IN_SHARED, NOWHERE };
+
 /* ---- In ---- */
 
 TW_DEVICE void apply_prologue(const tw_args *args, spot at, tw_real *x) {
@@ -37,9 +41,10 @@ TW_DEVICE void find_valid(const tw_args *args, spot at, step *s) {
 /* A prologue's operand may have been overwritten by what was kept, so a second reading takes that. */
 TW_DEVICE void read_step(const tw_args *args, spot at, bool is_second, step *s) {
     const bool was_kept = is_second && has(KEPT);
+    const bool is_last = YIELDS_CACHE && APPLIES && (HOLD != NOWHERE || is_second || !FOLDS);
     loaded x, dy;
-    load(args, was_kept ? KEPT : X, at, &x);
-    load(args, DY, at, &dy);
+    load_as(args, was_kept ? KEPT : X, at, is_last, &x);
+    load_as(args, DY, at, is_last, &dy);
     EACH(v, VALUES) s->x[v] = value_of(was_kept ? KEPT : X, &x, v, 0), s->dy[v] = value_of(DY, &dy, v, 0);
     if (!was_kept) apply_prologue(args, at, s->x);
     if (!was_kept && has(KEPT)) keep(args, at, s->x);

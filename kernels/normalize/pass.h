@@ -15,10 +15,6 @@
 #include "normalize/ends.h"
 #include "normalize/join.h"
 
-/* HOLD: where inputs wait for their line's total. In registers, a block has one step, and with LOADS_EARLY the weights
- * wait there too, which saves a trip to memory but leaves room for fewer threads. */
-enum { IN_REGISTERS, IN_SHARED, NOWHERE };
-
 /* A pass that only applies takes its first step while the one before is still finding the totals. */
 enum { STARTS_IN_HAND = READS_EARLY && !FOLDS };
 

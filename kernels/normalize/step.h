@@ -64,15 +64,19 @@ TW_DEVICE int first_equal(tw_view view, int v) {
     return is_of_lines(view) ? v % LINES : v;
 }
 
-TW_DEVICE void load(const tw_args *args, tw_view view, spot at, loaded *data) {
+TW_DEVICE void load_as(const tw_args *args, tw_view view, spot at, bool is_last, loaded *data) {
     if (!has(view) || at.loads == (is_of_lines(view) ? THE_OTHERS : THOSE_OF_LINES)) return;
     EACH(access, VALUES / width_of(view)) {
         const int v = access * width_of(view);
         if (first_equal(view, v) != v) continue;
         const tw_place place = place_of(args, view, at, v);
-        data->from[v] = tw_read_global(place.at, width_of(view) * view.bytes, place.valid);
+        const int bytes = width_of(view) * view.bytes;
+        data->from[v] =
+            is_last ? tw_read_last(place.at, bytes, place.valid) : tw_read_global(place.at, bytes, place.valid);
     }
 }
+
+TW_DEVICE void load(const tw_args *args, tw_view view, spot at, loaded *data) { load_as(args, view, at, false, data); }
 
 TW_DEVICE tw_real value_of(tw_view view, const loaded *data, int v, tw_real if_absent) {
     const int first = first_equal(view, v), within = first % width_of(view);

@@ -104,6 +104,13 @@ static void bind_arrays(binding *b, const tw_normal_cover *cover) {
     if (pass->applies) bind_expression(b, &pass->of.epilogue, tw_bind_epilogue);
 }
 
+/* Inputs make way for a result that the cache can keep for the next kernel. For a larger one that costs some speed, and
+ * a small one has room anyway. */
+static bool yields_cache(const tw_pass *pass, const tw_target *target) {
+    const int64_t bytes = tw_volume_of(&pass->of, ~0U, NULL) * tw_array_bytes(&pass->of.arrays[TW_OUT]);
+    return pass->applies && bytes > target->cache_bytes / 8 && bytes <= target->cache_bytes / 2;
+}
+
 static void bind_constants(tw_prelude *prelude, const tw_pass *pass, const tw_normal_cover *cover) {
     const tw_normal_instance *instance = cover->instance;
     const struct {
@@ -117,6 +124,7 @@ static void bind_constants(tw_prelude *prelude, const tw_pass *pass, const tw_no
         {"MERGES_OWN", pass->merges_own},
         {"IS_SPLIT", pass->splits > 0},
         {"READS_EARLY", pass->reads_early},
+        {"YIELDS_CACHE", yields_cache(pass, prelude->program->target)},
         {"APPLIES", pass->applies},
         {"GIVES_GRADIENTS", pass->gives_gradients},
         {"ACCUMULATES", pass->accumulators > 0},
