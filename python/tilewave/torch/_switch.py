@@ -38,6 +38,7 @@ from ._library import is_eager
 
 SLOT = "_compiled_call_impl"
 _KEPT = "_tilewave_switch"  # copies and pickles drop the slot, but keep this attribute, which fills it again
+_LASTING = ("PyTorch is faster", "it has dropout")  # how the refusals start that hold for every call of a kind
 
 
 def _conv(axes: int, name: str) -> Callable[[Any, Tensor], Outcome | None]:
@@ -208,7 +209,7 @@ class Switch:
             _push_on_torch_function_stack(outer)
 
     def run(self, module: Any, args: Any, kwargs: Any) -> Any:
-        """With no mode at work. A module whose calls were all lost for this input is not watched again."""
+        """With no mode at work. A module that lost all its calls for this input, or made none, is not watched again."""
         x = args[0] if args else kwargs.get("hidden_states")
         if not self.takes or type(x) is not Tensor or x.is_nested:
             return self.watch(module, args, kwargs)
@@ -221,7 +222,7 @@ class Switch:
             outcome = outcome if self.note(outcome) else forward(x)
         else:
             outcome = self.watch(module, args, kwargs)
-        if self.calls_taken == taken and self.refusal.startswith("PyTorch is faster"):
+        if self.calls_taken == taken and (self.refusal.startswith(_LASTING) or not (taken or self.refusal)):
             self.lost = _kind_of(x)
         return outcome
 
