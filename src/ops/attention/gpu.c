@@ -75,8 +75,10 @@ static bool fits_registers(const tw_attention_launch *it) {
     const int widest = (int)tw_max(tw_tile_channels(it, true), it->makes_gradient * tw_tile_channels(it, false));
     const int sums = (instance->for_tcgen05 ? (int)tw_max(columns, widest) : columns + tw_result_channels(it)) *
                      TW_ATTENTION_WAVE_ROWS / it->target->wave_size;
+    const bool is_busy = instance->for_tcgen05 && (tw_attention_modifies(it->attention) || it->attention->dropout > 0);
     if (tw_is_async(instance))
-        return sums + 28 <= tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, tw_tma_registers(waves));
+        return sums + (is_busy ? 44 : 28) <=
+               tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, tw_tma_registers(waves));
     const int share = it->target->lane_registers / (int)tw_ceil_div(waves + TW_ATTENTION_MOVE_WAVES, 4);
     return sums + (it->target->matrix_sets & TW_WMMA_RDNA3 ? 136 : 64) <= tw_min(share, 256) ||
            (waves == 1 && !(it->makes_gradient && it->makes_gradient_2));
