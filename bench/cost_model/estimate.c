@@ -8,7 +8,7 @@
 
 /* model.py sets these before each estimate. */
 TW_API tw_costs fitted_costs;
-TW_API double memory_bytes_per_second; /* of the card that was timed */
+TW_API double card[2]; /* that was timed: its memory's bytes a second, and its cache's bytes */
 
 static tw_status assess(const char *command, tw_task *task, tw_choice *choices, int *count) {
     cli_rows rows = {0};
@@ -23,7 +23,7 @@ static tw_status assess(const char *command, tw_task *task, tw_choice *choices, 
     TRY(tw_schema_task(operation->schema, work.statement.problem, task));
     TRY(tw_target_find("sm90", &target));
     target.costs = &fitted_costs;
-    if (memory_bytes_per_second) target.memory_bytes_per_second = memory_bytes_per_second;
+    target.memory_bytes_per_second = card[0], target.cache_bytes = (int64_t)card[1];
     *count = task->op->assess(task, &target, (int64_t[]){task->variables[0].max, task->variables[1].max}, choices);
     return TW_OK;
 }

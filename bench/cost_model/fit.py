@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from .model import Model, Question
+from .model import H100, Card, Model, Question
 
 TIMINGS = sorted(Path(__file__).with_name("timings").glob("*.txt"))
 
@@ -27,14 +27,15 @@ def logarithms(values: Iterable[float]) -> torch.Tensor:
 
 def read_timings(path: Path) -> list[tuple[Question, list[float]]]:
     """Each problem, with its instances' seconds."""
-    found, bandwidth = [], 0.0
+    found, card = [], H100
     for line in path.read_text().splitlines():
         subject, _, values = line.rpartition(":")
         if subject.startswith("card "):
-            bandwidth = float(values.removesuffix("TB/s")) * 1e12
+            terabytes, _, mebibytes, _ = values.split()
+            card = Card(float(terabytes) * 1e12, float(mebibytes) * 2**20)
             continue
         times = {name: float(time) / 1e6 for name, time in (pair.split("=") for pair in values.split())}
-        found.append((Question(subject, list(times), bandwidth), list(times.values())))
+        found.append((Question(subject, list(times), card), list(times.values())))
     if not found:
         raise ValueError(f"{path} has no times")
     return found

@@ -4,17 +4,26 @@ import ctypes
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = ROOT / "src" / "jit" / "costs_h100.c"  # it gives every member, in order
 CONSTANT = re.compile(r"\.(\w+) = ([\d.e+-]+)")
 
 
-class Question:
-    """A problem, as the flags of its command, and the instances to price. Without a bandwidth, the card is an H100."""
+class Card(NamedTuple):
+    bytes_per_second: float
+    cache_bytes: float
 
-    def __init__(self, flags: str, instances: Sequence[str], bytes_per_second: float = 0) -> None:
-        self.bytes_per_second = bytes_per_second
+
+H100 = Card(3.35e12, 50 * 2**20)
+
+
+class Question:
+    """A problem, as the flags of its command, and the instances to price."""
+
+    def __init__(self, flags: str, instances: Sequence[str], card: Card = H100) -> None:
+        self.card = card
         self.command = f"tilewave {flags}\n".encode()
         self.instances = (ctypes.c_char_p * len(instances))(*map(str.encode, instances))
 
@@ -25,12 +34,12 @@ class Model:
         self.library.estimate.restype = ctypes.c_char_p
         self.built = {name: float(value) for name, value in CONSTANT.findall(SOURCE.read_text())}
         self.cells = (ctypes.c_double * len(self.built)).in_dll(self.library, "fitted_costs")
-        self.bandwidth = ctypes.c_double.in_dll(self.library, "memory_bytes_per_second")
+        self.card = (ctypes.c_double * 2).in_dll(self.library, "card")
 
     def estimate(self, constants: Sequence[float], question: Question) -> list[float]:
         """Seconds: the least for any other instance, then those for each. Infinite if there is none, or it refuses."""
         self.cells[:] = list(constants)
-        self.bandwidth.value = question.bytes_per_second
+        self.card[:] = list(question.card)
         seconds = (ctypes.c_double * (1 + len(question.instances)))()
         if failure := self.library.estimate(question.command, len(question.instances), question.instances, seconds):
             raise ValueError(failure.decode())

@@ -1,7 +1,7 @@
 """Times the likeliest instances of each row of the given tables, by compare.py's method but briefly, for fit.py.
 
-It prints the card and its bandwidth, then a line for each row: its flags, a colon, and `instance=microseconds` for
-each, the default choice first."""
+It prints the card with its bandwidth and cache, then a line for each row: its flags, a colon, and
+`instance=microseconds` for each, the default choice first."""
 
 import argparse
 import dataclasses
@@ -122,7 +122,8 @@ def read_jobs(tables: list[str]) -> list[Job]:
 
 def describe_card() -> str:
     card = torch.cuda.get_device_properties(None)
-    return f"card {card.name}: {2e3 * card.memory_clock_rate * card.memory_bus_width / 8e12:.3g} TB/s"
+    terabytes = 2e3 * card.memory_clock_rate * card.memory_bus_width / 8e12
+    return f"card {card.name}: {terabytes:.3g} TB/s {card.L2_cache_size / 2**20:g} MiB"
 
 
 def main() -> None:
