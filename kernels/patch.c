@@ -22,16 +22,14 @@ TW_DEVICE void load_patches(const tw_args *args) {
     tw_cursor patches = tw_producer(PATCHES, LOAD), filters = tw_producer(FILTERS, LOAD);
     TW_EACH_WORK(args, LOAD, work) {
         if (FILTER_STAYS && work.round == 0) load_filter(args, &filters, work);
+        if (patches.is_idle) return;
         TW_EACH_STEP(work, step) {
             const tw_index depth = (tw_index)(steps_before_group(args, work) + step) * TAPS * A.layout.columns;
-            if (!tw_sits_out(&patches)) {
-                tw_enter(&patches);
-                tw_load(args, &patches, A, tw_point_at(work.origin.batch, work.origin.row, depth));
-                tw_leave(&patches);
-            }
+            tw_enter(&patches);
+            tw_load(args, &patches, A, tw_point_at(work.origin.batch, work.origin.row, depth));
+            tw_leave(&patches);
             TW_NO_UNROLL
             for (int tap = 0; tap < TAPS && !FILTER_STAYS; tap++) {
-                if (tw_sits_out(&filters)) continue;
                 tw_enter(&filters);
                 tw_load(args, &filters, B, corner_of_b(work, (tw_index)step * TAPS + tap));
                 tw_leave(&filters);

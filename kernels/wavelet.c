@@ -16,6 +16,8 @@ TW_DEVICE void load_tiles(const tw_args *args) {
     tw_cursor ring = tw_producer(RING, LOAD);
     TW_EACH_WORK(args, LOAD, work) {
         tw_begin_loads(work);
+        /* A wave with no step in this tile could otherwise miss its end. */
+        if (RING.load_turns && TILING.split == TW_CLUSTER_SPLIT_K) tw_crew_sync(LOAD);
         TW_EACH_STEP(work, step) load_step(args, &ring, work, step);
     }
     tw_close(&ring);

@@ -31,7 +31,7 @@ TW_DEVICE tw_cursor tw_cursor_on(tw_ring ring, tw_crew crew, int leg) {
     TW_DEMAND(ring.crews[leg] >> crew.id & 1, this_crew_is_not_on_that_leg_of_the_ring);
     const bool loads = leg == 0 && crew.id == ring.loader;
     const tw_u32 wave = loads && ring.load_waves < crew.waves ? (tw_u32)(tw_wave() - crew.first_wave) % crew.waves : 0;
-    const tw_u32 from_last = crew.waves - 1 - wave; /* which leaves the first to a ring that has no turns */
+    const tw_u32 from_last = crew.waves - 1 - wave;
     const tw_u32 waits = !loads || !ring.load_turns ? wave : from_last < (tw_u32)ring.load_turns ? from_last : ~0u;
     /* The shuffle keeps the base in a register; the compiler would rather work it out again at every step. */
     const tw_shared base = TW_HAS_MBARRIER && ring.legs == 2 ? tw_shuffle(tw_shared_base(), 0) : tw_shared_base();

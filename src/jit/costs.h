@@ -14,6 +14,7 @@ typedef struct tw_costs {
 
     double cluster_entry_clocks; /* A cluster's blocks meet before they start. This is paid for each doubling. */
     double gather_entry_clocks;  /* Load waves that gather for wgmma first work out their addresses. */
+    double turn_entry_clocks;    /* Each load wave that takes turns delays the first stage. */
     double first_stage_rate;     /* Nothing hides the load of the first stage. */
     double filter_rate;          /* Nor the load of a filter that stays in shared memory. */
     double filter_access_clocks; /* If lanes gather it, a byte takes this besides, over the elements of an access. */
@@ -53,7 +54,7 @@ typedef struct tw_costs {
 
     /* ---- Loads for wgmma ---- */
 
-    double issue_clocks, issue_side_clocks; /* A wave takes this to start a stage, and for each side of an image. */
+    double issue_factor; /* Over the time that a wave is reckoned to take to start a stage. */
 
     double box_clocks;  /* TMA takes this long to start on a box. */
     double line_clocks; /* Then it takes this long for each line. */

@@ -98,8 +98,11 @@ static inline int tw_cached_tensors(const tw_arrangement *it) {
 /* The last step of fitting: sets the stages, the output's buffers and the registers. Returns why not, or NULL. */
 const char *tw_spend(tw_arrangement *it, const tw_target *target);
 
-/* The load waves that take turns at a ring of so many stages that TMA fills, or 0 if one takes them all. */
-int tw_load_turns(const tw_arrangement *it, int stages);
+/* That one load wave takes to start a stage by TMA. */
+int tw_issue_clocks(const tw_arrangement *it);
+
+/* The load waves that take turns at the ring, or 0 if one takes all its stages. */
+int tw_load_turns(const tw_arrangement *it);
 
 /* Sets which tiles stream. Only lowering needs that. */
 void tw_spend_cache(tw_arrangement *it, const tw_target *target);

@@ -4,12 +4,15 @@
 #include "core/integer.h"
 
 enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
-enum { SYSTEM_SHARED_BYTES = 1024 };   /* that each block costs besides its own */
-enum { LOOP_REGISTERS = 24 };          /* that the math waves' loop needs besides its sums */
-enum { TENSOR_REGISTERS = 32 };        /* and an epilogue whose lanes read global memory */
-enum { LEAD_DEPTH_BYTES = 384 };       /* that a team multiplies in about the time of its store */
-enum { SHORT_STAGE_BYTES = 28 << 10 }; /* that arrives sooner than one wave can ask for the next */
-enum { LONG_EPILOGUE = 8 };            /* instructions for each sum, as for an activation with an exponential */
+enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
+enum { LOOP_REGISTERS = 24 };        /* that the math waves' loop needs besides its sums */
+enum { TENSOR_REGISTERS = 32 };      /* and an epilogue whose lanes read global memory */
+enum { LEAD_DEPTH_BYTES = 384 };     /* that a team multiplies in about the time of its store */
+enum { LONG_EPILOGUE = 8 };          /* instructions for each sum, as for an activation with an exponential */
+
+/* What one load wave takes to start a stage, and what a multiprocessor takes in and multiplies in a clock. They shape
+ * the kernel, so they are measured and not fitted. */
+enum { STAGE_CLOCKS = 390, BOX_CLOCKS = 15, DIVISION_CLOCKS = 90, RECEIVED_BYTES = 64, MULTIPLIED_BYTES = 3600 };
 
 static int subtiles_of(const tw_arrangement *it) {
     return it->product.row_atoms * it->product.column_atoms * it->atom.n / it->out.columns;
@@ -36,21 +39,31 @@ static bool can_box_residual(const tw_arrangement *it) {
            !tw_map_refusal(&it->operands->residual, &it->out.box, &is_im2col);
 }
 
-/* A wave that skips stages must not get two laps ahead of one, since a barrier shows only its phase's parity. It cannot
- * if the stages are left in order; in ping-pong they need not be, so each wave keeps to its own. In cluster split-K a
- * wave with no step would miss a tile's end. */
-int tw_load_turns(const tw_arrangement *it, int stages) {
-    if (!it->atom.is_async || it->atom.kind || it->instance->splits_in_cluster) return 0;
-    bool is_short = it->instance->loader == TW_PATCH ||
-                    (it->ring.stage_bytes <= SHORT_STAGE_BYTES && it->instance->depth_bytes <= 128);
-    int turns = (int)tw_min(is_short ? 2 : 0, stages);
-    if (turns < 2) return 0;
-    while (it->ring.crews > 1 && stages % turns) turns--;
-    return turns > 1 ? turns : 0;
+static int boxes_of(const tw_tile_spec *tile) { return tw_tile_line_bytes(tile) / tile->box.slab_bytes; }
+
+/* An im2col box takes divisions to find its tap, and if transposed its pixel too. */
+int tw_issue_clocks(const tw_arrangement *it) {
+    int clocks = STAGE_CLOCKS;
+    for (const tw_tile_spec *tile = &it->a; tile; tile = tile == &it->a ? &it->b : NULL) {
+        int divisions = tile->geometry->slide_count ? 1 + tile->box.is_transposed : 0;
+        clocks += boxes_of(tile) * (BOX_CLOCKS + divisions * DIVISION_CLOCKS);
+    }
+    return clocks;
 }
 
-static void give_load_turns(const tw_arrangement *it, tw_ring_budget *ring) {
-    if (it->ring.crews > 1 && ring->stages > ENOUGH_STAGES + 1 && !tw_load_turns(it, ring->stages)) ring->stages--;
+/* Turns delay the first stage, so there are only as many as keep up with the stages' bytes and multiplies.
+ *
+ * A wave that skips stages must not get two laps ahead of one, since a barrier shows only its phase's parity. It cannot
+ * if the stages are left in order; in ping-pong they need not be, so each wave keeps to its own. */
+int tw_load_turns(const tw_arrangement *it) {
+    const tw_instance *instance = it->instance;
+    if (!it->atom.is_async || it->atom.kind || instance->loader != TW_TMA || !it->b.by_tma) return 0;
+    int step = (int)tw_max(it->ring.stage_bytes / RECEIVED_BYTES,
+                           instance->rows * instance->columns * instance->depth_bytes / MULTIPLIED_BYTES);
+    double load = (double)tw_issue_clocks(it) / step;
+    int turns = (int)tw_min(load > 1.6 ? it->load_waves : load > 0.9 ? 2 : 1, it->ring.stages);
+    while (it->ring.crews > 1 && it->ring.stages % turns) turns--;
+    return turns > 1 ? turns : 0;
 }
 
 /* Stages come first, up to enough of them; then a second buffer for TMA's stores; then more of each. A residual gets a
@@ -77,8 +90,6 @@ static const char *spend_shared_memory(tw_arrangement *it, const tw_target *targ
         filters->stages += more;
         room -= more * filters->stage_bytes;
     }
-    give_load_turns(it, &it->ring);
-    give_load_turns(it, filters);
     it->out.buffers = (int)tw_min((room - it->ring.stages * stage) / buffer, most_buffers);
     return NULL;
 }

@@ -16,7 +16,7 @@ static const double long_write_bytes = 512;
 
 /* What one step asks of a block, but for the cache, whose speed depends on how many blocks share it. */
 typedef struct demand {
-    double issue, tma, gather, cached_bytes, received_bytes;
+    double tma, gather, cached_bytes, received_bytes;
     double busiest, extra;
 } demand;
 
@@ -80,8 +80,6 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
         add_load(costs, &step, &it->a, a, tile_bytes(&it->a, variables), a->inside, 1);
         step.tma += costs->box_clocks * 2 * instance->depth_bytes / CACHE_LINE;
         if (it->b.sharers > 1 && a->geometry.slide_count) step.extra += costs->unshared_im2col_clocks;
-        step.issue =
-            costs->issue_clocks + costs->issue_side_clocks * (a->geometry.slide_count + b->geometry.slide_count);
         step.busiest = costs->stage_latency_clocks * (it->ring.is_multicast ? costs->cluster_latency_factor : 1) /
                        (it->ring.stages - 1);
     }
@@ -90,7 +88,8 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
         add_load(costs, &step, &it->b, b, taps * tile_bytes(&it->b, variables), b->inside, b_share);
     if (instance->splits_in_cluster) step.cached_bytes *= costs->joined_cache_factor;
     step.busiest = fmax(step.busiest, step.received_bytes / costs->receive_rate);
-    step.busiest = fmax(step.busiest, step.issue / fmax(tw_load_turns(it, it->ring.stages), 1));
+    if (instance->loader == TW_TMA)
+        step.busiest = fmax(step.busiest, costs->issue_factor * tw_issue_clocks(it) / fmax(tw_load_turns(it), 1));
     if (it->product.promotes) step.extra += taps * it->sums * costs->promoted_sum_clocks;
     if (step.gather > 0) step.gather += costs->gather_step_clocks;
     if (instance->group_width && !has_patches) step.extra += costs->gather_step_clocks;
@@ -299,6 +298,7 @@ static double entry_clocks(const tw_arrangement *it, const tw_costs *costs, cons
     double clocks = costs->cluster_entry_clocks * log2(it->schedule.row_blocks * it->schedule.column_blocks);
     if (it->atom.is_async)
         clocks += it->ring.stage_bytes / costs->first_stage_rate + !it->a.by_tma * costs->gather_entry_clocks;
+    clocks += tw_load_turns(it) * costs->turn_entry_clocks;
     if (instance->splits && !instance->splits_in_cluster) clocks += costs->split_entry_clocks;
     if (instance->filter_stays)
         clocks += it->patching.filters.stage_bytes *

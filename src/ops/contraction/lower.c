@@ -110,12 +110,12 @@ static tw_tile_entry *add_tile(tw_builder *builder, tw_kernel_tile tile, tw_tile
     return tw_add_shaped_tile(builder, tile, &spec);
 }
 
-static void add_ring(tw_builder *builder, const tw_arrangement *it, const char *name, int stages, bool by_tma) {
+static void add_ring(tw_builder *builder, const tw_arrangement *it, const char *name, int stages) {
     const char *route = it->atom.kind ? "LOAD TW_ISSUER" : it->load_waves ? "LOAD MATH" : "MATH MATH";
     const tw_kernel_ring ring = {name, route, stages, .in_lockstep = true};
     tw_ring_entry *entry = tw_add_ring(builder, ring);
     entry->is_untouched = it->atom.is_async, entry->keeps_stages = true;
-    entry->load_turns = by_tma ? tw_load_turns(it, stages) : 0;
+    entry->load_turns = tw_load_turns(it);
 }
 
 /* The tiles are A, B and OUT, in that order. */
@@ -136,8 +136,8 @@ static void declare(tw_builder *builder, const tw_arrangement *it) {
     if (it->atom.kind) tw_add_issuer(builder, crew);
 
     const char *a_ring = has_patches ? "PATCHES" : "RING", *b_ring = has_patches ? "FILTERS" : "RING";
-    add_ring(builder, it, a_ring, it->ring.stages, it->a.by_tma && (has_patches || it->b.by_tma));
-    if (has_patches) add_ring(builder, it, b_ring, patching->filters.stages, it->b.by_tma);
+    add_ring(builder, it, a_ring, it->ring.stages);
+    if (has_patches) add_ring(builder, it, b_ring, patching->filters.stages);
     tw_sums_entry *sums =
         tw_add_sums(builder, (tw_kernel_sums){"SUMS", "MATH", .rows = instance->rows, instance->columns});
     sums->atom = &it->atom, sums->row_teams = instance->row_teams, sums->column_teams = instance->column_teams;

@@ -57,6 +57,15 @@ static const tw_instance instances[] = {
     {"128x64_swap_split", ANY, 128, 64, 128, 2, 1, .loader = TW_TMA, .is_swapped = true, .splits = true},
     {"128x256_swap", HALF, 128, 256, 128, 2, 1, .loader = TW_TMA, .is_swapped = true},
 
+    /* Any number of rows, in a round of tiles that fits them closely: an atom's width is finer than its height. */
+    {"64x112_swap", HALF, 64, 112, 128, 1, 1, .loader = TW_TMA, .is_swapped = true},
+    {"64x144_swap", HALF, 64, 144, 128, 1, 1, .loader = TW_TMA, .is_swapped = true},
+    {"128x112_swap", HALF, 128, 112, 128, 2, 1, .loader = TW_TMA, .is_swapped = true},
+    {"128x144_swap", HALF, 128, 144, 128, 2, 1, .loader = TW_TMA, .is_swapped = true},
+    {"128x160_swap", HALF, 128, 160, 128, 2, 1, .loader = TW_TMA, .is_swapped = true},
+    {"128x208_swap", HALF, 128, 208, 128, 2, 1, .loader = TW_TMA, .is_swapped = true},
+    {"192x80_swap", HALF, 192, 80, 128, 3, 1, .loader = TW_TMA, .is_swapped = true},
+
     /* One round of tiles that the cache could not feed in pairs. */
     {"64x128_4x1", HALF, 64, 128, 128, 1, 1, .loader = TW_TMA, .row_blocks = 4},
     {"64x64_d256_1x4", HALF, 64, 64, 256, 1, 1, .loader = TW_TMA, .column_blocks = 4},
