@@ -15,6 +15,7 @@ typedef struct tw_costs {
     double cluster_entry_clocks; /* A cluster's blocks meet before they start. This is paid for each doubling. */
     double gather_entry_clocks;  /* Load waves that gather for wgmma first work out their addresses. */
     double turn_entry_clocks;    /* Each load wave that takes turns delays the first stage. */
+    double first_patch_clocks;   /* Patches take longer to place than tiles. */
     double first_stage_rate;     /* Nothing hides the load of the first stage. */
     double filter_rate;          /* Nor the load of a filter that stays in shared memory. */
     double filter_access_clocks; /* If lanes gather it, a byte takes this besides, over the elements of an access. */
@@ -26,6 +27,7 @@ typedef struct tw_costs {
     double read_speed_share, write_speed_share;   /* Of the peak bandwidth, before the losses below. */
     double room_speed_share;                      /* Of those, for a kernel that has half the stages in flight. */
     double block_read_rate;                       /* One block cannot read faster, so few cannot fill the bus. */
+    double straggle_share;                        /* Of the time for which a last, small round leaves the bus idle. */
     double reread_share;                          /* Of an input, read again for each doubling of its readers. */
     double shallow_read_share;                    /* Of the inputs, added at a depth of one cache line to a stage. */
     double cached_write_share;                    /* Of a small output, that reaches memory while the kernel runs. */
@@ -41,6 +43,7 @@ typedef struct tw_costs {
 
     double multiply_share;  /* Of the clocks that the matrix unit needs for 8-bit inputs, for each byte of an input. */
     double shared_rate;     /* The matrix unit reads its operands from shared memory at this rate. */
+    double stay_share;      /* Of that time, where the filter stays: no barrier or write comes between the taps. */
     double cache_rate;      /* The L2 cache delivers this, when every multiprocessor asks. */
     double neighbour_share; /* Of B, that it delivers where neighbouring blocks ask for the same lines. */
     double joined_cache_factor; /* The blocks of a join ask for none of each other's. */

@@ -70,6 +70,7 @@ static demand demand_of(const tw_arrangement *it, const tw_target *target, const
     double peak = it->atom.kind ? target->tensor_flops_per_clock : target->matrix_flops_per_clock;
     double multiply = products / peak * costs->multiply_share;
     double shared = products * (1.0 / (it->atom.m << it->atom.is_paired) + 1.0 / it->atom.n) / costs->shared_rate;
+    if (instance->filter_stays && !instance->group_width) shared *= costs->stay_share;
 
     demand step = {0};
     if (has_patches) {
@@ -178,15 +179,24 @@ static double launch_clocks(const launch *run, double clusters, double tiles, do
     return sqrt(hypot(tiles * tiles, memory * memory)) + tail;
 }
 
+/* Where memory sets the pace, a last round of a few tiles cannot fill the bus, and takes longer than its bytes. */
+static double straggle_clocks(const launch *run, double clocks, double rounds) {
+    double earlier = (rounds - 1) * run->it->schedule.clusters / (double)run->tiles; /* share of the tiles */
+    double last = clocks / rounds;
+    double serial = fmax(clocks - last, run->memory * earlier) + fmax(last, run->memory * (1 - earlier));
+    return run->target->costs->straggle_share * (serial - fmax(clocks, run->memory));
+}
+
 static double whole_clocks(const launch *run) {
     const tw_costs *costs = run->target->costs;
     const tw_ring_budget *ring = &run->it->ring;
     double rounds = (double)tw_ceil_div(run->tiles, run->it->schedule.clusters);
     double clocks = rounds * tile_clocks(run, (double)run->tiles / rounds);
+    double straggle = straggle_clocks(run, clocks, rounds);
     if (ring->crews > 1 || run->it->atom.kind)
-        return launch_clocks(run, (double)run->tiles, clocks, costs->last_store_factor * run->store);
+        return launch_clocks(run, (double)run->tiles, clocks, straggle + costs->last_store_factor * run->store);
     return launch_clocks(run, (double)run->tiles, clocks - run->shown_store,
-                         run->store * (run->it->schedule.stagger ? costs->staggered_store_share : 1));
+                         straggle + run->store * (run->it->schedule.stagger ? costs->staggered_store_share : 1));
 }
 
 static double whole_rounds_clocks(const launch *run) {
@@ -298,6 +308,7 @@ static double entry_clocks(const tw_arrangement *it, const tw_costs *costs, cons
     double clocks = costs->cluster_entry_clocks * log2(it->schedule.row_blocks * it->schedule.column_blocks);
     if (it->atom.is_async)
         clocks += it->ring.stage_bytes / costs->first_stage_rate + !it->a.by_tma * costs->gather_entry_clocks;
+    if (instance->loader == TW_PATCH) clocks += costs->first_patch_clocks;
     clocks += tw_load_turns(it) * costs->turn_entry_clocks;
     if (instance->splits && !instance->splits_in_cluster) clocks += costs->split_entry_clocks;
     if (instance->filter_stays)
