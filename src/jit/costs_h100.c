@@ -1,4 +1,4 @@
-/* Fitted to random problems on an H100, by bench/cost_model/fit.py, which rewrites this file (docs/benchmarks.md).
+/* Fitted to random problems on Hopper cards, by bench/cost_model/fit.py, which rewrites this file (docs/benchmarks.md).
  * NVIDIA's other targets share them: their kernels were timed on an H100 too, and their own rates are in their rows. */
 #include "jit/costs.h"
 
