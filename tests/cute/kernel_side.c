@@ -1,5 +1,6 @@
 /* The kernels' own headers, after as much of a prelude as they need. Other capabilities are left at zero. */
 #define TW_SIMULATED 1
+#define TW_FAMILY TW_SM90
 #define TW_HAS_MBARRIER 1
 #define TW_HAS_NAMED_BARRIERS 1
 #define TW_HAS_TMA 1
