@@ -373,6 +373,15 @@ def test_a_growing_cache_and_packed_batches_share_plans(cpu):
     assert len(plans) == 9
 
 
+def test_many_short_sequences_need_no_padded_workspace():
+    q, lse = torch.empty(600, 4, 2, 64, dtype=torch.bfloat16), torch.empty(600, 2, 4)
+    with (
+        tilewave.plan_options(instance="128x128_relay"),
+        pytest.raises(tilewave.UnsupportedError, match="mostly padding"),
+    ):
+        tilewave.plan(tilewave.attention_backward, q, q, q, q, q, lse, device="offline:sm90")
+
+
 def test_numpy_has_booleans_and_seeds():
     q = np.ones((1, 2, 1, 4), np.float32)
     out = tilewave.attention(q, q, q, mask=np.array([[True, False], [False, False]]), dropout=1e-9, seed=2**64 - 1)

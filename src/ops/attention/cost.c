@@ -39,9 +39,8 @@ static double step_clocks(const tw_attention_launch *it, const rates *rate, doub
     const double alone = products + arithmetic + rate->latency, together = instance->copies * products;
     const double bytes = (double)tw_dtype_bytes(attention->tensors[TW_ATTENTION_K].dtype,
                                                 it->step * (attention->head_dim + attention->v_head_dim));
-    /* Heads that are not packed find their group's keys in the cache, which is about twice as fast as memory. */
-    const double bandwidth =
-        target->memory_bytes_per_second * (0.7 + 0.3 * blocks / target->sms); /* only all SMs reach it */
+    /* Memory's speed takes all multiprocessors. Heads that are not packed find their group's keys in the cache. */
+    const double bandwidth = target->memory_bytes_per_second * (0.7 + 0.3 * blocks / target->sms);
     const double share = fmin(bandwidth / target->clock_hz / blocks, block_bytes_per_clock);
     return fmax(fmax(alone, together) + (instance->copies > 1) * rate->overlap * fmin(alone, together),
                 bytes / (share * (instance->packs ? 0.9 : 2)));

@@ -4,6 +4,7 @@
 #include "ops/attention/gpu.h"
 
 enum { THREADS = 256, STATISTICS_WORDS = 4, MOST_LANES = 32, RUN = 8 /* channels in 16 bytes */ };
+enum { FEW_SLOTS = (32 << 20) / TW_PARCEL_BYTES };
 
 typedef struct workspace {
     tw_access statistics; /* (batch, head, token, word) */
@@ -129,6 +130,10 @@ const char *tw_attention_refuse_relay(const tw_attention_launch *it) {
     const tw_kernel_tile block = {.rows = TW_RELAY_BLOCK, .columns = TW_RELAY_BLOCK};
     if (attention->head_dim > tw_tile_channels(it, false)) return "its heads are wider than a parcel";
     if (tw_attention_has(attention, TW_ATTENTION_DMASK)) return "it does not write dmask";
+    const int64_t tiles = tw_term_planned(tw_attention_tiles(it, false, it->step));
+    const double slots = (double)tiles * (double)tw_term_planned(attention->batch) * (double)attention->heads;
+    if (slots > FEW_SLOTS && tiles * it->step > 4 * tw_term_planned(attention->q_length))
+        return "its sequences are so short that its workspace would be mostly padding";
     for (int i = 0; i < TW_COUNT(roles); i++) {
         const tw_access access = tw_attention_access(attention, roles[i]);
         if (tw_access_vector(&access, 3) < RUN ||
