@@ -64,7 +64,7 @@ PyObject *repeat_launch(PyObject *module, PyObject *const *arguments, Py_ssize_t
     tw_call call = {.stream = PyLong_AsVoidPtr(arguments[STREAM]),
                     .workspace_size = tw_plan_workspace_size(plan->plan)};
 
-    PyObject *given[MOST_TENSORS];
+    PyObject *given[MOST_TENSORS] = {0};
     Py_ssize_t inputs = 0, made = PyTuple_Size(arguments[ALLOCATORS]) - (call.workspace_size > 0);
     for (Py_ssize_t i = 0; i < PyTuple_Size(arguments[TENSORS]) && inputs < MOST_TENSORS; i++)
         inputs += (given[inputs] = PyTuple_GetItem(arguments[TENSORS], i)) != Py_None;

@@ -9,6 +9,7 @@ enum {
     LEAST_WORK = 1 << 14, /* elements that are worth a worker */
     LEAST_PART = 768,     /* and of a line, that are worth a state in memory */
     ENOUGH_WORKERS = 64,
+    MANY_LINES = 8, /* a split row is read twice, so that many rows are split only for a large gain */
     BATCH_PARTS = 256,
 };
 
@@ -202,7 +203,7 @@ static tw_way way_for(const tw_normalization *of) {
     const bool has_members = split.lines.count > whole.lines.count;
     const bool must_split = has_members && (!tw_lies_in_rows(&split) || tw_has_array(of, TW_DWEIGHT));
     tw_way way = {.gradient_splits = splits_for(&gradients)};
-    if (must_split || splits_for(&whole) > 1)
+    if (must_split || splits_for(&whole) > (tw_lies_in_rows(&whole) && lines >= MANY_LINES ? MANY_LINES : 1))
         way.splits = splits_for(&split);
     else if (tw_may_accumulate(of) && tw_lies_in_rows(&whole) && lines >= 32)
         way.accumulators = tw_max(1, tw_min(workers_for(lines * depth), tw_max(lines / 256, 4)));

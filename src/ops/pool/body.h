@@ -5,18 +5,18 @@
 typedef struct window {
     int64_t number; /* in its box */
     int64_t taps[3], steps[3], position_steps[3];
-    float *first;
-    int64_t position; /* of the first */
+    float *first, *own; /* of x, and of the windows */
+    int64_t position;   /* of the first */
     float share;
 } window;
 
 TW_INLINE window window_at(const tw_pool_tile *tile, const int64_t *at) {
-    window w = {.first = tile->x.values};
-    int64_t step = tile->pitch, position_step = 1, windows = 1, count = 1;
+    window w = {.first = tile->x.values, .own = tile->windows.values};
+    int64_t position_step = 1, windows = 1, count = 1;
     TW_UNROLL
     for (int a = 2; a >= 0; a--) {
         const tw_pool_axis *axis = &tile->pool->axes[a];
-        const int64_t position = tile->windows.first[a] + at[a], dilation = axis->dilation;
+        const int64_t position = tile->windows.first[a] + at[a], dilation = axis->dilation, step = tile->x.steps[a];
         int64_t start = position * axis->stride - axis->pad - tile->x.first[a];
         const int64_t end = tw_min(start + tw_pool_reach(axis) + 1, tile->x.extents[a]);
         if (start < 0) start = dilation == 1 ? 0 : start + tw_round_up(-start, dilation);
@@ -24,9 +24,9 @@ TW_INLINE window window_at(const tw_pool_tile *tile, const int64_t *at) {
         w.steps[a] = step * dilation, w.position_steps[a] = position_step * dilation;
         w.first += w.taps[a] > 0 ? start * step : 0;
         w.position += (tile->x.first[a] + start) * position_step;
-        w.number += at[a] * windows;
+        w.number += at[a] * windows, w.own += at[a] * tile->windows.steps[a];
         count *= tw_pool_count(tile->pool, axis, position);
-        step *= tile->x.extents[a], position_step *= axis->size, windows *= tile->windows.extents[a];
+        position_step *= axis->size, windows *= tile->windows.extents[a];
     }
     w.share = 1 / (float)count;
     return w;
@@ -68,9 +68,9 @@ TW_INLINE void gather(const tw_pool_tile *tile, const window *w, int64_t channel
     }
     TW_UNROLL
     for (int i = 0; i < count; i++) {
-        const int64_t place = w->number * tile->pitch + channel + (int64_t)i * TW_LANES;
-        tw_store(tile->windows.values + place, how == AVERAGES ? results[i] * w->share : results[i]);
-        if (how == FINDS_POSITION) tw_store(tile->indices + place, positions[i]);
+        const int64_t place = channel + (int64_t)i * TW_LANES;
+        tw_store(w->own + place, how == AVERAGES ? results[i] * w->share : results[i]);
+        if (how == FINDS_POSITION) tw_store(tile->indices + w->number * tile->pitch + place, positions[i]);
     }
 }
 
@@ -79,9 +79,10 @@ TW_INLINE void scatter(const tw_pool_tile *tile, const window *w, int64_t channe
     tw_i32s positions[GROUP];
     TW_UNROLL
     for (int i = 0; i < count; i++) {
-        const int64_t place = w->number * tile->pitch + channel + (int64_t)i * TW_LANES;
-        gradients[i] = tw_load(tile->windows.values + place) * (how == AVERAGES ? w->share : 1);
-        positions[i] = how == AVERAGES ? (tw_i32s){0} : (tw_i32s)tw_load(tile->indices + place);
+        const int64_t place = channel + (int64_t)i * TW_LANES;
+        gradients[i] = tw_load(w->own + place) * (how == AVERAGES ? w->share : 1);
+        positions[i] =
+            how == AVERAGES ? (tw_i32s){0} : (tw_i32s)tw_load(tile->indices + w->number * tile->pitch + place);
     }
     EACH_TAP(*w) {
         const int32_t position = how == AVERAGES ? 0 : (int32_t)AT_TAP(w->position, w->position_steps);

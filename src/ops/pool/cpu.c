@@ -1,5 +1,5 @@
 /* Pooling on the CPU. A worker takes a box of results and some channels. It widens the sources that reach those to f32,
- * with the channels innermost, whatever the layout was. */
+ * with the channels innermost, unless they lie so already. */
 #include "ops/pool/cpu.h"
 
 #include "core/integer.h"
@@ -11,7 +11,7 @@
 
 enum {
     LANES = TW_MAX_VECTOR_BYTES / sizeof(float),
-    MOST_CHANNELS = 128,
+    MOST_CHANNELS = 512,
     CACHED = 1 << 16,     /* floats of both boxes */
     LEAST_WORK = 1 << 14, /* elements that are worth a worker */
 };
@@ -86,6 +86,21 @@ static void move_box(const run *r, const tw_pool_tile *tile, int buffer, const i
     if (!reads) tw_copy_strided(loops, count, given, tensor->dtype, dense, own);
 }
 
+static bool serves_as_box(const tw_pool *pool, int buffer) {
+    const tw_tensor *tensor = &pool->tensors[buffer];
+    return tensor->dtype == TW_F32 && tensor->strides[4] == 1 && tensor->extents[4] % LANES == 0 &&
+           !(pool->is_backward && buffer == TW_POOL_RESULT); /* which is added up in the cache */
+}
+
+/* In its tensor, or else dense in the scratch that it has. */
+static void place_box(const run *r, int buffer, const int64_t *corner, tw_pool_box *box) {
+    const int64_t *strides = r->job->pool->tensors[buffer].strides;
+    for (int64_t a = 2, step = r->job->pitch; a >= 0; step *= box->extents[a--]) box->steps[a] = step;
+    if (!serves_as_box(r->job->pool, buffer)) return;
+    box->values = (float *)r->call->buffers[buffer] + corner[0] * strides[0] + corner[1];
+    for (int a = 0; a < 3; a++) box->values += box->first[a] * (box->steps[a] = strides[1 + a]);
+}
+
 static int64_t scratch_floats(const job *j) { return j->floats[0] + j->floats[1] + j->floats[!j->pool->is_backward]; }
 
 static void pool_tile(void *context, int64_t item, int worker) {
@@ -102,14 +117,16 @@ static void pool_tile(void *context, int64_t item, int worker) {
     }
     const int64_t channels = pool->tensors[TW_POOL_SOURCE].extents[4], blocks = tw_ceil_div(channels, j->pitch);
     const int64_t corner[2] = {item / blocks, item % blocks * j->pitch};
+    place_box(r, TW_POOL_SOURCE, corner, &sources);
+    place_box(r, TW_POOL_RESULT, corner, &results);
     const bool has_indices = pool->tensors[TW_POOL_INDICES].dtype != TW_DTYPE_NONE;
     const tw_pool_tile tile = {pool,
                                pool->is_backward ? results : sources,
                                pool->is_backward ? sources : results,
-                               has_indices ? (int32_t *)(results.values + j->floats[1]) : NULL,
+                               has_indices ? (int32_t *)(scratch + j->floats[0] + j->floats[1]) : NULL,
                                tw_min(j->pitch, channels - corner[1]),
                                j->pitch};
-    move_box(r, &tile, TW_POOL_SOURCE, corner, true);
+    if (!serves_as_box(pool, TW_POOL_SOURCE)) move_box(r, &tile, TW_POOL_SOURCE, corner, true);
     if (pool->is_backward) {
         if (has_indices) move_box(r, &tile, TW_POOL_INDICES, corner, true);
         memset(results.values, 0,
@@ -119,7 +136,7 @@ static void pool_tile(void *context, int64_t item, int worker) {
         TW_FOR_LEVEL(tw_pool_kernels)->forward(&tile);
         if (has_indices) move_box(r, &tile, TW_POOL_INDICES, corner, false);
     }
-    move_box(r, &tile, TW_POOL_RESULT, corner, false);
+    if (!serves_as_box(pool, TW_POOL_RESULT)) move_box(r, &tile, TW_POOL_RESULT, corner, false);
 }
 
 static void run_job(const void *state, const tw_call *call) {
