@@ -1,4 +1,6 @@
-/* Verifying kernels at their first use, on a simulated card whose back end asks for that as HIP's does. */
+/* Verifying kernels at their first use, on a simulated card whose back end asks for that as HIP's does.
+ *
+ * usage: test_first_use [OPERATOR...]    also on the examples of those operators; with TILEWAVE_TEST_FULL, of all */
 #define _POSIX_C_SOURCE 200809L
 #include "core/system.h"
 #include "input/input.h"
@@ -67,15 +69,16 @@ static void test_large_problems_have_miniatures(bool is_full) {
         "reduce --op sum --shape 100000x300 --axes 0",
     };
     for (int i = 0; i < (is_full ? TW_COUNT(lines) : 2); i++) CHECK_OK(plan_line(lines[i]));
-    for (int i = 0; i < TW_SCHEMA_COUNT && is_full; i++) {
-        for (const char *const *example = tw_schemas[i]->examples; *example; example++) {
-            tw_status status = plan_line(keep_text("%s %s", tw_schemas[i]->name, *example));
-            if (status != TW_UNSUPPORTED) CHECK_OK(status);
-        }
+}
+
+static void test_examples_pass(const tw_schema *schema) {
+    for (const char *const *example = schema->examples; *example; example++) {
+        tw_status status = plan_line(keep_text("%s %s", schema->name, *example));
+        if (status != TW_UNSUPPORTED) CHECK_OK(status);
     }
 }
 
-int main(void) {
+int main(int count, char **words) {
     tw_arena arena = {0};
     const char *folder = tw_folder_create_temporary(&arena);
     setenv("TILEWAVE_TUNING", keep_text("%s/tuning.txt", folder), true);
@@ -84,7 +87,13 @@ int main(void) {
     backend = tw_sim_backend, backend.run_aside = count_trial, backend.launch = launch_most;
     card = *device, card.backend = &backend;
     test_a_family_is_tried_until_it_passes();
-    test_large_problems_have_miniatures(tw_environment("TILEWAVE_TEST_FULL"));
+    bool is_full = tw_environment("TILEWAVE_TEST_FULL");
+    test_large_problems_have_miniatures(is_full);
+    for (int i = 0; i < TW_SCHEMA_COUNT; i++) {
+        bool is_named = is_full;
+        for (int word = 1; word < count; word++) is_named |= !strcmp(words[word], tw_schemas[i]->name);
+        if (is_named) test_examples_pass(tw_schemas[i]);
+    }
     tw_folder_remove(folder);
     tw_arena_free(&arena);
     return check_finish();
