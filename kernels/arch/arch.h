@@ -29,9 +29,9 @@
 #define TW_IS_AMD (TW_FAMILY == TW_CDNA || TW_FAMILY == TW_RDNA)
 
 /* RDNA's narrow waves hold twice the sums in each lane, and a large block has fewer registers for each. Where such
- * waves keep several tiles of sums, a compiler left alone would also read operands far ahead, and keep every address
- * from one lap of a loop to the next, and so spill. */
-#if TW_IS_AMD && (TW_WAVE_SIZE == 32 || TW_THREADS > 512) && TW_HAS_TILES && !TW_IN_LOCKSTEP
+ * waves keep many sums, or several tiles of them as kernels out of lockstep do, a compiler left alone would also read
+ * operands far ahead, and keep every address from one lap of a loop to the next, and so spill. */
+#if TW_IS_AMD && (TW_WAVE_SIZE == 32 || TW_THREADS > 512) && TW_HAS_TILES && (!TW_IN_LOCKSTEP || TW_MOST_VALUES >= 128)
 #define TW_SPARES_REGISTERS 1
 #else
 #define TW_SPARES_REGISTERS 0

@@ -112,6 +112,31 @@ static void test_subnormals(void) {
     CHECK(sum_of_subnormals(&planted, "128x32_4to2", true) == 0);
 }
 
+/* Stands for a compiler that makes every tile of 256 rows spill. */
+static tw_status spill_tall_tiles(const tw_target *target, const char *source, tw_arena *arena, tw_binary *binary) {
+    (void)target, (void)arena;
+    binary->bytes = "code", binary->size = 4;
+    binary->resources = (tw_resources){.spill_bytes = strstr(source, "TILING = {.rows = 256") ? 4 : 0};
+    return TW_OK;
+}
+
+static void test_spills_give_way(void) {
+    static const tw_compiler compiler = {"spills tall tiles", spill_tall_tiles, NULL};
+    const tw_device_options uncached = {sizeof uncached, .cache_folder = ""};
+    const tw_gemm_problem problem = example_gemm(TW_BF16, 8192, 8192, 8192);
+    tw_device *device = NULL;
+    if (!CHECK_OK(tw_device_create("offline:gfx942", &uncached, &device))) return;
+    device->compiler = &compiler;
+    for (int is_named = 0; is_named <= 1; is_named++) {
+        const tw_plan_options options = {sizeof options, .instance = is_named ? "256x128_4to4" : NULL};
+        tw_plan *plan = NULL;
+        if (CHECK_OK(tw_gemm_plan(device, &problem, &options, &plan)))
+            CHECK_THAT((strncmp(tw_plan_instance(plan), "256", 3) == 0) == is_named, "%s", tw_plan_instance(plan));
+        tw_plan_destroy(plan);
+    }
+    CHECK_OK(tw_device_destroy(device));
+}
+
 /* To the simulator, targets with the same atom and instance are alike. */
 static bool is_new(const amd_case *it) {
     static amd_case seen[TW_COUNT(amd_targets) * MOST_AMD_CASES];
@@ -142,6 +167,7 @@ static void run_cases(tw_device *device) {
 int main(int count, char **words) {
     tw_device *device = NULL;
     test_subnormals();
+    test_spills_give_way();
     for (int i = 1; i < count; i++)
         if (CHECK_OK(tw_device_open(words[i], &device))) run_cases(device);
     if (count > 1) return check_finish();

@@ -7,6 +7,14 @@ from test_kernel import KERNELS, RELAY, SOFTMAX, TEST_KERNELS, TURNS, attention,
 
 IS_FULL = os.environ.get("TILEWAVE_TEST_FULL")
 TABLES = ["gemm", "conv", "attention", "norm", "pool", "ssd", "memory"]
+UNTABLED = [
+    "gemm --m 8192 --n 8192 --k 4096 --dtype bf16 --epilogue 'gelu(acc + bias) + residual'",
+    "attention_backward --batch 4 --heads 16 --q-length 2048 --head-dim 128 --mask causal",
+    "attention_backward --batch 4 --heads 16 --q-length 2048 --head-dim 256",
+    "ssd_backward --batch 4 --length 2048 --heads 32 --head-dim 64 --state 128",
+    "linear --m 16 --n 4096 --k 14336 --format i4 --group-size 128",
+    "linear --m 8192 --n 28672 --k 4096 --group-rows 1024x8 --gated --gathered --tokens 4096",
+]
 OTHERS = [
     "reduce --op sum --shape 70x1000 --axes 1",
     "reduce --op max --shape 3000x40 --axes 0",
@@ -39,12 +47,12 @@ def test_other_operators_compile_cleanly(tilewave, amd_compiler, arch):
 @pytest.mark.parametrize("clang", ["clang-22", ""][: 2 if IS_FULL else 1], ids=lambda name: name or "hipRTC")
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "gfx1201"] if IS_FULL else ["gfx942"])
 def test_no_default_choice_spills(tilewave, amd_compiler, workloads, arch, clang):
-    """A large tile's GELU, and in full the benchmark's tables too."""
+    """A large tile's GELU, and in full the benchmark's tables and what they lack."""
     tables = [workloads / f"{name}.csv" for name in TABLES if IS_FULL]
-    gelu = "tilewave gemm --m 8192 --n 8192 --k 4096 --dtype bf16 --epilogue 'gelu(acc + bias) + residual'"
+    lines = "".join(f"tilewave {line}\n" for line in (UNTABLED if IS_FULL else UNTABLED[:1]))
     for table in ["-", *tables]:
         line = f"compile {table} --arch {arch} --strict --json"
-        outcome = tilewave(line, gelu if table == "-" else "", TILEWAVE_AMD_CLANG=clang, TILEWAVE_CACHE="cache")
+        outcome = tilewave(line, lines if table == "-" else "", TILEWAVE_AMD_CLANG=clang, TILEWAVE_CACHE="cache")
         assert {result["verdict"] for result in outcome.results} - {"refused"} == {"compiled"}, outcome.err
 
 
