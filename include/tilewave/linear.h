@@ -39,7 +39,7 @@ typedef struct tw_linear_problem {
 
     tw_tensor group_offsets; /* G + 1 */
     tw_tensor a_rows;        /* (M) indices: row i is a[a_rows[i]] of an a of (tokens, K), or zeros if there is none */
-    tw_tensor a_columns;     /* (K) indices: the `order` of weights that were packed with act-order */
+    tw_tensor a_columns;     /* (K) or (G, K): the `order` of weights that were packed with act-order */
 
     const char *epilogue;
     const tw_operand *operands;
@@ -86,7 +86,7 @@ typedef struct tw_host_tensor {
  *     AWQ      (K, N / 8) i32           (G, N) floats     (G, N / 8) i32
  *     MXFP4    (N, K / 32, 16) bytes    (N, K / 32) bytes
  *
- * Bytes are TW_I8. All but `groups` may have one more axis in front, of experts. */
+ * Bytes are TW_I8. All may have one more axis in front, of experts, which may also share one `groups`. */
 typedef struct tw_checkpoint {
     size_t struct_size;
     tw_checkpoint_format format;
@@ -107,7 +107,7 @@ typedef struct tw_packed_weights {
 } tw_packed_weights;
 
 /* Checks the checkpoint and describes the result. Unless `packed` is NULL, it then writes the result there, and, if
- * that `is_reordered`, K indices to `order`. */
+ * that `is_reordered`, indices of the shape of `groups` to `order`. */
 TW_API tw_status tw_pack_weights(const tw_checkpoint *checkpoint, tw_packed_weights *description, void *packed,
                                  int32_t *order);
 

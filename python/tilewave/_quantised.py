@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import zlib
 from typing import Any, Literal, Self
 
 from . import _native
@@ -93,9 +94,9 @@ def pack_weights(
     form = _CHECKPOINTS.index(format), bits, _native.dtype_code(name or "f16"), group_size or 0
     shape, packed_format, group, k, n, is_reordered = _native.pack_weights(*form, (*given, None, None))
     numpy = importlib.import_module("numpy")
-    data, order = numpy.empty(shape, "int32"), numpy.empty(k, "int32") if is_reordered else None
+    data, order = numpy.empty(shape, "int32"), numpy.empty(tuple(groups.shape), "int32") if is_reordered else None
     _native.pack_weights(*form, (*given, data, order))
-    ordering = () if order is None else (_beside(codes, order), hash(tuple(order.tolist())))
+    ordering = () if order is None else (_beside(codes, order), zlib.crc32(order))
     return PackedWeights(_beside(codes, data), _FORMATS[packed_format], group, k, n, name, *ordering)
 
 

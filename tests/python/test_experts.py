@@ -69,6 +69,16 @@ def test_a_layer_of_packed_weights(hardware):
     assert relative_error(tilewave.experts(x, choices, weights, up, down, gate=gate), expected) < 2**-8
 
 
+def test_each_expert_has_its_own_act_order(hardware):
+    (codes, scales, zeros, groups), _ = checkpoint("gptq", 4, WIDTH, HIDDEN, 32, act_order=True, experts=(3,))
+    groups = torch.stack([groups, groups.flip(0), groups.sort().values])
+    packed = tilewave.pack_weights("gptq", codes, scales, zeros, groups).to(hardware.home)
+    a, offsets = hardware.integers(9, WIDTH), torch.tensor([0, 4, 6, 9], device=hardware.home)
+    alone = [tilewave.pack_weights("gptq", *each) for each in zip(codes, scales, zeros, groups, strict=True)]
+    expected = [tilewave.gemm(rows, own) for rows, own in zip(a.cpu().split([4, 2, 3]), alone, strict=True)]
+    assert torch.equal(tilewave.gemm(a, packed, group_offsets=offsets).cpu(), torch.cat(expected))
+
+
 def test_a_layer_in_fp8(hardware):
     x, both = random(hardware, 45, WIDTH), random(hardware, 2, EXPERTS, HIDDEN, WIDTH) / 8
     matrices = *both, random(hardware, EXPERTS, WIDTH, HIDDEN)

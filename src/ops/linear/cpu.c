@@ -64,6 +64,8 @@ static void stage_row(void *context, int64_t item, int worker) {
     const tw_linear *linear = it->job->linear;
     const int64_t batch = item / it->rows, tokens = tw_stack_rows(&linear->stacks[TW_LINEAR_A], it->call->variables);
     const int64_t token = tw_linear_index(linear, it->call, TW_LINEAR_ROWS, item % it->rows, tokens);
+    const int64_t order =
+        linear->order_step ? tw_max(tw_linear_batch_of(linear, it->call, 0, item), 0) * linear->order_step : 0;
     float *to = (float *)it->call->workspace + item * it->job->pitch;
     memset(to, 0, sizeof *to * (size_t)it->job->pitch);
     for (int64_t first = 0; first < linear->k && token >= 0; first += TW_BRICK_DEPTH) {
@@ -72,7 +74,7 @@ static void stage_row(void *context, int64_t item, int worker) {
         float values[TW_BRICK_DEPTH];
         tw_matrix_copy(1, count, (tw_matrix){values, TW_F32, 0, 1}, matrix_at(it, TW_LINEAR_A, batch, token, first));
         for (int64_t i = 0; i < count && tw_linear_has(linear, TW_LINEAR_COLUMNS); i++) {
-            const int64_t column = tw_linear_index(linear, it->call, TW_LINEAR_COLUMNS, first + i, linear->k);
+            const int64_t column = tw_linear_index(linear, it->call, TW_LINEAR_COLUMNS, order + first + i, linear->k);
             values[i] = column < 0 ? 0 : (float)tw_dtype_load(row.dtype, row.data, column * row.column_stride);
         }
         apply_scales(it, TW_LINEAR_A_SCALES, batch, token, first, count, values);

@@ -40,6 +40,7 @@ typedef struct tw_linear {
     const tw_task *task;
     int batch_axes; /* at least one */
     int64_t batches, m, n, k;
+    int64_t order_step; /* from one group's a_columns to the next's */
     tw_packing packing;
     tw_stack *stacks; /* numbered as the buffers */
     int operand_count;
@@ -80,6 +81,9 @@ int64_t tw_linear_index(const tw_linear *linear, const tw_call *call, int buffer
 
 /* The first row of a batch, and the one past its last. */
 void tw_linear_rows(const tw_linear *linear, const tw_call *call, int64_t batch, int64_t *first, int64_t *end);
+
+/* The first batch, from `batch` on, that has the row; or -1. */
+int64_t tw_linear_batch_of(const tw_linear *linear, const tw_call *call, int64_t batch, int64_t row);
 
 /* 1 if there are no such scales. */
 double tw_linear_scale(const tw_linear *linear, const tw_call *call, int buffer, int64_t batch, int64_t row,

@@ -1,6 +1,6 @@
 /* A linear layer's views, and binding them to kernels/linear.c. */
 #include "ops/linear/gpu.h"
-#include "ops/permute/copy.h"
+#include "ops/simple.h"
 
 /* ---- Views: the batch axes, then two more ---- */
 
@@ -32,20 +32,26 @@ static tw_term rows_of(const tw_linear *linear) {
     return tw_extent(access_of(linear, TW_LINEAR_OUT).view, linear->batch_axes);
 }
 
-static const tw_view *looked_up(const tw_linear *linear, const tw_view *view, int buffer) {
-    if (!tw_linear_has(linear, buffer)) return view;
-    const int axis = linear->batch_axes + (buffer == TW_LINEAR_COLUMNS);
-    tw_term extent = buffer == TW_LINEAR_ROWS ? rows_of(linear) : tw_extent(view, axis);
-    return tw_lookup(view, axis, extent, buffer, linear->task->buffers[buffer].tensor.dtype);
+static const tw_view *gathered(const tw_linear *linear, const tw_view *view) {
+    const tw_dtype dtype = linear->task->buffers[TW_LINEAR_ROWS].tensor.dtype;
+    return dtype ? tw_lookup(view, linear->batch_axes, rows_of(linear), TW_LINEAR_ROWS, dtype) : view;
 }
 
-/* A packed copy of a, which still broadcasts where a does. */
+static tw_access given_x(const tw_linear *linear) {
+    tw_access x = of_tokens(linear, TW_LINEAR_A);
+    x.view = gathered(linear, x.view);
+    return x;
+}
+
+/* ---- Act-order: a is first copied to the workspace, gathered and in the weights' order ---- */
+
+/* Groups share one matrix. */
 static tw_tensor staged_tensor(const tw_linear *linear, int64_t *bytes) {
     tw_tensor tensor = linear->stacks[TW_LINEAR_A].tensor;
     int64_t stride = tw_round_up(linear->k, TW_DEFAULT_ALIGNMENT);
-    tensor.alignment = TW_DEFAULT_ALIGNMENT, tensor.strides[tensor.rank - 1] = 1;
-    for (int axis = tensor.rank - 2; axis >= 0; axis--) {
-        if (axis < linear->batch_axes && !tensor.strides[axis]) continue;
+    tensor.alignment = TW_DEFAULT_ALIGNMENT, tensor.strides[tensor.rank - 1] = 1,
+    tensor.extents[tensor.rank - 2] = linear->m;
+    for (int axis = tensor.rank - 2; axis >= tw_linear_has(linear, TW_LINEAR_OFFSETS); axis--) {
         tensor.strides[axis] = stride;
         stride *= tensor.extents[axis];
     }
@@ -59,25 +65,41 @@ int64_t tw_linear_staged_bytes(const tw_linear *linear) {
     return bytes;
 }
 
-static tw_access x_of(const tw_linear *linear, tw_address staged) {
-    if (!tw_linear_has(linear, TW_LINEAR_COLUMNS)) return of_tokens(linear, TW_LINEAR_A);
-    tw_stack stack = {staged_tensor(linear, &(int64_t){0}), .rows = linear->stacks[TW_LINEAR_A].rows};
-    tw_linear copy = *linear;
-    copy.stacks = &stack;
-    tw_access access = access_of(&copy, TW_LINEAR_A);
-    access.address = staged;
-    return access;
+static tw_access staged_x(const tw_linear *linear, tw_address address) {
+    const tw_tensor tensor = staged_tensor(linear, &(int64_t){0});
+    tw_term variables[TW_MAX_RANK] = {0};
+    variables[linear->batch_axes] = linear->stacks[TW_LINEAR_OUT].rows;
+    return (tw_access){tw_tensor_view(linear->task->arena, &tensor, variables), tensor.dtype, address,
+                       tensor.alignment};
 }
 
 static tw_status stage_columns(const tw_linear *linear, tw_address staged, tw_program *program) {
-    tw_access from = access_of(linear, TW_LINEAR_A), to = x_of(linear, staged);
-    tw_term zero = tw_term_constant(program->arena, 0);
-    from.view = looked_up(linear, from.view, TW_LINEAR_COLUMNS);
-    for (int axis = linear->batch_axes - 1; axis >= 0; axis--)
-        if (linear->batches && !linear->stacks[TW_LINEAR_A].tensor.strides[axis])
-            from.view = tw_freeze(from.view, axis, zero), to.view = tw_freeze(to.view, axis, zero);
-    return tw_add_copy(program, &to, &from);
+    enum { THREADS = 512 };
+    tw_arena *arena = program->arena;
+    const bool is_grouped = tw_linear_has(linear, TW_LINEAR_OFFSETS);
+    const int64_t stretches = tw_ceil_div(linear->k, THREADS), batches = is_grouped ? 1 : linear->batches;
+    if ((double)stretches * (double)batches * (double)linear->m > INT32_MAX)
+        return tw_fail(TW_UNSUPPORTED, "a has too many elements to be put in order by one launch");
+    tw_access from = given_x(linear), to = staged_x(linear, staged),
+              order = tw_task_access(linear->task, TW_LINEAR_COLUMNS);
+    from.view = tw_merge(from.view, 0, linear->batch_axes), to.view = tw_merge(to.view, 0, linear->batch_axes);
+    if (!is_grouped) order.view = tw_insert(order.view, 0, tw_term_constant(arena, 1));
+    TW_TRY(arena->status);
+    tw_prelude prelude;
+    tw_open_simple(&prelude, program, "reorder_columns", "reorder_columns.c", THREADS);
+    tw_bind_view(&prelude, "FROM", &from);
+    tw_bind_view(&prelude, "TO", &to);
+    tw_bind_view(&prelude, "ORDER", &order);
+    tw_bind_tensor(&prelude, linear->task, "OFFSETS", is_grouped ? TW_LINEAR_OFFSETS : TW_LINEAR_COLUMNS, false);
+    tw_bind_number(&prelude, "orders", TW_SLOT_I32, linear->order_step ? linear->batches : 1);
+    tw_bind_number(&prelude, "stretches", TW_SLOT_I32, stretches);
+    tw_bind_number(&prelude, "k", TW_SLOT_I64, linear->k);
+    tw_bind_slot(&prelude, "m", TW_SLOT_I64, rows_of(linear));
+    return tw_prelude_close(&prelude,
+                            tw_term_mul(arena, rows_of(linear), tw_term_argument(arena, batches * stretches)));
 }
+
+/* ---- The product's views ---- */
 
 /* Packed weights as (*batch, panel, line, word). TMA takes no view that splits an axis between rows and columns. */
 static const tw_view *in_lines(tw_arena *arena, tw_tensor tensor) {
@@ -90,11 +112,11 @@ static const tw_view *in_lines(tw_arena *arena, tw_tensor tensor) {
 void tw_linear_view(const tw_linear *linear, tw_address staged, tw_linear_views *views) {
     tw_arena *arena = linear->task->arena;
     const int axes = linear->batch_axes;
-    tw_access x = x_of(linear, staged), out = of_tokens(linear, TW_LINEAR_OUT);
+    tw_access x = tw_linear_has(linear, TW_LINEAR_COLUMNS) ? staged_x(linear, staged) : given_x(linear),
+              out = of_tokens(linear, TW_LINEAR_OUT);
     *views = (tw_linear_views){linear, .weights = linear->packing.format     ? TW_PACKED
                                                   : tw_dtype_is_fp8(x.dtype) ? TW_SCALED
                                                                              : TW_PLAIN};
-    x.view = looked_up(linear, x.view, TW_LINEAR_ROWS);
     for (int i = 0; i < 2 && arena->status == TW_OK; i++) {
         tw_access w = access_of(linear, TW_LINEAR_B + (i && tw_linear_has(linear, TW_LINEAR_GATE)));
         if (linear->packing.format) w.view = in_lines(arena, linear->stacks[w.address.buffer].tensor);
@@ -127,7 +149,7 @@ static const tw_geometry *scales_of(const tw_linear_fit *it, int buffer) {
     access.view = spread(arena, access.view, axes, block[0], rows);
     access.view =
         spread(arena, access.view, axes + 1, tw_ceil_div(block[1], it->depth), tw_term_argument(arena, it->steps));
-    access.view = swapped(is_a ? looked_up(linear, access.view, TW_LINEAR_ROWS) : access.view);
+    access.view = swapped(is_a ? gathered(linear, access.view) : access.view);
     tw_geometry *geometry = TW_NEW(arena, tw_geometry, 1);
     if (arena->status != TW_OK) return NULL;
     tw_geometry_of(arena, &access, axes, 1, geometry);

@@ -14,6 +14,7 @@ typedef struct packer {
     int64_t experts, k, n, groups, group_size;
     tw_packing packing;
     const int32_t *order; /* NULL unless act-order moves the depth */
+    bool has_orders;      /* one for each expert */
     uint32_t *to;
 } packer;
 
@@ -113,33 +114,39 @@ static tw_status check(packer *it) {
     return TW_OK;
 }
 
-/* Sorts the depth by group, stably. `order` may be NULL, and is written only if something moves. */
-static tw_status sort_depth(packer *it, int32_t *order, bool *moves) {
+/* Sorts one row of g_idx by group, stably. `order` may be NULL. `counts` has room for each group. */
+static tw_status sort_depth(const packer *it, int64_t row, int64_t *counts, int32_t *order, bool *moves) {
+    const tw_tensor *groups = &it->from.groups.tensor;
+    memset(counts, 0, sizeof *counts * (size_t)it->groups);
+    for (int64_t depth = 0; depth < it->k; depth++) {
+        const int64_t offset = row * groups->strides[0] + depth * groups->strides[groups->rank - 1];
+        const double given = tw_dtype_load(groups->dtype, it->from.groups.data, offset);
+        const int64_t group = given >= 0 && given < (double)it->groups ? (int64_t)given : -1;
+        const int64_t place = group < 0 ? it->k : group * it->group_size + counts[group]++;
+        if (place >= it->k || counts[group] > it->group_size)
+            return tw_fail(TW_INVALID_ARGUMENT,
+                           "groups (g_idx) has %.0f at %lld, but each of 0 to %lld may come only %lld times", given,
+                           (long long)depth, (long long)it->groups - 1, (long long)it->group_size);
+        *moves |= place != depth;
+        if (order) order[row * it->k + place] = (int32_t)depth;
+    }
+    return TW_OK;
+}
+
+static tw_status sort_groups(packer *it, int32_t *order, bool *moves) {
     tw_tensor *groups = &it->from.groups.tensor;
-    *moves = false;
     if (!groups->dtype) return TW_OK;
     TW_TRY(tw_tensor_check("groups", groups));
-    if (!tw_tensor_has_shape(groups, 1, &it->k) || tw_dtype_is_float(groups->dtype) || !it->from.groups.data)
-        return tw_fail(TW_INVALID_ARGUMENT,
-                       "groups (g_idx) is %s of shape %s, but must be K = %lld integers, for all experts",
-                       tw_dtype_name(groups->dtype), TW_SHAPE(groups), (long long)it->k);
+    it->has_orders = it->expert_axes && tw_tensor_has_shape(groups, 2, (int64_t[]){it->experts, it->k});
+    if (!(it->has_orders || tw_tensor_has_shape(groups, 1, &it->k)) || tw_dtype_is_float(groups->dtype) ||
+        !it->from.groups.data)
+        return tw_fail(TW_INVALID_ARGUMENT, "groups (g_idx) is %s of shape %s, but must be K = %lld integers%s",
+                       tw_dtype_name(groups->dtype), TW_SHAPE(groups), (long long)it->k,
+                       it->expert_axes ? ", for all experts or for each" : "");
     int64_t *counts = calloc((size_t)it->groups, sizeof *counts);
-    if (!counts) return tw_fail(TW_OUT_OF_MEMORY, "out of host memory while sorting groups");
-    tw_status status = TW_OK;
-    for (int pass = 0; pass < 1 + (order && *moves) && status == TW_OK; pass++) {
-        memset(counts, 0, sizeof *counts * (size_t)it->groups);
-        for (int64_t depth = 0; depth < it->k && status == TW_OK; depth++) {
-            const double given = tw_dtype_load(groups->dtype, it->from.groups.data, depth * groups->strides[0]);
-            const int64_t group = given >= 0 && given < (double)it->groups ? (int64_t)given : -1;
-            const int64_t place = group < 0 ? it->k : group * it->group_size + counts[group]++;
-            if (place >= it->k || counts[group] > it->group_size)
-                status = tw_fail(TW_INVALID_ARGUMENT,
-                                 "groups (g_idx) has %.0f at %lld, but each of 0 to %lld may come only %lld times",
-                                 given, (long long)depth, (long long)it->groups - 1, (long long)it->group_size);
-            *moves |= place != depth;
-            if (pass) order[place] = (int32_t)depth;
-        }
-    }
+    tw_status status = counts ? TW_OK : tw_fail(TW_OUT_OF_MEMORY, "out of host memory while sorting groups");
+    for (int64_t row = 0; counts && row < (it->has_orders ? it->experts : 1) && status == TW_OK; row++)
+        status = sort_depth(it, row, counts, order, moves);
     free(counts);
     return status;
 }
@@ -218,7 +225,7 @@ static void pack_panel(void *context, int64_t item, int worker) {
         uint32_t *brick = panel + depth / TW_BRICK_DEPTH * it->packing.brick_words;
         const int within = (int)(depth % TW_BRICK_DEPTH);
         const tw_bit_field field = tw_code_field(it->packing, 0, within);
-        const int64_t source = it->order ? it->order[depth] : depth;
+        const int64_t source = it->order ? it->order[it->has_orders * expert * it->k + depth] : depth;
         for (int i = 0; i < channels; i++)
             brick[field.word + fields[i].word] |= code_at(it, expert, first + i, source)
                                                   << (field.shift + fields[i].shift);
@@ -237,7 +244,7 @@ tw_status tw_pack_weights(const tw_checkpoint *checkpoint, tw_packed_weights *de
     TW_TRY(tw_import_struct("description", &result, sizeof result, sizeof result, description));
     TW_TRY(check(&it));
     bool moves = false;
-    TW_TRY(sort_depth(&it, packed ? order : NULL, &moves));
+    TW_TRY(sort_groups(&it, NULL, &moves));
     int64_t extents[3] = {it.experts};
     tw_packed_extents(it.packing, it.k, it.n, extents + 1);
     *description = (tw_packed_weights){description->struct_size,
@@ -250,6 +257,7 @@ tw_status tw_pack_weights(const tw_checkpoint *checkpoint, tw_packed_weights *de
     if (!packed) return TW_OK;
     if (moves) TW_REQUIRE(order);
     TW_TRY(check_scales(&it));
+    if (moves) TW_TRY(sort_groups(&it, order, &moves));
     it.order = moves ? order : NULL;
     tw_cpu_parallel_for(it.experts * extents[1], INT_MAX, pack_panel, &it);
     return TW_OK;

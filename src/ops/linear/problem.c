@@ -237,10 +237,13 @@ tw_status tw_linear_open(tw_task *task, int64_t blocks[2][2], int epilogue_param
     TW_TRY(check_types(linear));
     for (int i = TW_LINEAR_OFFSETS; i < TW_LINEAR_TENSORS; i++) {
         const tw_buffer *indices = buffer_of(linear, i);
-        if (indices->tensor.dtype && indices->tensor.extents[0] > 1 && indices->tensor.strides[0] != 1)
+        const int last = indices->tensor.rank - 1;
+        if (indices->tensor.dtype && indices->tensor.extents[last] > 1 && indices->tensor.strides[last] != 1)
             return tw_fail(TW_INVALID_ARGUMENT, "%s has strides %s, but must be contiguous", indices->name,
                            TW_STRIDES(&indices->tensor));
     }
+    const tw_tensor *order = &problem->a_columns;
+    if (order->dtype && order->rank == 2 && order->extents[0] > 1) linear->order_step = order->strides[0];
     int64_t whole[TW_MAX_RANK] = {problem->group_offsets.dtype ? problem->group_offsets.extents[0] - 1 : 1};
     if (whole[0] < 1) return tw_fail(TW_INVALID_ARGUMENT, "group_offsets must have two entries or more");
     memcpy(whole, out->extents, sizeof *whole * (size_t)(out->rank - 2));

@@ -20,6 +20,14 @@ void tw_linear_rows(const tw_linear *linear, const tw_call *call, int64_t batch,
             (int64_t)fmin(fmax(tw_dtype_load(dtype, call->buffers[TW_LINEAR_OFFSETS], batch + i), 0), (double)rows);
 }
 
+int64_t tw_linear_batch_of(const tw_linear *linear, const tw_call *call, int64_t batch, int64_t row) {
+    for (int64_t first, end; batch < linear->batches; batch++) {
+        tw_linear_rows(linear, call, batch, &first, &end);
+        if (row >= first && row < end) return batch;
+    }
+    return -1;
+}
+
 static double element(const tw_linear *linear, const tw_call *call, int buffer, int64_t batch, int64_t row,
                       int64_t column) {
     const tw_stack *stack = &linear->stacks[buffer];
@@ -58,7 +66,8 @@ static tw_estimate product(const tw_linear *linear, const tw_call *call, int pie
     const int64_t token = tw_linear_index(linear, call, TW_LINEAR_ROWS, row, tw_stack_rows(a, call->variables));
     double total = 0, lowest = 0, highest = 0, magnitudes = 0, rounding = 0;
     for (int64_t depth = 0; depth < linear->k; depth++) {
-        const int64_t column = tw_linear_index(linear, call, TW_LINEAR_COLUMNS, depth, linear->k);
+        const int64_t column =
+            tw_linear_index(linear, call, TW_LINEAR_COLUMNS, batch * linear->order_step + depth, linear->k);
         const double x = token < 0 || column < 0
                              ? 0
                              : element(linear, call, TW_LINEAR_A, batch, token, column) *
@@ -105,12 +114,8 @@ tw_status tw_linear_sample(const tw_task *task, const tw_call *call, int result,
     const int64_t rows = tw_stack_rows(&linear->stacks[result], call->variables);
     for (tw_sample *sample = samples; sample < samples + count; sample++) {
         const int64_t channel = sample->index % linear->n, row = sample->index / linear->n % rows;
-        int64_t batch = sample->index / linear->n / rows;
-        for (int64_t first, end; batch < linear->batches; batch++) {
-            tw_linear_rows(linear, call, batch, &first, &end);
-            if (row >= first && row < end) break;
-        }
-        if (batch < linear->batches) {
+        const int64_t batch = tw_linear_batch_of(linear, call, sample->index / linear->n / rows, row);
+        if (batch >= 0) {
             const tw_estimate value = result_at(linear, call, batch, row, channel);
             tw_store_sample(linear->stacks[result].tensor.dtype, value.value, value.error, sample);
             continue;

@@ -51,7 +51,6 @@ static const tw_parameter parameters[] = {
     [TOKENS] = {.kind = TW_AXIS,
                 "tokens",
                 "that it picks from; default: m",
-                .like = "m",
                 TW_RANGE(linear, tokens, TW_LINEAR_TOKENS)},
     [ACT_ORDER] = {.kind = TW_SWITCH, "act_order", "an index picks each column of a"},
     [EPILOGUE] = {.kind = TW_EXPRESSION,
@@ -81,7 +80,7 @@ static const tw_tensor_rule tensors[] = {
                        .is_output = true},
     [TW_LINEAR_OFFSETS] = {TW_TENSOR(linear, group_offsets), INDICES("groups+1"), .flag = "group_rows"},
     [TW_LINEAR_ROWS] = {TW_TENSOR(linear, a_rows), INDICES("m"), .flag = "gathered"},
-    [TW_LINEAR_COLUMNS] = {TW_TENSOR(linear, a_columns), INDICES("k"), .flag = "act_order"},
+    [TW_LINEAR_COLUMNS] = {TW_TENSOR(linear, a_columns), INDICES("group_offsets: groups?, k | k"), .flag = "act_order"},
 };
 
 static tw_packing packing_of(const tw_value *values) {
@@ -103,7 +102,8 @@ static tw_status derive(tw_statement *statement) {
     const tw_dtype input = (tw_dtype)values[TYPE].integer;
     if (!values[OUT_TYPE].is_set) values[OUT_TYPE] = tw_integer_value(tw_dtype_is_fp8(input) ? TW_BF16 : input);
     const bool is_gathered = tw_tensor_in(statement, TW_LINEAR_ROWS)->dtype, is_grouped = values[GROUPS].is_set;
-    if (!is_gathered) values[TOKENS] = (tw_value){0};
+    if (!is_gathered || !values[TOKENS].is_set)
+        values[TOKENS] = is_gathered ? tw_integer_value(values[M].integer) : (tw_value){0};
     if ((is_gathered || is_grouped) && values[BATCH].count)
         return tw_fail(TW_INVALID_ARGUMENT, "a layer with groups or gathered rows has no batch axes");
     values[BATCH].is_set = true;
@@ -237,6 +237,7 @@ const tw_schema tw_linear_schema = {
             "--m 5 --n 200 --k 384 --format i4 --group-size 64 --act-order --epilogue 'acc + bias'",
             "--batch 2 --m 20 --n 72 --k 256 --dtype f16 --format i8 --gated",
             "--m 70 --n 96 --k 160 --format mxfp4 --group-rows 30,0,40 --gathered --tokens 35 --gated",
+            "--m 40 --n 64 --k 256 --format i4 --experts 3 --gathered --act-order",
             "--m 70 --n 96 --k 128 --dtype f8e4m3 --a-block 1x64 --b-block 128x1 --group-rows 3,50,17 --gated",
             "--m 200 --n 136 --k 64 --experts 3", "--m 150 --n 136 --k 96 --gated --epilogue 'gelu(gate + bias) * acc'",
             NULL},
