@@ -43,7 +43,7 @@ TW_CPU_FUNCTIONS(by_strands, 3, merged, folded, apply_to)
 
 /* ---- Channels-last. A *band* of rows is swept from side to side, so memory is read nearly in order ---- */
 
-enum { BAND = 8 };
+enum { BAND = 8, PAGE_BYTES = 4096 };
 
 /* Along a row of the tile. */
 TW_INLINE track row_of(const strand *s, int array, int64_t row) {
@@ -54,6 +54,16 @@ TW_INLINE track row_of(const strand *s, int array, int64_t row) {
         plane->data + row * plane->row_step, array > TW_OUT && plane->is_repeated ? 0 : step, dtype, &s->type, 0, 0};
 }
 
+/* A share of the band after the next, in the order of memory. The processor follows rows of a page by itself. */
+TW_INLINE void fetch_band(const strand *s, int array, int64_t first, int rows, int64_t i) {
+    const track row = row_of(s, array, first);
+    if (s->tile->planes[array].row_step >= PAGE_BYTES) return;
+    const uintptr_t ahead = (uintptr_t)row.data + (uintptr_t)(s->tile->planes[array].row_step * 2 * BAND);
+    TW_UNROLL
+    for (int64_t at = 0; at < rows * row.step; at += TW_CACHE_LINE)
+        tw_prefetch_line(ahead + (uintptr_t)(i * rows * row.step + at));
+}
+
 /* Welford's update, for `rows` values at once. */
 TW_INLINE void fold_band(const strand *s, int64_t first, int rows, float count) {
     float *const *states = s->tile->states;
@@ -61,6 +71,7 @@ TW_INLINE void fold_band(const strand *s, int64_t first, int rows, float count) 
     for (int64_t i = 0; i < strand_count(s->tile); i++) {
         const tw_f32s mean = tw_load(states[MEAN] + i * TW_LANES);
         tw_f32s sum = tw_splat(0), squares = sum;
+        fetch_band(s, TW_X, first, rows, i);
         TW_UNROLL
         for (int row = 0; row < rows; row++) {
             const tw_f32s deviation = at(row_of(s, TW_X, first + row), i) - mean;
@@ -91,6 +102,7 @@ TW_INLINE void apply_band(const strand *s, int64_t first, int rows) {
     for (int64_t i = 0; i < strand_count(s->tile); i++) {
         const tw_f32s mean = tw_load(s->tile->states[MEAN] + i * TW_LANES), bias = at(row_of(s, TW_BIAS, 0), i);
         const tw_f32s scale = tw_load(s->tile->states[SPREAD] + i * TW_LANES) * at(row_of(s, TW_WEIGHT, 0), i);
+        fetch_band(s, TW_X, first, rows, i), fetch_band(s, TW_OUT, first, rows, i);
         TW_UNROLL
         for (int row = 0; row < rows; row++) {
             const track out = row_of(s, TW_OUT, first + row);
