@@ -43,7 +43,8 @@ static tw_status fill_input(const cli_buffer *buffer, int slot, char *pointer) {
     if (buffer->fill.contents) {
         for (int64_t i = 0, index[TW_MAX_RANK]; i < element_count(&buffer->tensor); i++) {
             tw_index_at(&buffer->tensor, i, index);
-            tw_dtype_store(dtype, pointer, tw_offset_at(&buffer->tensor, index), buffer->fill.contents[i]);
+            tw_dtype_store(dtype, pointer, tw_offset_at(&buffer->tensor, index),
+                           buffer->fill.contents[buffer->fill.period ? i % buffer->fill.period : i]);
         }
         return TW_OK;
     }

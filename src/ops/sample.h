@@ -16,6 +16,8 @@ static inline int64_t tw_offset_at(const tw_tensor *tensor, const int64_t *index
     return offset;
 }
 
+enum { TW_LONGEST_PERIOD = 1 << 20 }; /* of the indices that a workload makes up */
+
 /* Bits that look random, for a workload's contents. */
 static inline uint32_t tw_noise(int64_t counter) {
     const uint64_t bits = ((uint64_t)counter + 1) * 0x9e3779b97f4a7c15;

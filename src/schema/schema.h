@@ -98,6 +98,7 @@ typedef struct tw_fill {
 
     /* These are for a `workload` hook to set. */
     const double *contents; /* in row-major order, in place of random values */
+    int64_t period;         /* after which those repeat; 0 for never */
     double cost;            /* the reference's multiplications for one element of a result */
     double untouched_share; /* of its bytes, which a run neither reads nor writes */
     int vector_axis;        /* along which an operand of rank 1 lies; by default the last */

@@ -107,10 +107,11 @@ static tw_status lower(const tw_task *task, const tw_choice *choice, tw_program 
 
 /* Some of the places name no row. */
 static tw_status workload(tw_statement *statement, tw_workload *work) {
-    const int64_t count = tw_tensor_count(tw_tensor_in(statement, PLACES)), rows = statement->values[ROWS].integer;
+    const int64_t count = tw_min(tw_tensor_count(tw_tensor_in(statement, PLACES)), TW_LONGEST_PERIOD),
+                  rows = statement->values[ROWS].integer;
     double *contents = TW_NEW(statement->arena, double, count + 1);
     for (int64_t i = 0; contents && i < count; i++) contents[i] = (double)(tw_noise(i) % (rows + 2) - 1);
-    work->fills[PLACES].contents = contents;
+    work->fills[PLACES].contents = contents, work->fills[PLACES].period = count;
     return TW_OK;
 }
 

@@ -113,10 +113,11 @@ static tw_status lower(const tw_task *task, const tw_choice *choice, tw_program 
 
 /* Some of the choices name no expert. */
 static tw_status workload(tw_statement *statement, tw_workload *work) {
-    const int64_t count = statement->values[ROW_COUNT].integer, experts = statement->values[EXPERTS].integer;
+    const int64_t count = tw_min(statement->values[ROW_COUNT].integer, TW_LONGEST_PERIOD),
+                  experts = statement->values[EXPERTS].integer;
     double *contents = TW_NEW(statement->arena, double, count + 1);
     for (int64_t i = 0; contents && i < count; i++) contents[i] = (double)(tw_noise(i) % (experts + 2) - 1);
-    work->fills[CHOICES].contents = contents;
+    work->fills[CHOICES].contents = contents, work->fills[CHOICES].period = count;
     return TW_OK;
 }
 

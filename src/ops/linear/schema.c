@@ -203,7 +203,7 @@ static tw_status workload(tw_statement *statement, tw_workload *work) {
     const tw_dtype dtype = (tw_dtype)values[TYPE].integer;
     const int pieces = tw_tensor_in(statement, TW_LINEAR_GATE)->dtype ? 2 : 1;
     for (int i = TW_LINEAR_B; i < TW_LINEAR_B + pieces; i++) {
-        const int64_t words = values[FORMAT].integer ? tw_tensor_count(tw_tensor_in(statement, i)) : 0;
+        const int64_t words = work->fills[i].period = values[FORMAT].integer ? 61 * packing_of(values).brick_words : 0;
         double *contents = words ? TW_NEW(statement->arena, double, words) : NULL;
         for (int64_t j = 0; contents && j < words; j++)
             contents[j] = packed_word(packing_of(values), dtype, depth, j, tw_noise(2 * j + i));
@@ -214,7 +214,9 @@ static tw_status workload(tw_statement *statement, tw_workload *work) {
                 work->fills[i].untouched_share += 1 / (double)rows->integer;
     }
     for (int i = TW_LINEAR_ROWS; i <= TW_LINEAR_COLUMNS; i++) {
-        const int64_t count = tw_tensor_in(statement, i)->dtype ? tw_tensor_count(tw_tensor_in(statement, i)) : 0;
+        const int64_t count = work->fills[i].period =
+            tw_tensor_in(statement, i)->dtype ? tw_min(tw_tensor_count(tw_tensor_in(statement, i)), TW_LONGEST_PERIOD)
+                                              : 0;
         const int64_t limit = tw_max(values[i == TW_LINEAR_ROWS ? TOKENS : K].integer, 1);
         double *contents = count ? TW_NEW(statement->arena, double, count) : NULL;
         for (int64_t j = 0; contents && j < count; j++) contents[j] = (double)(tw_noise(j) % limit);

@@ -68,7 +68,8 @@ void harness_fill(harness *test, int buffer, const tw_fill *fill) {
     void *host = guarded_host(harness_tensor(test, buffer));
     for (int64_t place = 0; place < count; place++)
         tw_dtype_store(part.dtype, host, element_offset(&part, place),
-                       fill->contents ? fill->contents[place] : random_value(fill));
+                       fill->contents ? fill->contents[fill->period ? place % fill->period : place]
+                                      : random_value(fill));
     while (fill->has_specials && count && !tw_dtype_get(part.dtype)->saturates && random_between(0, 3) == 0)
         tw_dtype_store(part.dtype, host, element_offset(&part, random_between(0, count - 1)),
                        ONE_OF(double, NAN, INFINITY, -INFINITY));
