@@ -19,7 +19,8 @@ typedef struct sum {
 
 typedef struct token {
     double step, slope, decay; /* of the head */
-    double x, dy, dz_factor;   /* of the channel */
+    double x, dy;              /* of the channel */
+    sum dz_factor;             /* the slope of silu cancels near its least value */
     sum before;                /* S[t - 1] */
 } token;
 
@@ -45,6 +46,8 @@ static double element(const walk *w, tw_ssd_buffer buffer, int64_t i, int64_t j,
 }
 
 static sum exactly(double value) { return (sum){value, value * value}; }
+
+static sum product(sum a, sum b) { return (sum){a.value * b.value, a.squares * b.squares}; }
 
 static void add(sum *to, double factor, sum term) {
     to->value += factor * term.value;
@@ -83,12 +86,11 @@ static void read_channel(walk *w, int64_t head, int64_t channel) {
         const double z = element(w, TW_SSD_Z, sequence->row, t, head, channel), open = 1 / (1 + exp(-z));
         it->x = element(w, TW_SSD_X, sequence->row, t, head, channel);
         it->dy = tw_ssd_has(w->ssd, TW_SSD_Z) ? dout * z * open : dout;
-        it->dz_factor = dout * open * (1 + z * (1 - open));
+        it->dz_factor = exactly(dout * open * (1 + z * (1 - open)));
+        it->dz_factor.squares += pow(dout * open / 8, 2);
         if (w->result == TW_SSD_DX) add(&w->line[i], d, exactly(it->dy));
         if (w->result == TW_SSD_DD) add(&w->line[0], it->x, exactly(it->dy));
-        if (w->result != TW_SSD_DZ) continue;
-        add(&w->line[i], it->dz_factor * d, exactly(it->x));
-        w->line[i].squares += pow(0x1p-3 * dout * open * d * it->x, 2); /* the factor may cancel */
+        if (w->result == TW_SSD_DZ) add(&w->line[i], d * it->x, it->dz_factor);
     }
 }
 
@@ -110,7 +112,8 @@ static void walk_element(walk *w, int64_t number, int64_t head, int64_t channel,
         it->before = s;
         s = decay_and_add(s, it->decay, it->step * it->x * tw_dtype_load(b.dtype, b.data, t * b.row_stride));
         if (result == TW_SSD_DC) add(&line[t], it->dy, s);
-        if (result == TW_SSD_DZ) add(&line[t], it->dz_factor * tw_dtype_load(c.dtype, c.data, t * c.row_stride), s);
+        if (result == TW_SSD_DZ)
+            add(&line[t], tw_dtype_load(c.dtype, c.data, t * c.row_stride), product(it->dz_factor, s));
     }
     if (result == TW_SSD_DC || result == TW_SSD_DZ) return;
 
@@ -122,7 +125,7 @@ static void walk_element(walk *w, int64_t number, int64_t head, int64_t channel,
         if (result == TW_SSD_DB) add(&line[t], it->step * it->x, ds);
         if (result != TW_SSD_DX && !of_steps) continue;
         const double b_now = tw_dtype_load(b.dtype, b.data, t * b.row_stride);
-        const sum passing = {ds.value * it->before.value, ds.squares * it->before.squares};
+        const sum passing = product(ds, it->before);
         if (result == TW_SSD_DX) add(&line[t], it->step * b_now, ds);
         if (result == TW_SSD_DA) add(&line[t], it->step * it->decay, passing);
         if (result == TW_SSD_DDT || result == TW_SSD_DDT_BIAS)
