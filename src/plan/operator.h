@@ -43,9 +43,10 @@ typedef struct tw_task {
     int64_t multiples[TW_MAX_VARIABLES]; /* each, if set, divides that variable in every run */
     const void *detail;                  /* the operator's own */
 
-    /* Both are NULL for a task that has no schema. The statement's strings and operands are still the caller's, so
+    /* These are NULL for a task that has no schema. The statement's strings and operands are still the caller's, so
      * they last only as long as planning does. */
     const struct tw_statement *statement;
+    const char *family;  /* the schema's name */
     const char *command; /* "gemm --m 64 ...": it reproduces the problem, and keys tuning records */
 } tw_task;
 

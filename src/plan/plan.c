@@ -2,7 +2,6 @@
 #include "plan/checks.h"
 #include "plan/layout.h"
 #include "plan/tuning.h"
-#include "schema/statement.h"
 
 #include <tilewave/inspect.h>
 
@@ -69,8 +68,7 @@ static tw_status fill_plan(tw_plan *plan, tw_task_builder build, const void *pro
     plan->task.is_batch_invariant = plan->options.batch_invariant;
     TW_TRY(build(problem, &plan->task));
     TW_TRY(plan->arena.status);
-    const tw_statement *statement = plan->task.statement;
-    plan->advice = tw_check_advice(plan->device, statement ? statement->schema->name : NULL, &plan->arena);
+    plan->advice = tw_check_advice(plan->device, plan->task.family, &plan->arena);
     if (plan->advice) plan->target.capabilities &= ~plan->target.unproven;
     plan->command = command_of(plan);
     TW_TRY(plan->arena.status);

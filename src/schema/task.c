@@ -97,6 +97,7 @@ tw_status tw_schema_task(const tw_schema *schema, const void *problem, tw_task *
     TW_TRY(tw_statement_check(statement, 0));
     task->op = schema->op;
     task->statement = statement;
+    task->family = schema->name;
     for (int i = 0; i < schema->parameter_count; i++)
         if (schema->parameters[i].range.name) TW_TRY(declare_range(task, i));
     TW_TRY(declare_buffers(task));

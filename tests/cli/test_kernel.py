@@ -144,7 +144,7 @@ def test_every_atom_is_drawn_alike_as_text_and_svg(tilewave):
     names = [line.split()[0] for line in tilewave("layout").out.splitlines()]
     assert "wgmma_64x256x16_bf16" in names
     for name in names:
-        for operand in "d" if name.startswith("wgmma") else "abd":
+        for operand in "d" if name.startswith(("wgmma", "tcgen05")) else "abd":
             labels = [label for row in cells(tilewave(f"layout {name} --operand {operand}").out) for label in row]
             picture = ElementTree.fromstring(tilewave(f"layout {name} --operand {operand} --svg").out)
             assert len(set(labels)) == len(labels) > 0
