@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { CHUNK = 64 }; /* the most tokens that any back end takes together */
+
 /* A sum, and a bound on the sum of the squares of what was rounded on its way. */
 typedef struct sum {
     double value, squares;
@@ -22,6 +24,7 @@ typedef struct token {
     double x, dy;              /* of the channel */
     sum dz_factor;             /* the slope of silu cancels near its least value */
     sum before;                /* S[t - 1] */
+    double passing;            /* the squares of the terms that pass the token's decay */
 } token;
 
 typedef struct walk {
@@ -73,6 +76,7 @@ static void read_head(walk *w, int64_t head) {
         it->step = tw_ssd_step(w->ssd, w->call, sequence->row, t, head);
         it->slope = tw_ssd_step_slope(w->ssd, w->call, sequence->row, t, head);
         it->decay = exp(it->step * w->a);
+        it->passing = 0;
         memory = it->decay * memory + 1;
         w->memory = fmax(w->memory, memory);
     }
@@ -120,12 +124,13 @@ static void walk_element(walk *w, int64_t number, int64_t head, int64_t channel,
     sum ds = exactly(element(w, TW_SSD_D_FINAL_STATES, sequence->write_slot, head, channel, column));
     double decay = 1;
     for (int64_t t = sequence->end - 1; t >= sequence->begin; decay = tokens[t--].decay) {
-        const token *it = &tokens[t];
+        token *it = &tokens[t];
         ds = decay_and_add(ds, decay, it->dy * tw_dtype_load(c.dtype, c.data, t * c.row_stride));
         if (result == TW_SSD_DB) add(&line[t], it->step * it->x, ds);
         if (result != TW_SSD_DX && !of_steps) continue;
         const double b_now = tw_dtype_load(b.dtype, b.data, t * b.row_stride);
         const sum passing = product(ds, it->before);
+        it->passing += it->decay * it->decay * passing.squares;
         if (result == TW_SSD_DX) add(&line[t], it->step * b_now, ds);
         if (result == TW_SSD_DA) add(&line[t], it->step * it->decay, passing);
         if (result == TW_SSD_DDT || result == TW_SSD_DDT_BIAS)
@@ -188,6 +193,14 @@ static double error_of(const walk *w, sum it) {
     return 4 * unit * fmax(sqrt(it.squares), fabs(it.value)) + 32 * least * (double)(ssd->state + ssd->head_dim);
 }
 
+/* The terms that pass a token come from a running sum over its chunk, in f32. Those that have entered it and left again
+ * leave their rounding behind, however small the token's own are. */
+static double residue_of(const walk *w, int64_t at) {
+    double squares = 0;
+    for (int64_t i = at - tw_min(at % w->length, CHUNK - 1); i <= at; i++) squares += w->tokens[i].passing;
+    return 0x1p-22 * fabs(w->tokens[at].slope * w->a) * sqrt(squares);
+}
+
 tw_status tw_ssd_backward_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples,
                                  size_t count) {
     const tw_ssd *ssd = task->detail;
@@ -204,8 +217,8 @@ tw_status tw_ssd_backward_sample(const tw_task *task, const tw_call *call, int r
     qsort(places, count, sizeof *places, compare_lines);
     for (const place *at = places; at < places + count; at++) {
         if (at == places || compare_lines(at - 1, at)) walk_line(&w, at);
-        tw_store_sample(tw_ssd_tensor(ssd, w.result)->dtype, w.line[at->at].value, error_of(&w, w.line[at->at]),
-                        at->sample);
+        const double error = error_of(&w, w.line[at->at]) + (result == TW_SSD_DDT ? residue_of(&w, at->at) : 0);
+        tw_store_sample(tw_ssd_tensor(ssd, w.result)->dtype, w.line[at->at].value, error, at->sample);
     }
     return TW_OK;
 }
