@@ -110,8 +110,11 @@ def test_a_switched_model_prefills_and_decodes_alike(models):
 def test_a_switched_mixer_compiles_and_trains(models):
     original, switched = (model.backbone.layers[0].mixer for model in models)
     x = torch.randn(2, 11, 32)
+    graphs = []
+    run = torch.compile(switched, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
     with torch.no_grad():
-        torch.testing.assert_close(torch.compile(switched, fullgraph=True, backend="aot_eager")(x), original(x))
+        torch.testing.assert_close(run(x), original(x))
+    assert "tilewave.ssd" in graphs[0]
     torch.testing.assert_close(*(torch.autograd.grad(mixer(x).sum(), mixer.A_log) for mixer in (switched, original)))
 
 

@@ -122,9 +122,12 @@ def _gradients(ctx: Any, dout: Tensor, _: Tensor | None) -> tuple[Tensor | None,
         raise NotImplementedError(f"attention has no gradient for {'alibi_slopes' if needs_dslopes else 'paged keys'}")
     if dout.stride(-1) != 1:  # as that of a sum, which kernels would read element by element
         dout = dout.contiguous()
-    dq, dk, dv, dmask, dsinks = _backward(dout, out, lse, *tensors, *ctx.settings, needs_dmask, needs_dsinks)
-    dmask = dmask.sum_to_size(mask.shape).to(mask.dtype) if needs_dmask else None
-    found = dq, dk, dv, dmask, None, dsinks.to(sinks.dtype) if needs_dsinks else None
+    is_shift = needs_dmask and sinks is None and mask.shape[-1:] in ((), (1,))  # of whole rows, which softmax ignores
+    wanted = needs_dmask and not is_shift, needs_dsinks
+    dq, dk, dv, dmask, dsinks = _backward(dout, out, lse, *tensors, *ctx.settings, *wanted)
+    if needs_dmask:
+        dmask = torch.zeros_like(mask) if is_shift else dmask.sum_to_size(mask.shape).to(mask.dtype)
+    found = dq, dk, dv, dmask if needs_dmask else None, None, dsinks.to(sinks.dtype) if needs_dsinks else None
     return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
 
 

@@ -30,9 +30,17 @@ def is_eager() -> bool:
     )
 
 
+def _is_exporting() -> bool:
+    return is_exporting()
+
+
+# Up to PyTorch 2.11, Dynamo takes is_exporting() for true. The public assume_constant_result would import Dynamo.
+vars(_is_exporting)["_dynamo_marked_constant"] = True
+
+
 def is_transformed() -> bool:
     """Whether torch.func, forward-mode gradients, TorchScript or an export is at work. They know only ATen."""
-    is_traced = is_exporting() if is_compiling() else _is_tracing()
+    is_traced = _is_exporting() if is_compiling() else _is_tracing()
     return is_traced or _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 

@@ -125,7 +125,8 @@ def _call(name: str, mixer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, 
     if is_unclear or is_transformed() or not (torch.compiler.is_compiling() or is_eager()):
         return getattr(kind, name)(mixer, *args, **kwargs)
     _rebind_methods(kind)  # if the mixer was unpickled
-    return _methods[kind][name][_may_fuse(mixer, args, kwargs)](mixer, *args, **kwargs)
+    apart, fused = _methods[kind][name]
+    return (fused if _may_fuse(mixer, args, kwargs) else apart)(mixer, *args, **kwargs)
 
 
 def _owner(mixer: nn.Module) -> nn.Module:
