@@ -117,11 +117,10 @@ TW_DEVICE void exponentiate(const tw_args *args, work w, int step, attender *it,
 #define MOST_WEIGHT 2048.0f
 
 /* Turns a step's scores into weights. */
-TW_DEVICE void weigh(const tw_args *args, work w, int step, attender *it, online_softmax *rows, bool is_first) {
-    tw_values *s = &it->s;
-    float slope;
-    TW_EACH(S, i)
-    if (MODIFIES) s->at[i] = logit_of(args, w, place_of_value(w, s, i, 0, step), s->at[i] * rows->scale, &slope);
+TW_DEVICE void weigh(const tw_args *args, work w, int step, tw_u32 cell, attender *it, online_softmax *rows,
+                     bool is_first) {
+    tw_values *s = &it->s, slopes;
+    if (MODIFIES) make_logits(args, w, 0, step, cell, rows->scale, s, &slopes);
     hide(w, step, s, s, -TW_INFINITY);
 
     tw_line sums, base;
@@ -140,14 +139,16 @@ TW_DEVICE void weigh(const tw_args *args, work w, int step, attender *it, online
 }
 
 TW_DEVICE void attend(const tw_args *args, work w, attender *it, online_softmax *rows) {
+    const tw_u32 first_cell = read_cell(args, w, &it->s, w.begin);
     const tw_operand q = tw_in(tw_nth(Q, tw_copy(MATH)), tw_enter(&it->queries));
     tw_multiply(SCORE, &it->s, q, tw_in(K, tw_enter(&it->keys)), false);
     tw_take(S, &it->s, 0);
     tw_leave(&it->keys);
-    weigh(args, w, w.begin, it, rows, true);
+    weigh(args, w, w.begin, first_cell, it, rows, true);
 
     TW_NO_UNROLL
     for (int step = w.begin + STEP; step < w.end; step += STEP) {
+        const tw_u32 cell = read_cell(args, w, &it->s, step);
         const tw_operand k = tw_in(K, tw_enter(&it->keys)), v = tw_in(V, tw_enter(&it->values));
         take_turn(TO_MULTIPLY, &it->turn);
         tw_multiply_rounded(MIX, &it->o, &it->p, tw_transposed(v), true);
@@ -158,7 +159,7 @@ TW_DEVICE void attend(const tw_args *args, work w, attender *it, online_softmax 
         take_turn(TO_WEIGH, &it->turn);
         tw_take(S, &it->s, 0);
         tw_leave(&it->keys);
-        weigh(args, w, step, it, rows, false);
+        weigh(args, w, step, cell, it, rows, false);
         pass_turn(TO_WEIGH, &it->turn);
         tw_wave_sync();
     }

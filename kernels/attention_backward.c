@@ -36,6 +36,7 @@ TW_DEVICE void compute(const tw_args *args) {
         if (!OF_KEYS) read_own_statistics(args, w, &s, &queries);
         const tw_shared tiles = w.begin < w.end ? tw_enter(&owned) : 0;
         EACH_STEP(w, head, step) {
+            const tw_u32 cell = read_cell(args, w, &s, step);
             tw_shared stage = tw_enter(&streamed);
             tw_fragments p, ds;
             take_turn(TO_MULTIPLY, &turn);
@@ -47,7 +48,7 @@ TW_DEVICE void compute(const tw_args *args) {
             pass_turn(TO_MULTIPLY, &turn);
             tw_take(S, &s, 0);
             tw_take(DP, &dp, 0);
-            differentiate(args, w, head, step, stage, &queries, &s, &dp);
+            differentiate(args, w, head, step, cell, stage, &queries, &s, &dp);
             if (STAGE_2) tw_leave(&streamed), stage = tw_enter(&streamed);
             if (MAKES_GRADIENT_2) tw_round(MIX_2, S, &s, &p);
             if (MAKES_GRADIENT) tw_round(MIX, DP, &dp, &ds);

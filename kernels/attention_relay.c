@@ -102,7 +102,7 @@ typedef struct {
 TW_DEVICE int own_keys(work w, const differentiator *it) { return w.keys.count - own_first_row(w, &it->dk); }
 
 TW_DEVICE void clean_keys(work w, const differentiator *it, tw_shared tiles) {
-    if (!(HAS_CU_SEQLENS_K || HAS_KV_LENGTHS) || own_keys(w, it) >= BLOCK) return;
+    if (!(HAS_CU_SEQLENS_K || CUTS_KEYS) || own_keys(w, it) >= BLOCK) return;
     tw_clear_rows(MATH, tw_in(tw_nth(OWNED, it->copy), tiles), tw_most(own_keys(w, it), 0));
     tw_share_tiles(MATH);
 }
@@ -145,6 +145,7 @@ TW_DEVICE void take_step(const tw_args *args, work w, int head, int step, tw_sha
     tw_values s, dp, dq;
     tw_fragments p, ds;
     tw_open_undefined(S, &s, it->wave), tw_open_undefined(DP, &dp, it->wave);
+    const tw_u32 cell = read_cell(args, w, &s, step);
     const tw_shared stage = tw_enter(&it->streamed);
     take_turn(TO_MULTIPLY, &it->turn);
     tw_multiply(SCORE, &s, tw_in(tw_nth(OWNED, it->copy), tiles), tw_in(STREAMED, stage), false);
@@ -154,7 +155,7 @@ TW_DEVICE void take_step(const tw_args *args, work w, int head, int step, tw_sha
 
     take_turn(TO_WEIGH, &it->turn);
     tw_take(S, &s, 0), tw_take(DP, &dp, 0);
-    differentiate(args, w, head, step, stage, 0, &s, &dp);
+    differentiate(args, w, head, step, cell, stage, 0, &s, &dp);
     pass_turn(TO_WEIGH, &it->turn);
     share_scores(w, it, &dp);
     tw_round(MIX_2, S, &s, &p), tw_round(MIX, DP, &dp, &ds);

@@ -41,6 +41,40 @@ TW_DEVICE place place_of_value(work w, const tw_values *s, int i, int head, int 
                     step + tw_value_cell(S, s, i).column);
 }
 
+/* The corner of the survey's cell that a lane looks at. Some lanes span the step at the wave's first row, and as many
+ * at its last. */
+TW_DEVICE place cell_corner(work w, const tw_values *s, int step) {
+    const int row = own_first_row(w, s) + s->wave * WAVE_ROWS + tw_lane() / CELL % 2 * (WAVE_ROWS - 1);
+    place at = place_of(w, row, 0, step + tw_least(tw_lane() % CELL * CELL, STEP - CELL));
+    at.query &= -CELL, at.key &= -CELL;
+    return at;
+}
+
+/* A step reads it before it multiplies, so as not to wait for it afterwards. */
+TW_DEVICE tw_u32 read_cell(const tw_args *args, work w, const tw_values *s, int step) {
+    const place at = cell_corner(w, s, step);
+    const tw_index index[3] = {w.sequence, (tw_index)((tw_u32)at.query / CELL), (tw_index)((tw_u32)at.key / CELL)};
+    return IS_SURVEYED ? (tw_u32)tw_read_integer(args, CELLS, index) : 0;
+}
+
+/* Whether the wave's step may have a marked entry that the band and the length do not hide. */
+TW_DEVICE bool needs_mask(work w, const tw_values *s, int step, tw_u32 cell) {
+    if (!IS_SURVEYED) return HAS_MASK;
+    const place at = cell_corner(w, s, step);
+    const int above = (int)(cell & 255) - CELL + at.key - at.query,
+              below = (int)(cell >> 8 & 255) - CELL + at.query - at.key;
+    const bool meets_band = OF_KEYS ? below >= w.low && -above <= w.high : above >= w.low && -below <= w.high;
+    return tw_wave_any(cell && meets_band && at.key + CELL - (int)(cell >> 16) < w.keys.count);
+}
+
+/* Turns scores into logits, and leaves their derivatives in `slopes`. */
+TW_DEVICE void make_logits(const tw_args *args, work w, int head, int step, tw_u32 cell, float scale, tw_values *s,
+                           tw_values *slopes) {
+    TW_EACH(S, i) s->at[i] = logit_of(args, w, place_of_value(w, s, i, head, step), s->at[i] * scale, &slopes->at[i]);
+    if (needs_mask(w, s, step, cell))
+        TW_EACH(S, i) s->at[i] = masked(args, w, place_of_value(w, s, i, head, step), s->at[i]);
+}
+
 /* Fills the values, and as many more, that their rows do not see. Most steps have none, and cost one test. */
 TW_DEVICE void hide(work w, int step, tw_values *s, tw_values *more, float fill) {
     const int first = (tw_u32)own_first_row(w, s) / PACK,

@@ -105,7 +105,7 @@ TW_DEVICE channels sum_row(const tw_args *args, work w, int result, int row, cha
         const place at = place_of(w, row, head, token);
         const float score =
             dot(read_channels(args, EXACT_Q, query_at(args, w, at)), read_channels(args, EXACT_K, key_at(args, w, at)));
-        const float logit = logit_of(args, w, at, score * score_scale(args, w), &slope);
+        const float logit = masked(args, w, at, logit_of(args, w, at, score * score_scale(args, w), &slope));
         if (tw_wave_any(logit == -TW_INFINITY)) continue; /* the vote shows the compiler that lanes agree */
         float weight, fade = 1;
         if (result == OUTPUT) {

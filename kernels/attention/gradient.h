@@ -86,10 +86,11 @@ typedef struct {
 } statistics;
 
 /* Turns S into the weights that were kept, and DP into dS. */
-TW_DEVICE void differentiate(const tw_args *args, work w, int head, int step, tw_shared stage, const statistics *own,
-                             tw_values *s, tw_values *dp) {
+TW_DEVICE void differentiate(const tw_args *args, work w, int head, int step, tw_u32 cell, tw_shared stage,
+                             const statistics *own, tw_values *s, tw_values *dp) {
     tw_values slopes = *dp;
     tw_bytes of_column[TW_MOST_VALUES];
+    if (MODIFIES) make_logits(args, w, head, step, cell, args->scale, s, &slopes);
     TW_EACH(S, i) {
         const place at = place_of_value(w, s, i, head, step);
         const int column = tw_column_of(S, i);
@@ -98,9 +99,8 @@ TW_DEVICE void differentiate(const tw_args *args, work w, int head, int step, tw
                 tw_element_at(tw_in(STREAMED_STATISTICS, stage), tw_column_at(S, s, column), 0), HAS_DROPOUT ? 16 : 8);
         const tw_bytes query = OF_KEYS ? of_column[column] : own->of_row[tw_row_of(S, i)];
         const float lse = tw_bits_f32(query.word[LSE_WORD]), kept = kept_share(args, query.word[HASH_WORD], at.key);
-        const float logit = MODIFIES ? logit_of(args, w, at, s->at[i] * args->scale, &slopes.at[i]) : 0;
-        const bool is_masked = logit == -TW_INFINITY;
-        const float p = tw_exp2(MODIFIES ? (logit - lse) * LOG2_E : tw_fma(s->at[i], args->scale * LOG2_E, -lse));
+        const bool is_masked = MODIFIES && s->at[i] == -TW_INFINITY;
+        const float p = tw_exp2(MODIFIES ? (s->at[i] - lse) * LOG2_E : tw_fma(s->at[i], args->scale * LOG2_E, -lse));
         s->at[i] = is_masked ? 0 : p * kept;
         dp->at[i] = is_masked ? 0 : p * (dp->at[i] * kept - tw_bits_f32(query.word[DELTA_WORD]));
     }
@@ -127,7 +127,7 @@ TW_DEVICE void store_gradient(const tw_args *args, work w, int result, tw_tile t
     const bool is_doubtful = may_be_spoilt(sums, values);
     TW_EACH(sums, i) {
         const bool is_unused =
-            OF_KEYS && HAS_KV_LENGTHS && own_first_row(w, values) + tw_value_cell(sums, values, i).row >= w.keys.count;
+            OF_KEYS && CUTS_KEYS && own_first_row(w, values) + tw_value_cell(sums, values, i).row >= w.keys.count;
         values->at[i] = is_unused ? 0 : values->at[i] * scale;
     }
     store_result(args, w, result, tile, sums, values, is_doubtful, to);

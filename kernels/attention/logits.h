@@ -42,7 +42,7 @@ TW_DEVICE float sink_of(const tw_args *args, work w, int head) {
     return HAS_SINKS && w.part == 0 ? read_at(args, SINKS, head, 0, 0, 0) : -TW_INFINITY;
 }
 
-/* The logit of a scaled score. `slope` gets its derivative. */
+/* The logit of a scaled score, before the mask. `slope` gets its derivative. */
 TW_DEVICE float logit_of(const tw_args *args, work w, place at, float score, float *slope) {
     *slope = 1;
     if (HAS_SOFTCAP) {
@@ -52,10 +52,14 @@ TW_DEVICE float logit_of(const tw_args *args, work w, place at, float score, flo
     if (HAS_ALIBI_SLOPES)
         score -=
             read_at(args, ALIBI_SLOPES, w.sequence, at.head, 0, 0) * tw_abs((float)(at.query + w.diagonal - at.key));
-    if (!HAS_MASK) return score;
+    return score;
+}
+
+TW_DEVICE float masked(const tw_args *args, work w, place at, float logit) {
+    if (!HAS_MASK) return logit;
     const float entry = read_at(args, MASK, w.sequence, at.head, at.query, at.key);
-    if (MASK.dtype == TW_I8 ? entry == 0 : entry == -TW_INFINITY) return *slope = 0, -TW_INFINITY; /* even of a NaN */
-    return MASK.dtype == TW_I8 ? score : score + entry;
+    if (MASK.dtype == TW_I8 ? entry == 0 : entry == -TW_INFINITY) return -TW_INFINITY; /* even of a NaN */
+    return MASK.dtype == TW_I8 ? logit : logit + entry;
 }
 
 TW_DEVICE tw_u32 dropout_hash(const tw_args *args, int sequence, int head, int query) {

@@ -6,7 +6,7 @@
 #ifndef TW_ATTENTION_WORK_H
 #define TW_ATTENTION_WORK_H
 
-#include "tile/api.h"
+#include "attention/survey.h"
 
 /* Tokens `begin` to `begin` + `count` - 1 of a batch row. */
 typedef struct {
@@ -76,19 +76,26 @@ TW_DEVICE void find_tokens(const tw_args *args, work *w) {
     w->rows = OF_KEYS ? w->keys.count : w->queries.count * PACK;
     if (HAS_KV_LENGTHS && is_real) w->keys.count = read_entry(args, KV_LENGTHS, w->sequence, 0, w->keys.count);
     w->diagonal = IS_TOP_LEFT ? 0 : w->keys.count - w->queries.count;
-    w->low = OF_KEYS ? -w->diagonal - args->right : w->diagonal - args->left;
-    w->high = OF_KEYS ? -w->diagonal + args->left : w->diagonal + args->right;
+    int above = args->right + w->diagonal, below = args->left - w->diagonal;
+    if (IS_SURVEYED && is_real) {
+        above = read_entry(args, HULL, w->sequence * BOUNDS + ABOVE, -NO_BOUND, above);
+        below = read_entry(args, HULL, w->sequence * BOUNDS + BELOW, -NO_BOUND, below);
+        w->keys.count = read_entry(args, HULL, w->sequence * BOUNDS + OF_KEY, 0, w->keys.count);
+    }
+    w->low = OF_KEYS ? -above : -below, w->high = OF_KEYS ? below : above;
     w->streamed = !is_real ? 0 : OF_KEYS ? w->queries.count : w->keys.count;
 }
 
-enum { HAS_LOW = OF_KEYS ? HAS_RIGHT : HAS_LEFT, HAS_HIGH = OF_KEYS ? HAS_LEFT : HAS_RIGHT };
+enum { HAS_LOW = IS_SURVEYED || (OF_KEYS ? HAS_RIGHT : HAS_LEFT) };
+enum { HAS_HIGH = IS_SURVEYED || (OF_KEYS ? HAS_LEFT : HAS_RIGHT) };
+enum { CUTS_KEYS = IS_SURVEYED || HAS_KV_LENGTHS };
 
 /* Steps that the band hides from the whole tile are skipped, unless their gradient must be written. */
 TW_DEVICE void find_steps(const tw_args *args, work *w) {
     const int first = (tw_u32)w->first_row / PACK, last = (tw_u32)(tw_least(w->first_row + ROWS, w->rows) - 1) / PACK;
     w->begin = HAS_LOW ? (tw_u32)tw_most(first + w->low, 0) / STEP * STEP : 0;
     w->end = HAS_HIGH ? tw_least(last + w->high + 1, w->streamed) : w->streamed;
-    if (OF_KEYS && HAS_KV_LENGTHS && w->first_row >= w->keys.count) w->end = 0;
+    if (OF_KEYS && CUTS_KEYS && w->first_row >= w->keys.count) w->end = 0;
     if (WRITES_DMASK) w->begin = 0, w->end = args->kv_length;
     if (!SPLITS) return;
     const int steps = (tw_u32)tw_most(w->end - w->begin + STEP - 1, 0) / STEP, parts = args->parts;

@@ -139,6 +139,75 @@ def test_a_hidden_pair_passes_on_nothing(on, kind, instance):
             assert result[:, is_reached, :, 3].isnan().all()
 
 
+def spelled_out(kind, queries, keys):
+    """Masks for two sequences, as models make them."""
+    query, key = torch.arange(queries)[:, None] + keys - queries, torch.arange(keys)
+    causal, lengths = key <= query, torch.tensor([keys - 117, keys])[:, None, None, None]
+    masks = {
+        "causal": causal.float().log(),
+        "padded": key < lengths,
+        "padded on the left": causal & (key >= keys - lengths),
+        "window": (causal & (key > query - 50) & (key < lengths)).float().log(),
+        "documents": causal & (key // 90 == query // 90),
+        "one entry apart": causal.float()
+        .log()
+        .index_put((torch.tensor(queries - 2), torch.tensor(33)), torch.tensor(3.0)),
+        "the least number": torch.zeros(queries, keys).masked_fill(~causal, torch.finfo(torch.float16).min),
+        "one sequence hidden": (key > query + 20) & (lengths == keys),
+    }
+    return masks[kind]
+
+
+SPELLED_OUT = (
+    "causal",
+    "padded",
+    "padded on the left",
+    "window",
+    "documents",
+    "one entry apart",
+    "the least number",
+    "one sequence hidden",
+)
+SURVEYS = [("cuda", kind, instance) for kind in SPELLED_OUT for instance in (None, "128x64")]
+SURVEYS += [
+    ("sim:sm90", kind, "128x128_relay")
+    for kind in (SPELLED_OUT if FULL else SPELLED_OUT[1:3] + SPELLED_OUT[4:5] + SPELLED_OUT[7:])
+]
+SURVEYS += [("sim:gfx942", kind, None) for kind in (SPELLED_OUT if FULL else ["window", "one entry apart"])]
+SURVEYS += [("sim:sm100", kind, "tensor_128x64") for kind in SPELLED_OUT if FULL]
+
+
+@pytest.mark.parametrize(("on", "kind", "instance"), SURVEYS, indirect=["on"])
+def test_a_mask_that_heads_share_is_surveyed(on, kind, instance):
+    mask = spelled_out(kind, 139, 293).to(on.target.home)
+    q, dout, k, v = (
+        on.random(2, 139, 2, 64),
+        on.random(2, 139, 2, 64),
+        on.random(2, 293, 1, 64),
+        on.random(2, 293, 1, 64),
+    )
+    leaves = [tensor.cpu().double().requires_grad_() for tensor in (q, k, v)]
+    expected = oracle.attention(*leaves, mask=mask)[0]
+    unseen = ~(mask if mask.dtype == torch.bool else mask > -math.inf).expand(2, 1, 139, 293).any(2)[:, 0]
+    k[unseen] = v[unseen] = math.nan
+
+    out, lse = on.forward(q, k, v, mask=mask)
+    with tilewave.plan_options(instance=instance):
+        gradients = on.backward(dout, q, k, v, out, lse, mask=mask)
+    for pair in zip(
+        (out, *gradients), (expected, *torch.autograd.grad(expected, leaves, dout.cpu().double())), strict=True
+    ):
+        on.check(*pair)
+
+
+def test_a_static_cache_is_read_only_as_far_as_its_mask_goes(on):
+    q, k, v = on.random(2, 3, 6, 64), on.random(2, 2100, 2, 64), on.random(2, 2100, 2, 64)
+    mask = (torch.arange(2100) <= torch.tensor([[5], [300]])[:, None, :, None] + torch.arange(3)[:, None]).to(
+        on.target.home
+    )
+    on.check(on.forward(q, k, v, mask=mask)[0], oracle.attention(q, k, v, mask=mask)[0])
+
+
 def test_the_true_head_size_sets_the_scale(on):
     out, _ = on.forward(on.tokens([1], 80), on.tokens([0, 0.125], 80), on.tokens([0, 1], 80))
     assert out.flatten().tolist() == pytest.approx([0.7536] * 80, abs=1e-3)

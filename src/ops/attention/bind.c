@@ -11,11 +11,14 @@ bool tw_attention_modifies(const tw_attention *attention) {
 
 /* ---- Views ---- */
 
-tw_access tw_attention_access(const tw_attention *attention, tw_attention_role role) {
-    tw_arena *arena = attention->task->arena;
-    if (tw_attention_has(attention, role)) return tw_task_access(attention->task, attention->buffers[role]);
+tw_access tw_attention_nothing(tw_arena *arena) {
     tw_term zero = tw_term_constant(arena, 0);
     return (tw_access){tw_strided(arena, 1, &zero, &zero), TW_I32, {0, 0}, sizeof(int32_t)};
+}
+
+tw_access tw_attention_access(const tw_attention *attention, tw_attention_role role) {
+    return tw_attention_has(attention, role) ? tw_task_access(attention->task, attention->buffers[role])
+                                             : tw_attention_nothing(attention->task->arena);
 }
 
 void tw_attention_bind_view(tw_prelude *prelude, const tw_attention *attention, tw_attention_role role,
@@ -121,7 +124,8 @@ static int64_t relay_section_heads(const tw_attention_launch *it) {
 int64_t tw_attention_section_heads(const tw_attention_launch *it) {
     const tw_attention *attention = it->attention;
     if (it->instance->relays && it->of_keys) return relay_section_heads(it);
-    if (attention->left == TW_ATTENTION_FAR && attention->right == TW_ATTENTION_FAR) return 1;
+    if (attention->left == TW_ATTENTION_FAR && attention->right == TW_ATTENTION_FAR && !tw_attention_surveys(attention))
+        return 1;
     const int64_t group = attention->heads / attention->kv_heads;
     const int64_t tokens =
         it->of_keys ? group / it->shares * tw_term_planned(attention->q_length) : tw_term_planned(attention->kv_length);
@@ -131,7 +135,8 @@ int64_t tw_attention_section_heads(const tw_attention_launch *it) {
 
 /* Causal tiles of keys are few and long, and the last section needs enough work to outlast its longest. */
 int64_t tw_attention_last_heads(const tw_attention_launch *it) {
-    if (!it->of_keys || it->attention->right != 0 || it->attention->left != TW_ATTENTION_FAR) return 1;
+    const bool may_be_causal = it->attention->right == 0 || tw_attention_surveys(it->attention);
+    if (!it->of_keys || !may_be_causal || it->attention->left != TW_ATTENTION_FAR) return 1;
     const int64_t tiles = tw_ceil_div(tw_term_planned(it->attention->kv_length), tw_owned_rows(it->instance));
     return tw_ceil_div(2 * (int64_t)it->target->sms, tw_max(tiles, 1));
 }
@@ -224,7 +229,7 @@ static void bind_exact(tw_prelude *prelude, const tw_attention *attention, const
     bind_geometry(prelude, "EXACT_RESULT", results[0]);
     bind_geometry(prelude, "EXACT_RESULT_2", results[1]);
     tw_bind_constant(prelude, "MOST_CHANNELS", tw_padded_channels(tw_max(attention->head_dim, attention->v_head_dim)));
-    const tw_access absent = tw_attention_access(attention, TW_ATTENTION_DOUT);
+    const tw_access absent = tw_attention_nothing(prelude->arena);
     tw_bind_view(prelude, "STATISTICS", statistics ? statistics : &absent);
 }
 
@@ -241,6 +246,7 @@ tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, in
     tw_bind_constant(prelude, "RELAYS", it->instance->relays);
     tw_bind_constant(prelude, "WRITES_DMASK", !it->of_keys && tw_attention_has(it->attention, TW_ATTENTION_DMASK));
     bind_settings(prelude, it->attention);
+    tw_attention_bind_survey(prelude, it->attention, it->survey);
     bind_exact(prelude, it->attention, results, statistics);
     return bind_schedule(prelude, it, rows);
 }

@@ -32,8 +32,9 @@ static double step_clocks(const tw_attention_launch *it, const rates *rate, doub
                          : instance->for_tcgen05    ? target->tensor_flops_per_clock * instance->waves / 8
                                                     : target->matrix_flops_per_clock / (instance->for_wgmma ? 1 : 2);
     const double products = rate->matrix * 2 * scores * channels / flops * fmax(1, 4.0 / instance->waves);
-    const double arithmetic =
-        scores * (rate->score + (tw_attention_modifies(attention) || attention->dropout > 0 ? 0.25 : 0));
+    const bool reads_mask = tw_attention_has(attention, TW_ATTENTION_MASK) && !tw_attention_surveys(attention);
+    const bool is_busy = reads_mask || attention->softcap != 0 || attention->dropout > 0;
+    const double arithmetic = scores * (rate->score + (is_busy ? 0.25 : tw_attention_modifies(attention) ? 0.02 : 0));
 
     /* A copy does one thing at a time, and the matrix unit serves one copy at a time. */
     const double alone = products + arithmetic + rate->latency, together = instance->copies * products;

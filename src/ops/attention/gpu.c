@@ -129,7 +129,7 @@ typedef struct tw_attention_memo {
     tw_attention_launch launches[MOST_GRADIENT_LAUNCHES];
     int count;
     const char *refusal;
-    size_t workspace_bytes; /* backward */
+    size_t workspace_bytes; /* with one part, or one share */
 } fitting;
 
 /* Returns the launches, or 0 if they do not fit. Without the relay, the gradients of keys take shorter steps where they
@@ -168,7 +168,10 @@ static void fit_instance(const tw_attention *attention, const tw_target *target,
     if (it->refusal) return;
     it->count = fit_launches(it->launches);
     if (!it->count) it->refusal = "its tiles of these heads do not fit the registers, or the shared memory";
-    if (it->count && attention->is_backward) it->workspace_bytes = tw_attention_gradient_workspace(it->launches);
+    tw_program program = {attention->task->arena, .target = target};
+    tw_attention_reserve_survey(attention, &program);
+    if (it->count && attention->is_backward) tw_attention_reserve_gradients(it->launches, &program);
+    it->workspace_bytes = program.workspace_bytes;
 }
 
 /* The variant is the count of parts, or backward of shares. */
@@ -203,6 +206,9 @@ tw_status tw_attention_lower(const tw_task *task, const tw_choice *choice, tw_pr
     const tw_attention *attention = task->detail;
     fitting it = *(const fitting *)choice->instance;
     *(attention->is_backward ? &it.launches->shares : &it.launches->parts) = (int)choice->variant;
+    const tw_attention_survey survey = tw_attention_reserve_survey(attention, program);
+    for (int i = 0; i < it.count; i++) it.launches[i].survey = &survey;
+    TW_TRY(tw_attention_lower_survey(attention, &survey, program));
     return attention->is_backward ? tw_attention_lower_gradients(it.launches, it.count, program)
                                   : tw_attention_lower_forward(it.launches, program);
 }

@@ -17,6 +17,11 @@ typedef struct tw_attention_instance {
     bool relays;  /* the gradients take five products: kernels/attention_relay.c */
 } tw_attention_instance;
 
+/* kernels/attention/survey.h. The views are NULL if there is none. */
+typedef struct tw_attention_survey {
+    tw_access cells, hulls, hull;
+} tw_attention_survey;
+
 /* One launch of kernels/attention.c, attention_backward.c or attention_relay.c; attention/work.h there explains the
  * words. */
 typedef struct tw_attention_launch {
@@ -30,6 +35,7 @@ typedef struct tw_attention_launch {
     bool is_direct;                        /* results need no buffers in shared memory */
     int owned_stages;                      /* with two, the next item's tiles arrive during this one */
     bool cleans;                           /* there is the crew CLEAN */
+    const tw_attention_survey *survey;     /* once it is lowered */
 } tw_attention_launch;
 
 enum { TW_ATTENTION_WAVE_ROWS = 16, TW_ATTENTION_MOVE_WAVES = 4, TW_ATTENTION_MOST_ENTRIES = 16 };
@@ -83,7 +89,10 @@ double tw_attention_cut_bytes(const tw_attention_launch *it);
 /* Whether logits are more than scores times a positive number. */
 bool tw_attention_modifies(const tw_attention *attention);
 
-/* The tensor at a run's sizes, along the header's axes. An absent one has no elements. */
+/* For a view that a kernel names and does not use. It has no elements. */
+tw_access tw_attention_nothing(tw_arena *arena);
+
+/* The tensor at a run's sizes, along the header's axes, or nothing if it is absent. */
 tw_access tw_attention_access(const tw_attention *attention, tw_attention_role role);
 void tw_attention_bind_view(tw_prelude *prelude, const tw_attention *attention, tw_attention_role role,
                             const char *name);
@@ -112,6 +121,13 @@ tw_term tw_attention_tiles(const tw_attention_launch *it, bool of_keys, int rows
 tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, int rows,
                           const tw_geometry *const results[2], const tw_access *statistics);
 
+/* ---- survey.c ---- */
+
+bool tw_attention_surveys(const tw_attention *attention);
+tw_attention_survey tw_attention_reserve_survey(const tw_attention *attention, tw_program *program);
+tw_status tw_attention_lower_survey(const tw_attention *attention, const tw_attention_survey *it, tw_program *program);
+void tw_attention_bind_survey(tw_prelude *prelude, const tw_attention *attention, const tw_attention_survey *it);
+
 /* ---- gpu_forward.c, gpu_backward.c ---- */
 
 /* Each declares a launch's parts, and sets `cleans`. */
@@ -122,7 +138,7 @@ void tw_attention_declare_gradient(tw_attention_launch *it, tw_builder *builder)
 const char *tw_attention_refuse_relay(const tw_attention_launch *it);
 
 /* With one share. */
-size_t tw_attention_gradient_workspace(const tw_attention_launch *it);
+void tw_attention_reserve_gradients(const tw_attention_launch *it, tw_program *program);
 
 tw_status tw_attention_lower_forward(tw_attention_launch *it, tw_program *program);
 tw_status tw_attention_lower_gradients(tw_attention_launch *launches, int count, tw_program *program);

@@ -39,11 +39,7 @@ static workspace reserve(const tw_attention_launch *it, tw_program *program) {
     return room;
 }
 
-size_t tw_attention_gradient_workspace(const tw_attention_launch *it) {
-    tw_program program = {it->attention->task->arena, .target = it->target};
-    reserve(it, &program);
-    return program.workspace_bytes;
-}
+void tw_attention_reserve_gradients(const tw_attention_launch *it, tw_program *program) { reserve(it, program); }
 
 /* ---- Each query's statistics ---- */
 
