@@ -108,7 +108,7 @@ tw_status tw_plan_create(tw_device *device, tw_task_builder build, const void *p
     TW_REQUIRE(device);
     tw_target target = tw_device_target(device);
     TW_TRY(tw_plan_create_for(device, target, build, problem, options, plan));
-    if (device->backend != &tw_offline_backend || !target.unproven || (*plan)->options.instance) return TW_OK;
+    if (device->backend != &tw_offline_backend || !target.unproven || (options && options->instance)) return TW_OK;
 
     /* What is compiled ahead must also serve a card that has not been checked. Kernels outlast their plans. */
     tw_plan *unchecked = NULL;

@@ -43,7 +43,7 @@ def instructions_of(listing):
         (f"gemm {LARGE} --dtype f8e4m3 --instance tensor_128x256", "UTCQMMA"),
         (f"gemm {LARGE} --dtype i8 --instance tensor_128x256", "UTCIMMA"),
         ("conv --n 8 --c 256 --k 256 --size 56x56 --filter 3x3 --instance tensor_128x256", "UTCHMMA UTMALDG.4D.IM2COL"),
-        ("attention --heads 16 --q-length 4096 --head-dim 128 --mask causal", "UTCHMMA STTM"),
+        ("attention --heads 16 --q-length 4096 --head-dim 128 --mask causal --instance tensor_256x64", "UTCHMMA STTM"),
         ("ssd --length 4096 --heads 80 --head-dim 64 --state 128 --instance tensor_64", "UTCHMMA STTM"),
     ],
 )

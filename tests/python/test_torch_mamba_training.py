@@ -180,6 +180,24 @@ def test_a_switched_mixer_has_the_stock_ones_gradients(models, use):
     assert {"tilewave::ssd_backward", "tilewave::mamba_layer_backward"} & operators
 
 
+class NormOfAllGroups(nn.Module):
+    """As transformers 5.17's Mamba-2 has it, and Bamba."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.variance_epsilon = nn.Parameter(torch.ones(64)), 1e-5
+
+    def forward(self, y, z):
+        return nn.functional.rms_norm(y * nn.functional.silu(z), (64,), self.weight, self.variance_epsilon)
+
+
+def test_a_switched_mixer_keeps_a_norm_that_spans_its_groups(models):
+    stock, switched = (model.backbone.layers[0].mixer for model in models)
+    stock.norm, switched.norm = NormOfAllGroups(), NormOfAllGroups()
+    x = torch.randn(2, 11, 32)
+    torch.testing.assert_close(switched(x), stock(x))
+
+
 def test_a_switched_mixer_keeps_packed_sequences_apart(models):
     stock, switched = (model.backbone.layers[0].mixer for model in models)
     x = torch.randn(1, 11, 32)

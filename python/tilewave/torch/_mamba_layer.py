@@ -133,7 +133,8 @@ class _NormedLayer(torch.autograd.Function):
         dnormed = dout if weight is None else dout @ weight
         normed, *found = _backward(dnormed, d_final_states, y, needs_weight, *tensors, *ctx.settings)
         dweight = dout.flatten(0, 1).T @ normed.flatten(0, 1).to(dout.dtype) if needs_weight else None
-        gradients = [None if tensor is None else found.pop(0) for tensor in tensors[:_WITH_GRADIENTS]]
+        rest = iter(found)
+        gradients = [None if tensor is None else next(rest) for tensor in tensors[:_WITH_GRADIENTS]]
         others = [None] * (len(_Layer._fields) - _WITH_GRADIENTS)
         return None, dweight, dout.sum((0, 1)) if needs_bias else None, *gradients, *others
 

@@ -28,6 +28,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "causal_conv1d_update": causal_conv1d_update,
 }
 _METHODS = "forward", "step"
+_WHOLE_LAYERS = "ours", "theirs", "none"  # whose function for the whole layer a mixer calls
 
 
 def _or_theirs(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,32 +83,36 @@ def _unfused(*args: Any, **kwargs: Any) -> None:
     return None
 
 
-def _rebind(method: Callable[..., Any], fuses: bool) -> Any:
-    """The method, in a private copy of its module in which the kernels are ours."""
+def _rebind(method: Callable[..., Any], layer: str) -> Any:
+    """The method, in a private copy of its module in which the kernels are ours. `layer` is one of _WHOLE_LAYERS."""
     home = inspect.unwrap(method).__globals__
     scope = dict(home)
     scope |= {name: _moved(_plain(value), home, scope) for name, value in home.items()}
     scope |= {name: _or_theirs(ours, home[name] or ours) for name, ours in _KERNELS.items() if name in home}
-    if not fuses:
-        scope[_LAYER] = _unfused
+    if layer != "ours":
+        scope[_LAYER] = home.get(_LAYER) if layer == "theirs" else _unfused
     del scope["__name__"]  # or torch.compile would look the globals up in the original
     return _moved(method, home, scope)
 
 
-_methods: dict[type, dict[str, tuple[Callable[..., Any], ...]]] = {}
+_methods: dict[type, dict[str, dict[str, Callable[..., Any]]]] = {}
 
 
 def _rebind_methods(kind: type) -> None:
     if kind not in _methods:
         methods = {name: getattr(kind, name) for name in _METHODS if hasattr(kind, name)}
-        _methods[kind] = {name: (_rebind(it, False), _rebind(it, True)) for name, it in methods.items()}
+        _methods[kind] = {name: {layer: _rebind(it, layer) for layer in _WHOLE_LAYERS} for name, it in methods.items()}
 
 
-def _may_fuse(mixer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """The whole-layer function uses its children's weights and never calls them. It also masks no padding."""
-    norm = getattr(mixer, "norm", None)
+def _whole_layer(mixer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """That function uses the children's weights and never calls them, masks no padding, and normalises each group.
+
+    Some mixers' own norm spans all groups. Which they get depends on the installed packages, so that stays theirs."""
+    norm, groups = getattr(mixer, "norm", None), getattr(mixer, "n_groups", 1)
+    if groups > 1 and norm is not None and not (getattr(norm, "group_size", None) or getattr(norm, "n_groups", 1) > 1):
+        return "theirs"
     children = [child for child in (mixer.conv1d, norm, getattr(mixer, "out_proj", None)) if child is not None]
-    return (
+    may_fuse = (
         type(children[-1]) is nn.Linear
         and type(mixer.conv1d) is nn.Conv1d
         and not any(it._forward_hooks or it._forward_pre_hooks or it._backward_hooks for it in children)
@@ -116,6 +121,7 @@ def _may_fuse(mixer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
         and len(args) < 3
         and kwargs.get("attention_mask") is None
     )
+    return "ours" if may_fuse else "none"
 
 
 def _call(name: str, mixer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -125,8 +131,7 @@ def _call(name: str, mixer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, 
     if is_unclear or is_transformed() or not (torch.compiler.is_compiling() or is_eager()):
         return getattr(kind, name)(mixer, *args, **kwargs)
     _rebind_methods(kind)  # if the mixer was unpickled
-    apart, fused = _methods[kind][name]
-    return (fused if _may_fuse(mixer, args, kwargs) else apart)(mixer, *args, **kwargs)
+    return _methods[kind][name][_whole_layer(mixer, args, kwargs)](mixer, *args, **kwargs)
 
 
 def _owner(mixer: nn.Module) -> nn.Module:
