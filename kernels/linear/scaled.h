@@ -22,27 +22,16 @@ TW_DEVICE int line_of(bool of_rows, int i) { return of_rows ? tw_row_of(SUMS, i)
 typedef struct {
     tw_values part;
     tw_line tokens;
-    tw_bytes x[4]; /* if the product holds it */
 } scaled_step;
 
-/* Read once for both pieces, X leaves the bandwidth of shared memory to the weights. Its bytes go in pairs. */
-TW_DEVICE void hold_tokens(scaled_step *it, tw_shared stage) {
-#if TW_HAS_WGMMA
-    tw_operand pairs = tw_in(X, stage);
-    pairs.layout.columns /= 2, pairs.layout.bytes = 2;
-    TW_UNROLL
-    for (int i = 0; i < PRODUCT.depth / PRODUCT.k; i++)
-        it->x[i] = tw_read_fragment(pairs, it->part.wave * TW_FRAGMENT, i * TW_FRAGMENT);
-#endif
-}
-
 TW_DEVICE void add_scaled_piece(int piece, pieces sums, scaled_step *it, tw_shared stage) {
-    const tw_operand table = tw_in(scales_of(piece), stage), w = tw_in(weights_of(piece), stage);
+    const tw_operand table = tw_in(scales_of(piece), stage);
     const pieces parts = {{&it->part, &it->part}};
     tw_values *total = sums.of[piece];
     tw_line channels;
-    if (PRODUCT.holds_a) tw_multiply_part(PRODUCT, &it->part, it->x, 0, PRODUCT.depth / PRODUCT.k, w, false);
-    if (!PRODUCT.holds_a) multiply_piece(piece, parts, stage, TILING.rows, false);
+    tw_take_team_turn(total);
+    multiply_piece(piece, parts, stage, TILING.rows, false);
+    tw_pass_team_turn(total);
     if (piece == 0 && TOKENS_HAVE_SCALES) get_line(total, !IS_SWAPPED, &it->tokens, tw_in(X_SCALES, stage));
     if (CHANNELS_SHARE_SCALE) channels.at[0] = CHANNELS_HAVE_SCALES ? tw_read_real(table.at) : 1;
     if (!CHANNELS_SHARE_SCALE) get_line(total, IS_SWAPPED, &channels, table);
@@ -58,7 +47,6 @@ TW_DEVICE void add_scaled_piece(int piece, pieces sums, scaled_step *it, tw_shar
 TW_DEVICE void multiply_scaled(pieces sums, tw_shared stage) {
     scaled_step it;
     tw_open_undefined(SUMS, &it.part, sums.of[0]->crew_wave + MATH.first_wave);
-    if (PRODUCT.holds_a) hold_tokens(&it, stage);
     FOR_PIECES(add_scaled_piece, sums, &it, stage);
 }
 #endif

@@ -4,6 +4,8 @@
  *     ping-pong        copies of the crew take alternate tiles, so that one's epilogue hides behind the other's steps
  *     stagger          the other teams wait, a few steps from a tile's end, while the first has the unit to itself; its
  *                      epilogue then overlaps their last steps, and theirs its first steps of the next tile
+ *     teams' turns     two teams that scale each step's sums start their multiplies in turn. In step with each other,
+ *                      they would both leave the unit idle while they add
  *     deferred stores  results wait in registers, and leave during the next tile's steps (outbox.h)
  *     reading ahead    a wave reads its next operands while it multiplies, from step to step too (slice.h)
  *     split tiles      their parts are added up (split_k.h, cluster_split_k.h), or stored as batches for sum_parts.c
@@ -37,11 +39,27 @@ TW_DEVICE void tw_begin_loads(tw_work work) {
 #endif
 }
 
+enum { TW_TURN_BARRIERS = 13, TW_STAGGER_BARRIER = 15 }; /* a kernel whose teams take turns has few crews */
+
+TW_DEVICE int tw_team_of(const tw_values *values) { return values->wave >= TW_PIPELINE_SUMS.team_waves; }
+
+TW_DEVICE void tw_take_team_turn(const tw_values *values) {
+#if TW_HAS_NAMED_BARRIERS
+    if (TILING.teams_take_turns)
+        tw_group_sync(TW_TURN_BARRIERS + tw_team_of(values), tw_crew_threads(TW_PIPELINE_CREW));
+#endif
+}
+
+TW_DEVICE void tw_pass_team_turn(const tw_values *values) {
+#if TW_HAS_NAMED_BARRIERS
+    if (TILING.teams_take_turns)
+        tw_group_arrive(TW_TURN_BARRIERS + !tw_team_of(values), tw_crew_threads(TW_PIPELINE_CREW));
+#endif
+}
+
 #ifdef TW_HAS_ISSUER
 #include "tile/pipeline_issued.h"
 #else
-
-enum { TW_STAGGER_BARRIER = 15 };
 
 typedef struct {
     tw_values values;
@@ -65,6 +83,7 @@ TW_DEVICE void tw_open_pipeline(const tw_args *args, tw_pipeline *pipeline) {
     tw_open_inbox(&pipeline->values, &pipeline->inbox);
     pipeline->outbox = tw_empty_outbox();
     pipeline->turn = tw_first_turn(TW_PIPELINE_CREW);
+    if (tw_team_of(&pipeline->values)) tw_pass_team_turn(&pipeline->values);
     if (tw_copy(TW_PIPELINE_CREW)) tw_skip(&pipeline->cursor, tw_copy(TW_PIPELINE_CREW) * args->schedule.steps);
 }
 
@@ -81,7 +100,7 @@ TW_DEVICE int tw_fetching_step(tw_work work) {
 /* Unless epilogues are long, only the last tile is staggered, having no multiplies after it. The first team may not end
  * two tiles before the others have seen the first, which a tile that fills the ring ensures. */
 TW_DEVICE void tw_begin_tile(const tw_args *args, tw_pipeline *pipeline, tw_work work) {
-    const bool is_first_team = pipeline->values.wave < TW_PIPELINE_SUMS.team_waves;
+    const bool is_first_team = !tw_team_of(&pipeline->values);
     const bool staggers = TILING.always_staggers ? work.end_step - work.first_step >= TW_PIPELINE_RING.stages
                                                  : work.item + tw_item_stride() >= args->schedule.items;
     pipeline->leads = staggers && is_first_team;
@@ -170,6 +189,7 @@ TW_DEVICE void tw_store_tile(const tw_args *args, tw_pipeline *pipeline, tw_work
 }
 
 TW_DEVICE void tw_close_pipeline(const tw_args *args, tw_pipeline *pipeline) {
+    if (!tw_team_of(&pipeline->values)) tw_take_team_turn(&pipeline->values); /* the last, which would stay open */
     tw_store_deferred(args, pipeline, true);
 }
 

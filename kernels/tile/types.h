@@ -211,13 +211,14 @@ typedef struct {
     int rows, columns; /* of a tile */
     int row_blocks, column_blocks;
     int split;
-    bool batch_is_inner;  /* neighbours in the batch run together, as the groups of a convolution should */
-    bool keeps_columns;   /* all of a block's tiles have the same batch and columns */
-    int stagger;          /* steps that one team may get ahead of the others; fewer than the stages */
-    bool always_staggers; /* in every tile, not only the last */
-    int barriers;         /* of cluster split-K */
-    int grain;            /* of the rows of segments' tiles, if they are to be even */
-    int chiplets;         /* that the blocks are dealt to in turn; 0 for a single one */
+    bool batch_is_inner;   /* neighbours in the batch run together, as the groups of a convolution should */
+    bool keeps_columns;    /* all of a block's tiles have the same batch and columns */
+    int stagger;           /* steps that one team may get ahead of the others; fewer than the stages */
+    bool always_staggers;  /* in every tile, not only the last */
+    bool teams_take_turns; /* two, to start their multiplies */
+    int barriers;          /* of cluster split-K */
+    int grain;             /* of the rows of segments' tiles, if they are to be even */
+    int chiplets;          /* that the blocks are dealt to in turn; 0 for a single one */
 } tw_tiling;
 
 /* The half that depends on sizes. Tiles are counted in clusters. */

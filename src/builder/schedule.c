@@ -24,8 +24,8 @@ static void print_tiling(tw_text *text, const tw_schedule_spec *schedule, int ch
     tw_print(text, ", .split = %s", split);
     TW_PRINT_FIELDS(text, ", ", "", {"batch_is_inner", schedule->batch_is_inner},
                     {"keeps_columns", schedule->keeps_columns}, {"stagger", schedule->stagger},
-                    {"always_staggers", schedule->always_staggers}, {"barriers", schedule->barriers},
-                    {"grain", schedule->grain}, {"chiplets", chiplets});
+                    {"always_staggers", schedule->always_staggers}, {"teams_take_turns", schedule->teams_take_turns},
+                    {"barriers", schedule->barriers}, {"grain", schedule->grain}, {"chiplets", chiplets});
     tw_print(text, "};\n");
 }
 

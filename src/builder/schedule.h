@@ -13,7 +13,7 @@ typedef struct tw_schedule_spec {
     bool splits_in_cluster;        /* with parts: cut every tile, between the blocks of a cluster */
     bool leaves_parts;             /* with parts: the output has a batch for each, and nothing adds them up */
     int stagger, barriers;         /* as in tw_tiling */
-    bool always_staggers;
+    bool always_staggers, teams_take_turns;
     int grain; /* as in tw_tiling; it needs one block along the rows */
     bool batch_is_inner;
     bool keeps_columns; /* needs batch_is_inner, and clusters a multiple of the batch times the column tiles */

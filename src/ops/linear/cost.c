@@ -31,12 +31,12 @@ static double step_clocks(const tw_linear_fit *it, const tw_target *target, doub
     const double rate =
         it->atom.is_plain_c ? 2 * target->f32_products_per_clock : target->matrix_flops_per_clock * 2 / bytes;
     const double columns = instance->is_swapped ? tokens : instance->width;
-    double math = 2 * weights * tokens / rate * (1.05 + (is_packed || instance->holds_tokens ? 8 : 20) / columns);
+    double math = 2 * weights * tokens / rate * (1.05 + (is_packed ? 8 : 20) / columns);
     if (is_packed) math = hypot(math, weights / decoded_per_clock);
     const double loaded = (double)it->pieces * it->weight_bytes / it->schedule.row_blocks +
                           instance->tokens * it->depth * bytes / it->schedule.column_blocks;
     *latency = is_packed                         ? weights / decoded_per_clock * 6 / (instance->waves * instance->waves)
-               : it->views->weights == TW_SCALED ? math * 2 / instance->waves
+               : it->views->weights == TW_SCALED ? math * (instance->takes_turns ? 0.1 : 2.0 / instance->waves)
                                                  : 0;
     return overlapped(math, loaded / loaded_bytes_per_clock);
 }

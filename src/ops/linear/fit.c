@@ -36,13 +36,11 @@ static const char *fit_atom(tw_linear_fit *it, const tw_target *target) {
     const tw_dtype a = is_swapped ? w : x, b = is_swapped ? x : w;
     const int columns = is_swapped ? instance->tokens : instance->width;
     it->column_teams = instance->units == TW_FOR_MMA && !is_swapped ? 2 : 1;
-    const bool is_found =
-        instance->units == TW_FOR_WGMMA && x != TW_F32
-            ? tw_wgmma_atom(a, b, columns, is_packed || instance->holds_tokens ? TW_IN_REGISTERS : TW_IN_SHARED,
-                            &it->atom)
-            : instance->units != TW_FOR_WGMMA &&
-                  (tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, it->depth, &it->atom) ||
-                   tw_wave_atom(target, a, b, TW_PRECISION_DEFAULT, &it->atom));
+    const bool is_found = instance->units == TW_FOR_WGMMA && x != TW_F32
+                              ? tw_wgmma_atom(a, b, columns, is_packed ? TW_IN_REGISTERS : TW_IN_SHARED, &it->atom)
+                              : instance->units != TW_FOR_WGMMA &&
+                                    (tw_amd_atom(target, a, b, 16, TW_FORM_SWAPPED, it->depth, &it->atom) ||
+                                     tw_wave_atom(target, a, b, TW_PRECISION_DEFAULT, &it->atom));
     if (!is_found || it->depth % it->atom.k) return "it has no atom for these types";
     it->row_teams = instance->waves / it->atom.waves / it->column_teams;
     const int rows = is_swapped ? instance->width : instance->tokens;
@@ -119,7 +117,7 @@ static const char *fit_shared_memory(tw_linear_fit *it, const tw_target *target)
         is_amd ? 0 : (int)tw_round_up((int64_t)instance->waves * tw_layout_bytes(&it->out), TW_TILE_ALIGNMENT);
     it->stages = (int)tw_min((room - buffer) / it->stage_bytes, is_amd ? TW_LOCKSTEP_STAGES : MOST_STAGES);
     it->out.buffers = it->out.by_tma && it->stages * it->stage_bytes + 2 * buffer <= room ? 2 : 1;
-    if (instance->waves > 4 && it->atom.is_async && !it->schedule.splits_in_cluster)
+    if (instance->waves > 4 && it->atom.is_async && !it->schedule.splits_in_cluster && !instance->takes_turns)
         it->schedule.stagger = (int)tw_min(384 / depth_bytes(it), it->stages - 2);
     return it->stages < 2 ? "two stages do not fit in shared memory" : NULL;
 }
@@ -139,6 +137,7 @@ const char *tw_linear_fit_instance(const tw_linear_views *views, const tw_linear
         .column_blocks = or_one(instance->channel_blocks),
         .clusters = tw_resident_clusters(target->sms, cluster) * or_one(instance->blocks_per_sm),
         .parts = splits,
+        .teams_take_turns = instance->takes_turns,
         .is_stream_k = splits && instance->split == TW_STREAM,
         .splits_in_cluster = splits && instance->split == TW_JOIN,
     };

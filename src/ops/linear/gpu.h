@@ -19,10 +19,10 @@ typedef struct tw_linear_instance {
     int depth_bytes;   /* of a token in a stage */
     int waves;         /* that multiply */
     bool is_swapped;
-    bool holds_tokens;                /* in registers, for both pieces */
     int token_blocks, channel_blocks; /* of a cluster; default 1 */
     tw_split split;
     int blocks_per_sm; /* default 1 */
+    bool takes_turns;  /* its teams start their multiplies one after another */
 } tw_linear_instance;
 
 extern const tw_linear_instance tw_linear_instances[];

@@ -227,7 +227,7 @@ static void declare(const tw_linear_fit *it, tw_builder *builder) {
     builder->has_cluster_split = it->schedule.splits_in_cluster;
     if (instance->units == TW_FOR_AMD) return;
     sums->atom = &it->atom, sums->row_teams = it->row_teams, sums->column_teams = it->column_teams;
-    product->atom = it->atom, product->holds_a = is_packed || instance->holds_tokens;
+    product->atom = it->atom, product->holds_a = is_packed;
     out->spec = it->out, out->spec.view = tw_merge_modes(it->out.geometry), out->is_shaped = true;
 }
 
