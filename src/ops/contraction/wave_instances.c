@@ -21,8 +21,10 @@ static const tw_instance specialized[] = {
     /* With TMA and no wgmma. A wave issues mma.sync at three quarters of the unit's rate, so most have two to a unit.
      */
     {"256x128_d64_engine_4to8", HALF, 256, 128, 64, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"192x128_d64_engine_4to8", HALF, 192, 128, 64, 4, 2, .loader = TW_TMA, .reads_ahead = true},
     {"128x160_engine_4to8", HALF, 128, 160, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
-    {"128x128_engine_4to8", BYTE | HALF, 128, 128, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"128x128_engine_4to4", HALF, 128, 128, 128, 2, 2, .loader = TW_TMA, .reads_ahead = true},
+    {"128x128_engine_4to8", BYTE, 128, 128, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
     {"256x96_d64_engine_4to8", HALF, 256, 96, 64, 4, 2, .loader = TW_TMA, .reads_ahead = true},
     {"256x64_engine_4to8", HALF, 256, 64, 128, 4, 2, .loader = TW_TMA, .reads_ahead = true},
     {"256x32_d64_engine_4to8", HALF, 256, 32, 64, 8, 1, .loader = TW_TMA, .reads_ahead = true},
