@@ -1,20 +1,26 @@
 /* Attention's forward pass (FlashAttention), for prompts and for decoding. attention/work.h says what an item is.
  *
  *     LOAD    sends an item's queries, and then its keys and values, through a ring each
+ *     CLEAN   if TMA loads an fp8 cache, WIDENS each tile of it, K_LOADED or V_LOADED, into K or V
  *     MATH    holds the scores S and the output O. Each step starts the last tile's P V and this one's Q K^T together,
  *             and then runs the softmax. Its copies own other rows, and one's softmax hides under another's multiplies
  *
  * Where the keys are split, OUT and LSE lie in the workspace, one for each part, and attention_merge.c follows. */
 #include "attention/crews.h"
 
+#if !WIDENS
+#define K_LOADED K
+#define V_LOADED V
+#endif
+
 /* ---- LOAD ---- */
 
 /* Each lane loads a strip that lies in one page. */
-TW_DEVICE tw_u32 strip_key(int step) { return step + tw_lane() * tw_most(K.strip_rows, V.strip_rows); }
+TW_DEVICE tw_u32 strip_key(int step) { return step + tw_lane() * tw_most(K_LOADED.strip_rows, V_LOADED.strip_rows); }
 
 TW_DEVICE tw_i64 page_of(const tw_args *args, work w, int step) {
     const tw_index at[2] = {w.sequence, (tw_index)(strip_key(step) / PAGE_SIZE)};
-    return K.strip_rows || V.strip_rows ? tw_read_integer(args, PAGE_TABLE, at) : 0;
+    return K_LOADED.strip_rows || V_LOADED.strip_rows ? tw_read_integer(args, PAGE_TABLE, at) : 0;
 }
 
 /* A page that is not in the pool starts past the view's end. */
@@ -35,7 +41,7 @@ TW_DEVICE void load(const tw_args *args) {
         if (w.begin >= w.end) continue;
         const int kv_head = kv_head_of(args, w);
         tw_i64 page = page_of(args, w, w.begin);
-        load_step(args, &keys, K, w, kv_head, w.begin, page);
+        load_step(args, &keys, K_LOADED, w, kv_head, w.begin, page);
         tw_i64 next_page = page_of(args, w, w.begin + STEP);
         tw_enter(&queries);
         TW_NO_UNROLL
@@ -45,14 +51,48 @@ TW_DEVICE void load(const tw_args *args) {
         TW_NO_UNROLL
         for (int step = w.begin; step < w.end; step += STEP) {
             const tw_i64 later_page = page_of(args, w, step + 2 * STEP);
-            load_step(args, &values, V, w, kv_head, step, page);
-            if (step + STEP < w.end) load_step(args, &keys, K, w, kv_head, step + STEP, next_page);
+            load_step(args, &values, V_LOADED, w, kv_head, step, page);
+            if (step + STEP < w.end) load_step(args, &keys, K_LOADED, w, kv_head, step + STEP, next_page);
             page = next_page, next_page = later_page;
         }
     }
 }
 
-#if CLEANS
+/* ---- CLEAN ---- */
+
+#if WIDENS
+/* A thread takes 16 channels of a key at a time. The rows from `keys` on become zeros. */
+TW_DEVICE void widen_step(tw_cursor *ring, tw_tile from, tw_tile to, int keys) {
+    enum { RUN = 16 };
+    const int runs = to.layout.columns / RUN;
+    const tw_shared stage = tw_enter(ring);
+    TW_UNROLL
+    for (int first = 0; first < STEP * runs; first += tw_crew_threads(CLEAN)) {
+        const tw_u32 i = tw_least(first + tw_crew_thread(CLEAN), STEP * runs - 1);
+        const int row = i / runs, column = i % runs * RUN;
+        tw_bytes codes = tw_read_shared(tw_element_at(tw_in(from, stage), row, column), RUN);
+        if (row >= keys) codes = tw_word(0);
+        TW_UNROLL
+        for (int half = 0; half < RUN && first + tw_crew_thread(CLEAN) < STEP * runs; half += RUN / 2)
+            tw_write_shared(tw_element_at(tw_in(to, stage), row, column + half),
+                            tw_cast(to.layout.dtype, from.layout.dtype, tw_extract(codes, half, RUN / 2), RUN / 2),
+                            RUN);
+    }
+    tw_fence_async();
+    tw_leave(ring);
+}
+
+TW_DEVICE void clean(const tw_args *args) {
+    tw_cursor keys = tw_consumer(KEYS, CLEAN), values = tw_consumer(VALUES, CLEAN);
+    EACH_WORK(w) {
+        TW_NO_UNROLL
+        for (int step = w.begin; step < w.end; step += STEP) {
+            widen_step(&keys, K_LOADED, K, STEP); /* MATH hides the scores of keys past the end */
+            widen_step(&values, V_LOADED, V, w.streamed - step);
+        }
+    }
+}
+#elif CLEANS
 TW_DEVICE void clean(const tw_args *args) {
     tw_cursor values = tw_consumer(VALUES, CLEAN);
     EACH_WORK(w) {

@@ -105,6 +105,13 @@ TW_DEVICE tw_u32 tw_convert_to_fp8(bool is_e5m2, float low, float high) {
     if (!is_e5m2) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
     return pair;
 }
+
+/* The low two bytes, as a pair of f16. */
+TW_DEVICE tw_u32 tw_convert_from_e4m3(tw_u32 codes) {
+    tw_u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)codes));
+    return pair;
+}
 #endif
 
 /* Of an f32's bits, to nearest; the matrix unit would truncate. */

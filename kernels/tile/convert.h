@@ -124,6 +124,9 @@ TW_DEVICE tw_real tw_unpack(int dtype, tw_bytes data, int i) {
     if (dtype == TW_I32) return (tw_real)(int)data.word[i];
     if (dtype == TW_F64) return (tw_real)tw_bits_f64((tw_u64)data.word[2 * i + 1] << 32 | data.word[2 * i]);
     if (dtype == TW_I64) return (tw_real)tw_unpack_integer(dtype, data, i);
+#ifdef TW_CONVERTS_FP8
+    if (dtype == TW_F8E4M3) return tw_widen_f16(tw_convert_from_e4m3(data.word[i / 4] >> i / 2 % 2 * 16) >> i % 2 * 16);
+#endif
     tw_u32 code = data.word[i / 4] >> i % 4 * 8 & 0xff;
     return dtype == TW_I8 ? (tw_real)(signed char)code : (tw_real)tw_widen_fp8(dtype, code);
 }
@@ -193,6 +196,14 @@ TW_DEVICE tw_bytes tw_pack_sums(int dtype, const tw_sum *sums, int count) {
 /* `count` elements, of 16 bytes at most in either type. tw_real must be double if `from` is f64, i32 or i64. */
 TW_DEVICE tw_bytes tw_cast(int to, int from, tw_bytes data, int count) {
     if (to == from) return data;
+#ifdef TW_CONVERTS_FP8
+    if (to == TW_F16 && from == TW_F8E4M3) {
+        tw_bytes pairs = {{0, 0, 0, 0}};
+        TW_UNROLL
+        for (int i = 0; i < count; i += 2) pairs.word[i / 2] = tw_convert_from_e4m3(data.word[i / 4] >> i % 4 * 8);
+        return pairs;
+    }
+#endif
     tw_i64 integers[16];
     tw_real reals[16];
     const bool is_exact = from == TW_I64 || (tw_is_integer(to) && tw_is_integer(from));

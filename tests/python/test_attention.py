@@ -249,6 +249,16 @@ def test_blocks_add_dq_in_one_order(cuda, head_dim, keywords):
         on.check(gradient, wanted)
 
 
+def test_sections_of_heads_leave_no_tile_out(cuda):
+    """All heads together are more than the cache holds, and those of one sequence are not."""
+    on = Bench(cuda)
+    q, k, v = torch.randn(3, 16, 1728, 12, 128, device=cuda.home, dtype=on.dtype)
+    with tilewave.plan_options(instance=tilewave.plan(lambda: on.forward(q, k, v, causal=True)).instance):
+        out, _ = on.forward(q, k, v, causal=True, out=torch.full_like(q, math.nan))
+        for i in range(len(q)):
+            assert torch.equal(out[i], on.forward(q[i, None], k[i, None], v[i, None], causal=True)[0][0])
+
+
 @pytest.mark.parametrize("device", ["cpu"] + ["sim:gfx942"] * FULL)
 def test_the_widest_heads_have_gradients_in_f32(device):
     leaves = [torch.randn(1, 20, 1, width, requires_grad=True) for width in (232, 232, 256)]

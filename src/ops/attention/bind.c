@@ -1,5 +1,4 @@
 /* An attention problem's tensors, crews and schedule, as its kernels see them. */
-#include "core/dtype.h"
 #include "core/integer.h"
 #include "ops/attention/gpu.h"
 
@@ -83,7 +82,7 @@ static int turns_of(const tw_attention_launch *it) {
     if (it->instance->for_tcgen05) return NO_TURNS;
     const bool is_narrow = tw_tile_channels(it, false) <= 64;
     if (it->attention->is_backward) return !is_narrow ? TO_MULTIPLY : it->instance->relays ? TO_WEIGH : NO_TURNS;
-    return is_narrow ? TO_WEIGH : it->instance->copies > 2 ? TO_MULTIPLY : NO_TURNS;
+    return is_narrow && it->instance->copies <= 2 ? TO_WEIGH : TO_MULTIPLY;
 }
 
 void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers) {
@@ -91,14 +90,17 @@ void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, 
     const int waves = instance->copies * instance->waves;
     builder->takes_tensor_memory = instance->for_tcgen05;
     const int move = waves <= 4 || !tw_is_async(instance) ? 0
-                     : gathers                            ? 56
+                     : gathers || it->widens              ? 56
                      : instance->relays                   ? 24
                                                           : tw_tma_registers(waves);
     const int math = move ? tw_math_registers(it->target, waves, TW_ATTENTION_MOVE_WAVES, move) : 0;
     tw_add_crew(builder, (tw_kernel_crew){"MOVE", TW_ATTENTION_MOVE_WAVES, .registers = move})->keeps_registers = true;
-    const int loaders = instance->relays ? 1 : it->cleans ? TW_ATTENTION_MOVE_WAVES / 2 : TW_ATTENTION_MOVE_WAVES;
+    const int loaders = instance->relays || it->widens ? 1
+                        : it->cleans                   ? TW_ATTENTION_MOVE_WAVES / 2
+                                                       : TW_ATTENTION_MOVE_WAVES;
     tw_add_crew(builder, (tw_kernel_crew){"LOAD", loaders, .within = "MOVE"});
-    if (it->cleans) tw_add_crew(builder, (tw_kernel_crew){"CLEAN", 1, .within = "MOVE"});
+    if (it->cleans)
+        tw_add_crew(builder, (tw_kernel_crew){"CLEAN", it->widens ? TW_ATTENTION_MOVE_WAVES - 1 : 1, .within = "MOVE"});
     if (instance->relays) tw_add_crew(builder, (tw_kernel_crew){"RELAY", 1, .copies = 2, .within = "MOVE"});
     tw_add_crew(builder, (tw_kernel_crew){"MATH", instance->waves, instance->copies, math,
                                           .takes_turns = turns_of(it) != NO_TURNS});
@@ -106,39 +108,6 @@ void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, 
 
 static void bind_integer(tw_prelude *prelude, const char *name, int64_t value) {
     tw_bind_slot(prelude, name, TW_SLOT_I32, tw_term_argument(prelude->arena, value));
-}
-
-/* A tile of keys waits for the one before it, unless that started a while earlier. So there are as many heads between
- * them as the cache holds the queries and sums of. */
-static int64_t relay_section_heads(const tw_attention_launch *it) {
-    const tw_attention *attention = it->attention;
-    const int64_t sequences =
-        tw_attention_has(attention, TW_ATTENTION_CU_SEQLENS_Q) ? tw_term_planned(attention->sequences) : 1;
-    const int64_t each = 2 * (attention->head_dim + attention->v_head_dim) + 4 * (int64_t)tw_tile_channels(it, false);
-    return tw_max(1,
-                  it->target->cache_bytes / 2 * sequences /
-                      tw_max(each * tw_term_planned(attention->q_length) * (attention->heads / tw_owned_heads(it)), 1));
-}
-
-/* Where tiles differ in length, a section has as many heads as leave half the cache free. Otherwise it has one. */
-int64_t tw_attention_section_heads(const tw_attention_launch *it) {
-    const tw_attention *attention = it->attention;
-    if (it->instance->relays && it->of_keys) return relay_section_heads(it);
-    if (attention->left == TW_ATTENTION_FAR && attention->right == TW_ATTENTION_FAR && !tw_attention_surveys(attention))
-        return 1;
-    const int64_t group = attention->heads / attention->kv_heads;
-    const int64_t tokens =
-        it->of_keys ? group / it->shares * tw_term_planned(attention->q_length) : tw_term_planned(attention->kv_length);
-    const int64_t bytes = tw_dtype_bytes(attention->dtype, tokens * (attention->head_dim + attention->v_head_dim));
-    return tw_max(1, it->target->cache_bytes / 2 / tw_max(bytes, 1)) * (it->of_keys ? 1 : group / tw_pack_of(it));
-}
-
-/* Causal tiles of keys are few and long, and the last section needs enough work to outlast its longest. */
-int64_t tw_attention_last_heads(const tw_attention_launch *it) {
-    const bool may_be_causal = it->attention->right == 0 || tw_attention_surveys(it->attention);
-    if (!it->of_keys || !may_be_causal || it->attention->left != TW_ATTENTION_FAR) return 1;
-    const int64_t tiles = tw_ceil_div(tw_term_planned(it->attention->kv_length), tw_owned_rows(it->instance));
-    return tw_ceil_div(2 * (int64_t)it->target->sms, tw_max(tiles, 1));
 }
 
 static bool is_packed(const tw_attention *attention, bool of_keys) {
@@ -165,11 +134,10 @@ static tw_term bind_schedule(tw_prelude *prelude, const tw_attention_launch *it,
     tw_bind_slot(prelude, "items", TW_SLOT_I32, items);
     tw_bind_slot(prelude, "tiles", TW_SLOT_I32, tiles);
     tw_bind_slot(prelude, "all_heads", TW_SLOT_I32, all_heads);
-    tw_term section =
-        tw_term_argument(arena, tw_min(tw_attention_section_heads(it), tw_max(tw_term_planned(all_heads), 1)));
-    tw_term before_last =
-        tw_term_max(arena, tw_term_sub(arena, all_heads, tw_term_argument(arena, tw_attention_last_heads(it))),
-                    tw_term_constant(arena, 0));
+    const tw_attention_sections sections = tw_attention_even_sections(it, tw_term_planned(all_heads));
+    tw_term section = tw_term_argument(arena, sections.heads);
+    tw_term before_last = tw_term_max(
+        arena, tw_term_sub(arena, all_heads, tw_term_argument(arena, sections.last_heads)), tw_term_constant(arena, 0));
     tw_bind_slot(prelude, "section_heads", TW_SLOT_I32, section);
     tw_bind_slot(prelude, "last_section", TW_SLOT_I32,
                  tw_term_mul(arena, tw_term_div(arena, before_last, section), section));

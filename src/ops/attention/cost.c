@@ -77,7 +77,8 @@ static double launch_seconds(const tw_attention_launch *it, const int64_t *varia
     const double slowest = ceil(longest / it->step / it->parts) * clocks + item_clocks;
 
     /* The last section's longest item may outlast the rest of it. */
-    const double last_heads = (double)tw_max(tw_attention_section_heads(it), tw_attention_last_heads(it));
+    const tw_attention_sections sections = tw_attention_cached_sections(it);
+    const double last_heads = (double)tw_max(sections.heads, sections.last_heads);
     const double section = fmin(last_heads * tiles * it->parts, items) * each / blocks;
     const double tail = items <= blocks ? 0 : fmax(fmin(0.25 * each, slowest - each), 0.6 * (slowest - section));
     const double all = fmax(items * each / blocks + tail, ceil(items / blocks) * fmin(each, 2 * each - slowest));

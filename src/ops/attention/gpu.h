@@ -35,6 +35,7 @@ typedef struct tw_attention_launch {
     bool is_direct;                        /* results need no buffers in shared memory */
     int owned_stages;                      /* with two, the next item's tiles arrive during this one */
     bool cleans;                           /* there is the crew CLEAN */
+    bool widens;                           /* which turns an fp8 cache into the type of q */
     const tw_attention_survey *survey;     /* once it is lowered */
 } tw_attention_launch;
 
@@ -109,10 +110,6 @@ const tw_geometry *tw_heads_geometry(tw_arena *arena, tw_access access, int64_t 
 /* Declares the crews. `gathers` says that lanes load some tile. */
 void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, bool gathers);
 
-/* Items of so many heads run together, and at the end those of at least so many. */
-int64_t tw_attention_section_heads(const tw_attention_launch *it);
-int64_t tw_attention_last_heads(const tw_attention_launch *it);
-
 /* Tiles of so many rows that each head of a batch row has, of the queries or of the keys. */
 tw_term tw_attention_tiles(const tw_attention_launch *it, bool of_keys, int rows);
 
@@ -128,9 +125,20 @@ tw_attention_survey tw_attention_reserve_survey(const tw_attention *attention, t
 tw_status tw_attention_lower_survey(const tw_attention *attention, const tw_attention_survey *it, tw_program *program);
 void tw_attention_bind_survey(tw_prelude *prelude, const tw_attention *attention, const tw_attention_survey *it);
 
+/* ---- sections.c ---- */
+
+/* Items of so many heads run together, and at the end those of at least so many. */
+typedef struct tw_attention_sections {
+    int64_t heads, last_heads;
+} tw_attention_sections;
+
+/* The largest that the cache holds; and, of so many heads in all, those that give the blocks the most even shares. */
+tw_attention_sections tw_attention_cached_sections(const tw_attention_launch *it);
+tw_attention_sections tw_attention_even_sections(const tw_attention_launch *it, int64_t heads);
+
 /* ---- gpu_forward.c, gpu_backward.c ---- */
 
-/* Each declares a launch's parts, and sets `cleans`. */
+/* Each declares a launch's parts, and sets `cleans` and `widens`. */
 void tw_attention_declare_forward(tw_attention_launch *it, tw_builder *builder);
 void tw_attention_declare_gradient(tw_attention_launch *it, tw_builder *builder);
 

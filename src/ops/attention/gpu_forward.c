@@ -1,4 +1,5 @@
 /* The launches of kernels/attention.c and attention_merge.c. */
+#include "core/dtype.h"
 #include "core/integer.h"
 #include "ops/attention/gpu.h"
 
@@ -17,7 +18,7 @@ typedef struct stream {
 static stream stream_of(const tw_attention_launch *it, tw_attention_role role, tw_kernel_tile tile) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = attention->task->arena;
-    tile.rows = it->step, tile.dtype = attention->dtype;
+    tile.rows = it->step;
     tile.columns = tw_padded_channels(role == TW_ATTENTION_K ? attention->head_dim : attention->v_head_dim);
     if (attention->page_size) {
         tw_access pool = tw_attention_access(attention, role);
@@ -35,6 +36,15 @@ static stream stream_of(const tw_attention_launch *it, tw_attention_role role, t
     return (stream){geometry, tile, tw_loads_by_tma(it->target, tile, geometry)};
 }
 
+/* An fp8 cache, as it is stored. */
+static stream codes_of(const tw_attention_launch *it, tw_attention_role role, tw_kernel_tile tile) {
+    const tw_tensor *cache = &it->attention->tensors[role];
+    tile.dtype = cache->dtype;
+    return tw_dtype_is_fp8(cache->dtype) && cache->strides[3] == 1 && tw_is_async(it->instance)
+               ? stream_of(it, role, tile)
+               : (stream){0};
+}
+
 static void declare(tw_attention_launch *it, const tw_geometry *out, tw_builder *builder) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = attention->task->arena;
@@ -42,15 +52,21 @@ static void declare(tw_attention_launch *it, const tw_geometry *out, tw_builder 
     const bool is_packed = tw_attention_has(attention, TW_ATTENTION_CU_SEQLENS_Q);
     const bool is_ragged = tw_attention_has(attention, TW_ATTENTION_CU_SEQLENS_K) ||
                            tw_attention_has(attention, TW_ATTENTION_KV_LENGTHS) || attention->page_size;
-    const stream k = stream_of(it, TW_ATTENTION_K, (tw_kernel_tile){"K", .ring = "KEYS"});
-    const stream v = stream_of(it, TW_ATTENTION_V, (tw_kernel_tile){"V", .ring = "VALUES", .is_clipped = is_ragged});
+    const stream k = stream_of(it, TW_ATTENTION_K, (tw_kernel_tile){"K", .ring = "KEYS", .dtype = attention->dtype});
+    const stream v =
+        stream_of(it, TW_ATTENTION_V,
+                  (tw_kernel_tile){"V", .ring = "VALUES", .dtype = attention->dtype, .is_clipped = is_ragged});
+    const stream k_codes = codes_of(it, TW_ATTENTION_K, (tw_kernel_tile){"K_LOADED", .ring = "KEYS"});
+    const stream v_codes = codes_of(it, TW_ATTENTION_V, (tw_kernel_tile){"V_LOADED", .ring = "VALUES"});
     const tw_geometry *q = tw_heads_geometry(arena, tw_attention_access(attention, TW_ATTENTION_Q), tw_pack_of(it));
     const tw_kernel_tile queries = {"Q", .ring = "QUERIES", rows, k.tile.columns, .count = it->instance->copies};
-    const bool cleans = it->cleans = is_ragged && v.by_tma;
+    const bool widens = it->widens = k_codes.by_tma && v_codes.by_tma && tw_loads_by_tma(it->target, queries, q);
+    const bool cleans = it->cleans = widens || (is_ragged && v.by_tma);
     tw_attention_add_crews(builder, it, !k.by_tma || !v.by_tma || !tw_loads_by_tma(it->target, queries, q));
     tw_add_ring(builder, (tw_kernel_ring){"QUERIES", "LOAD MATH", .stages = it->owned_stages})->is_untouched =
         tw_is_async(it->instance);
-    tw_add_ring(builder, (tw_kernel_ring){"KEYS", .route = "LOAD MATH"})->is_untouched = tw_is_async(it->instance);
+    tw_add_ring(builder, (tw_kernel_ring){"KEYS", .route = widens ? "LOAD CLEAN MATH" : "LOAD MATH"})->is_untouched =
+        tw_is_async(it->instance) && !widens;
     tw_add_ring(builder, (tw_kernel_ring){"VALUES", .route = cleans ? "LOAD CLEAN MATH" : "LOAD MATH"})->is_untouched =
         tw_is_async(it->instance) && !cleans;
 
@@ -59,8 +75,13 @@ static void declare(tw_attention_launch *it, const tw_geometry *out, tw_builder 
     const bool is_read_once =
         it->instance->packs && tw_term_planned(tw_attention_tiles(it, false, tw_owned_rows(it->instance))) == 1;
     tw_add_tile(builder, queries, q);
-    tw_add_tile(builder, k.tile, k.geometry)->spec.evicts_first = is_read_once;
-    tw_add_tile(builder, v.tile, v.geometry)->spec.evicts_first = is_read_once;
+    for (int i = 0; i < 2; i++) {
+        const stream wide = i ? v : k, loaded = !widens ? wide : i ? v_codes : k_codes;
+        const tw_kernel_tile scratch = {wide.tile.name, .ring = wide.tile.ring, it->step, wide.tile.columns,
+                                        attention->dtype};
+        tw_add_tile(builder, loaded.tile, loaded.geometry)->spec.evicts_first = is_read_once;
+        if (widens) tw_add_tile(builder, scratch, NULL);
+    }
     tw_add_tile(builder, (tw_kernel_tile){"OUT", .sums = "O", .is_clipped = is_packed, .is_direct = it->is_direct},
                 out);
     tw_add_product(builder, (tw_kernel_product){"SCORE", "S", "Q", "K"});
@@ -84,6 +105,7 @@ static tw_status lower_attention(tw_attention_launch *it, tw_access out, const t
     tw_term items =
         tw_attention_bind(&prelude, it, tw_owned_rows(it->instance), (const tw_geometry *[]){result, result}, NULL);
     tw_bind_constant(&prelude, "HAS_LSE", it->parts > 1 || tw_attention_has(attention, TW_ATTENTION_LSE));
+    tw_bind_constant(&prelude, "WIDENS", it->widens);
     tw_bind_view(&prelude, "LSE", lse);
     tw_attention_bind_view(&prelude, attention, TW_ATTENTION_PAGE_TABLE, "PAGE_TABLE");
     tw_bind_constant(&prelude, "PAGE_SIZE", tw_max(attention->page_size, 1));
