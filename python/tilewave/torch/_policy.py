@@ -39,8 +39,6 @@ class _Problem(NamedTuple):
     out: tuple[int, ...]
     products: int
     groups: int
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
 
     @property
     def filter(self) -> tuple[int, ...]:
@@ -51,15 +49,6 @@ class _Problem(NamedTuple):
     def channels(self) -> int:
         """Of a group, on its narrower side."""
         return min(self.filter[0] // self.groups, self.filter[1])
-
-    @property
-    def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.filter[1] == 1
-
-    @property
-    def is_narrow(self) -> bool:
-        """Neither a stem nor depthwise."""
-        return self.filter[1] >= 4 and self.channels < 128 and (self.groups > 1 or max(self.filter[2:]) > 1)
 
     @property
     def rows(self) -> int:
@@ -94,9 +83,6 @@ _Rules = list[tuple[tuple[str, ...], str, Callable[[_Problem], bool]]]
 _GPU_LOSSES: _Rules = [
     (_ALL, "float64", lambda p: p.dtype is torch.float64),
     (_CONVS + _FILTER, "float32 without TF32", lambda p: p.is_exact_f32),
-    (_FILTER, "a narrow, strided filter's gradient", lambda p: max(p.stride) > 1 and p.is_narrow),
-    (_CONVS, "a dilated 1-D layer", lambda p: len(p.dilation) == 1 and p.dilation[0] > 1),
-    (_CONVS + _FILTER, "a filter along time only", lambda p: p.filter[3:] == (1, 1) and p.filter[2] > 1),
     (_CONVS, "a short layer in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 20),
     (_GEMM, "a short product in eager training", lambda p: p.use is Use.RECORDED and p.microseconds < 150),
     (_GEMM, "a short product in an eager model", lambda p: p.use is Use.PLAIN and p.is_aligned and p.microseconds < 60),
@@ -171,8 +157,6 @@ def loss(call: Call, use: Use) -> str | None:
         shapes[2],
         math.prod(shapes[2]) * hint(call.depth),
         call.keywords.get("groups", 1),
-        call.keywords.get("stride", ()),
-        call.keywords.get("dilation", ()),
     )
     for functions, what, applies in _GPU_LOSSES if a.is_cuda else _CPU_LOSSES:
         if call.function in functions and applies(problem):
@@ -206,6 +190,10 @@ def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
     return _unraced(x.device)
 
 
+def _varies_along(tensor: Tensor, axis: int) -> bool:
+    return hint(tensor.shape[axis]) > 1 and hint(tensor.stride(axis)) != 0
+
+
 def attention_loss(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, use: Use, has_gradients: bool) -> str | None:
     """As `loss`, for tensors of (batch, heads, length, head_dim)."""
     (batch, heads, length, width), keys = map(hint, q.shape), hint(k.shape[2])
@@ -219,8 +207,9 @@ def attention_loss(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, use: Us
         return "a graph's attention cannot be raced on this card"
     losses = {
         "attention in float32 or float64": q.dtype.itemsize > 2,
-        "narrow heads": width < 64,
-        "attention's gradient": has_gradients,
+        "narrow heads": width < (64 if has_gradients else 40),
+        "the gradient of wide heads": has_gradients and max(width, hint(v.shape[3])) > 128,
+        "a mask for each head": mask is not None and mask.ndim > 2 and _varies_along(mask, -3),
         "short attention in an eager model": use is not Use.FUSED and microseconds < 80,
     }
     return next((f"PyTorch is faster for {what}" for what, applies in losses.items() if applies), _unraced(q.device))
