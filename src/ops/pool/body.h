@@ -1,4 +1,5 @@
 /* Pooling's vector code. Lanes are channels, and both directions go window by window. */
+#include "cpu/lookahead.h"
 #include "ops/pool/cpu.h"
 
 /* The taps of one window that lie in the box of x. */
@@ -45,6 +46,8 @@ TW_INLINE window window_at(const tw_pool_tile *tile, const int64_t *at) {
 
 enum { GROUP = 64 / TW_VECTOR_BYTES * (TW_VECTOR_BYTES > 16 ? 2 : 1) }; /* vectors that go through the taps together */
 
+enum { AHEAD_BYTES = 4096 }; /* along a row of x. The processor does not follow the taps by itself */
+
 typedef enum manner { AVERAGES, FINDS_GREATEST, FINDS_POSITION } manner;
 
 /* As in PyTorch, the first of equals wins, but the last of NaNs. */
@@ -60,7 +63,9 @@ TW_INLINE void gather(const tw_pool_tile *tile, const window *w, int64_t channel
         const tw_f32s position = (tw_f32s)((tw_i32s){0} + (int32_t)AT_TAP(w->position, w->position_steps));
         TW_UNROLL
         for (int i = 0; i < count; i++) {
-            const tw_f32s value = tw_load(AT_TAP(w->first, w->steps) + channel + (int64_t)i * TW_LANES);
+            const float *tap = AT_TAP(w->first, w->steps) + channel + (int64_t)i * TW_LANES;
+            if (i * TW_VECTOR_BYTES % TW_CACHE_LINE == 0) tw_prefetch_line((uintptr_t)tap + AHEAD_BYTES);
+            const tw_f32s value = tw_load(tap);
             const tw_i32s wins = (value > results[i]) | tw_is_nan(value);
             results[i] = how == AVERAGES ? results[i] + value : tw_select(wins, value, results[i]);
             if (how == FINDS_POSITION) positions[i] = tw_select(wins, position, positions[i]);
