@@ -110,14 +110,16 @@ void tw_read_step(tw_worker *w, int64_t step, bool is_second, bool to_apply) {
     const int64_t depth = tw_find_piece(of, &r->tiling->depth, r->depth, step, w->corner.index);
     w->tile.rows = w->tile.in_rows ? w->lines : depth;
     w->tile.columns = w->tile.in_rows ? depth : w->lines;
+    w->is_direct = r->tiling->is_direct && w->tile.columns % r->rule->lanes == 0;
+    w->tile.dtype = w->is_direct ? of->arrays[TW_X].dtype : TW_F32;
     w->next = w->corner;
     tw_find_piece(of, &r->tiling->depth, r->depth, (step + 1) % r->steps, w->next.index);
     if (step + 1 == r->steps) tw_find_piece(of, &r->tiling->lines, r->lines, (w->number + 1) % r->tiles, w->next.index);
-    if (r->tiling->is_direct) take_directly(w, TW_X);
-    if (r->tiling->is_direct && tw_has_array(of, TW_DY)) take_directly(w, TW_DY);
-    if (!r->tiling->is_direct) read_x(w, is_second);
+    if (w->is_direct) take_directly(w, TW_X);
+    if (w->is_direct && tw_has_array(of, TW_DY)) take_directly(w, TW_DY);
+    if (!w->is_direct) read_x(w, is_second);
     for (int array = TW_DY; array <= TW_VARIANCE; array++) {
-        bool is_read = (array == TW_DY && !r->tiling->is_direct) || (array == TW_WEIGHT && w->tile.weighs) ||
+        bool is_read = (array == TW_DY && !w->is_direct) || (array == TW_WEIGHT && w->tile.weighs) ||
                        (array >= TW_MEAN ? reads_statistics(of) : array >= TW_WEIGHT && to_apply);
         if (is_read && tw_has_array(of, array) && !(r->tiling->lines.uneven >> array & 1))
             read_plane(w, array, &of->arrays[array], false);
@@ -143,13 +145,12 @@ static void apply_scales(tw_worker *w) {
 
 void tw_apply_step(tw_worker *w) {
     const tw_normalization *of = &w->run->pass->of;
-    const bool is_direct = w->run->tiling->is_direct;
     w->tile.planes[TW_OUT] = w->tile.spare;
-    if (is_direct) take_directly(w, TW_OUT);
+    if (w->is_direct) take_directly(w, TW_OUT);
     w->run->rule->apply(&w->tile);
     if (of->epilogue.program) evaluate(w, &of->epilogue, &w->run->job->epilogue, TW_OUT);
     if (tw_has_array(of, TW_SCALES)) apply_scales(w);
-    if (!is_direct) copy_tile(w, matrix_of(w, &of->arrays[TW_OUT]), own_plane(w, TW_OUT));
+    if (!w->is_direct) copy_tile(w, matrix_of(w, &of->arrays[TW_OUT]), own_plane(w, TW_OUT));
 }
 
 void tw_open_worker(tw_worker *w, const tw_pass_run *r, int number) {
@@ -162,7 +163,6 @@ void tw_open_worker(tw_worker *w, const tw_pass_run *r, int number) {
     for (int array = 0; array < TW_ARRAY_COUNT; array++)
         w->tile.planes[array] = (tw_plane){(char *)(array == TW_WEIGHT ? ones : zeros), 0, true, 0};
     w->tile.spare = plane_of(own_plane(w, TW_OUT));
-    w->tile.dtype = r->tiling->is_direct ? pass->of.arrays[TW_X].dtype : TW_F32;
     w->tile.is_whole = r->steps == 1 && pass->folds && pass->applies;
 }
 

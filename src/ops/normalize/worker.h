@@ -19,7 +19,7 @@ typedef struct tw_tiling {
     bool in_rows;
     tw_pieces lines, depth;
     int64_t rows, pitch; /* of a plane */
-    bool is_direct;      /* x, dy and out serve as planes */
+    bool is_direct;      /* x, dy and out serve as planes, in steps of whole vectors */
 } tw_tiling;
 
 typedef struct tw_normal_job {
@@ -47,6 +47,7 @@ typedef struct tw_worker {
     tw_spot corner, next;  /* of this step, and of the one after */
     int64_t number, lines; /* of the tile */
     tw_cpu_tile tile;
+    bool is_direct; /* this step */
     struct {
         const void *data;
         int64_t rows, columns;
