@@ -54,8 +54,8 @@ int64_t tw_stride_along(const tw_array *array, const tw_pieces *s) {
 
 static bool is_direct(const tw_pass *pass, const tw_pieces *inner) {
     const tw_normalization *of = &pass->of;
-    bool is = !of->prologue.program && !tw_has_array(of, TW_KEPT) &&
-              !(pass->applies && of->epilogue.program) && !(of->has_range && inner->list->axes[0] == 0);
+    bool is = !of->prologue.program && !tw_has_array(of, TW_KEPT) && !(pass->applies && of->epilogue.program) &&
+              !(of->has_range && inner->list->axes[0] == 0);
     for (int i = TW_X; i <= (pass->applies ? TW_OUT : TW_DY); i++) {
         const tw_array *array = &of->arrays[i];
         is &= !array->dtype || (array->dtype == of->arrays[TW_X].dtype && tw_stride_along(array, inner) == 1);
