@@ -111,7 +111,12 @@ def test_a_switched_mixer_compiles_and_trains(models):
     original, switched = (model.backbone.layers[0].mixer for model in models)
     x = torch.randn(2, 11, 32)
     graphs = []
-    run = torch.compile(switched, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+
+    def backend(graph, examples):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+
+    run = torch.compile(switched, fullgraph=True, backend=backend)
     with torch.no_grad():
         torch.testing.assert_close(run(x), original(x))
     assert "tilewave.ssd" in graphs[0]
