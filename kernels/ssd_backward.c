@@ -12,19 +12,21 @@
 
 typedef struct {
     chunk c;
-    int slab, group, first_head, strips;
+    int sequence, slab, group, first_head, strips;
     int state_tile;
 } work;
 
 typedef struct {
     int head, channel;
     tw_index slopes; /* its batch in SLOPES */
+    float state_unit, gradient_unit;
 } strip;
 
 TW_DEVICE work work_of(const tw_args *args, tw_u32 item, int state_tile) {
     work w;
     w.c = chunk_numbered(args, item / args->slab_count);
     w.c.tokens = tw_uniform(w.c.tokens);
+    w.sequence = sequence_of_chunk(args, w.c.number);
     w.slab = args->first_slab + item % args->slab_count;
     w.group = (tw_u32)w.slab / args->group_slabs;
     const int first = (tw_u32)w.slab % args->group_slabs * args->slab_heads;
@@ -37,8 +39,23 @@ TW_DEVICE work work_of(const tw_args *args, tw_u32 item, int state_tile) {
 TW_DEVICE strip strip_of(const tw_args *args, work w, tw_u32 nth) {
     const int head = w.first_head + nth / CHANNEL_TILES, tile = nth % CHANNEL_TILES;
     const tw_index place = ((tw_index)w.c.number * args->heads + head) * CHANNEL_TILES + tile;
-    const strip s = {head, tile * CHANNELS, place * STATE_TILES + w.state_tile};
+    const strip s = {head, tile * CHANNELS, place * STATE_TILES + w.state_tile,
+                     unit_of(args, w.sequence, head, OF_STATE), unit_of(args, w.sequence, head, OF_GRADIENT)};
     return s;
+}
+
+/* Of the products of two operands, for a sum over the slab's heads. */
+TW_DEVICE float slab_unit(const tw_args *args, work w, int first, int second) {
+    if (!HAS_UNITS) return 1;
+    float largest = 0;
+    for (int head = w.first_head + tw_lane(); head < w.first_head + w.strips / CHANNEL_TILES; head += TW_WAVE_SIZE)
+        largest = tw_maximum(largest, unit_of(args, w.sequence, head, first) * unit_of(args, w.sequence, head, second));
+    return tw_lanes_max(largest, TW_WAVE_SIZE);
+}
+
+/* Z has a term for each channel of each head, whose factors are below 2^14 of their units. */
+TW_DEVICE float z_unit(const tw_args *args, work w) {
+    return HAS_UNITS ? slab_unit(args, w, OF_X, OF_DY) * unit_for(0x1p28f * w.strips * CHANNELS) : 1;
 }
 
 #define EACH_WORK(w) \
@@ -119,9 +136,9 @@ typedef struct {
     tw_line same, later, arriving;
 } term_sums;
 
-/* Adds to Z, and turns G into W * E. */
-TW_DEVICE void weigh_pairs(tw_shared stage, const tw_values *w, const tw_line *steps, tw_values *g, tw_values *z,
-                           term_sums *terms) {
+/* Adds to Z, and turns G into W * E, in the unit. */
+TW_DEVICE void weigh_pairs(tw_shared stage, const tw_values *w, const tw_line *steps, float unit, tw_values *g,
+                           tw_values *z, term_sums *terms) {
     tw_line from, to, from_rest, to_rest;
     tw_get_rows(PAIRS, g, &from, table_in(stage, EXPONENTS));
     tw_get_columns(PAIRS, g, &to, table_in(stage, EXPONENTS));
@@ -139,7 +156,7 @@ TW_DEVICE void weigh_pairs(tw_shared stage, const tw_values *w, const tw_line *s
         if (KEEPS_REMAINDERS) exponent += to_rest.at[c] - from_rest.at[r];
         const float e = ahead >= behind ? tw_exp2(exponent) : 0, pair = g->at[i] * e, term = pair * w->at[i];
         z->at[i] = tw_fma(pair, steps->at[r], z->at[i]);
-        g->at[i] = w->at[i] * e;
+        g->at[i] = in_unit(w->at[i] * e, unit);
         if (ahead == behind) terms->same.at[r] = term;
         if (ahead > behind) {
             terms->later.at[r] += term;
@@ -148,8 +165,9 @@ TW_DEVICE void weigh_pairs(tw_shared stage, const tw_values *w, const tw_line *s
     }
 }
 
-/* Fades U = B dS^T from each source to the chunk's end, and adds the terms that end in the state. */
-TW_DEVICE void fade_to_state(tw_shared stage, tw_values *u, term_sums *terms) {
+/* Fades U = B dS^T from each source to the chunk's end, and adds the terms that end in the state. It leaves U in the
+ * unit. */
+TW_DEVICE void fade_to_state(tw_shared stage, strip s, float unit, tw_values *u, term_sums *terms) {
     tw_line fades, rest;
     tw_values x = *u;
     tw_get_rows(U, u, &fades, table_in(stage, EXPONENTS));
@@ -158,13 +176,14 @@ TW_DEVICE void fade_to_state(tw_shared stage, tw_values *u, term_sums *terms) {
         float exponent = tw_read_real(tw_element_at(table_in(stage, EXPONENTS), 0, CHUNK - 1)) - fades.at[r];
         if (KEEPS_REMAINDERS)
             exponent += tw_read_real(tw_element_at(table_in(stage, REMAINDERS), 0, CHUNK - 1)) - rest.at[r];
-        fades.at[r] = tw_exp2(exponent);
+        fades.at[r] = tw_exp2(exponent) * s.gradient_unit;
     }
     tw_get(U, &x, tw_in(X_TILE, stage));
     TW_EACH(U, i) {
         const int r = tw_row_of(U, i);
         u->at[i] *= fades.at[r];
         terms->later.at[r] = tw_fma(u->at[i], x.at[i], terms->later.at[r]);
+        u->at[i] = in_unit(u->at[i], unit);
     }
 }
 
@@ -210,16 +229,17 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     tw_open_undefined(PAIRS, &g, MIX.first_wave + z->crew_wave);
     tw_open_undefined(U, &u, MIX.first_wave + z->crew_wave);
     tw_open_undefined(U, &dy, MIX.first_wave + z->crew_wave);
+    const float unit = unit_of(args, w.sequence, s.head, OF_OVERLAPS);
     if (HAS_D && !D_VARIES) d.at[0] = read_real(args, D, s.head, 0, 0, 0);
 
     const tw_shared stage = tw_enter(strips);
     tw_get_rows(PAIRS, &g, &steps, table_in(stage, STEPS));
     tw_multiply(PAIR, &g, tw_in(X_TILE, stage), tw_in(DY_TILE, stage), false);
     tw_multiply(PULL, &u, tw_in(B_TILE, tiles), state_in(stage, BACKWARD), false);
-    weigh_pairs(stage, overlaps, &steps, &g, z, &terms);
+    weigh_pairs(stage, overlaps, &steps, unit, &g, z, &terms);
     tw_take(U, &u, 0);
     tw_round(SPREAD, PAIRS, &g, &weights);
-    fade_to_state(stage, &u, &terms);
+    fade_to_state(stage, s, unit, &u, &terms);
     tw_give(U, &u);
     tw_multiply_rounded(SPREAD, &u, &weights, tw_transposed(tw_in(DY_TILE, stage)), true);
     write_terms(args, s, &g, &steps, &terms);
@@ -229,7 +249,7 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     tw_take(U, &u, 0);
     tw_leave(strips);
     TW_EACH(U, i) {
-        u.at[i] *= steps.at[tw_row_of(U, i)];
+        u.at[i] *= steps.at[tw_row_of(U, i)] * unit;
         if (HAS_D && w.state_tile == 0) u.at[i] = tw_fma(d.at[D_VARIES ? tw_column_of(U, i) : 0], dy.at[i], u.at[i]);
     }
     store_dx(args, w, s, &u);
@@ -246,6 +266,8 @@ TW_DEVICE void mix(const tw_args *args) {
         tw_take(PAIRS, &overlaps, 0);
         EACH_STRIP(w, nth) mix_strip(args, &strips, tiles, w, strip_of(args, w, nth), &overlaps, &z);
         tw_leave(&shared);
+        const float unit = z_unit(args, w);
+        TW_EACH(PAIRS, i) z.at[i] = in_unit(z.at[i], unit);
         tw_put(PAIRS, &z, tw_in(Z_TILE, tw_enter(&sums)));
         tw_fence_async();
         tw_leave(&sums);
@@ -275,12 +297,12 @@ TW_DEVICE void write_skips(const tw_args *args, work w, strip s, const tw_values
     }
 }
 
-/* Starts sums += diag(weights) tokens state. */
-TW_DEVICE void add_weighted(tw_product product, tw_values *sums, tw_values *tokens, tw_operand weights,
+/* Starts sums += factor diag(weights) tokens state. */
+TW_DEVICE void add_weighted(tw_product product, tw_values *sums, tw_values *tokens, float factor, tw_operand weights,
                             tw_operand state, tw_fragments *rounded) {
     tw_line line;
     tw_get_rows(Y, tokens, &line, weights);
-    TW_EACH(Y, i) tokens->at[i] *= line.at[tw_row_of(Y, i)];
+    TW_EACH(Y, i) tokens->at[i] *= line.at[tw_row_of(Y, i)] * factor;
     tw_round(product, Y, tokens, rounded);
     tw_multiply_rounded(product, sums, rounded, tw_transposed(state), true);
 }
@@ -304,7 +326,7 @@ TW_DEVICE float passing_terms(tw_shared stage) {
 }
 
 TW_DEVICE void pool_strip(const tw_args *args, tw_shared tiles, tw_shared stage, work w, strip s, tw_values *db,
-                          tw_values *dc) {
+                          float db_unit, tw_values *dc, float dc_unit) {
     tw_values x, dy, y;
     tw_fragments x_rounded, dy_rounded;
     tw_line inheriting, inherited;
@@ -314,10 +336,12 @@ TW_DEVICE void pool_strip(const tw_args *args, tw_shared tiles, tw_shared stage,
     tw_get(Y, &x, tw_in(X_TILE, stage));
     tw_get(Y, &dy, tw_in(DY_TILE, stage));
     if (HAS_DD) write_skips(args, w, s, &x, &dy);
-    add_weighted(INTO_B, db, &x, table_in(stage, BEQUEATHED), state_in(stage, BACKWARD), &x_rounded);
-    add_weighted(INTO_C, dc, &dy, table_in(stage, INHERITED), state_in(stage, FORWARD), &dy_rounded);
+    add_weighted(INTO_B, db, &x, in_unit(s.gradient_unit, db_unit), table_in(stage, BEQUEATHED),
+                 state_in(stage, BACKWARD), &x_rounded);
+    add_weighted(INTO_C, dc, &dy, in_unit(s.state_unit, dc_unit), table_in(stage, INHERITED), state_in(stage, FORWARD),
+                 &dy_rounded);
     tw_multiply(READ_OUT, &y, tw_in(C_TILE, tiles), state_in(stage, FORWARD), false);
-    const float passing = passing_terms(stage);
+    const float passing = passing_terms(stage) * s.state_unit * s.gradient_unit;
     if (tw_lane() == 0) write_slope(args, s, PASSING, db->wave, passing);
 
     tw_take(Y, &y, 0);
@@ -330,8 +354,15 @@ TW_DEVICE void pool_strip(const tw_args *args, tw_shared tiles, tw_shared stage,
     tw_join_rows(Y, &y, TW_SUM, &inheriting);
     TW_EACH_ROW(Y, r) {
         if (!tw_leads_rows(Y, &y)) break;
-        write_slope(args, s, INHERITING, tw_row_at(Y, &y, r), inherited.at[r] * inheriting.at[r]);
+        write_slope(args, s, INHERITING, tw_row_at(Y, &y, r), inherited.at[r] * inheriting.at[r] * s.state_unit);
     }
+}
+
+TW_DEVICE void change_unit(tw_values *sums, float from, float to) {
+    if (!HAS_UNITS) return;
+    tw_take(DB, sums, 0);
+    TW_EACH(DB, i) sums->at[i] *= in_unit(from, to);
+    tw_give(DB, sums);
 }
 
 TW_DEVICE void pool(const tw_args *args) {
@@ -341,16 +372,20 @@ TW_DEVICE void pool(const tw_args *args) {
         tw_values db, dc;
         tw_open_values(DB, &db);
         tw_open_values(DB, &dc);
+        const float db_unit = slab_unit(args, w, OF_X, OF_GRADIENT), dc_unit = slab_unit(args, w, OF_DY, OF_STATE);
         const tw_shared tiles = tw_enter(&shared);
         EACH_STRIP(w, nth) {
-            pool_strip(args, tiles, tw_enter(&strips), w, strip_of(args, w, nth), &db, &dc);
+            pool_strip(args, tiles, tw_enter(&strips), w, strip_of(args, w, nth), &db, db_unit, &dc, dc_unit);
             tw_leave(&strips);
         }
+        const float unit = z_unit(args, w);
+        change_unit(&db, db_unit, unit), change_unit(&dc, dc_unit, unit);
         const tw_operand z = tw_in(Z_TILE, tw_enter(&sums));
         tw_multiply(PAIRS_INTO_B, &db, z, tw_transposed(tw_in(C_TILE, tiles)), true);
         tw_multiply(PAIRS_INTO_C, &dc, tw_transposed(z), tw_transposed(tw_in(B_TILE, tiles)), true);
         tw_take(DB, &db, 0);
         tw_take(DB, &dc, 0);
+        TW_EACH(DB, i) db.at[i] *= unit, dc.at[i] *= unit;
         tw_leave(&sums);
         tw_leave(&shared);
         const tw_point corner = token_corner(w.c, args->groups * args->group_slabs, w.slab, w.state_tile * COLUMNS);

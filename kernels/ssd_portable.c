@@ -23,11 +23,9 @@ TW_DEVICE void write_sums(tw_sums sums, const tw_values *values, float unit, tw_
     tw_put(sums, &scaled, tw_resident(tile));
 }
 
-/* Of those that are finite: a NaN in c must not reach other tokens through their unit. */
 TW_DEVICE float largest_in(tw_sums sums, const tw_values *values) {
     float largest = 0;
-    TW_EACH(sums, i)
-    if (tw_abs(values->at[i]) < tw_bits_f32(0x7f800000)) largest = tw_maximum(largest, tw_abs(values->at[i]));
+    TW_EACH(sums, i) largest = finite_larger(largest, values->at[i]);
     return largest;
 }
 
@@ -35,9 +33,7 @@ TW_DEVICE float largest_in(tw_sums sums, const tw_values *values) {
 TW_DEVICE void find_largest(float *values, int count) {
     TW_UNROLL
     for (int i = 0; i < count; i++) {
-        TW_UNROLL
-        for (int mask = 1; mask < TW_WAVE_SIZE; mask *= 2)
-            values[i] = tw_maximum(values[i], tw_bits_f32(tw_shuffle_xor(tw_f32_bits(values[i]), mask)));
+        values[i] = tw_lanes_max(values[i], TW_WAVE_SIZE);
         if (tw_lane() == 0)
             tw_write_shared(entry_at(TABLES, i * WAVES + tw_thread() / TW_WAVE_SIZE), tw_pack(TW_F32, values + i, 1),
                             4);

@@ -4,13 +4,16 @@
  *     BACKWARD    dS = INHERITED[last] dS + dY^T diag(INHERITED)  C      from the final state's gradient, last to first
  *
  * A block takes one tile of one state through a whole sequence, in f32 registers. That is a chain of short steps, so
- * other crews do all that they can: WEIGH applies the diagonal in place, and two waves of STORE take turns to send. */
+ * other crews do all that they can: WEIGH applies the diagonal in place, and two waves of STORE take turns to send.
+ *
+ * In f16 the registers count in the unit of X or dY, and STATES in the state's own. */
 #include "ssd/backward.h"
 
 typedef struct {
     token_range tokens;
     int sequence, first_chunk, chunks;
     int direction, head, channel, column;
+    float unit, state_unit;
 } scan;
 
 /* Heads run before directions, so the blocks that read the same b or c do so at the same time. */
@@ -24,6 +27,8 @@ TW_DEVICE scan scan_of(const tw_args *args, tw_u32 item) {
     s.tokens = tokens_of(args, s.sequence);
     s.first_chunk = first_chunk(args, s.sequence);
     s.chunks = tw_uniform((int)(s.tokens.end - s.tokens.begin + CHUNK - 1) / CHUNK);
+    s.unit = unit_of(args, s.sequence, s.head, OF_X + s.direction);
+    s.state_unit = unit_of(args, s.sequence, s.head, OF_STATE + s.direction);
     return s;
 }
 
@@ -76,7 +81,7 @@ TW_DEVICE void weigh_chunks(tw_cursor *ring, scan s, tw_tile of_head, tw_tile of
                 const tw_u32 place = first + i * threads + tw_crew_thread(WEIGH), row = place / row_runs;
                 at[i] = tw_element_at(tw_in(of_head, stage), row, place % row_runs * run);
                 runs[i] = tw_read_shared(at[i], run * of_head.layout.bytes);
-                weights[i] = tw_read_real(tw_element_at(tw_in(TABLE, stage), 0, row));
+                weights[i] = in_unit(tw_read_real(tw_element_at(tw_in(TABLE, stage), 0, row)), s.unit);
             }
             TW_UNROLL
             for (int i = 0; i < together; i++) {
@@ -104,12 +109,15 @@ TW_DEVICE void open_state(const tw_args *args, scan s, tw_view states, tw_index 
     tw_take(STATE, state, 0);
     TW_EACH(STATE, i) {
         const tw_cell cell = tw_value_cell(STATE, state, i);
-        state->at[i] = read_real(args, states, slot, s.head, s.channel + cell.row, s.column + cell.column);
+        state->at[i] =
+            in_unit(read_real(args, states, slot, s.head, s.channel + cell.row, s.column + cell.column), s.unit);
     }
     tw_pin_values(STATE, state->at);
 }
 
-TW_DEVICE void pass_on(tw_cursor *outgoing, const tw_values *state) {
+/* It leaves the values in the state's unit. */
+TW_DEVICE void pass_on(tw_cursor *outgoing, scan s, tw_values *state) {
+    TW_EACH(STATE, i) state->at[i] *= in_unit(s.unit, s.state_unit);
     tw_put(STATE, state, tw_in(STATES, tw_enter(outgoing)));
     tw_leave(outgoing);
 }
@@ -121,11 +129,11 @@ TW_DEVICE void scan_chunks(tw_cursor *ring, tw_cursor *outgoing, scan s, tw_prod
         const tw_shared stage = tw_enter(ring);
         const float decay = tw_read_real(tw_element_at(tw_in(tw_nth(TABLE, 1), stage), 0, CHUNK - 1));
         tw_values entering = *state;
-        if (!STATE.is_async) pass_on(outgoing, state);
-        TW_EACH(STATE, i) state->at[i] *= decay;
+        if (!STATE.is_async) pass_on(outgoing, s, state);
+        TW_EACH(STATE, i) state->at[i] *= STATE.is_async ? decay : decay * in_unit(s.state_unit, s.unit);
         tw_give(STATE, state);
         tw_multiply(update, state, tw_transposed(tw_in(of_head, stage)), tw_transposed(tw_in(of_group, stage)), true);
-        if (STATE.is_async) pass_on(outgoing, &entering);
+        if (STATE.is_async) pass_on(outgoing, s, &entering);
         tw_take(STATE, state, 0);
         tw_leave(ring);
     }
@@ -146,7 +154,7 @@ TW_DEVICE void compute(const tw_args *args) {
         TW_EACH(STATE, i) {
             const tw_cell cell = tw_value_cell(STATE, &state, i);
             write_real(args, D_INITIAL_STATES, s.sequence, s.head, s.channel + cell.row, s.column + cell.column,
-                       state.at[i]);
+                       state.at[i] * s.unit);
         }
     }
 }

@@ -96,9 +96,7 @@ TW_DEVICE void load_for_epilogue(const tw_args *args, spot at, epilogue_operands
 
 /* Of SCALE_THREADS neighbours. */
 TW_DEVICE tw_real greatest_of_neighbours(tw_real size) {
-    TW_UNROLL
-    for (int distance = 1; distance < tw_least(SCALE_THREADS, TW_WAVE_SIZE); distance *= 2)
-        size = tw_maximum(size, tw_bits_f32(tw_shuffle_xor(tw_f32_bits(size), distance)));
+    size = tw_lanes_max(size, tw_least(SCALE_THREADS, TW_WAVE_SIZE));
     const int waves = SCALE_THREADS / TW_WAVE_SIZE, wave = tw_thread() / TW_WAVE_SIZE;
     if (waves <= 1) return size;
     const tw_shared table = tw_shared_base() + SIZES;

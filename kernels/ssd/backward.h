@@ -1,9 +1,11 @@
-/* What the kernels of SSD's backward pass share, and what they leave in the workspace for each chunk.
+/* What the kernels of SSD's backward pass share, and what they leave in the workspace.
  *
- *     DECAYS   (chunk and head, table, token)                the tables of decay.h
- *     STATES   (chunk, head and direction, channel, column)  the state that enters, and the gradient of that which
- * leaves SLOPES   (chunk, head and tile, slope, token)          what ssd_steps.c needs of the products TOTALS   (chunk,
- * head, total)                          a chunk's share of the parameters' gradients */
+ *     DECAYS  (chunk and head, table, token)                the tables of decay.h
+ *     STATES  (chunk, head and direction, channel, column)  the entering state, and the leaving one's gradient
+ *     SLOPES  (chunk, head and tile, slope, token)          what ssd_steps.c needs of the products
+ *     TOTALS  (chunk, head, total)                          a chunk's share of the parameters' gradients
+ *     SIZES   (chunk, head, size)                           in f16: its largest inputs
+ *     UNITS   (sequence, head, unit)                        in f16: in which operands are rounded */
 #ifndef TW_SSD_BACKWARD_H
 #define TW_SSD_BACKWARD_H
 
@@ -27,6 +29,24 @@ enum {
 };
 
 enum { OF_A, OF_DT_BIAS, OF_D, OF_D_CHANNELS };
+
+/* The sizes are of x times its step, of dy, b and c, and of the factors within the chunk. The units are of the first
+ * two, of the state and its gradient, and of B C^T. */
+enum { OF_X, OF_DY, OF_B, OF_C, OF_GROWTH, SIZE_COUNT };
+enum { OF_STATE = OF_DY + 1, OF_GRADIENT, OF_OVERLAPS, UNIT_COUNT };
+
+#define LEAST_UNIT 0x1p-50f /* so that the product of two is a normal float */
+
+TW_DEVICE float unit_of(const tw_args *args, int sequence, int head, int which) {
+#if KEEPS_UNITS
+    return read_real(args, UNITS, sequence, head, which, 0);
+#else
+    return 1;
+#endif
+}
+
+/* Exact, as units are powers of two. */
+TW_DEVICE float in_unit(float value, float unit) { return HAS_UNITS ? value * tw_reciprocal(unit) : value; }
 
 /* Of x and its kin, or with `count` groups, of b and its kin. */
 TW_DEVICE tw_point token_corner(chunk c, int count, int head, int column) {

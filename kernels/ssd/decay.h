@@ -89,6 +89,11 @@ TW_DEVICE void tabulate_decays(const tw_args *args, const float *dt, float bias,
  * largest value to 2^13. */
 enum { HAS_UNITS = DTYPE == TW_F16 };
 
+/* A NaN or an infinity must not reach other values through their unit. */
+TW_DEVICE float finite_larger(float largest, float value) {
+    return tw_abs(value) < tw_bits_f32(0x7f800000) ? tw_maximum(largest, tw_abs(value)) : largest;
+}
+
 TW_DEVICE float unit_for(float largest) {
     return tw_maximum(tw_bits_f32(tw_f32_bits(largest) & 0x7f800000) * 0x1p-13f, 0x1p-80f);
 }

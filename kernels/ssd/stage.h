@@ -67,12 +67,7 @@ TW_DEVICE void find_faint_heads(tw_shared stage, bool *faint) {
 }
 
 /* Of a row, from the largest value that each of its four lanes holds. */
-TW_DEVICE float row_unit(float largest) {
-    TW_UNROLL
-    for (int mask = 1; mask < 4; mask *= 2)
-        largest = tw_maximum(largest, tw_bits_f32(tw_shuffle_xor(tw_f32_bits(largest), mask)));
-    return unit_for(largest);
-}
+TW_DEVICE float row_unit(float largest) { return unit_for(tw_lanes_max(largest, 4)); }
 
 TW_DEVICE void scale_rows(tw_sums sums, tw_values *values, float first, float second) {
     TW_EACH(sums, i) values->at[i] *= fragment_row(i) ? second : first;

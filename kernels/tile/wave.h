@@ -26,6 +26,14 @@ TW_DEVICE tw_real tw_lanes_sum(tw_real value, int lanes) {
     return value;
 }
 
+/* The greatest, likewise. */
+TW_DEVICE float tw_lanes_max(float value, int lanes) {
+    TW_UNROLL
+    for (int mask = 1; mask < lanes; mask *= 2)
+        value = tw_maximum(value, tw_bits_f32(tw_shuffle_xor(tw_f32_bits(value), mask)));
+    return value;
+}
+
 /* The sum over this lane and those below it. */
 TW_DEVICE tw_real tw_running_sum(tw_real value) {
     TW_UNROLL

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import tilewave
-from support import wide
+from support import Target, wide
 from test_ssd import inputs
 
 ERRORS = {torch.float32: 2**-17, torch.float16: 2**-10, torch.bfloat16: 2**-7}  # relative, in norm
@@ -91,6 +91,43 @@ def test_gradients_in_f32(hardware, scale):
     if scale > 1:  # the large terms that begin at those tokens are rounded beside the small ones
         torch.testing.assert_close(wide(found.pop("A")), expected.pop("A"), rtol=1e-3, atol=0)
     assert_gradients(found, expected, torch.float32 if scale == 1 else torch.float16)
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim:sm90", "sim:gfx90a", "cuda"])
+@pytest.mark.parametrize(
+    "scales",
+    [  # x, the steps, B, C, dy, the initial state, the final one's gradient; the gradients fit their types
+        (1, 1, 1, 1, 1, 1, 1),
+        (1e3, 1, 1e3, 1e-3, 1e-3, 0, 0),
+        (1e-3, 1, 1e-3, 1e3, 1e3, 0, 0),
+        (1e-3, 1e-3, 1, 1, 1e3, 0, 0),
+        (1e3, 1, 1e-3, 1e-3, 1e3, 0, 0),
+        (1e-3, 1, 1e3, 1e3, 1e-3, 0, 0),
+        (1e2, 1, 1e3, 1e-3, 1e-3, 1e6, 1e-6),
+        (0, 1, 1, 0, 0, 1e6, 1e5 / 2**8),
+    ],
+    ids=str,
+)
+def test_f16_inputs_of_any_scale(device, scales):
+    """The states, their gradients, and the pairs of a chunk each leave f16's range, above and below."""
+    home = Target.open(device).home
+    tensors, (dy, d_final) = scan_inputs("cpu", torch.float16, 2, length=140, heads=4, groups=2)
+    step, dy, d_final = scales[1], dy * scales[4], d_final * scales[6]
+    for name, scale in zip(("x", "B", "C", "initial_states"), (scales[0], *scales[2:4], scales[5]), strict=True):
+        tensors[name] = tensors[name] * scale
+    tensors |= {"dt": tensors["dt"].float(), "dt_bias": tensors["dt_bias"] + math.log(step), "A": tensors["A"] / step}
+    tensors["D"] *= 0
+    expected = autograd(scan, tensors, (dy, d_final))
+    tensors = {name: tensor.to(home) for name, tensor in tensors.items()}
+    found = ours(tensors, (dy.to(home), d_final.to(home)), dt_softplus=True, device=device)
+    assert_gradients(found, expected, torch.float16)
+
+
+def test_f16_states_may_grow(target):
+    tensors, (dy, d_final) = scan_inputs(target.home, torch.float16, 2, length=140)
+    tensors["A"], cotangents = torch.full_like(tensors["A"], 0.8), (dy / 16, d_final / 16)  # 12 times in a chunk
+    found = ours(tensors, cotangents, dt_softplus=True, device=target.device)
+    assert_gradients(found, autograd(scan, tensors, cotangents), torch.float16)
 
 
 def test_gradients_go_where_they_are_asked_to():

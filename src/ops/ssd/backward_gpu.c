@@ -21,6 +21,8 @@ enum {
     LARGEST_COUNT = 1 << 30, /* kernels count tokens and items in an int */
     LINE_BYTES = 16,
     PARAMETER_TOTALS = 3,
+    SIZES = 5,
+    UNITS = 5,
     SMALL_WORKSPACE = 32 << 20, /* bytes, which are not worth a second pass */
 };
 
@@ -131,6 +133,10 @@ static void reserve_all(tw_ssd_backward_fit *fit, tw_program *program) {
     fit->decays = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads, fit->tables, fit->chunk});
     fit->slopes = reserve(program, TW_F32, 3, (int64_t[]){chunks * ssd->heads * tiles, TW_SSD_SLOPES, fit->chunk});
     fit->totals = reserve(program, TW_F32, 3, (int64_t[]){chunks, ssd->heads, PARAMETER_TOTALS + skips_of(fit)});
+    if (ssd->dtype == TW_F16) {
+        fit->sizes = reserve(program, TW_F32, 3, (int64_t[]){chunks, ssd->heads, SIZES});
+        fit->units = reserve(program, TW_F32, 3, (int64_t[]){tw_term_planned(ssd->sequences), ssd->heads, UNITS});
+    }
     fit->dy =
         tw_ssd_has(ssd, TW_SSD_Z) ? reserve_tokens(program, ssd, ssd->dtype) : tw_buffer_access(fit->task, TW_SSD_DOUT);
     /* One more rounding is lost among the operands' own. */
@@ -233,21 +239,26 @@ static tw_term times(const tw_ssd_backward_fit *fit, tw_term term, int64_t facto
     return tw_term_mul(fit->task->arena, term, tw_term_argument(fit->task->arena, factor));
 }
 
+/* The neighbours that one access may take, of dy and of each of these. */
+static int64_t common_run(const tw_ssd_backward_fit *fit, const tw_ssd_buffer *streams, int count) {
+    int64_t run = tw_access_vector(&fit->dy, 3);
+    for (int i = 0; i < count; i++) {
+        const tw_access access = tw_buffer_access(fit->task, streams[i]);
+        run = tw_min(run, tw_access_vector(&access, 3));
+    }
+    return run;
+}
+
 static tw_status lower_gate(const tw_ssd_backward_fit *fit, tw_program *program) {
     static const tw_ssd_buffer streams[] = {TW_SSD_Z, TW_SSD_DOUT, TW_SSD_DZ};
     const bool has_dz = tw_ssd_has(fit->ssd, TW_SSD_DZ);
     const tw_term tokens = tw_term_mul(program->arena, fit->rows, fit->ssd->length);
-    int64_t run = tw_access_vector(&fit->dy, 3);
-    for (int i = 0; i < 2 + has_dz; i++) {
-        const tw_access access = tw_buffer_access(fit->task, streams[i]);
-        run = tw_min(run, tw_access_vector(&access, 3));
-    }
     tw_prelude prelude;
     open_small(fit, "ssd_gate", "ssd_gate.c", program, &prelude);
     tw_bind_buffer(&prelude, fit->task, "DOUT", TW_SSD_DOUT);
     tw_bind_view(&prelude, "DY", &fit->dy);
     tw_bind_constant(&prelude, "HAS_DZ", has_dz);
-    tw_bind_constant(&prelude, "RUN", run);
+    tw_bind_constant(&prelude, "RUN", common_run(fit, streams, 2 + has_dz));
     tw_bind_slot(&prelude, "tokens", TW_SLOT_I64, tokens);
     return close_small(&prelude, fit, times(fit, tokens, THREADS / fit->target->wave_size));
 }
@@ -257,6 +268,25 @@ static tw_status lower_decays(const tw_ssd_backward_fit *fit, tw_program *progra
     open_small(fit, "ssd_decays", "ssd_decays.c", program, &prelude);
     tw_bind_view(&prelude, "DECAYS", &fit->decays);
     return close_small(&prelude, fit, times(fit, fit->chunks.count, fit->ssd->heads));
+}
+
+static tw_status lower_units(const tw_ssd_backward_fit *fit, tw_program *program) {
+    static const tw_ssd_buffer streams[] = {TW_SSD_X, TW_SSD_B, TW_SSD_C};
+    const tw_ssd *ssd = fit->ssd;
+    tw_prelude prelude;
+    open_small(fit, "ssd_sizes", "ssd_sizes.c", program, &prelude);
+    tw_bind_view(&prelude, "DY", &fit->dy);
+    tw_bind_view(&prelude, "DECAYS", &fit->decays);
+    tw_bind_view(&prelude, "SIZES", &fit->sizes);
+    tw_bind_constant(&prelude, "RUN", common_run(fit, streams, TW_COUNT(streams)));
+    tw_bind_argument(&prelude, "state", TW_SLOT_I32, ssd->state);
+    TW_TRY(close_small(&prelude, fit, times(fit, fit->chunks.count, ssd->heads)));
+
+    open_small(fit, "ssd_units", "ssd_units.c", program, &prelude);
+    tw_bind_view(&prelude, "DECAYS", &fit->decays);
+    tw_bind_view(&prelude, "SIZES", &fit->sizes);
+    tw_bind_argument(&prelude, "state", TW_SLOT_I32, ssd->state);
+    return close_small(&prelude, fit, times(fit, ssd->sequences, ssd->heads));
 }
 
 static tw_status lower_steps(const tw_ssd_backward_fit *fit, tw_program *program) {
@@ -305,6 +335,7 @@ tw_status tw_ssd_backward_lower(const tw_task *task, const tw_choice *choice, tw
     }
     if (tw_ssd_has(fit.ssd, TW_SSD_Z)) TW_TRY(lower_gate(&fit, program));
     TW_TRY(lower_decays(&fit, program));
+    if (fit.units.view) TW_TRY(lower_units(&fit, program));
     for (int64_t slab = 0; slab < fit.ssd->groups * fit.group_slabs; slab += fit.pass_slabs)
         TW_TRY(tw_ssd_lower_pass(&fit, slab, program));
     TW_TRY(lower_steps(&fit, program));

@@ -20,7 +20,7 @@ typedef struct tw_ssd_backward_fit {
     tw_chunks chunks;
 
     /* These lie in the workspace, unless the run's own tensors serve. */
-    tw_access decays, states, slopes, totals, dy, dx_so_far, db_slabs, dc_slabs;
+    tw_access decays, states, slopes, totals, sizes, units, dy, dx_so_far, db_slabs, dc_slabs;
 } tw_ssd_backward_fit;
 
 /* ---- backward_tiles.c ---- */

@@ -9,6 +9,8 @@ void tw_ssd_bind_chunks(tw_prelude *prelude, const tw_ssd_backward_fit *fit) {
     tw_ssd_bind_inputs(prelude, fit->task);
     tw_bind_constant(prelude, "DTYPE", fit->ssd->dtype);
     tw_bind_chunks(prelude, &fit->chunks);
+    tw_bind_constant(prelude, "KEEPS_UNITS", fit->units.view != NULL);
+    if (fit->units.view) tw_bind_view(prelude, "UNITS", &fit->units);
     tw_bind_constant(prelude, "DD_VARIES", dd->dtype && dd->rank == 2);
 }
 
