@@ -135,6 +135,10 @@ TW_DEVICE void raise_high(attender *it, online_softmax *rows, bool has_sums) {
     if (has_sums) tw_scale_rows(O, &it->o, &fade, true);
 }
 
+/* f16 would lose the many small weights that lie beside a large one. So P counts in units of 2^-P_SHIFT. */
+enum { P_SHIFT = HAS_UNITS ? 4 : 0 };
+#define P_UNIT (1.0f / (1 << P_SHIFT))
+
 /* Rounds the weights exp(S - base) into P, and leaves S as it is. `sums` gets the thread's share of each row's. */
 TW_DEVICE void exponentiate(const tw_args *args, work w, int step, attender *it, const online_softmax *rows,
                             const tw_line *base, tw_line *sums) {
@@ -143,7 +147,8 @@ TW_DEVICE void exponentiate(const tw_args *args, work w, int step, attender *it,
     TW_EACH_ROW(S, r) sums->at[r] = 0;
     TW_EACH(S, i) {
         const int r = tw_row_of(S, i); /* a mask may make its base too large to multiply */
-        const float x = MODIFIES ? (it->s.at[i] - base->at[r]) * rate : tw_fma(it->s.at[i], rate, -base->at[r] * rate);
+        const float x = MODIFIES ? tw_fma(it->s.at[i] - base->at[r], rate, P_SHIFT)
+                                 : tw_fma(it->s.at[i], rate, tw_fma(-base->at[r], rate, P_SHIFT));
         const float weight = tw_exp2(x);
         sums->at[r] += weight;
         weights.at[i] =
@@ -154,7 +159,22 @@ TW_DEVICE void exponentiate(const tw_args *args, work w, int step, attender *it,
 
 /* `high` may lag the true maximum, as long as no thread's weights of one row and step add up to more than this. After
  * the first step that seldom happens. So a step first hopes so, and then needs no maximum and no rescaling of O. */
-#define MOST_WEIGHT 2048.0f
+#define MOST_WEIGHT (2048 / P_UNIT)
+
+/* Past this, rounding base * rate would move every weight by a large factor. */
+#define MOST_BASE 0x1p22f
+
+TW_DEVICE float excess_of(const online_softmax *rows, float base) {
+    return MODIFIES ? 0 : tw_abs(base) * (rate_of(rows) * (MOST_WEIGHT / MOST_BASE));
+}
+
+TW_DEVICE void subtract_huge_base(tw_values *s, const online_softmax *rows, tw_line *base) {
+    bool is_huge = false;
+    TW_EACH_ROW(S, r) is_huge |= excess_of(rows, base->at[r]) > MOST_WEIGHT;
+    if (MODIFIES || !tw_wave_any(is_huge)) return;
+    TW_EACH(S, i) s->at[i] -= base->at[tw_row_of(S, i)];
+    TW_EACH_ROW(S, r) base->at[r] = 0;
+}
 
 /* Turns a step's scores into weights. */
 TW_DEVICE void weigh(const tw_args *args, work w, int step, tw_u32 cell, attender *it, online_softmax *rows,
@@ -167,15 +187,16 @@ TW_DEVICE void weigh(const tw_args *args, work w, int step, tw_u32 cell, attende
     const bool hopes = !is_first && MIX.holds_a;
     bool outgrows = false;
     if (hopes) exponentiate(args, w, step, it, rows, &rows->high, &sums);
-    TW_EACH_ROW(S, r) if (hopes) outgrows |= !(sums.at[r] <= MOST_WEIGHT);
+    TW_EACH_ROW(S, r) if (hopes) outgrows |= !(sums.at[r] + excess_of(rows, rows->high.at[r]) <= MOST_WEIGHT);
     if (!hopes || tw_wave_any(outgrows)) {
         raise_high(it, rows, !is_first);
         TW_EACH_ROW(S, r) base.at[r] = rows->high.at[r] == -TW_INFINITY ? 0 : rows->high.at[r];
+        subtract_huge_base(s, rows, &base);
         exponentiate(args, w, step, it, rows, &base, &sums);
     } else {
         tw_scale_rows(O, &it->o, &sums, false);
     }
-    TW_EACH_ROW(S, r) rows->total.at[r] += sums.at[r];
+    TW_EACH_ROW(S, r) rows->total.at[r] += sums.at[r] * P_UNIT;
 }
 
 TW_DEVICE void attend(const tw_args *args, work w, attender *it, online_softmax *rows) {
@@ -225,14 +246,14 @@ TW_DEVICE float conclude_row(const tw_args *args, work w, const tw_values *s, co
 }
 
 TW_DEVICE void store_output(const tw_args *args, work w, attender *it, online_softmax *rows) {
-    const float scale = value_scale(args, w) * args->kept_scale;
+    const float scale = value_scale(args, w) * args->kept_scale * P_UNIT;
     tw_line factors;
     tw_join_rows(S, &it->s, TW_SUM, &rows->total);
     TW_EACH_ROW(S, r) factors.at[r] = scale * conclude_row(args, w, &it->s, rows, r);
     TW_EACH(O, i) it->o.at[i] *= factors.at[tw_row_of(O, i)];
     tw_point to = query_corner(args, w, w.head, 0);
     if (SPLITS) to.batch += (tw_index)w.part * args->batch * (args->heads / PACK);
-    store_result(args, w, OUTPUT, OUT, O, &it->o, may_be_spoilt(O, &it->o), to);
+    store_result(args, w, OUTPUT, OUT, O, &it->o, may_be_spoilt(OUTPUT, O, &it->o), to);
 }
 
 TW_DEVICE void compute(const tw_args *args) {

@@ -17,9 +17,7 @@ TW_DEVICE void clean(const tw_args *args) {
 
 TW_DEVICE void read_own_statistics(const tw_args *args, work w, const tw_values *s, statistics *queries) {
     TW_EACH_ROW(S, r) {
-        const tw_place from =
-            tw_locate_point(args, STATISTICS, owned_corner(args, w, own_first_row(w, s) + tw_row_at(S, s, r)));
-        queries->of_row[r] = tw_read_global(from.at, 16, from.valid);
+        queries->of_row[r] = read_statistics(args, owned_corner(args, w, own_first_row(w, s) + tw_row_at(S, s, r)));
     }
 }
 
@@ -31,6 +29,7 @@ TW_DEVICE void compute(const tw_args *args) {
     tw_open_values(DP, &dp);
     EACH_WORK(w) {
         statistics queries;
+        const float gain = ds_gain(args, w);
         tw_open_values(G, &gradient);
         tw_open_values(G_2, &gradient_2);
         if (!OF_KEYS) read_own_statistics(args, w, &s, &queries);
@@ -48,7 +47,7 @@ TW_DEVICE void compute(const tw_args *args) {
             pass_turn(TO_MULTIPLY, &turn);
             tw_take(S, &s, 0);
             tw_take(DP, &dp, 0);
-            differentiate(args, w, head, step, cell, stage, &queries, &s, &dp);
+            differentiate(args, w, head, step, cell, stage, &queries, gain, &s, &dp);
             if (STAGE_2) tw_leave(&streamed), stage = tw_enter(&streamed);
             if (MAKES_GRADIENT_2) tw_round(MIX_2, S, &s, &p);
             if (MAKES_GRADIENT) tw_round(MIX, DP, &dp, &ds);

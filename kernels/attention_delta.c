@@ -1,10 +1,9 @@
-/* What attention_backward.c needs of each query, in one 16-byte word of STATISTICS: its LSE, the dot product DELTA of
- * its output and that one's gradient, and its hash for dropout. LANES lanes share a query. It also clears the counters
- * of a kernel that RELAYS.
+/* Writes attention/statistics.h's STATISTICS. LANES lanes share a query. It also clears the counters of a kernel that
+ * RELAYS.
  *
  * OUT, DOUT: (batch and head, token, channel). LSE and STATISTICS have the same first two axes. */
 #include "attention/dropout.h"
-#include "tile/api.h"
+#include "attention/statistics.h"
 
 /* Packed queries count from the start of their sequence: the last that starts at or before them. */
 TW_DEVICE tw_u32 hash_at(const tw_args *args, tw_point at) {
@@ -29,7 +28,7 @@ TW_KERNEL(attention_delta) {
                    token = number / args->heads;
     const tw_point at =
         tw_point_at(token / args->q_length * args->heads + number % args->heads, token % args->q_length, 0);
-    float delta = 0;
+    float delta = 0, out_squares = 0, dout_squares = 0;
     tw_follow_predecessor();
 #if RELAYS
     for (tw_i64 i = (tw_i64)tw_block() * TW_THREADS + tw_thread(); i < args->counts;
@@ -43,15 +42,19 @@ TW_KERNEL(attention_delta) {
         tw_read_values(args, OUT, run, VECTOR, out);
         tw_read_values(args, DOUT, run, VECTOR, dout);
         TW_UNROLL
-        for (int c = 0; c < VECTOR; c++) delta = tw_fma(out[c], dout[c], delta);
+        for (int c = 0; c < VECTOR; c++) {
+            delta = tw_fma(out[c], dout[c], delta);
+            out_squares = tw_fma(out[c], out[c], out_squares), dout_squares = tw_fma(dout[c], dout[c], dout_squares);
+        }
     }
     delta = tw_lanes_sum(delta, LANES);
+    const float size = HAS_UNITS ? tw_lanes_sum(out_squares, LANES) * tw_lanes_sum(dout_squares, LANES) : 0;
     if (tw_thread() % LANES) return;
 
     const tw_index query[2] = {at.batch, at.row};
-    const float lse = tw_read(args, LSE, query); /* a query with no key then has weights of zero */
-    const float base = lse == -TW_INFINITY ? TW_INFINITY : MODIFIES ? lse : lse * 1.44269504f;
-    const tw_bytes words = {{tw_f32_bits(base), tw_f32_bits(delta), HAS_DROPOUT ? hash_at(args, at) : 0, 0}};
+    const float lse = lse_word(tw_read(args, LSE, query));
+    const tw_bytes words = {
+        {tw_f32_bits(lse), tw_f32_bits(delta), HAS_DROPOUT ? hash_at(args, at) : 0, tw_f32_bits(size)}};
     const tw_place to = tw_locate_point(args, STATISTICS, at);
     tw_write_global(to.at, words, 16, to.valid);
 }

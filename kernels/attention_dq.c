@@ -23,6 +23,7 @@ TW_KERNEL(attention_dq) {
                                    2 * (first_row % BLOCK) + 4 * row + i % 4);
         quads[i / 4][i % 4] = tw_read_global(sum_of(args, slot) + at, QUAD_BYTES, has_sum);
     }
+    const float scale = args->scale * ds_unit(args, w);
     float probe = 0;
     TW_UNROLL
     for (int i = 0; i < 2 * PASSES; i++) {
@@ -30,11 +31,11 @@ TW_KERNEL(attention_dq) {
         float values[RUN];
         TW_UNROLL
         for (int c = 0; c < RUN; c++)
-            probe += values[c] = args->scale * tw_bits_f32(quads[i / 2][c / 2].word[i % 2 * 2 + c % 2]);
+            probe += values[c] = scale * tw_bits_f32(quads[i / 2][c / 2].word[i % 2 * 2 + c % 2]);
         const tw_place at = tw_locate_point(args, EXACT_RESULT, tw_moved(to, row, run * RUN));
         tw_write_global(at.at, tw_pack(EXACT_RESULT.dtype, values, RUN), 2 * RUN, at.valid && row < w.rows);
     }
-    if (!HIDES || !tw_wave_any(!is_finite(probe))) return;
+    if (!(HIDES || may_overflow(Q_GRADIENT)) || !tw_wave_any(!is_finite(probe))) return;
     tw_wave_sync();
     redo_rows(args, w, Q_GRADIENT, w.first_row + first_row, to);
 }

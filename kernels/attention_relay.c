@@ -95,6 +95,7 @@ typedef struct {
     tw_cursor owned, streamed, own_scores, scores, parcels;
     tw_turn turn;
     int wave, copy;
+    float gain;
     tw_values dk, dv;
 } differentiator;
 
@@ -155,7 +156,7 @@ TW_DEVICE void take_step(const tw_args *args, work w, int head, int step, tw_sha
 
     take_turn(TO_WEIGH, &it->turn);
     tw_take(S, &s, 0), tw_take(DP, &dp, 0);
-    differentiate(args, w, head, step, cell, stage, 0, &s, &dp);
+    differentiate(args, w, head, step, cell, stage, 0, it->gain, &s, &dp);
     pass_turn(TO_WEIGH, &it->turn);
     share_scores(w, it, &dp);
     tw_round(MIX_2, S, &s, &p), tw_round(MIX, DP, &dp, &ds);
@@ -201,6 +202,7 @@ TW_DEVICE void compute(const tw_args *args) {
     EACH_DRAWN_WORK(read_item, tickets, w) {
         tw_open_values(G, &it.dk), tw_open_values(G_2, &it.dv);
         if (w.begin < w.end) {
+            it.gain = ds_gain(args, w);
             const tw_shared tiles = tw_enter(&it.owned);
             clean_keys(w, &it, tiles);
             bool has_parcel = false;

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     int head, channel;
     tw_index slopes; /* its batch in SLOPES */
-    float state_unit, gradient_unit;
+    float state_unit, gradient_unit, dy_unit;
 } strip;
 
 TW_DEVICE work work_of(const tw_args *args, tw_u32 item, int state_tile) {
@@ -39,8 +39,12 @@ TW_DEVICE work work_of(const tw_args *args, tw_u32 item, int state_tile) {
 TW_DEVICE strip strip_of(const tw_args *args, work w, tw_u32 nth) {
     const int head = w.first_head + nth / CHANNEL_TILES, tile = nth % CHANNEL_TILES;
     const tw_index place = ((tw_index)w.c.number * args->heads + head) * CHANNEL_TILES + tile;
-    const strip s = {head, tile * CHANNELS, place * STATE_TILES + w.state_tile,
-                     unit_of(args, w.sequence, head, OF_STATE), unit_of(args, w.sequence, head, OF_GRADIENT)};
+    const strip s = {head,
+                     tile * CHANNELS,
+                     place * STATE_TILES + w.state_tile,
+                     unit_of(args, w.sequence, head, OF_STATE),
+                     unit_of(args, w.sequence, head, OF_GRADIENT),
+                     dy_unit_of(args, w.sequence, head)};
     return s;
 }
 
@@ -137,7 +141,7 @@ typedef struct {
 } term_sums;
 
 /* Adds to Z, and turns G into W * E, in the unit. */
-TW_DEVICE void weigh_pairs(tw_shared stage, const tw_values *w, const tw_line *steps, float unit, tw_values *g,
+TW_DEVICE void weigh_pairs(tw_shared stage, strip s, const tw_values *w, const tw_line *steps, float unit, tw_values *g,
                            tw_values *z, term_sums *terms) {
     tw_line from, to, from_rest, to_rest;
     tw_get_rows(PAIRS, g, &from, table_in(stage, EXPONENTS));
@@ -154,7 +158,8 @@ TW_DEVICE void weigh_pairs(tw_shared stage, const tw_values *w, const tw_line *s
         const int behind = first.row - first.column;
         float exponent = to.at[c] - from.at[r];
         if (KEEPS_REMAINDERS) exponent += to_rest.at[c] - from_rest.at[r];
-        const float e = ahead >= behind ? tw_exp2(exponent) : 0, pair = g->at[i] * e, term = pair * w->at[i];
+        const float e = ahead >= behind ? tw_exp2(exponent) : 0, pair = g->at[i] * s.dy_unit * e,
+                    term = pair * w->at[i];
         z->at[i] = tw_fma(pair, steps->at[r], z->at[i]);
         g->at[i] = in_unit(w->at[i] * e, unit);
         if (ahead == behind) terms->same.at[r] = term;
@@ -236,10 +241,10 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     tw_get_rows(PAIRS, &g, &steps, table_in(stage, STEPS));
     tw_multiply(PAIR, &g, tw_in(X_TILE, stage), tw_in(DY_TILE, stage), false);
     tw_multiply(PULL, &u, tw_in(B_TILE, tiles), state_in(stage, BACKWARD), false);
-    weigh_pairs(stage, overlaps, &steps, unit, &g, z, &terms);
+    weigh_pairs(stage, s, overlaps, &steps, unit, &g, z, &terms);
     tw_take(U, &u, 0);
     tw_round(SPREAD, PAIRS, &g, &weights);
-    fade_to_state(stage, s, unit, &u, &terms);
+    fade_to_state(stage, s, unit * s.dy_unit, &u, &terms);
     tw_give(U, &u);
     tw_multiply_rounded(SPREAD, &u, &weights, tw_transposed(tw_in(DY_TILE, stage)), true);
     write_terms(args, s, &g, &steps, &terms);
@@ -249,8 +254,9 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     tw_take(U, &u, 0);
     tw_leave(strips);
     TW_EACH(U, i) {
-        u.at[i] *= steps.at[tw_row_of(U, i)] * unit;
-        if (HAS_D && w.state_tile == 0) u.at[i] = tw_fma(d.at[D_VARIES ? tw_column_of(U, i) : 0], dy.at[i], u.at[i]);
+        u.at[i] *= steps.at[tw_row_of(U, i)] * (unit * s.dy_unit);
+        if (HAS_D && w.state_tile == 0)
+            u.at[i] = tw_fma(d.at[D_VARIES ? tw_column_of(U, i) : 0] * s.dy_unit, dy.at[i], u.at[i]);
     }
     store_dx(args, w, s, &u);
 }
@@ -287,13 +293,14 @@ TW_DEVICE void write_skips(const tw_args *args, work w, strip s, const tw_values
     if (!DD_VARIES) {
         const float sum = tw_lanes_sum(skips.at[0], TW_WAVE_SIZE);
         const int entry = s.channel / CHANNELS * POOL.waves + x->wave;
-        if (tw_lane() == 0) write_real(args, TOTALS, w.c.number, s.head, OF_D_CHANNELS + entry, 0, sum);
+        if (tw_lane() == 0) write_real(args, TOTALS, w.c.number, s.head, OF_D_CHANNELS + entry, 0, sum * s.dy_unit);
         return;
     }
     tw_join_columns(Y, x, TW_SUM, &skips);
     TW_EACH_COLUMN(Y, c) {
         if (!tw_leads_columns(Y, x)) break;
-        write_real(args, TOTALS, w.c.number, s.head, OF_D_CHANNELS + s.channel + tw_column_at(Y, x, c), 0, skips.at[c]);
+        write_real(args, TOTALS, w.c.number, s.head, OF_D_CHANNELS + s.channel + tw_column_at(Y, x, c), 0,
+                   skips.at[c] * s.dy_unit);
     }
 }
 
@@ -338,8 +345,8 @@ TW_DEVICE void pool_strip(const tw_args *args, tw_shared tiles, tw_shared stage,
     if (HAS_DD) write_skips(args, w, s, &x, &dy);
     add_weighted(INTO_B, db, &x, in_unit(s.gradient_unit, db_unit), table_in(stage, BEQUEATHED),
                  state_in(stage, BACKWARD), &x_rounded);
-    add_weighted(INTO_C, dc, &dy, in_unit(s.state_unit, dc_unit), table_in(stage, INHERITED), state_in(stage, FORWARD),
-                 &dy_rounded);
+    add_weighted(INTO_C, dc, &dy, in_unit(s.state_unit * s.dy_unit, dc_unit), table_in(stage, INHERITED),
+                 state_in(stage, FORWARD), &dy_rounded);
     tw_multiply(READ_OUT, &y, tw_in(C_TILE, tiles), state_in(stage, FORWARD), false);
     const float passing = passing_terms(stage) * s.state_unit * s.gradient_unit;
     if (tw_lane() == 0) write_slope(args, s, PASSING, db->wave, passing);
@@ -354,7 +361,8 @@ TW_DEVICE void pool_strip(const tw_args *args, tw_shared tiles, tw_shared stage,
     tw_join_rows(Y, &y, TW_SUM, &inheriting);
     TW_EACH_ROW(Y, r) {
         if (!tw_leads_rows(Y, &y)) break;
-        write_slope(args, s, INHERITING, tw_row_at(Y, &y, r), inherited.at[r] * inheriting.at[r] * s.state_unit);
+        write_slope(args, s, INHERITING, tw_row_at(Y, &y, r),
+                    inherited.at[r] * inheriting.at[r] * (s.state_unit * s.dy_unit));
     }
 }
 

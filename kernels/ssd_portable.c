@@ -120,6 +120,7 @@ TW_DEVICE void write_operands(const tw_values *state, float *units) {
 
 TW_DEVICE void store_output(const tw_args *args, work w, int token, int tokens, tw_values *y) {
     const int run = tw_least(Y.run, OUT.vector);
+    const float z_unit = gate_unit(args, w.tokens.sequence, w.head);
     TW_UNROLL
     for (int i = 0; i < tw_value_count(Y); i += run) {
         tw_cell cell = tw_value_cell(Y, y, i);
@@ -129,7 +130,8 @@ TW_DEVICE void store_output(const tw_args *args, work w, int token, int tokens, 
         TW_UNROLL
         for (int j = 0; j < run; j++) {
             if (HAS_D) y->at[i + j] += read_real(args, D, w.head, channel + j, 0, 0) * tw_unpack(DTYPE, x, j);
-            if (HAS_Z) y->at[i + j] *= tw_silu(read_real(args, Z, w.row, token + cell.row, w.head, channel + j));
+            if (HAS_Z)
+                y->at[i + j] *= gate_of(read_real(args, Z, w.row, token + cell.row, w.head, channel + j), z_unit);
         }
         tw_place to = place_of(args, OUT, w.row, token + cell.row, w.head, channel);
         tw_write_global(to.at, tw_pack(DTYPE, y->at + i, run), run * OUT.bytes, to.valid && cell.row < tokens);

@@ -13,7 +13,7 @@ TW_DEVICE void run_rows(const tw_args *args, tw_index sequence, int head, int fi
     tw_index read_slot = read_slot_of(args, sequence), write_slot = write_slot_of(args, sequence);
     if (tokens.end - tokens.begin > args->most_recurrent) return;
     state_rows rows = read_rows(args, INITIAL_STATES, read_slot, head, first_channel);
-    run_tokens(args, &rows, tokens, tokens.begin);
+    run_tokens(args, &rows, tokens, tokens.begin, gate_unit(args, sequence, head));
     write_rows(args, write_slot, &rows);
 }
 

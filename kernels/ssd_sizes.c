@@ -1,19 +1,28 @@
 /* The largest operands of each chunk, for ssd_units.c. A wave takes one head of one chunk. */
-#include "ssd/backward.h"
+#include "ssd/gate.h"
 
-/* Of one head or group. RUN divides the width. */
+/* The lane's, of one head or group. RUN divides the width. */
 TW_DEVICE float largest_of(const tw_args *args, tw_view view, chunk c, int head, int width, bool times_step) {
-    const int runs = width / RUN;
     const tw_point steps = decays_corner(args, c, head, STEPS);
     float largest = 0;
-    for (tw_u32 i = tw_lane(); i < (tw_u32)(c.tokens * runs); i += TW_WAVE_SIZE) {
-        const int token = i / runs;
-        const tw_bytes data = read_run(view, place_of(args, view, c.row, c.token + token, head, i % runs * RUN), RUN);
-        const float step = times_step ? read_real(args, DECAYS, steps.batch, steps.row, token, 0) : 1;
+    EACH_RUN(nth, c, width) {
+        const tw_bytes data = read_run(view, place_of_run(args, view, c, head, width, nth), RUN);
+        const float step = times_step ? read_real(args, DECAYS, steps.batch, steps.row, nth / (width / RUN), 0) : 1;
         TW_UNROLL
         for (int j = 0; j < RUN; j++) largest = finite_larger(largest, tw_unpack(view.dtype, data, j) * step);
     }
-    return tw_lanes_max(largest, TW_WAVE_SIZE);
+    return largest;
+}
+
+TW_DEVICE void size_gradients(const tw_args *args, chunk c, int head, float *sizes) {
+    EACH_RUN(nth, c, HEAD_DIM) {
+        float dy[RUN], slope[RUN];
+        undo_gate(args, c, head, nth, dy, slope);
+        TW_UNROLL
+        for (int j = 0; j < RUN; j++)
+            sizes[OF_DY] = finite_larger(sizes[OF_DY], dy[j]),
+            sizes[OF_SLOPE] = finite_larger(sizes[OF_SLOPE], slope[j]);
+    }
 }
 
 /* The largest factor from one token to a later one: over 1 only if a and some step have the same sign. */
@@ -33,14 +42,18 @@ TW_KERNEL(ssd_sizes) {
     EACH_WAVE_ITEM(item, args->chunks * args->heads) {
         const chunk c = chunk_numbered(args, (tw_u32)item / args->heads);
         const int head = (tw_u32)item % args->heads, group = (tw_u32)head / args->group_heads;
-        const int state =
-            head == group * args->group_heads ? args->state : 0; /* a group's first head has its b and c */
         if (c.tokens <= 0) continue;
-        const float sizes[SIZE_COUNT] = {largest_of(args, X, c, head, args->head_dim, true),
-                                         largest_of(args, DY, c, head, args->head_dim, false),
-                                         largest_of(args, B, c, group, state, false),
-                                         largest_of(args, C, c, group, state, false), growth_in(args, c, head)};
+        float sizes[SIZE_COUNT] = {0};
+        sizes[OF_X] = largest_of(args, X, c, head, HEAD_DIM, true), sizes[OF_GROWTH] = growth_in(args, c, head);
+        size_gradients(args, c, head, sizes);
+        if (head == group * args->group_heads) { /* a group's first head has its b and c */
+            sizes[OF_B] = largest_of(args, B, c, group, STATE_COLUMNS, false);
+            sizes[OF_C] = largest_of(args, C, c, group, STATE_COLUMNS, false);
+        }
         TW_UNROLL
-        for (int i = 0; i < SIZE_COUNT && tw_lane() == 0; i++) write_real(args, SIZES, c.number, head, i, 0, sizes[i]);
+        for (int i = 0; i < SIZE_COUNT; i++) {
+            const float size = tw_lanes_max(sizes[i], TW_WAVE_SIZE);
+            if (tw_lane() == 0) write_real(args, SIZES, c.number, head, i, 0, size);
+        }
     }
 }

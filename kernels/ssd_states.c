@@ -13,7 +13,7 @@ typedef struct {
     token_range tokens;
     int sequence, first_chunk, chunks;
     int direction, head, channel, column;
-    float unit, state_unit;
+    float unit, state_unit, tile_unit; /* the last is what X_TILE or DY_TILE already counts in */
 } scan;
 
 /* Heads run before directions, so the blocks that read the same b or c do so at the same time. */
@@ -29,6 +29,7 @@ TW_DEVICE scan scan_of(const tw_args *args, tw_u32 item) {
     s.chunks = tw_uniform((int)(s.tokens.end - s.tokens.begin + CHUNK - 1) / CHUNK);
     s.unit = unit_of(args, s.sequence, s.head, OF_X + s.direction);
     s.state_unit = unit_of(args, s.sequence, s.head, OF_STATE + s.direction);
+    s.tile_unit = s.direction == BACKWARD ? dy_unit_of(args, s.sequence, s.head) : 1;
     return s;
 }
 
@@ -81,7 +82,7 @@ TW_DEVICE void weigh_chunks(tw_cursor *ring, scan s, tw_tile of_head, tw_tile of
                 const tw_u32 place = first + i * threads + tw_crew_thread(WEIGH), row = place / row_runs;
                 at[i] = tw_element_at(tw_in(of_head, stage), row, place % row_runs * run);
                 runs[i] = tw_read_shared(at[i], run * of_head.layout.bytes);
-                weights[i] = in_unit(tw_read_real(tw_element_at(tw_in(TABLE, stage), 0, row)), s.unit);
+                weights[i] = tw_read_real(tw_element_at(tw_in(TABLE, stage), 0, row)) * in_unit(s.tile_unit, s.unit);
             }
             TW_UNROLL
             for (int i = 0; i < together; i++) {

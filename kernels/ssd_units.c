@@ -51,8 +51,12 @@ TW_KERNEL(ssd_units) {
             HAS_INITIAL_STATES ? largest_in_state(args, INITIAL_STATES, read_slot_of(args, sequence), head) : 0;
         const float last =
             HAS_FINAL_STATES ? largest_in_state(args, FINAL_STATES, write_slot_of(args, sequence), head) : 0;
-        const float bounds[UNIT_COUNT] = {x, dy, bound_states(args, s, FORWARD, first, x * b),
-                                          bound_states(args, s, BACKWARD, last, dy * c), growth * args->state * b * c};
+        const float bounds[UNIT_COUNT] = {largest_size(args, s, head, OF_SLOPE),
+                                          x,
+                                          dy,
+                                          bound_states(args, s, FORWARD, first, x * b),
+                                          bound_states(args, s, BACKWARD, last, dy * c),
+                                          growth * args->state * b * c};
         TW_UNROLL
         for (int i = 0; i < UNIT_COUNT && tw_lane() == 0; i++)
             write_real(args, UNITS, sequence, head, i, 0, tw_maximum(unit_for(bounds[i]), LEAST_UNIT));

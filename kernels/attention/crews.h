@@ -95,12 +95,16 @@ TW_DEVICE void hide(work w, int step, tw_values *s, tw_values *more, float fill)
     }
 }
 
-/* Whether something hidden may have reached this wave's values. It would have reached all rows of its column. */
-TW_DEVICE bool may_be_spoilt(tw_sums sums, const tw_values *values) {
+/* Of this wave's values. Something hidden would have reached all rows of its column, and an overflow all of its row. */
+TW_DEVICE bool may_be_spoilt(int result, tw_sums sums, const tw_values *values) {
     TW_DEMAND(sums.column_teams == 1 && tw_rows_of(sums) == MATH.waves * WAVE_ROWS, a_wave_must_own_whole_rows);
     float probes[4] = {0, 0, 0, 0};
-    TW_EACH(sums, i) if (tw_row_of(sums, i) == 0) probes[tw_column_of(sums, i) % 4] += values->at[i];
-    return HIDES && tw_wave_any(!is_finite(probes[0] + probes[1] + (probes[2] + probes[3])));
+    TW_EACH(sums, i) {
+        const int column = tw_column_of(sums, i);
+        if ((HIDES && tw_row_of(sums, i) == 0) || (may_overflow(result) && column == 0))
+            probes[column % 4] += values->at[i];
+    }
+    return (HIDES || may_overflow(result)) && tw_wave_any(!is_finite(probes[0] + probes[1] + (probes[2] + probes[3])));
 }
 
 /* Stores the values of the copy's rows, as far as the sequence has them. `to` is where its row 0 lies. */

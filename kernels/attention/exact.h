@@ -1,6 +1,6 @@
 /* A hidden pair of a query and a key has a weight of zero, and in a matrix product that still passes on a NaN or an
- * infinity. So a wave that has stored a result that is not finite makes the row again here, from global memory, one
- * visible pair at a time. Lanes take the channels. This is slow, and finite inputs never come here. */
+ * infinity. And f16's dS may overflow its unit. So a wave that has stored a result that is not finite makes the row
+ * again here, from global memory, one visible pair at a time. Lanes take the channels. This is slow. */
 #ifndef TW_ATTENTION_EXACT_H
 #define TW_ATTENTION_EXACT_H
 
@@ -18,6 +18,7 @@ typedef struct {
     float at[LANE_CHANNELS];
 } channels;
 
+TW_DEVICE bool may_overflow(int result) { return HAS_UNITS && result != OUTPUT; }
 TW_DEVICE bool is_finite(float x) { return tw_abs(x) < TW_INFINITY; }
 
 /* The shuffle keeps the compiler from working out addresses ahead, in registers that the fast way needs. */
@@ -85,10 +86,8 @@ TW_DEVICE bool hides_trouble(const tw_args *args, work w, int result, int first_
 
 /* Of a visible pair, in the sum for a gradient. */
 TW_DEVICE float gradient_weight(const tw_args *args, work w, int result, place at, float logit, float slope) {
-    const tw_place from = tw_locate_point(args, STATISTICS, query_at(args, w, at));
-    const tw_bytes query = tw_read_global(from.at, 16, from.valid);
-    const float lse = tw_bits_f32(query.word[LSE_WORD]), kept = kept_share(args, query.word[HASH_WORD], at.key);
-    const float p = tw_exp2(MODIFIES ? (logit - lse) * LOG2_E : logit * LOG2_E - lse);
+    const tw_bytes query = read_statistics(args, query_at(args, w, at));
+    const float p = weight_of(logit, 1, query) * WEIGHT_UNIT, kept = kept_share(args, query.word[HASH_WORD], at.key);
     if (result == V_GRADIENT) return p * kept;
     const float pull =
         dot(read_channels(args, EXACT_DOUT, query_at(args, w, at)), read_channels(args, EXACT_V, key_at(args, w, at)));
@@ -131,7 +130,7 @@ TW_DEVICE channels sum_row(const tw_args *args, work w, int result, int row, cha
 /* For the wave's rows, which it has stored. `to` is where the sequence's row 0 lies. */
 TW_DEVICE void redo_rows(const tw_args *args, work w, int result, int first_row, tw_point to) {
     const tw_view view = result == V_GRADIENT ? EXACT_RESULT_2 : EXACT_RESULT;
-    if (!HAS_MASK && !hides_trouble(args, w, result, first_row)) return;
+    if (!HAS_MASK && !may_overflow(result) && !hides_trouble(args, w, result, first_row)) return;
     const int end = tw_least(first_row + WAVE_ROWS, OF_KEYS ? w.keys.count : w.rows);
     EACH_TOKEN(row, first_row, end) {
         const channels stored = read_channels(args, view, tw_moved(to, row, 0));

@@ -85,9 +85,14 @@ typedef struct {
     tw_bytes of_row[TW_MOST_VALUES];
 } statistics;
 
-/* Turns S into the weights that were kept, and DP into dS. */
+/* What turns a weight, times DP - DELTA, into dS in its unit. */
+TW_DEVICE float ds_gain(const tw_args *args, work w) {
+    return HAS_UNITS ? tw_bits_f32(tw_uniform(tw_f32_bits(WEIGHT_UNIT * tw_reciprocal(ds_unit(args, w))))) : 1;
+}
+
+/* Turns S into the weights that were kept, and DP into dS, each in its unit. */
 TW_DEVICE void differentiate(const tw_args *args, work w, int head, int step, tw_u32 cell, tw_shared stage,
-                             const statistics *own, tw_values *s, tw_values *dp) {
+                             const statistics *own, float gain, tw_values *s, tw_values *dp) {
     tw_values slopes = *dp;
     tw_bytes of_column[TW_MOST_VALUES];
     if (MODIFIES) make_logits(args, w, head, step, cell, args->scale, s, &slopes);
@@ -98,17 +103,18 @@ TW_DEVICE void differentiate(const tw_args *args, work w, int head, int step, tw
             of_column[column] = tw_read_shared(
                 tw_element_at(tw_in(STREAMED_STATISTICS, stage), tw_column_at(S, s, column), 0), HAS_DROPOUT ? 16 : 8);
         const tw_bytes query = OF_KEYS ? of_column[column] : own->of_row[tw_row_of(S, i)];
-        const float lse = tw_bits_f32(query.word[LSE_WORD]), kept = kept_share(args, query.word[HASH_WORD], at.key);
+        const float delta = tw_bits_f32(query.word[DELTA_WORD]) * gain,
+                    kept = kept_share(args, query.word[HASH_WORD], at.key);
         const bool is_masked = MODIFIES && s->at[i] == -TW_INFINITY;
-        const float p = tw_exp2(MODIFIES ? (s->at[i] - lse) * LOG2_E : tw_fma(s->at[i], args->scale * LOG2_E, -lse));
+        const float p = weight_of(s->at[i], args->scale, query);
         s->at[i] = is_masked ? 0 : p * kept;
-        dp->at[i] = is_masked ? 0 : p * (dp->at[i] * kept - tw_bits_f32(query.word[DELTA_WORD]));
+        dp->at[i] = is_masked ? 0 : p * (dp->at[i] * (kept * gain) - delta);
     }
     hide(w, step, s, dp, 0);
     TW_EACH(S, i) {
         const place at = place_of_value(w, s, i, head, step);
         const tw_index index[4] = {w.sequence, at.head, at.query, at.key};
-        if (WRITES_DMASK) tw_write(args, DMASK, index, dp->at[i]);
+        if (WRITES_DMASK) tw_write(args, DMASK, index, dp->at[i] * (WEIGHT_UNIT / gain));
         if (HAS_SOFTCAP && dp->at[i] != 0) dp->at[i] *= slopes.at[i];
     }
 }
@@ -122,9 +128,9 @@ TW_DEVICE void await_sums(tw_sums sums, tw_values *values, int newer) {
 /* Keys past their sequence's length may hold anything, and get zeros. `to` is where the sequence's row 0 lies. */
 TW_DEVICE void store_gradient(const tw_args *args, work w, int result, tw_tile tile, tw_sums sums, tw_values *values,
                               tw_point to) {
-    const float scale = result == V_GRADIENT ? 1 : args->scale;
+    const float scale = result == V_GRADIENT ? WEIGHT_UNIT : args->scale * ds_unit(args, w);
     tw_take(sums, values, 0);
-    const bool is_doubtful = may_be_spoilt(sums, values);
+    const bool is_doubtful = may_be_spoilt(result, sums, values);
     TW_EACH(sums, i) {
         const bool is_unused =
             OF_KEYS && CUTS_KEYS && own_first_row(w, values) + tw_value_cell(sums, values, i).row >= w.keys.count;

@@ -3,9 +3,9 @@
 #define TW_ATTENTION_LOGITS_H
 
 #include "attention/dropout.h"
+#include "attention/statistics.h"
 #include "attention/work.h"
 
-#define LOG2_E 1.44269504f
 #define LN_2 0.69314718f
 
 /* A weight's place in its sequence. */
@@ -20,10 +20,6 @@ TW_DEVICE place place_of(work w, tw_u32 row, int head, int streamed) {
     return OF_KEYS ? of_key : of_query;
 }
 
-/* The words of a query's STATISTICS, for the gradients. Its LSE is in powers of two, unless the kernel MODIFIES scores.
- */
-enum { LSE_WORD, DELTA_WORD, HASH_WORD };
-
 TW_DEVICE float read_at(const tw_args *args, tw_view view, tw_index i, tw_index j, tw_index k, tw_index l) {
     const tw_index at[4] = {i, j, k, l};
     return tw_read(args, view, at);
@@ -35,6 +31,11 @@ TW_DEVICE float score_scale(const tw_args *args, work w) {
 
 TW_DEVICE float value_scale(const tw_args *args, work w) {
     return HAS_V_SCALES ? read_at(args, V_SCALES, kv_head_of(args, w), 0, 0, 0) : 1;
+}
+
+/* In which the gradients round dS. */
+TW_DEVICE float ds_unit(const tw_args *args, work w) {
+    return HAS_UNITS ? read_at(args, UNITS, w.sequence, kv_head_of(args, w), 0, 0) : 1;
 }
 
 /* A sink is one more logit of the first part. */

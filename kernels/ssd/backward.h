@@ -30,9 +30,9 @@ enum {
 
 enum { OF_A, OF_DT_BIAS, OF_D, OF_D_CHANNELS };
 
-/* The sizes are of x times its step, of dy, b and c, and of the factors within the chunk. The units are of the first
- * two, of the state and its gradient, and of B C^T. */
-enum { OF_X, OF_DY, OF_B, OF_C, OF_GROWTH, SIZE_COUNT };
+/* The sizes are of dz / y, x times its step, dy, b and c, and of the factors within the chunk. The units are of the
+ * first three, of the state and its gradient, and of B C^T. */
+enum { OF_SLOPE, OF_X, OF_DY, OF_B, OF_C, OF_GROWTH, SIZE_COUNT };
 enum { OF_STATE = OF_DY + 1, OF_GRADIENT, OF_OVERLAPS, UNIT_COUNT };
 
 #define LEAST_UNIT 0x1p-50f /* so that the product of two is a normal float */
@@ -43,6 +43,11 @@ TW_DEVICE float unit_of(const tw_args *args, int sequence, int head, int which) 
 #else
     return 1;
 #endif
+}
+
+/* Of the tensor DY, which is dout itself unless there is a gate. */
+TW_DEVICE float dy_unit_of(const tw_args *args, int sequence, int head) {
+    return HAS_Z ? unit_of(args, sequence, head, OF_DY) : 1;
 }
 
 /* Exact, as units are powers of two. */

@@ -18,4 +18,15 @@ TW_DEVICE float step_of(const tw_args *args, float biased_dt) {
     return tw_clamp(DT_SOFTPLUS ? softplus(biased_dt) : biased_dt, args->dt_min, args->dt_max);
 }
 
+/* The backward pass runs the forward one for dz. Its z is then the gate itself, which f16 keeps in a unit. */
+TW_DEVICE float gate_unit(const tw_args *args, tw_index sequence, int head) {
+#if GATE_HAS_UNITS
+    return read_real(args, GATE_UNITS, sequence, head, 0, 0);
+#else
+    return 1;
+#endif
+}
+
+TW_DEVICE float gate_of(float z, float unit) { return GATE_IS_LINEAR ? z * unit : tw_silu(z); }
+
 #endif

@@ -48,7 +48,8 @@ TW_DEVICE void write_rows(const tw_args *args, tw_index slot, const state_rows *
 }
 
 /* Takes the rows through the tokens, and writes the outputs of those from `first_output` on. */
-TW_DEVICE void run_tokens(const tw_args *args, state_rows *rows, token_range tokens, tw_index first_output) {
+TW_DEVICE void run_tokens(const tw_args *args, state_rows *rows, token_range tokens, tw_index first_output,
+                          float z_unit) {
     const int head = rows->head, group = (tw_u32)head / args->group_heads;
     float d[ROWS], rest[ROWS][COLUMNS] = {{0}};
     TW_UNROLL
@@ -78,7 +79,7 @@ TW_DEVICE void run_tokens(const tw_args *args, state_rows *rows, token_range tok
             }
             y = tw_lanes_sum(y, ROW_LANES);
             if (HAS_D) y = tw_fma(d[r], x[r], y);
-            if (HAS_Z) y *= tw_silu(z[r]);
+            if (HAS_Z) y *= gate_of(z[r], z_unit);
             if (tw_lane() % ROW_LANES == 0 && token >= first_output)
                 write_real(args, OUT, tokens.row, token, head, rows->channel + r * ROW_STRIDE, y);
         }

@@ -5,10 +5,11 @@
 #include "ssd/stage.h"
 
 typedef struct {
-    int team, head;    /* in the block */
-    int first_row;     /* of the wave, among the team's */
-    float d[2];        /* for the thread's two rows */
-    float decay;       /* of the piece so far */
+    int team, head; /* in the block */
+    int first_row;  /* of the wave, among the team's */
+    float d[2];     /* for the thread's two rows */
+    float decay;    /* of the piece so far */
+    float z_unit;
     tw_u32 poison;     /* two f16: zeros, or NaN once an operand has overflowed */
     tw_shared results; /* the stage of RESULTS */
     tw_values state;
@@ -72,7 +73,8 @@ TW_DEVICE void write_output(tw_shared stage, scanner *s, const tw_bytes *z, tw_v
     for (int k = 0; k < CHUNK_FRAGMENTS; k++) {
         float *values = y->at + k * TW_FRAGMENT_VALUES;
         TW_UNROLL
-        for (int i = 0; i < TW_FRAGMENT_VALUES && HAS_Z; i++) values[i] *= tw_silu(tw_unpack(DTYPE, z[k], i));
+        for (int i = 0; i < TW_FRAGMENT_VALUES && HAS_Z; i++)
+            values[i] *= gate_of(tw_unpack(DTYPE, z[k], i), s->z_unit);
         const tw_bytes rounded = tw_pack(DTYPE, values, TW_FRAGMENT_VALUES);
         tw_write_fragment(channels_by_tokens(OUT_TILE, s->results, s), s->first_row, k * TW_FRAGMENT, rounded);
         TW_UNROLL
@@ -228,6 +230,7 @@ TW_DEVICE void scan_chunks(const tw_args *args, tw_cursor *ring, tw_cursor *outg
     tw_take(STATE, &s.state, 0);
     s.first_row = s.state.wave * TW_FRAGMENT;
     work w = team_work(work_of(args, item), s.team);
+    s.z_unit = gate_unit(args, w.tokens.sequence, w.head);
     TW_UNROLL
     for (int i = 0; i < 2; i++)
         s.d[i] = read_real(args, D, w.head, w.channel + tw_value_cell(STATE, &s.state, 2 * i).row, 0, 0);

@@ -160,7 +160,7 @@ TW_DEVICE void redo_rows(const tw_args *args, work w, int first_row) {
         starts_from_copy(w.tokens)
             ? read_rows(args, SAVED_STATES, copy_slot(w.tokens), w.head, w.channel + first_row)
             : read_rows(args, INITIAL_STATES, read_slot_of(args, w.tokens.sequence), w.head, w.channel + first_row);
-    run_tokens(args, &rows, tokens, w.tokens.begin);
+    run_tokens(args, &rows, tokens, w.tokens.begin, gate_unit(args, w.tokens.sequence, w.head));
     if (is_last_part(w.tokens)) write_rows(args, write_slot_of(args, w.tokens.sequence), &rows);
 }
 

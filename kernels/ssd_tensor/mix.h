@@ -39,7 +39,7 @@ TW_DEVICE void weigh_overlaps(tw_shared stage, tw_values *mixing, float *units) 
 }
 
 /* Adds X d, applies the gate, and leaves the wave's rows of Y where z was. */
-TW_DEVICE void finish_output(tw_shared stage, tw_values *y) {
+TW_DEVICE void finish_output(tw_shared stage, float z_unit, tw_values *y) {
     TW_UNROLL
     for (int k = 0; k < CHANNELS / TW_FRAGMENT; k++) {
         const int row = y->wave * TW_FRAGMENT, column = k * TW_FRAGMENT;
@@ -54,7 +54,7 @@ TW_DEVICE void finish_output(tw_shared stage, tw_values *y) {
         if (HAS_Z) {
             const tw_bytes z = tw_read_fragment(tw_in(Z_TILE, stage), row, column);
             TW_UNROLL
-            for (int i = 0; i < TW_FRAGMENT_VALUES; i++) values[i] *= tw_silu(tw_unpack(DTYPE, z, i));
+            for (int i = 0; i < TW_FRAGMENT_VALUES; i++) values[i] *= gate_of(tw_unpack(DTYPE, z, i), z_unit);
         }
         tw_write_fragment(tw_in(Z_TILE, stage), row, column, tw_pack(DTYPE, values, TW_FRAGMENT_VALUES));
     }
@@ -102,7 +102,7 @@ TW_DEVICE void mix_chunks(const tw_args *args) {
             TW_EACH(Y_WITHIN, i)
             y.at[i] =
                 tw_fma(inherited.at[i] * state_unit, shares[row_in_fragment(i)], y.at[i] * units[row_in_fragment(i)]);
-            finish_output(stage, &y);
+            finish_output(stage, gate_unit(args, w.tokens.sequence, w.head), &y);
             send_output(args, w, token, stage, y.wave * TW_FRAGMENT);
             tw_leave(&heads);
         }

@@ -61,6 +61,52 @@ def cpu():
     return Bench(Target.open("cpu"))
 
 
+# ---- Range ----
+
+
+def relative_error(result, expected):
+    return (result.cpu().double() - expected).norm() / expected.norm()
+
+
+def assert_f16_gradients(on, q, k, v, dout, **keywords):
+    q, k, v, dout = (on.tensor(tensor, torch.float16) for tensor in (q, k, v, dout))
+    leaves = [tensor.cpu().double().requires_grad_() for tensor in (q, k, v)]
+    expected = torch.autograd.grad(oracle.attention(*leaves, **keywords)[0], leaves, dout.cpu().double())
+    found = on.backward(dout, q, k, v, *on.forward(q, k, v, **keywords), **keywords)
+    for name, result, gradient in zip("qkv", found, expected, strict=True):
+        assert relative_error(result, gradient) < 2**-10, name
+
+
+@on_amd_too
+@pytest.mark.parametrize(("qk", "v", "dout"), [(1e-3, 1e-2, 1e-2), (1e3, 1e3, 1e3)], ids=["small dS", "large dS"])
+def test_f16_gradients_of_any_scale(on, qk, v, dout):
+    sizes = (qk, 4), (qk, 2), (v, 2), (dout, 4)
+    tensors = (torch.randn(2, 150, heads, 64) * scale for scale, heads in sizes)
+    assert_f16_gradients(on, *tensors, scale=1 / (8 * qk * qk))
+
+
+def test_f16_gradients_where_the_values_cancel_in_the_output(on):
+    q, k, v, dout = torch.randn(4, 2, 150, 2, 64)
+    q[..., :32], k[..., 32:], v[:, 1::2] = 0, 0, -v[:, ::2]
+    assert_f16_gradients(on, q, k, v, dout)
+
+
+def test_f16_keeps_many_small_weights_beside_a_large_one(on):
+    on.dtype, tail = torch.float16, 1000
+    q, k, v = on.tokens([1]), on.tokens([0] + [-13.5 / 8] * tail), on.tokens([0] + [1] * tail)
+    out, lse = on.forward(q, k, v)
+    assert relative_error(out, oracle.attention(q, k, v)[0]) < 2**-10
+    dv = on.backward(on.tokens([1e3]), q, k, v, out, lse)[2]
+    assert relative_error(dv[:, 1:], torch.full((1, tail, 1, 64), 1e3 / (tail + math.exp(13.5)))) < 2**-10
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_huge_logits_pick_the_largest(on, dtype):
+    on.dtype = dtype
+    q, k, v = on.random(1, 40, 2, 64) * 1e4, on.random(1, 200, 2, 64).repeat(1, 2, 1, 1) * 1e4, on.random(1, 400, 2, 64)
+    on.check(on.forward(q, k, v, scale=30.3)[0], oracle.attention(q, k, v, scale=30.3)[0])
+
+
 # ---- Cases that other libraries got wrong ----
 
 

@@ -123,6 +123,25 @@ def test_f16_inputs_of_any_scale(device, scales):
     assert_gradients(found, expected, torch.float16)
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim:sm90", "sim:sm100", "sim:gfx90a", "cuda"])
+@pytest.mark.parametrize(
+    ("x", "bc", "z", "dout"),
+    [(1, 1, 0, 1), (1e3, 1e2, -4, 1e-3), (1e3, 1, -14, 1), (1e-3, 1e-2, 100, 1e3)],
+    ids=["usual", "y overflows", "dy underflows", "y underflows and dy overflows"],
+)
+def test_a_gate_in_f16_of_any_scale(device, x, bc, z, dout):
+    home = Target.open(device).home
+    tensors, (dy, d_final) = scan_inputs("cpu", torch.float16, 2, length=140, heads=4, groups=2)
+    for name, scale in {"x": x, "B": bc, "C": bc, "D": bc * bc, "initial_states": x * bc}.items():
+        tensors[name] = tensors[name] * scale
+    tensors |= {"z": torch.randn(dy.shape).half() + z, "dt": tensors["dt"].float()}
+    dy, d_final = dy * dout, d_final * (z == 0)
+    expected = autograd(scan, tensors, (dy, d_final))
+    tensors = {name: tensor.to(home) for name, tensor in tensors.items()}
+    found = ours(tensors, (dy.to(home), d_final.to(home)), dt_softplus=True, device=device)
+    assert_gradients(found, expected, torch.float16)
+
+
 def test_f16_states_may_grow(target):
     tensors, (dy, d_final) = scan_inputs(target.home, torch.float16, 2, length=140)
     tensors["A"], cotangents = torch.full_like(tensors["A"], 0.8), (dy / 16, d_final / 16)  # 12 times in a chunk

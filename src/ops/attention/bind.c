@@ -167,7 +167,6 @@ static void bind_settings(tw_prelude *prelude, const tw_attention *attention) {
     tw_bind_constant(prelude, "HAS_RIGHT", attention->right < TW_ATTENTION_FAR);
     tw_bind_constant(prelude, "HAS_SOFTCAP", attention->softcap != 0);
     tw_bind_constant(prelude, "HAS_DROPOUT", attention->dropout > 0);
-    tw_bind_constant(prelude, "MODIFIES", tw_attention_modifies(attention));
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_MASK, "MASK");
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_ALIBI_SLOPES, "ALIBI_SLOPES");
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_SEED, "SEED");
@@ -186,23 +185,30 @@ static void bind_geometry(tw_prelude *prelude, const char *name, const tw_geomet
     tw_bind_view(prelude, name, &access);
 }
 
-static void bind_exact(tw_prelude *prelude, const tw_attention *attention, const tw_geometry *const results[2],
-                       const tw_access *statistics) {
+static void bind_exact(tw_prelude *prelude, const tw_attention *attention, const tw_geometry *const results[2]) {
     static const char *const names[] = {"EXACT_Q", "EXACT_K", "EXACT_V", "EXACT_DOUT"};
     const tw_attention_role roles[] = {TW_ATTENTION_Q, TW_ATTENTION_K, TW_ATTENTION_V,
-                                       statistics ? TW_ATTENTION_DOUT : TW_ATTENTION_Q};
+                                       attention->is_backward ? TW_ATTENTION_DOUT : TW_ATTENTION_Q};
     for (int i = 0; i < TW_COUNT(names); i++)
         bind_geometry(prelude, names[i],
                       tw_heads_geometry(prelude->arena, tw_attention_tokens(attention, roles[i]), 1));
     bind_geometry(prelude, "EXACT_RESULT", results[0]);
     bind_geometry(prelude, "EXACT_RESULT_2", results[1]);
     tw_bind_constant(prelude, "MOST_CHANNELS", tw_padded_channels(tw_max(attention->head_dim, attention->v_head_dim)));
-    const tw_access absent = tw_attention_nothing(prelude->arena);
-    tw_bind_view(prelude, "STATISTICS", statistics ? statistics : &absent);
+}
+
+void tw_attention_bind_statistics(tw_prelude *prelude, const tw_attention *attention,
+                                  const tw_attention_statistics *statistics) {
+    tw_access words = statistics ? statistics->words : tw_attention_nothing(prelude->arena);
+    if (statistics) words.view = tw_merge(words.view, 0, 2);
+    tw_bind_constant(prelude, "MODIFIES", tw_attention_modifies(attention));
+    tw_bind_constant(prelude, "HAS_UNITS", attention->dtype == TW_F16);
+    tw_bind_view(prelude, "STATISTICS", &words);
+    tw_bind_view(prelude, "UNITS", statistics && statistics->units.view ? &statistics->units : &words);
 }
 
 tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, int rows,
-                          const tw_geometry *const results[2], const tw_access *statistics) {
+                          const tw_geometry *const results[2], const tw_attention_statistics *statistics) {
     tw_bind_constant(prelude, "OF_KEYS", it->of_keys);
     tw_bind_constant(prelude, "ROWS", rows);
     tw_bind_constant(prelude, "STEP", it->step);
@@ -215,6 +221,7 @@ tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, in
     tw_bind_constant(prelude, "WRITES_DMASK", !it->of_keys && tw_attention_has(it->attention, TW_ATTENTION_DMASK));
     bind_settings(prelude, it->attention);
     tw_attention_bind_survey(prelude, it->attention, it->survey);
-    bind_exact(prelude, it->attention, results, statistics);
+    bind_exact(prelude, it->attention, results);
+    tw_attention_bind_statistics(prelude, it->attention, statistics);
     return bind_schedule(prelude, it, rows);
 }

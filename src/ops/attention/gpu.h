@@ -113,10 +113,19 @@ void tw_attention_add_crews(tw_builder *builder, const tw_attention_launch *it, 
 /* Tiles of so many rows that each head of a batch row has, of the queries or of the keys. */
 tw_term tw_attention_tiles(const tw_attention_launch *it, bool of_keys, int rows);
 
+/* The gradients' workspace that kernels/attention/statistics.h describes. */
+typedef struct tw_attention_statistics {
+    tw_access words; /* (batch, head, token, word) */
+    tw_access units; /* (sequence, key head), only in f16 */
+} tw_attention_statistics;
+
+void tw_attention_bind_statistics(tw_prelude *prelude, const tw_attention *attention,
+                                  const tw_attention_statistics *statistics);
+
 /* Binds what kernels/attention/work.h, logits.h and exact.h read, for items of `rows`. `results` are what it writes,
  * and `statistics` is NULL in the forward pass. Returns the count of items. */
 tw_term tw_attention_bind(tw_prelude *prelude, const tw_attention_launch *it, int rows,
-                          const tw_geometry *const results[2], const tw_access *statistics);
+                          const tw_geometry *const results[2], const tw_attention_statistics *statistics);
 
 /* ---- survey.c ---- */
 

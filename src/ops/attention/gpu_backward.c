@@ -7,8 +7,8 @@ enum { THREADS = 256, STATISTICS_WORDS = 4, MOST_LANES = 32, RUN = 8 /* channels
 enum { FEW_SLOTS = (32 << 20) / TW_PARCEL_BYTES };
 
 typedef struct workspace {
-    tw_access statistics; /* (batch, head, token, word) */
-    tw_term counts;       /* The rest is the relay's: kernels/attention/relay.h */
+    tw_attention_statistics statistics;
+    tw_term counts; /* The rest is the relay's: kernels/attention/relay.h */
     tw_address counters, partials;
     tw_access dk, dv; /* (batch, key, head, channel), with a head for each share */
 } workspace;
@@ -26,8 +26,11 @@ static workspace reserve(const tw_attention_launch *it, tw_program *program) {
     const tw_attention *attention = it->attention;
     tw_arena *arena = program->arena;
     tw_term heads = tw_term_argument(arena, attention->heads), words = tw_term_constant(arena, STATISTICS_WORDS);
-    workspace room = {.statistics = tw_attention_workspace(
+    workspace room = {.statistics.words = tw_attention_workspace(
                           program, TW_F32, 4, (tw_term[]){attention->batch, heads, attention->q_length, words})};
+    if (attention->dtype == TW_F16)
+        room.statistics.units = tw_attention_workspace(
+            program, TW_F32, 2, (tw_term[]){attention->sequences, tw_term_argument(arena, attention->kv_heads)});
     room.dk = gradient_of_keys(it, TW_ATTENTION_DK, program);
     room.dv = gradient_of_keys(it, TW_ATTENTION_DV, program);
     if (!it->instance->relays) return room;
@@ -48,20 +51,30 @@ static void bind_merged(tw_prelude *prelude, const char *name, tw_access access)
     tw_bind_view(prelude, name, &access);
 }
 
-static void open_small(const tw_attention *attention, const char *name, const char *file, tw_access statistics,
+static void open_small(const tw_attention *attention, const char *name, const char *file, const workspace *room,
                        tw_program *program, tw_prelude *prelude) {
     tw_prelude_open(prelude, program, &(tw_kernel_spec){name, file, .threads = THREADS, .overlaps_predecessor = true});
-    tw_bind_constant(prelude, "MODIFIES", tw_attention_modifies(attention));
     tw_bind_slot(prelude, "heads", TW_SLOT_I32, tw_term_argument(program->arena, attention->heads));
     tw_bind_slot(prelude, "q_length", TW_SLOT_I32, attention->q_length);
     tw_bind_slot(prelude, "sequences", TW_SLOT_I32, attention->sequences);
     tw_attention_bind_view(prelude, attention, TW_ATTENTION_CU_SEQLENS_Q, "CU_SEQLENS_Q");
-    bind_merged(prelude, "STATISTICS", statistics);
+    tw_attention_bind_statistics(prelude, attention, &room->statistics);
 }
 
-static tw_status lower_sinks(const tw_attention *attention, tw_access statistics, tw_program *program) {
+static tw_status lower_units(const tw_attention *attention, const workspace *room, tw_program *program) {
+    const tw_term kv_heads = tw_term_argument(program->arena, attention->kv_heads);
     tw_prelude prelude;
-    open_small(attention, "attention_sinks", "attention_sinks.c", statistics, program, &prelude);
+    open_small(attention, "attention_units", "attention_units.c", room, program, &prelude);
+    tw_bind_constant(&prelude, "TW_OWN_SHARED", tw_reserve_shared(&prelude, THREADS, 16));
+    tw_bind_slot(&prelude, "kv_heads", TW_SLOT_I32, kv_heads);
+    tw_bind_slot(&prelude, "group", TW_SLOT_I32,
+                 tw_term_argument(program->arena, attention->heads / attention->kv_heads));
+    return tw_prelude_close(&prelude, tw_term_mul(program->arena, attention->sequences, kv_heads));
+}
+
+static tw_status lower_sinks(const tw_attention *attention, const workspace *room, tw_program *program) {
+    tw_prelude prelude;
+    open_small(attention, "attention_sinks", "attention_sinks.c", room, program, &prelude);
     tw_bind_constant(&prelude, "TW_OWN_SHARED", tw_reserve_shared(&prelude, THREADS, 16));
     tw_bind_slot(&prelude, "batch", TW_SLOT_I32, attention->batch);
     tw_attention_bind_view(&prelude, attention, TW_ATTENTION_SINKS, "SINKS");
@@ -82,7 +95,7 @@ static tw_status lower_statistics(const tw_attention_launch *it, const workspace
     while (lanes < MOST_LANES && 2 * lanes * vector < attention->v_head_dim) lanes *= 2;
 
     tw_prelude prelude;
-    open_small(attention, "attention_delta", "attention_delta.c", room->statistics, program, &prelude);
+    open_small(attention, "attention_delta", "attention_delta.c", room, program, &prelude);
     tw_bind_constant(&prelude, "VECTOR", vector);
     tw_bind_constant(&prelude, "LANES", lanes);
     tw_bind_constant(&prelude, "CHANNELS", attention->v_head_dim);
@@ -100,7 +113,8 @@ static tw_status lower_statistics(const tw_attention_launch *it, const workspace
         blocks = tw_term_max(arena, blocks, tw_term_constant(arena, 1));
     }
     TW_TRY(tw_prelude_close(&prelude, blocks));
-    return tw_attention_has(attention, TW_ATTENTION_DSINKS) ? lower_sinks(attention, room->statistics, program) : TW_OK;
+    if (room->statistics.units.view) TW_TRY(lower_units(attention, room, program));
+    return tw_attention_has(attention, TW_ATTENTION_DSINKS) ? lower_sinks(attention, room, program) : TW_OK;
 }
 
 /* ---- The gradients ---- */
@@ -203,7 +217,7 @@ static void declare(tw_attention_launch *it, const workspace *room, tw_builder *
         !it->makes_gradient_2;
     for (int i = 0; i < TENSORS; i++) tw_add_tile(builder, tiles[i], tensors[i])->is_absent = is_absent[i];
     tw_geometry *statistics = TW_NEW(attention->task->arena, tw_geometry, 1);
-    if (statistics) tw_geometry_of(attention->task->arena, &room->statistics, 2, 1, statistics);
+    if (statistics) tw_geometry_of(attention->task->arena, &room->statistics.words, 2, 1, statistics);
     if (statistics) statistics->is_unused_if_empty = true;
     const tw_kernel_tile streamed_statistics = {"STREAMED_STATISTICS", .ring = "STEPS", it->step, STATISTICS_WORDS};
     tw_add_tile(builder, streamed_statistics, statistics)->is_absent = !it->of_keys;
@@ -221,15 +235,13 @@ void tw_attention_declare_gradient(tw_attention_launch *it, tw_builder *builder)
 
 static tw_term bind(tw_prelude *prelude, const tw_attention_launch *it, int rows, const workspace *room) {
     const tw_geometry *const results[] = {tensor_of(it, room, GRADIENT), tensor_of(it, room, GRADIENT_2)};
-    tw_access statistics = room->statistics;
-    statistics.view = tw_merge(statistics.view, 0, 2);
     if (it->instance->relays) {
         tw_bind_constant(prelude, "RELAY_ROWS", it->step);
         tw_bind_pointer(prelude, "counters", room->counters);
         tw_bind_pointer(prelude, "partials", room->partials);
         tw_bind_slot(prelude, "slots", TW_SLOT_I32, tw_attention_tiles(it, false, it->step));
     }
-    return tw_attention_bind(prelude, it, rows, results, &statistics);
+    return tw_attention_bind(prelude, it, rows, results, &room->statistics);
 }
 
 static tw_status lower_gradient(tw_attention_launch *it, const workspace *room, tw_program *program) {

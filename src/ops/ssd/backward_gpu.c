@@ -21,8 +21,8 @@ enum {
     LARGEST_COUNT = 1 << 30, /* kernels count tokens and items in an int */
     LINE_BYTES = 16,
     PARAMETER_TOTALS = 3,
-    SIZES = 5,
-    UNITS = 5,
+    SIZES = 6,
+    UNITS = 6,
     SMALL_WORKSPACE = 32 << 20, /* bytes, which are not worth a second pass */
 };
 
@@ -161,16 +161,17 @@ static const char *fit_instance(const tw_task *task, const tw_target *target, co
     return fit_slabs(fit, it->passes) ? NULL : "there are too few heads for so many passes";
 }
 
-/* ---- y again, for dz: the forward pass, with no gate and no final states ---- */
+/* ---- dz: the forward pass, with no final states, and for its gate the slope that kernels/ssd_gate.c leaves ---- */
 
-static const char *choose_forward(const tw_task *task, const tw_target *target, tw_task *forward, tw_choice *best) {
-    tw_buffer *buffers = TW_NEW(task->arena, tw_buffer, TW_SSD_BUFFERS);
+static const char *choose_forward(const tw_task *task, const tw_target *target, tw_access units, tw_task *forward,
+                                  tw_choice *best) {
+    tw_buffer *buffers = TW_NEW(task->arena, tw_buffer, TW_SSD_BACKWARD_BUFFERS);
     tw_ssd *ssd = TW_NEW(task->arena, tw_ssd, 1);
     if (!buffers || !ssd) return "memory ran out";
-    memcpy(buffers, task->buffers, TW_SSD_BUFFERS * sizeof *buffers);
-    buffers[TW_SSD_Z].tensor = buffers[TW_SSD_FINAL_STATES].tensor = buffers[TW_SSD_WRITE_SLOTS].tensor =
-        (tw_tensor){0};
+    memcpy(buffers, task->buffers, TW_SSD_BACKWARD_BUFFERS * sizeof *buffers);
+    buffers[TW_SSD_FINAL_STATES].tensor = buffers[TW_SSD_WRITE_SLOTS].tensor = (tw_tensor){0};
     *ssd = *(const tw_ssd *)task->detail, ssd->buffers = buffers;
+    ssd->gate_is_linear = true, ssd->gate_units = units;
     *forward = *task, forward->buffers = buffers, forward->detail = ssd;
 
     tw_choice choices[TW_MAX_CHOICES];
@@ -203,7 +204,8 @@ int tw_ssd_backward_assess(const tw_task *task, const tw_target *target, const i
     const tw_ssd *ssd = task->detail;
     tw_task forward;
     tw_choice again = {0};
-    const char *refusal = tw_ssd_has(ssd, TW_SSD_DZ) ? choose_forward(task, target, &forward, &again) : NULL;
+    const char *refusal =
+        tw_ssd_has(ssd, TW_SSD_DZ) ? choose_forward(task, target, (tw_access){0}, &forward, &again) : NULL;
     for (int i = 0; i < TW_COUNT(instances); i++) {
         tw_ssd_backward_fit fit;
         tw_choice *choice = &choices[i];
@@ -239,28 +241,27 @@ static tw_term times(const tw_ssd_backward_fit *fit, tw_term term, int64_t facto
     return tw_term_mul(fit->task->arena, term, tw_term_argument(fit->task->arena, factor));
 }
 
-/* The neighbours that one access may take, of dy and of each of these. */
-static int64_t common_run(const tw_ssd_backward_fit *fit, const tw_ssd_buffer *streams, int count) {
+/* What kernels/ssd/gate.h reads. A run is the neighbours that one access may take, of dout, z and these. */
+static void bind_runs(tw_prelude *prelude, const tw_ssd_backward_fit *fit, int streams) {
+    streams |= 1 << TW_SSD_DOUT | 1 << TW_SSD_Z;
     int64_t run = tw_access_vector(&fit->dy, 3);
-    for (int i = 0; i < count; i++) {
-        const tw_access access = tw_buffer_access(fit->task, streams[i]);
-        run = tw_min(run, tw_access_vector(&access, 3));
+    for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_BACKWARD_BUFFERS; buffer++) {
+        const tw_access access = tw_buffer_access(fit->task, buffer);
+        if (streams >> buffer & 1 && tw_ssd_has(fit->ssd, buffer)) run = tw_min(run, tw_access_vector(&access, 3));
     }
-    return run;
+    tw_bind_buffer(prelude, fit->task, "DOUT", TW_SSD_DOUT);
+    tw_bind_constant(prelude, "RUN", run);
+    tw_bind_constant(prelude, "HEAD_DIM", fit->ssd->head_dim);
 }
 
 static tw_status lower_gate(const tw_ssd_backward_fit *fit, tw_program *program) {
-    static const tw_ssd_buffer streams[] = {TW_SSD_Z, TW_SSD_DOUT, TW_SSD_DZ};
-    const bool has_dz = tw_ssd_has(fit->ssd, TW_SSD_DZ);
-    const tw_term tokens = tw_term_mul(program->arena, fit->rows, fit->ssd->length);
     tw_prelude prelude;
     open_small(fit, "ssd_gate", "ssd_gate.c", program, &prelude);
-    tw_bind_buffer(&prelude, fit->task, "DOUT", TW_SSD_DOUT);
+    bind_runs(&prelude, fit, 1 << TW_SSD_DX);
     tw_bind_view(&prelude, "DY", &fit->dy);
-    tw_bind_constant(&prelude, "HAS_DZ", has_dz);
-    tw_bind_constant(&prelude, "RUN", common_run(fit, streams, 2 + has_dz));
-    tw_bind_slot(&prelude, "tokens", TW_SLOT_I64, tokens);
-    return close_small(&prelude, fit, times(fit, tokens, THREADS / fit->target->wave_size));
+    tw_bind_buffer(&prelude, fit->task, "SLOPE", TW_SSD_DX);
+    tw_bind_constant(&prelude, "HAS_DZ", tw_ssd_has(fit->ssd, TW_SSD_DZ));
+    return close_small(&prelude, fit, times(fit, fit->chunks.count, fit->ssd->heads));
 }
 
 static tw_status lower_decays(const tw_ssd_backward_fit *fit, tw_program *program) {
@@ -271,15 +272,13 @@ static tw_status lower_decays(const tw_ssd_backward_fit *fit, tw_program *progra
 }
 
 static tw_status lower_units(const tw_ssd_backward_fit *fit, tw_program *program) {
-    static const tw_ssd_buffer streams[] = {TW_SSD_X, TW_SSD_B, TW_SSD_C};
     const tw_ssd *ssd = fit->ssd;
     tw_prelude prelude;
     open_small(fit, "ssd_sizes", "ssd_sizes.c", program, &prelude);
-    tw_bind_view(&prelude, "DY", &fit->dy);
+    bind_runs(&prelude, fit, 1 << TW_SSD_X | 1 << TW_SSD_B | 1 << TW_SSD_C);
     tw_bind_view(&prelude, "DECAYS", &fit->decays);
     tw_bind_view(&prelude, "SIZES", &fit->sizes);
-    tw_bind_constant(&prelude, "RUN", common_run(fit, streams, TW_COUNT(streams)));
-    tw_bind_argument(&prelude, "state", TW_SLOT_I32, ssd->state);
+    tw_bind_constant(&prelude, "STATE_COLUMNS", ssd->state);
     TW_TRY(close_small(&prelude, fit, times(fit, fit->chunks.count, ssd->heads)));
 
     open_small(fit, "ssd_units", "ssd_units.c", program, &prelude);
@@ -327,15 +326,15 @@ tw_status tw_ssd_backward_lower(const tw_task *task, const tw_choice *choice, tw
     const char *refusal = fit_instance(task, program->target, choice->instance, &fit);
     if (refusal) return tw_fail(TW_UNSUPPORTED, "instance %s: %s", choice->name, refusal);
     reserve_all(&fit, program);
+    TW_TRY(lower_decays(&fit, program));
+    if (fit.units.view) TW_TRY(lower_units(&fit, program));
+    if (tw_ssd_has(fit.ssd, TW_SSD_Z)) TW_TRY(lower_gate(&fit, program));
     if (tw_ssd_has(fit.ssd, TW_SSD_DZ)) {
         tw_task forward;
         tw_choice again;
-        refusal = choose_forward(task, program->target, &forward, &again);
+        refusal = choose_forward(task, program->target, fit.units, &forward, &again);
         TW_TRY(refusal ? tw_fail(TW_UNSUPPORTED, "%s", refusal) : tw_ssd_lower(&forward, &again, program));
     }
-    if (tw_ssd_has(fit.ssd, TW_SSD_Z)) TW_TRY(lower_gate(&fit, program));
-    TW_TRY(lower_decays(&fit, program));
-    if (fit.units.view) TW_TRY(lower_units(&fit, program));
     for (int64_t slab = 0; slab < fit.ssd->groups * fit.group_slabs; slab += fit.pass_slabs)
         TW_TRY(tw_ssd_lower_pass(&fit, slab, program));
     TW_TRY(lower_steps(&fit, program));

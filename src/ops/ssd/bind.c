@@ -9,8 +9,14 @@ static const struct {
     [TW_SSD_D] = {"D", "HAS_D"}, [TW_SSD_Z] = {"Z", "HAS_Z"}, [TW_SSD_DT_BIAS] = {"DT_BIAS", NULL},
 };
 
+/* A linear gate lies where dx will. */
+static tw_access access_of(const tw_task *task, tw_ssd_buffer buffer) {
+    const tw_ssd *ssd = task->detail;
+    return tw_buffer_access(task, buffer == TW_SSD_Z && ssd->gate_is_linear ? TW_SSD_DX : (int)buffer);
+}
+
 void tw_ssd_geometry(const tw_task *task, tw_ssd_buffer buffer, tw_geometry *geometry) {
-    tw_access access = tw_buffer_access(task, buffer);
+    tw_access access = access_of(task, buffer);
     access.view = tw_reorder(access.view, (const int[]){0, 2, 1, 3});
     tw_geometry_of(task->arena, &access, 2, 1, geometry);
 }
@@ -66,13 +72,17 @@ void tw_ssd_bind_inputs(tw_prelude *prelude, const tw_task *task) {
     const tw_ssd *ssd = task->detail;
     for (tw_ssd_buffer buffer = 0; buffer < TW_SSD_CU_SEQLENS; buffer++) {
         if (names[buffer].flag) tw_bind_constant(prelude, names[buffer].flag, tw_ssd_has(ssd, buffer));
-        tw_bind_buffer(prelude, task, names[buffer].name, (int)buffer);
+        const tw_access access = access_of(task, buffer);
+        tw_bind_view(prelude, names[buffer].name, &access);
     }
     tw_bind_sequences(prelude, task, TW_SSD_CU_SEQLENS, ssd->sequences, ssd->length);
     tw_bind_argument(prelude, "heads", TW_SLOT_I32, ssd->heads);
     tw_bind_argument(prelude, "head_dim", TW_SLOT_I32, ssd->head_dim);
     tw_bind_argument(prelude, "groups", TW_SLOT_I32, ssd->groups);
     tw_bind_argument(prelude, "group_heads", TW_SLOT_I32, ssd->heads / ssd->groups);
+    tw_bind_constant(prelude, "GATE_IS_LINEAR", ssd->gate_is_linear);
+    tw_bind_constant(prelude, "GATE_HAS_UNITS", ssd->gate_units.view != NULL);
+    if (ssd->gate_units.view) tw_bind_view(prelude, "GATE_UNITS", &ssd->gate_units);
     tw_bind_constant(prelude, "DT_SOFTPLUS", ssd->dt_softplus);
     tw_bind_real(prelude, "dt_min", ssd->dt_min);
     tw_bind_real(prelude, "dt_max", ssd->dt_max);

@@ -48,6 +48,11 @@ typedef struct tw_ssd {
     bool is_step; /* every sequence has one token, at every size */
     bool dt_softplus;
     double dt_min, dt_max;
+
+    /* For the backward pass, which makes dz so: z is the gate itself. In f16 it has a unit for each sequence and head.
+     */
+    bool gate_is_linear;
+    tw_access gate_units;
 } tw_ssd;
 
 static inline const tw_tensor *tw_ssd_tensor(const tw_ssd *ssd, tw_ssd_buffer buffer) {
