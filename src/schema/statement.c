@@ -69,6 +69,14 @@ static tw_status bind_dtype(tw_statement *statement, int tensor) {
 
 /* ---- Making tensors ---- */
 
+/* Tensors that may each have their own type leave their parameter unset. A result then follows its model. */
+static bool follows_type(const tw_statement *statement, int tensor, int model) {
+    const tw_schema *schema = statement->schema;
+    const int type = tw_find_parameter(schema, schema->tensors[tensor].type);
+    return type >= 0 && !statement->values[type].is_set &&
+           type == tw_find_parameter(schema, schema->tensors[model].type);
+}
+
 /* Packs the tensor with its axes in the order of the model's strides. Axes that have no say stay where they are. */
 static void store_like(tw_tensor *tensor, const tw_tensor *model) {
     if (model->rank != tensor->rank) return;
@@ -103,6 +111,7 @@ static tw_status make_tensors(tw_statement *statement, uint32_t *wanted) {
         TW_TRY(tw_tensor_check(schema->tensors[i].name, &checked));
         int like = tw_find_tensor(schema, schema->tensors[i].like);
         if (like >= 0) store_like(tensor, tw_tensor_in(statement, like));
+        if (like >= 0 && follows_type(statement, i, like)) tensor->dtype = tw_tensor_in(statement, like)->dtype;
         *wanted &= ~(1U << i);
     }
     return TW_OK;

@@ -13,13 +13,12 @@ from tilewave._dispatch import settings
 from . import _library
 from ._launch import SIGNATURES_KEPT, Launcher, signature
 from ._library import PLAIN_TYPES, define_without_backward, is_eager, needs_gradient, readable
+from ._operators import inputs_of, tensor_arguments
 
 NONE, BOTTOM_RIGHT, TOP_LEFT = range(3)
 
-_OPTIONAL = ("mask", "alibi_slopes", "sinks", "seed", "cu_seqlens_q", "cu_seqlens_k", "kv_lengths")
-_FORWARD_INPUTS = ("q", "k", "v", *_OPTIONAL, "page_table")
-_BACKWARD_INPUTS = ("dout", "out", "lse", "q", "k", "v", *_OPTIONAL)
-_TENSORS = "Tensor q, Tensor k, Tensor v, " + ", ".join(f"Tensor? {name}" for name in _OPTIONAL)
+_BACKWARD_INPUTS = inputs_of("attention_backward")
+_FORWARD_INPUTS = [name for name in _BACKWARD_INPUTS if name in inputs_of("attention")] + ["page_table"]
 _SETTINGS = "float? scale, int causal, int left, int right, float softcap, float dropout"
 _ABSENT_OR_PLAIN = frozenset((type(None), *PLAIN_TYPES))
 
@@ -73,12 +72,14 @@ def _run_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     lse = q.new_empty(q.shape[:3], dtype=torch.float32).transpose(1, 2)
-    is_packed = others[_OPTIONAL.index("cu_seqlens_q")] is not None
+    is_packed = others[_FORWARD_INPUTS.index("cu_seqlens_q") - 3] is not None
     return _new_output(q, k, v)["out"], lse if is_packed else lse.new_empty(lse.shape)
 
 
 _forward = _library._define(
-    f"attention({_TENSORS}, Tensor? page_table, {_SETTINGS}) -> (Tensor, Tensor)", _run_forward, _fake_forward
+    f"attention({tensor_arguments('attention', _FORWARD_INPUTS)}, {_SETTINGS}) -> (Tensor, Tensor)",
+    _run_forward,
+    _fake_forward,
 )
 
 
@@ -95,14 +96,14 @@ def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
     return dq, dk, dv, *(rest.pop(0) if flag else dq.new_empty(0, dtype=torch.float32) for flag in flags.values())
 
 
-def _fake_backward(dout: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) -> Any:
+def _fake_backward(q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, *others: Any) -> Any:
     dmask = lse.new_empty((*lse.shape, k.shape[1]) if others[-2] else 0)
     return *_new_gradients(q, k, v).values(), dmask, lse.new_empty(q.shape[2] if others[-1] else 0)
 
 
 _backward = define_without_backward(
-    f"attention_backward(Tensor dout, Tensor out, Tensor lse, {_TENSORS}, {_SETTINGS}, bool dmask, bool dsinks)"
-    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    f"attention_backward({tensor_arguments('attention_backward', _BACKWARD_INPUTS)}, {_SETTINGS},"
+    " bool dmask, bool dsinks) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _run_backward,
     _fake_backward,
 )
@@ -124,7 +125,7 @@ def _gradients(ctx: Any, dout: Tensor, _: Tensor | None) -> tuple[Tensor | None,
         dout = dout.contiguous()
     is_shift = needs_dmask and sinks is None and mask.shape[-1:] in ((), (1,))  # of whole rows, which softmax ignores
     wanted = needs_dmask and not is_shift, needs_dsinks
-    dq, dk, dv, dmask, dsinks = _backward(dout, out, lse, *tensors, *ctx.settings, *wanted)
+    dq, dk, dv, dmask, dsinks = _backward(*tensors[:3], out, lse, dout, *tensors[3:], *ctx.settings, *wanted)
     if needs_dmask:
         dmask = torch.zeros_like(mask) if is_shift else dmask.sum_to_size(mask.shape).to(mask.dtype)
     found = dq, dk, dv, dmask if needs_dmask else None, None, dsinks.to(sinks.dtype) if needs_dsinks else None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 import tilewave
 
 from ._library import PLAIN_TYPES, autocast, is_eager, needs_gradient, readable
+from ._operators import OPERATORS
 
 _HOST = "transformers.integrations.moe"
 _ACTIVATIONS = {
@@ -31,15 +32,8 @@ def _(a: Tensor, b: Tensor, group_offsets: Tensor) -> Tensor:
     return a.new_empty(a.shape[0], b.shape[2])
 
 
-@torch.library.custom_op("tilewave::expert_gradient", mutates_args=())
 def _expert_gradient(a: Tensor, dy: Tensor, group_offsets: Tensor) -> Tensor:
-    result: Tensor = tilewave.expert_gradient(readable(a), readable(dy), group_offsets)
-    return result
-
-
-@_expert_gradient.register_fake
-def _(a: Tensor, dy: Tensor, group_offsets: Tensor) -> Tensor:
-    return a.new_empty(group_offsets.shape[0] - 1, a.shape[1], dy.shape[1])
+    return OPERATORS["expert_gradient"](a, dy, group_offsets)[0]
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

@@ -9,7 +9,8 @@ import tilewave
 
 from . import _library
 from ._eager.drop_ins import rms_norm
-from ._library import define_without_backward, readable
+from ._library import readable
+from ._operators import OPERATORS
 
 _ARGUMENTS = "Tensor x, Tensor z, Tensor weight, float eps, int group_size, bool norm_before_gate"
 
@@ -49,13 +50,11 @@ def gradients_into(results: dict[str, Tensor], dout: Tensor, *arguments: Any) ->
     return dweight
 
 
-def _fake_backward(dout: Tensor, x: Tensor, z: Tensor, weight: Tensor, *settings: Any) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in (x, z, weight)]
-
-
-def _run_backward(dout: Tensor, x: Tensor, z: Tensor, *others: Any) -> list[Tensor]:
-    dx, dz = x.new_empty(x.shape), z.new_empty(z.shape)
-    return [dx, dz, gradients_into({"dx": dx, "dz": dz}, dout, x, z, *others)]
+def _gradients(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+    (x, z, weight), (eps, group_size, norm_before_gate) = ctx.saved_tensors, ctx.settings
+    lines = [tensor.reshape(-1, len(weight) // group_size, group_size) for tensor in (dout, x, z, weight)]
+    found = OPERATORS["gated_norm_backward"](*lines[:3], lines[3][0], eps=eps, norm_before_gate=norm_before_gate)
+    return *(each.reshape(like.shape) for each, like in zip(found, (x, z, weight), strict=True)), None, None, None
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -64,15 +63,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 normalize = _library._define(f"gated_norm({_ARGUMENTS}) -> Tensor", _run, lambda x, *others: x.new_empty(x.shape))
-_backward = define_without_backward(
-    f"gated_norm_backward(Tensor dout, {_ARGUMENTS}) -> Tensor[]", _run_backward, _fake_backward
-)
-torch.library.register_autograd(
-    "tilewave::gated_norm",
-    lambda ctx, dout: (*_backward(dout, *ctx.saved_tensors, *ctx.settings), None, None, None),
-    setup_context=_remember,
-    lib=_library._library,
-)
+torch.library.register_autograd("tilewave::gated_norm", _gradients, setup_context=_remember, lib=_library._library)
 
 
 def rmsnorm_fn(

@@ -82,11 +82,11 @@ def autocast(value: Any) -> Any:
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
 
-    def run_without_gradients(*arguments: Any) -> Any:
+    def run_without_gradients(*arguments: Any, **keywords: Any) -> Any:
         if forward_ad._current_level >= 0:  # PyTorch would take the tangent for zero
             raise NotImplementedError(f"tilewave::{name} has no forward-mode gradient")
         with torch.no_grad():
-            return run(*arguments)
+            return run(*arguments, **keywords)
 
     for backend in "CPU", "CUDA":
         _library.impl(name, run_without_gradients, backend)
@@ -131,21 +131,22 @@ def define_without_backward(schema: str, run: Callable[..., Any], fake: Callable
     operator: Callable[..., Any] = _define(schema, run, fake)
     name = schema.partition("(")[0]
 
-    def below_autograd(*arguments: Any) -> Any:
+    def below_autograd(keywords: dict[str, Any], *arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return operator(*arguments)
+            return operator(*arguments, **keywords)
 
     class NoBackward(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, *arguments: Any) -> Any:
-            return below_autograd(*arguments)
+            results = below_autograd(*arguments)
+            return tuple(results) if isinstance(results, list) else results
 
         @staticmethod
         def backward(ctx: Any, *gradients: Any) -> Any:
             raise NotImplementedError(f"tilewave::{name} has no backward; use it under torch.no_grad()")
 
-    def autograd_kernel(*arguments: Any) -> Any:
-        return NoBackward.apply(*arguments) if needs_gradient(*arguments) else below_autograd(*arguments)
+    def autograd_kernel(*arguments: Any, **keywords: Any) -> Any:
+        return (NoBackward.apply if needs_gradient(*arguments) else below_autograd)(keywords, *arguments)
 
     _library.impl(name, autograd_kernel, "Autograd")
     return operator

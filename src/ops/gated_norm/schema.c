@@ -29,10 +29,10 @@ static const tw_tensor_rule tensors[] = {
     [X] = {LINES(x)},
     [Z] = {LINES(z)},
     [WEIGHT] = {WEIGHTS(weight)},
-    [DX] = {LINES(dx), .is_output = true},
-    [DZ] = {LINES(dz), .is_output = true},
-    [DWEIGHT] = {WEIGHTS(dweight), .is_output = true},
-    [OUT] = {LINES(out), .is_optional = true, .flag = "out", .is_output = true},
+    [DX] = {LINES(dx), .is_output = true, .like = "x"},
+    [DZ] = {LINES(dz), .is_output = true, .like = "z"},
+    [DWEIGHT] = {WEIGHTS(dweight), .is_output = true, .like = "weight"},
+    [OUT] = {LINES(out), .is_optional = true, .flag = "out", .is_output = true, .like = "x"},
 };
 
 static tw_status prepare(const tw_statement *statement, tw_task *task) {
