@@ -152,7 +152,8 @@ typedef struct tw_operand {
     tw_tensor tensor;
 } tw_operand;
 
-/* A tensor that only the epilogue reads may be the output itself, with the same pointer and strides. */
+/* A tensor that only the epilogue reads may be the output itself, with the same pointer and strides. One that it
+ * assigns is written through `data`. */
 typedef union tw_operand_value {
     const void *data;
     double scalar;
@@ -263,6 +264,7 @@ typedef struct tw_conv_problem {
     const char *prologue_w;
     tw_size min_size[TW_MAX_SPATIAL_RANK];
     tw_tensor bias_gradient; /* optional, (K): a filter gradient also writes the sum of w over its other axes */
+    tw_tensor moments;       /* optional, f32 (2, K): each channel's sum of `out` as stored, and that of its squares */
 } tw_conv_problem;
 
 typedef struct tw_conv_args {
@@ -276,6 +278,7 @@ typedef struct tw_conv_args {
     tw_size batch;
     tw_size size[TW_MAX_SPATIAL_RANK]; /* of x; default: as planned */
     void *bias_gradient;
+    void *moments;
 } tw_conv_args;
 
 /* Writes the output's x.rank extents. Reads neither `out` nor the expressions. The filter gradient's are not

@@ -21,23 +21,35 @@ TW_DEVICE void add_row(channels *sums, const pixel *inputs, const channels *filt
     }
 }
 
+TW_DEVICE void write_pixel(const tw_args *args, tw_view view, tw_index tile, int y, int x, tw_index channel,
+                           channels values, bool is_right) {
+    const int vector = tw_least(view.vector, CHANNELS);
+    TW_UNROLL
+    for (int c = 0; c < CHANNELS; c += vector) {
+        const tw_index at[] = {tile, y, x, channel + c};
+        tw_place to = tw_locate(args, view, at);
+        tw_write_global(to.at, tw_pack(view.dtype, values.channel + c, vector), vector * view.bytes,
+                        is_right && to.valid);
+    }
+}
+
 TW_DEVICE void store_output(const tw_args *args, tw_index tile, int y, int x, tw_index channel, channels sums,
                             bool is_right) {
-    const int vector = tw_least(OUT.vector, CHANNELS);
+    float sides[TW_SIDE_RESULTS + 1];
+    channels side_pixels[TW_SIDE_RESULTS + 1];
 #define READ_OPERAND(t, view) read_output(args, view, tile, y, x, channel, tw_epilogue_needs(args, t)),
     const channels operands[] = {TW_EACH_TENSOR(READ_OPERAND) sums};
     TW_UNROLL
     for (int c = 0; c < CHANNELS; c++) {
 #define OPERAND_VALUE(t, view) operands[t].channel[c],
         const float tensors[] = {TW_EACH_TENSOR(OPERAND_VALUE) 0};
-        sums.channel[c] = tw_epilogue(args, operands[TW_EPILOGUE_TENSORS].channel[c], tensors);
+        sums.channel[c] = tw_epilogue(args, operands[TW_EPILOGUE_TENSORS].channel[c], tensors, sides);
+#define KEEP_SIDE(s, view) side_pixels[s].channel[c] = sides[s];
+        TW_EACH_SIDE_RESULT(KEEP_SIDE)
     }
-    TW_UNROLL
-    for (int c = 0; c < CHANNELS; c += vector) {
-        const tw_index at[] = {tile, y, x, channel + c};
-        tw_place to = tw_locate(args, OUT, at);
-        tw_write_global(to.at, tw_pack(OUT.dtype, sums.channel + c, vector), vector * OUT.bytes, is_right && to.valid);
-    }
+    write_pixel(args, OUT, tile, y, x, channel, sums, is_right);
+#define WRITE_SIDE(s, view) write_pixel(args, view, tile, y, x, channel, side_pixels[s], is_right);
+    TW_EACH_SIDE_RESULT(WRITE_SIDE)
 }
 
 TW_DEVICE void convolve_tile(const tw_args *args, tw_index tile, tw_index channel, const channels *filter,

@@ -147,20 +147,29 @@ TW_DEVICE void read_operand(const tw_args *args, tw_view view, bool is_needed, t
     }
 }
 
+TW_DEVICE void write_run(const tw_args *args, tw_view view, tw_point corner, int number, const float *run) {
+    const int vector = tw_least(view.vector, RUN);
+    TW_UNROLL
+    for (int i = 0; i < RUN; i += vector) {
+        const tw_place to = locate_result(args, view, corner, number, i);
+        tw_write_global(to.at, tw_pack(view.dtype, run + i, vector), vector * view.bytes, to.valid);
+    }
+}
+
 TW_DEVICE void store_run(const tw_args *args, tw_point corner, int turn, int own, const operand_runs *operands,
                          float *run) {
+    float sides[TW_SIDE_RESULTS + 1], side_runs[TW_SIDE_RESULTS + 1][RUN];
     TW_UNROLL
     for (int i = 0; i < RUN; i++) {
 #define OPERAND_VALUE(t, view) tw_unpack(view.dtype, operands[t].vectors[own][i - i % view.vector], i % view.vector),
         const float tensors[] = {TW_EACH_TENSOR(OPERAND_VALUE) 0};
-        run[i] = tw_epilogue(args, run[i], tensors);
+        run[i] = tw_epilogue(args, run[i], tensors, sides);
+#define KEEP_SIDE(s, view) side_runs[s][i] = sides[s];
+        TW_EACH_SIDE_RESULT(KEEP_SIDE)
     }
-    const int vector = tw_least(OUT.vector, RUN);
-    TW_UNROLL
-    for (int i = 0; i < RUN; i += vector) {
-        const tw_place to = locate_result(args, OUT, corner, own * DEPTH_WAVES + turn, i);
-        tw_write_global(to.at, tw_pack(OUT.dtype, run + i, vector), vector * OUT.bytes, to.valid);
-    }
+    write_run(args, OUT, corner, own * DEPTH_WAVES + turn, run);
+#define WRITE_SIDE(s, view) write_run(args, view, corner, own *DEPTH_WAVES + turn, side_runs[s]);
+    TW_EACH_SIDE_RESULT(WRITE_SIDE)
 }
 
 /* Sums pass through shared memory as (wave, run, piece of the run, lane). */

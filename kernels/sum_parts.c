@@ -29,7 +29,11 @@ TW_DEVICE float exact_sum(const tw_args *args, tw_index element) {
 TW_DEVICE float through_epilogue(const tw_args *args, tw_index element, float sum) {
 #define READ_OPERAND(t, view) tw_epilogue_needs(args, t) ? tw_read(args, view, &element) : 0,
     const float tensors[] = {TW_EACH_TENSOR(READ_OPERAND) 0};
-    return tw_epilogue(args, sum, tensors);
+    float sides[TW_SIDE_RESULTS + 1];
+    const float result = tw_epilogue(args, sum, tensors, sides);
+#define WRITE_SIDE(s, view) tw_write(args, view, &element, sides[s]);
+    TW_EACH_SIDE_RESULT(WRITE_SIDE)
+    return result;
 }
 
 TW_DEVICE void store_element(const tw_args *args, tw_index element, float sum) {

@@ -125,7 +125,7 @@ TW_DEVICE void write_step(const tw_args *args, spot at, const bool *valid, const
 #define EPILOGUE_VALUE(t, view) value_of(view, &operands->tensors[t], v, 0),
     EACH(v, VALUES) {
         const tw_real tensors[] = {TW_EACH_TENSOR(EPILOGUE_VALUE) 0};
-        results[v] = tw_epilogue(args, results[v], tensors);
+        results[v] = tw_epilogue(args, results[v], tensors, 0);
     }
     if (has(SCALES)) apply_scales(args, at, valid, results);
     store(args, OUT, at, results);

@@ -1,6 +1,6 @@
 /* Applying the bound epilogue expression to sums, where they lie in registers. The prelude defines
  * TW_EACH_TENSOR(X) as X(number, view) for each tensor that the expression reads, and TW_EPILOGUE_WORDS as the
- * registers that they take for two sums. */
+ * registers that they take for two sums. TW_EACH_SIDE_RESULT(X) is the same for those that it assigns. */
 #ifndef TW_TILE_EPILOGUE_H
 #define TW_TILE_EPILOGUE_H
 
@@ -60,6 +60,13 @@ TW_DEVICE void tw_deal_tensor(tw_sums sums, tw_view view, tw_tensor_batch *batch
 }
 
 /* `corner` is where the thread's first sum lies. If the view steps evenly, an address is its row's and a constant. */
+TW_DEVICE tw_place tw_locate_sum(const tw_args *args, tw_view view, tw_point origin, tw_cell corner, tw_cell ahead) {
+    const tw_point start = tw_moved(origin, view.ignores_rows ? 0 : corner.row + ahead.row, corner.column);
+    tw_place place = tw_locate_point(args, view, tw_moved(start, 0, view.step ? ahead.column : 0));
+    if (view.step == 1) place.at = (char *)((tw_u64)tw_locate_point(args, view, start).at + ahead.column * view.bytes);
+    return place;
+}
+
 TW_DEVICE void tw_read_tensor(const tw_args *args, tw_sums sums, tw_view view, bool is_needed, tw_point origin,
                               tw_cell corner, int first, int end, tw_tensor_batch *batch) {
     const bool is_dealt = tw_is_dealt(sums, view);
@@ -69,12 +76,8 @@ TW_DEVICE void tw_read_tensor(const tw_args *args, tw_sums sums, tw_view view, b
     for (int i = 0; i < TW_BATCH; i += vector) {
         if (first + i >= end) break;
         if (is_dealt && i % 16 >= 4) continue;
-        const tw_cell ahead = tw_value_offset(sums, first + i);
         const int back = tw_repeats(sums, view, first, i);
-        tw_point start = tw_moved(origin, view.ignores_rows ? 0 : corner.row + ahead.row, corner.column);
-        tw_place from = tw_locate_point(args, view, tw_moved(start, 0, view.step ? ahead.column : 0));
-        if (view.step == 1)
-            from.at = (char *)((tw_u64)tw_locate_point(args, view, start).at + ahead.column * view.bytes);
+        const tw_place from = tw_locate_sum(args, view, origin, corner, tw_value_offset(sums, first + i));
         batch->vectors[i] = back ? batch->vectors[i - back] : tw_read_global(from.at, bytes, is_needed && from.valid);
     }
 }
@@ -127,6 +130,24 @@ TW_DEVICE tw_real tw_gate_of(tw_sums sums, const tw_sum *from, int i) {
 #endif
 }
 
+/* A side result goes straight from the registers, as a tensor comes. Dealing is its own inverse. */
+TW_DEVICE void tw_write_side_result(const tw_args *args, tw_sums sums, tw_view view, tw_point origin, tw_cell corner,
+                                    int first, int end, const tw_real *batch) {
+    const bool is_dealt = tw_is_dealt(sums, view);
+    const int vector = tw_tensor_vector(sums, view);
+    if (is_dealt) corner.column += tw_lane() % 4 * 6;
+    TW_UNROLL
+    for (int i = 0; i < TW_BATCH; i += vector) {
+        if (first + i >= end) break;
+        if (is_dealt && i % 16 >= 4) continue;
+        tw_bytes data = tw_pack(view.dtype, batch + i, vector);
+        TW_UNROLL
+        for (int j = 1; j < 4 && is_dealt; j++) data.word[j] = tw_pack(view.dtype, batch + i + 4 * j, vector).word[0];
+        const tw_place to = tw_locate_sum(args, view, origin, corner, tw_value_offset(sums, first + i));
+        tw_write_global(to.at, is_dealt ? tw_deal(data) : data, is_dealt ? 16 : vector * view.bytes, to.valid);
+    }
+}
+
 /* Stores `count` of the sums `from`, from number `begin`, which are whole subtiles; `deferred` is as for tw_store_some,
  * and `inbox` may be null. Each subtile leaves as soon as it is ready, which frees its registers and overlaps its write
  * with the next one's arithmetic. */
@@ -145,13 +166,18 @@ TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, co
             tw_read_tensors(args, sums, inbox, origin, corner, end, begin + count, batches[now ^ 1]);
 #define TW_COLLECT_TENSOR(t, view) tw_collect_tensor(out, sums, values, t, view, inbox, first, end, &batches[now][t]);
             TW_EACH_TENSOR(TW_COLLECT_TENSOR)
+            tw_real sides[TW_SIDE_RESULTS + 1], side_batches[TW_SIDE_RESULTS + 1][TW_BATCH];
             TW_UNROLL
             for (int i = 0; i < TW_BATCH; i++) {
                 if (first + i >= end) break;
 #define TW_TENSOR_VALUE(t, view) tw_tensor_value(view, &batches[now][t], tw_batch_vector(out, sums, t, view), i),
                 const tw_real tensors[] = {TW_EACH_TENSOR(TW_TENSOR_VALUE) tw_gate_of(sums, from, first + i)};
-                outgoing.results[first + i] = tw_epilogue(args, from[first + i], tensors);
+                outgoing.results[first + i] = tw_epilogue(args, from[first + i], tensors, sides);
+#define TW_KEEP_SIDE(s, view) side_batches[s][i] = sides[s];
+                TW_EACH_SIDE_RESULT(TW_KEEP_SIDE)
             }
+#define TW_WRITE_SIDE(s, view) tw_write_side_result(args, sums, view, origin, corner, first, end, side_batches[s]);
+            TW_EACH_SIDE_RESULT(TW_WRITE_SIDE)
         }
         tw_store_some(args, out, sums, values, &outgoing, origin, first, end, TW_BATCH, deferred);
     }

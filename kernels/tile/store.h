@@ -5,6 +5,10 @@
 
 #include "tile/sums.h"
 
+#ifdef TW_HAS_MOMENTS
+#include "tile/moments.h"
+#endif
+
 TW_DEVICE tw_place tw_store_place(const tw_args *args, tw_tile tile, tw_point at) {
     tw_place place = tw_locate_point(args, tile.mover == TW_BY_LANES ? tile.view : tile.addresses, at);
     if (tile.has_end && (tile.ends_columns ? at.column : at.row) >= tile.end_row) place.valid = false;
@@ -141,7 +145,13 @@ TW_DEVICE void tw_store_subtile(const tw_args *args, tw_tile tile, tw_sums sums,
     TW_UNROLL
     for (int i = 0; i < count; i += tw_store_run(tile, sums))
         tw_write_run(tile, sums, buffer, i, runs[subtile * count + i]);
-    tw_send(args, tile, tw_subtile_corner(tile, sums, values, origin, subtile), buffer);
+    const tw_point corner = tw_subtile_corner(tile, sums, values, origin, subtile);
+#ifdef TW_HAS_MOMENTS
+    tw_wave_sync();
+    tw_clear_overhang(args, tw_operand_at(tile.layout, buffer), corner);
+    tw_add_moments(args, tw_operand_at(tile.layout, buffer), corner, values->crew_wave);
+#endif
+    tw_send(args, tile, corner, buffer);
 }
 
 /* What a store packs: the epilogue's results if the tile has one, and else the sums themselves. */

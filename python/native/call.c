@@ -16,7 +16,7 @@ static void call_dealloc(PyObject *object) {
     free_object(object);
 }
 
-static bool open_arrays(call_object *self, PyObject *names, PyObject *arrays, PyObject *operands) {
+static bool open_arrays(call_object *self, PyObject *names, PyObject *arrays, PyObject *operands, PyObject *assigned) {
     for (Py_ssize_t i = 0; i < self->array_count; i++) {
         PyObject *name = PyTuple_GetItem(names, i);
         array_use use = self->written >> i & 1 ? ARRAY_WRITTEN : ARRAY_READ;
@@ -25,16 +25,19 @@ static bool open_arrays(call_object *self, PyObject *names, PyObject *arrays, Py
     PyObject *name, *value;
     array *operand = self->arrays + self->array_count;
     for (Py_ssize_t i = 0, position = 0; i < self->operand_count && PyDict_Next(operands, &position, &name, &value);
-         i++)
-        if (!array_open(&operand[i], name, value, ARRAY_READ)) return false;
+         i++) {
+        const int is_assigned = PySet_Contains(assigned, name);
+        if (is_assigned < 0 || !array_open(&operand[i], name, value, is_assigned ? ARRAY_WRITTEN : ARRAY_READ))
+            return false;
+    }
     return true;
 }
 
-/* open_call(names, written, arrays, operands) */
+/* open_call(names, written, arrays, operands, assigned), where the last is a set of the operands' names. */
 PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     (void)module;
-    if (count != 4 || !PyTuple_Check(arguments[2]) || PyTuple_Size(arguments[2]) > TW_MAX_TENSORS)
-        return PyErr_Format(PyExc_TypeError, "open_call takes names, a mask, a tuple of arrays and operands");
+    if (count != 5 || !PyTuple_Check(arguments[2]) || PyTuple_Size(arguments[2]) > TW_MAX_TENSORS)
+        return PyErr_Format(PyExc_TypeError, "open_call takes names, a mask, a tuple of arrays, operands and a set");
     PyObject *names = arguments[0], *arrays = arguments[2], *operands = arguments[3];
     if (operands != Py_None && !PyDict_Check(operands))
         return PyErr_Format(PyExc_TypeError, "operands is a %S, but must be a dict", Py_TYPE(operands));
@@ -48,7 +51,7 @@ PyObject *open_call(PyObject *module, PyObject *const *arguments, Py_ssize_t cou
     self->array_count = array_count;
     self->operand_count = operand_count;
     self->written = PyLong_AsUnsignedLong(arguments[1]);
-    if (PyErr_Occurred() || !open_arrays(self, names, arrays, operands)) Py_CLEAR(self);
+    if (PyErr_Occurred() || !open_arrays(self, names, arrays, operands, arguments[4])) Py_CLEAR(self);
     return (PyObject *)self;
 }
 

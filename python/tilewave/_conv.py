@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from ._dispatch import Array, Operator, Request
-from ._product import Precision, Prologue, product_dtype, product_fields
+from ._product import Precision, Prologue, product_dtype, product_fields, side_results
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]] | Literal["same", "valid"]
@@ -92,8 +92,7 @@ def _describe(
     else:
         shape = request.schema.complete(problem, ["out"])["out"].layout.shape
     out = request.output("out", shape, product_dtype(x.dtype), out_dtype, x.memory_format())
-    if "bias_gradient" in request.arrays:
-        problem["bias_gradient"] = request["bias_gradient"]
+    problem |= {name: request[name] for name in ("bias_gradient", "moments") if name in request.arrays}
     return problem | {"out": out} | product_fields(request, ("x", "w"), *expressions)
 
 
@@ -113,6 +112,7 @@ def conv(
     epilogue: str | None = None,
     operands: dict[str, Any] | None = None,
     precision: Precision = None,
+    moments: Array | None = None,
     out: Array | None = None,
     out_dtype: object = None,
     device: str | None = None,
@@ -120,7 +120,8 @@ def conv(
     """Cross-correlates `x` (N, C, *size) with `w` (K, C / groups, *filter), in one to three dimensions.
 
     `padding` is an integer, one per axis, a (low, high) pair per axis, or "same". The result follows `x`'s memory
-    format. An operand with one axis is per channel. The other keywords are those of `gemm`.
+    format. An operand with one axis is per channel. `moments`, a float32 array of shape (2, K), is filled with each
+    channel's sum and sum of squares. The other keywords are those of `gemm`.
     """
     options = (
         _FORWARD,
@@ -135,7 +136,7 @@ def conv(
         epilogue,
         precision,
     )
-    result: Array = _CONV((x, w, out, None), operands, device, options)[0]
+    result: Array = _CONV((x, w, out, None, moments), operands, device, options, side_results(epilogue))[0]
     return result
 
 
@@ -153,6 +154,7 @@ def conv_transpose(
     epilogue: str | None = None,
     operands: dict[str, Any] | None = None,
     precision: Precision = None,
+    moments: Array | None = None,
     out: Array | None = None,
     out_dtype: object = None,
     device: str | None = None,
@@ -174,7 +176,7 @@ def conv_transpose(
         epilogue,
         precision,
     )
-    result: Array = _CONV((x, w, out, None), operands, device, options)[0]
+    result: Array = _CONV((x, w, out, None, moments), operands, device, options, side_results(epilogue))[0]
     return result
 
 
@@ -214,5 +216,5 @@ def conv_filter_gradient(
         epilogue,
         precision,
     )
-    result: Array = _CONV((x, dy, out, bias_gradient), operands, device, options)[0]
+    result: Array = _CONV((x, dy, out, bias_gradient, None), operands, device, options, side_results(epilogue))[0]
     return result

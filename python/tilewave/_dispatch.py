@@ -79,10 +79,15 @@ class Operator:
         self.written = sum(tensor.is_output << place for place, tensor in enumerate(self.schema.tensors.values()))
 
     def __call__(
-        self, arrays: tuple[Any, ...], operands: dict[str, Any] | None, device: str | None, options: tuple[Any, ...]
+        self,
+        arrays: tuple[Any, ...],
+        operands: dict[str, Any] | None,
+        device: str | None,
+        options: tuple[Any, ...],
+        assigned: frozenset[str] = frozenset(),
     ) -> tuple[Any, ...]:
         """Takes an array or None for each of the schema's tensors, and returns those that are outputs."""
-        call = _native.open_call(self.names, self.written, arrays, operands)
+        call = _native.open_call(self.names, self.written, arrays, operands, assigned)
         try:
             hash(options)
         except TypeError:

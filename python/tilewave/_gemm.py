@@ -6,7 +6,7 @@ from typing import Any
 from ._dispatch import Array, Operator, Request
 from ._layout import Layout
 from ._linear import Block, linear
-from ._product import Precision, Prologue, product_dtype, product_fields, product_shape
+from ._product import Precision, Prologue, product_dtype, product_fields, product_shape, side_results
 from ._quantised import PackedWeights
 
 
@@ -91,7 +91,8 @@ def gemm(
     if (a_block and a_scales is None) or (b_block and b_scales is None):
         raise ValueError("a_block and b_block describe a_scales and b_scales, and one of those is None")
     if not has_scales and gate is None and a_rows is None and not isinstance(b, PackedWeights):
-        result = _GEMM((a, b, out, group_offsets), operands, device, (out_dtype, prologue, epilogue, precision))[0]
+        options = out_dtype, prologue, epilogue, precision
+        result = _GEMM((a, b, out, group_offsets), operands, device, options, side_results(epilogue))[0]
         return result
     if prologue or precision:
         raise ValueError("prologue and precision do not go with scales, packed weights, a gate or a_rows")

@@ -32,7 +32,12 @@ class Call:
 
 def set_route_finder(find_route: Callable[[str, Any], tuple[Any, ...]], /) -> None: ...
 def open_call(
-    names: tuple[str, ...], written: int, arrays: tuple[Any, ...], operands: dict[str, Any] | None, /
+    names: tuple[str, ...],
+    written: int,
+    arrays: tuple[Any, ...],
+    operands: dict[str, Any] | None,
+    assigned: frozenset[str],
+    /,
 ) -> Call: ...
 def launch(
     plan: Plan,

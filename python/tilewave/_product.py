@@ -1,6 +1,8 @@
 """What GEMM and the convolutions share: expressions, precision and the result's type."""
 
+import functools
 import itertools
+import re
 from typing import Any, Literal, TypeAlias
 
 from ._dispatch import Request
@@ -10,6 +12,16 @@ Precision: TypeAlias = Literal["tf32"] | None
 Prologue: TypeAlias = str | dict[str, str] | None
 
 _WIDENED = {"f8e4m3": "bf16", "f8e5m2": "bf16", "f8e4m3fnuz": "bf16", "i8": "i32"}
+
+
+@functools.lru_cache
+def _assigned_in(epilogue: str) -> frozenset[str]:
+    return frozenset(re.findall(r"(\w+)\s*=", epilogue))
+
+
+def side_results(epilogue: object) -> frozenset[str]:
+    """The operands that an epilogue writes."""
+    return _assigned_in(epilogue if isinstance(epilogue, str) else "")
 
 
 def product_dtype(dtype: str) -> str:

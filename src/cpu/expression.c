@@ -11,7 +11,7 @@
 typedef struct inputs {
     int64_t bytes; /* of an element */
     char *subject;
-    const char *tensors[TW_MAX_OPERANDS]; /* NULL for a scalar */
+    char *tensors[TW_MAX_OPERANDS]; /* NULL for a scalar */
     const double *scalars;
     char *stack; /* a run for each of the stack's values */
 } inputs;
@@ -36,9 +36,11 @@ static void evaluate_run(const tw_expression *program, const inputs *leaves, int
         bool is_last = i == program->step_count - 1;
         depth -= arity;
         char *slot = leaves->stack + depth * run_bytes;
+        if (step->operation == TW_OP_ASSIGN) slot = leaves->tensors[step->operand] + first * leaves->bytes;
         if (step->operation == TW_OP_SUBJECT) {
             values[depth] = (tw_argument){subject, 1};
-        } else if (step->operation == TW_OP_OPERAND && leaves->tensors[step->operand]) {
+        } else if ((step->operation == TW_OP_OPERAND || step->operation == TW_OP_RECALL) &&
+                   leaves->tensors[step->operand]) {
             values[depth] = (tw_argument){leaves->tensors[step->operand] + first * leaves->bytes, 1};
         } else if (arity == 0) {
             char *vector = slot + run_bytes - kernels->vector_bytes; /* which a result overwrites last */
@@ -65,7 +67,7 @@ int64_t tw_expression_scratch_bytes(const tw_cpu_expression *expression, tw_dtyp
 }
 
 void tw_cpu_evaluate(const tw_cpu_expression *expression, const tw_call *call, tw_dtype real, void *subject,
-                     int64_t count, char *scratch, tw_tensor_reader read, const void *context) {
+                     int64_t count, char *scratch, tw_tensor_mover read, tw_tensor_mover write, const void *context) {
     inputs leaves = {(int64_t)tw_dtype_size(real), subject, .scalars = call->scalars, .stack = scratch};
     char *next = scratch + expression->program->stack_size * array_bytes(real, TW_EXPRESSION_RUN);
 
@@ -75,12 +77,16 @@ void tw_cpu_evaluate(const tw_cpu_expression *expression, const tw_call *call, t
     for (int i = 0, found = 0; found < expression->tensor_count; i++) {
         if (!expression->tensors[i]) continue;
         memset(next + used, 0, spare);
-        read(context, expression->tensors[i], next, real);
+        if (!tw_expression_assigns(expression->program, i)) read(context, expression->tensors[i], next, real);
         leaves.tensors[i] = next;
         next += used + spare, found++;
     }
     for (int64_t first = 0; first < count; first += TW_EXPRESSION_RUN)
         evaluate_run(expression->program, &leaves, first, tw_min(TW_EXPRESSION_RUN, count - first));
+    for (const tw_step *step = expression->program->steps;
+         write && step < expression->program->steps + expression->program->step_count; step++)
+        if (step->operation == TW_OP_ASSIGN)
+            write(context, expression->tensors[step->operand], leaves.tensors[step->operand], real);
 }
 
 /* ---- Prologues. The scratch holds the values, the same once rounded, and then the expression's own. ---- */
@@ -127,7 +133,7 @@ void tw_prologue_read(const tw_transfer *transfer) {
     int64_t count = make_dense(&piece);
     read_alike(&piece, &bare, values, real);
     tw_cpu_evaluate(transfer->operand->prologue, transfer->call, real, values, count, values + 2 * piece_bytes,
-                    read_alike, &piece);
+                    read_alike, NULL, &piece);
     if (rounded != values)
         tw_matrix_copy(1, count, (tw_matrix){rounded, bare.dtype, 0, 1}, (tw_matrix){values, real, 0, 1});
 

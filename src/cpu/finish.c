@@ -28,6 +28,12 @@ static void read_dense(const void *it, const tw_cpu_operand *tensor, void *buffe
     tw_transfer_read(&transfer);
 }
 
+static void write_dense(const void *it, const tw_cpu_operand *tensor, void *buffer, tw_dtype dtype) {
+    tw_transfer transfer;
+    begin_dense(&transfer, it, tensor, buffer, dtype);
+    tw_transfer_write(&transfer);
+}
+
 /* Integer sums become floats where they lie. */
 static void convert_to_f32(void *sums, int64_t count) {
     float run[TW_EXPRESSION_RUN];
@@ -56,9 +62,7 @@ void tw_cpu_finish(const tw_schedule *schedule, const tw_call *call, const tw_bo
         sums = scratch, dtype = real;
         scratch = (double *)scratch + schedule->sum_elements;
     }
-    if (!is_identity) tw_cpu_evaluate(&problem->epilogue, call, dtype, sums, count, scratch, read_dense, &it);
-
-    tw_transfer transfer;
-    begin_dense(&transfer, &it, &problem->out, sums, dtype);
-    tw_transfer_write(&transfer);
+    if (!is_identity)
+        tw_cpu_evaluate(&problem->epilogue, call, dtype, sums, count, scratch, read_dense, write_dense, &it);
+    write_dense(&it, &problem->out, sums, dtype);
 }

@@ -4,6 +4,8 @@ const tw_operation_info tw_operations[TW_OPERATION_COUNT] = {
     [TW_OP_SUBJECT] = {NULL, TW_ATOM, 0, NULL, 0},
     [TW_OP_OPERAND] = {NULL, TW_ATOM, 0, NULL, 1},
     [TW_OP_NUMBER] = {NULL, TW_ATOM, 0, NULL, 0},
+    [TW_OP_RECALL] = {NULL, TW_ATOM, 0, NULL, 0},
+    [TW_OP_ASSIGN] = {NULL, TW_ATOM, 1, NULL, 2},
     [TW_OP_NEGATE] = {"-", TW_SIGN, 1, NULL, 0},
     [TW_OP_ADD] = {"+", TW_SUM, 2, NULL, 1},
     [TW_OP_SUBTRACT] = {"-", TW_SUM, 2, NULL, 1},
@@ -41,6 +43,19 @@ bool tw_expression_uses(const tw_expression *expression, int operand) {
     for (int i = 0; i < expression->step_count; i++)
         if (reads(&expression->steps[i], operand)) return true;
     return false;
+}
+
+bool tw_expression_assigns(const tw_expression *expression, int operand) {
+    for (int i = 0; expression && i < expression->step_count; i++)
+        if (expression->steps[i].operation == TW_OP_ASSIGN && expression->steps[i].operand == operand) return true;
+    return false;
+}
+
+int tw_side_result_count(const tw_expression *expression) {
+    int count = 0;
+    for (int i = 0; expression && i < expression->step_count; i++)
+        count += expression->steps[i].operation == TW_OP_ASSIGN;
+    return count;
 }
 
 int tw_expression_gate(const tw_expression *expression, int operand) {

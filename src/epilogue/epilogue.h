@@ -8,7 +8,8 @@ enum {
     TW_MAX_EXPRESSION_LENGTH = 4096, /* bytes of text */
     TW_MAX_EXPRESSION_STEPS = 512,   /* names, numbers, operators and calls */
     TW_MAX_EXPRESSION_NESTING = 32,  /* parentheses, calls and signs inside one another */
-    TW_MAX_EXPRESSION_STACK = 4 * (TW_MAX_EXPRESSION_NESTING + 1),
+    TW_MAX_SIDE_RESULTS = 4,
+    TW_MAX_EXPRESSION_STACK = 4 * (TW_MAX_EXPRESSION_NESTING + 1) + TW_MAX_SIDE_RESULTS,
     TW_MAX_NAME_LENGTH = 63,
 };
 
@@ -17,6 +18,8 @@ typedef enum tw_operation {
     TW_OP_SUBJECT,
     TW_OP_OPERAND,
     TW_OP_NUMBER,
+    TW_OP_RECALL, /* what an operand has been assigned */
+    TW_OP_ASSIGN, /* ends a statement. Its value, a side result, stays on the stack */
     TW_OP_NEGATE,
     TW_OP_ADD,
     TW_OP_SUBTRACT,
@@ -42,12 +45,12 @@ typedef enum tw_operation {
 
 typedef struct tw_step {
     tw_operation operation;
-    int operand;      /* of TW_OP_OPERAND */
+    int operand;      /* of TW_OP_OPERAND, TW_OP_RECALL and TW_OP_ASSIGN */
     const char *name; /* of that, or of the subject */
     double number;    /* of TW_OP_NUMBER */
 } tw_step;
 
-/* The tree in postfix order: a program for a stack of `stack_size` values. */
+/* Each statement's tree, and then the result's, in postfix order: a program for a stack of `stack_size` values. */
 typedef struct tw_expression {
     const tw_step *steps;
     int step_count;
@@ -67,7 +70,11 @@ static inline tw_dtype tw_epilogue_real(tw_dtype sum, tw_dtype out) {
 }
 
 bool tw_expression_is_identity(const tw_expression *expression);
+
+/* An operand is read, or assigned, or neither. NULL assigns none. */
 bool tw_expression_uses(const tw_expression *expression, int operand);
+bool tw_expression_assigns(const tw_expression *expression, int operand);
+int tw_side_result_count(const tw_expression *expression);
 
 /* The scalar that multiplies every use of a tensor operand, or -1. Where it is zero, the tensor need not be read. */
 int tw_expression_gate(const tw_expression *expression, int operand);
@@ -91,7 +98,8 @@ tw_estimate tw_expression_estimate(const tw_expression *expression, tw_dtype rea
 
 void tw_expression_print(tw_text *text, const tw_expression *expression);
 
-/* Writes one C expression of type tw_real over `value` and `operand[i]`, calling kernels/tile/activation.h. */
+/* Writes one C expression of type tw_real over `value` and `operand[i]`, calling kernels/tile/activation.h.
+ * Statements become assignments to `operand[i]`, each before a comma. */
 void tw_expression_emit(tw_text *text, const tw_expression *expression);
 
 #endif

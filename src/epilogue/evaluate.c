@@ -118,6 +118,7 @@ static tw_estimate narrowed(tw_estimate x, tw_dtype real) {
 tw_estimate tw_expression_estimate(const tw_expression *expression, tw_dtype real, tw_estimate subject,
                                    const double *operands) {
     tw_estimate stack[TW_MAX_EXPRESSION_STACK], *top = stack;
+    const tw_estimate *assigned[TW_MAX_OPERANDS] = {0};
     stack[0] = subject;
     for (const tw_step *step = expression->steps; step < expression->steps + expression->step_count; step++) {
         top -= tw_operation_arity(step->operation);
@@ -125,11 +126,13 @@ tw_estimate tw_expression_estimate(const tw_expression *expression, tw_dtype rea
         case TW_OP_SUBJECT: *top = narrowed(subject, real); break;
         case TW_OP_OPERAND: *top = narrowed((tw_estimate){operands[step->operand], 0}, real); break;
         case TW_OP_NUMBER: *top = narrowed((tw_estimate){step->number, 0}, real); break;
+        case TW_OP_ASSIGN: assigned[step->operand] = top; break;
+        case TW_OP_RECALL: *top = *assigned[step->operand]; break;
         default: *top = estimate_step(step->operation, top, real); break;
         }
         top++;
     }
-    return stack[0];
+    return top[-1];
 }
 
 double tw_expression_evaluate(const tw_expression *expression, double subject, const double *operands) {

@@ -1,4 +1,5 @@
-/* sum     = product {("+" | "-") product}
+/* whole   = {name "=" sum ";"} sum
+ * sum     = product {("+" | "-") product}
  * product = factor {("*" | "/") factor}
  * factor  = ("-" | "+") factor | number | name | name "(" sum {"," sum} ")" | "(" sum ")"
  *
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const char SPACES[] = " \t\r\n";
 static const double DEFAULT_LEAKY_SLOPE = 0.01;
 
 typedef struct expression_parser {
@@ -39,7 +41,7 @@ static bool is_named(const char *name, const char *text, int length) {
 }
 
 static char peek(expression_parser *parser) {
-    parser->at += strspn(parser->at, " \t\r\n");
+    parser->at += strspn(parser->at, SPACES);
     return *parser->at;
 }
 
@@ -128,22 +130,32 @@ static tw_status parse_call(expression_parser *parser, const char *name, int len
     return push(parser, (tw_step){.operation = (tw_operation)function});
 }
 
-static tw_status parse_name(expression_parser *parser) {
-    const char *name = parser->at;
-    int length = name_length(name);
-    parser->at += length;
-    if (accept(parser, '(')) return parse_call(parser, name, length);
-    if (is_named(parser->subject, name, length))
-        return push(parser, (tw_step){.operation = TW_OP_SUBJECT, .name = parser->subject});
+static tw_expression so_far(const expression_parser *parser) {
+    return (tw_expression){parser->steps, parser->step_count, parser->stack_size};
+}
+
+static tw_status find_operand(expression_parser *parser, const char *name, int length, tw_step *step) {
+    const tw_expression earlier = so_far(parser);
     for (int i = 0; i < parser->operand_count; i++) {
         if (!is_named(parser->operands[i].name, name, length)) continue;
         const char *copy = tw_arena_string(parser->arena, parser->operands[i].name);
-        return push(parser, (tw_step){.operation = TW_OP_OPERAND, .operand = i, .name = copy});
+        *step = (tw_step){tw_expression_assigns(&earlier, i) ? TW_OP_RECALL : TW_OP_OPERAND, i, .name = copy};
+        return TW_OK;
     }
     tw_text known = {.arena = parser->arena};
     for (int i = 0; i < parser->operand_count; i++) tw_print(&known, ", %s", parser->operands[i].name);
     return FAIL_AT(parser, name, "unknown name \"%.*s\"; the names are %s%s", length, name, parser->subject,
                    tw_text_string(&known));
+}
+
+static tw_status parse_name(expression_parser *parser) {
+    const char *name = parser->at;
+    int length = name_length(name);
+    parser->at += length;
+    if (accept(parser, '(')) return parse_call(parser, name, length);
+    tw_step step = {.operation = TW_OP_SUBJECT, .name = parser->subject};
+    if (!is_named(parser->subject, name, length)) TW_TRY(find_operand(parser, name, length, &step));
+    return push(parser, step);
 }
 
 static tw_status parse_factor(expression_parser *parser) {
@@ -204,6 +216,30 @@ static tw_status parse_sum(expression_parser *parser) {
     return TW_OK;
 }
 
+static bool is_at_statement(expression_parser *parser) {
+    const char *end = is_letter(peek(parser)) ? parser->at + name_length(parser->at) : NULL;
+    return end && end[strspn(end, SPACES)] == '=';
+}
+
+static tw_status parse_statement(expression_parser *parser) {
+    const char *name = parser->at;
+    const int length = name_length(name);
+    tw_step step = {0};
+    if (!is_named(parser->subject, name, length)) TW_TRY(find_operand(parser, name, length, &step));
+    if (step.operation == TW_OP_RECALL) return FAIL_AT(parser, name, "%s is assigned twice", step.name);
+    if (!is_tensor(parser, step))
+        return FAIL_AT(parser, name, "%.*s is assigned, but is no tensor operand", length, name);
+    parser->at = strchr(name, '=') + 1;
+    TW_TRY(parse_sum(parser));
+    const tw_expression earlier = so_far(parser);
+    if (tw_expression_uses(&earlier, step.operand))
+        return FAIL_AT(parser, name, "%s is read before it is assigned", step.name);
+    if (tw_side_result_count(&earlier) == TW_MAX_SIDE_RESULTS)
+        return FAIL_AT(parser, name, "the limit is %d assignments", TW_MAX_SIDE_RESULTS);
+    step.operation = TW_OP_ASSIGN;
+    return accept(parser, ';') ? push(parser, step) : unexpected(parser, "an operator or ';'");
+}
+
 static tw_status check_names(const tw_operand *operands, int operand_count) {
     for (int i = 0; i < operand_count; i++) {
         const char *name = operands[i].name;
@@ -228,6 +264,7 @@ static tw_status parse_whole(expression_parser *parser) {
     if (!memchr(parser->source, 0, TW_MAX_EXPRESSION_LENGTH + 1))
         return tw_fail(TW_INVALID_ARGUMENT, "the text is longer than the limit of %d bytes", TW_MAX_EXPRESSION_LENGTH);
     if (!peek(parser)) return push(parser, (tw_step){.operation = TW_OP_SUBJECT, .name = parser->subject});
+    while (is_at_statement(parser)) TW_TRY(parse_statement(parser));
     TW_TRY(parse_sum(parser));
     return peek(parser) ? unexpected(parser, "an operator") : TW_OK;
 }
@@ -246,7 +283,7 @@ tw_status tw_expression_parse(tw_arena *arena, const char *source, const char *s
     TW_TRY(parse_whole(&parser));
     tw_expression *parsed = TW_NEW(arena, tw_expression, 1);
     if (!parsed) return TW_OUT_OF_MEMORY;
-    *parsed = (tw_expression){parser.steps, parser.step_count, parser.stack_size};
+    *parsed = so_far(&parser);
     *expression = parsed;
     return arena->status;
 }

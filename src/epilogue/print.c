@@ -19,7 +19,7 @@ static void write_leaf(tw_text *text, const tw_step *step, bool as_c) {
     if (step->operation == TW_OP_NUMBER) {
         if (as_c) tw_print(text, "(tw_real)");
         write_number(text, step->number);
-    } else if (as_c && step->operation == TW_OP_OPERAND) {
+    } else if (as_c && step->operation != TW_OP_SUBJECT) {
         tw_print(text, "operand[%d]", step->operand);
     } else {
         tw_print(text, "%s", as_c ? "value" : step->name);
@@ -54,10 +54,18 @@ static void write_tree(tw_text *text, const tw_step *step, int least, bool as_c)
     }
 }
 
-void tw_expression_print(tw_text *text, const tw_expression *expression) {
-    write_tree(text, &expression->steps[expression->step_count - 1], TW_SUM, false);
+static void write_whole(tw_text *text, const tw_expression *expression, bool as_c) {
+    const tw_step *last = &expression->steps[expression->step_count - 1];
+    for (const tw_step *step = expression->steps; step < last; step++) {
+        if (step->operation != TW_OP_ASSIGN) continue;
+        write_leaf(text, step, as_c);
+        tw_print(text, " = ");
+        write_tree(text, step - 1, TW_SUM, as_c);
+        tw_print(text, as_c ? ", " : "; ");
+    }
+    write_tree(text, last, TW_SUM, as_c);
 }
 
-void tw_expression_emit(tw_text *text, const tw_expression *expression) {
-    write_tree(text, &expression->steps[expression->step_count - 1], TW_SUM, true);
-}
+void tw_expression_print(tw_text *text, const tw_expression *expression) { write_whole(text, expression, false); }
+
+void tw_expression_emit(tw_text *text, const tw_expression *expression) { write_whole(text, expression, true); }

@@ -113,8 +113,26 @@ int tw_bind_atom(tw_prelude *prelude, const tw_atom *atom, tw_atom_use use) {
 
 /* ---- Epilogues ---- */
 
+/* Returns the statements that hand them over. */
+static const char *bind_side_results(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands,
+                                     int count) {
+    tw_text *text = &prelude->epilogue, statements = {.arena = prelude->arena};
+    int sides = 0;
+    tw_print(text, "#define TW_EACH_SIDE_RESULT(X)");
+    for (int i = 0; i < count; i++) {
+        if (!tw_expression_assigns(expression, i)) continue;
+        const char *name = tw_numbered(prelude, "TW_OPERAND_", i);
+        tw_bind_view(prelude, name, &operands[i]);
+        tw_print(text, " X(%d, %s)", sides, name);
+        tw_print(&statements, "    sides[%d] = operand[%d];\n", sides++, i);
+    }
+    tw_print(text, "\n#define TW_SIDE_RESULTS %d\n", sides);
+    return tw_text_string(&statements);
+}
+
 void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count) {
     tw_text *text = &prelude->epilogue, values = {.arena = prelude->arena}, gates = values;
+    const char *hand_over = bind_side_results(prelude, expression, operands, count);
     int words = 0;
     tw_print(text, "#define TW_EACH_TENSOR(X)");
     for (int i = 0; i < count; i++) {
@@ -140,14 +158,16 @@ void tw_bind_epilogue(tw_prelude *prelude, const tw_expression *expression, cons
     tw_print(text, "\n#define TW_EPILOGUE_WORDS %d\n\n", words);
     tw_print(text, "TW_DEVICE bool tw_epilogue_needs(const tw_args *args, int tensor) {\n%s    return true;\n}\n\n",
              tw_text_string(&gates));
-    tw_print(text, "TW_DEVICE tw_real tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors) {\n");
+    tw_print(
+        text,
+        "TW_DEVICE tw_real tw_epilogue(const tw_args *args, tw_sum sum, const tw_real *tensors, tw_real *sides) {\n");
     if (tw_expression_is_identity(expression)) {
         tw_print(text, "    return (tw_real)sum;\n}\n");
         return;
     }
-    tw_print(text, "    const tw_real value = (tw_real)sum, operand[] = {%s0};\n    return ", tw_text_string(&values));
+    tw_print(text, "    tw_real value = (tw_real)sum, operand[] = {%s0};\n    value = (", tw_text_string(&values));
     tw_expression_emit(text, expression);
-    tw_print(text, ";\n}\n");
+    tw_print(text, ");\n%s    return value;\n}\n", hand_over);
 }
 
 void tw_bind_prologue(tw_prelude *prelude, const tw_expression *expression, const tw_access *operands, int count) {

@@ -68,6 +68,7 @@ typedef struct tw_parameter {
     const char *const *choices; /* in the enum's order, each as "usual|other|spellings"; NULL ends them */
     const char *subject;        /* the name that an expression has for an element of */
     int tensor;                 /* this tensor */
+    bool may_assign;            /* operands, which are then side results */
 } tw_parameter;
 
 typedef struct tw_value {

@@ -9,7 +9,7 @@ typedef struct term {
     const char *text;
     int length;
     int parameter, divisor; /* -1 for none */
-    int plus;
+    int plus, constant;
     bool is_group, broadcasts;
 } term;
 
@@ -28,6 +28,7 @@ static pattern parse(const tw_schema *schema, const char *text) {
                                               .parameter = tw_find_axis(schema, text + (*text == '*')),
                                               .divisor = slash ? tw_find_parameter(schema, slash + 1) : -1,
                                               .plus = plus ? (int)strtol(plus, NULL, 10) : 0,
+                                              .constant = (int)strtol(text, NULL, 10),
                                               .is_group = *text == '*',
                                               .broadcasts = text[length - 1] == '?'};
         text += length;
@@ -102,6 +103,7 @@ static bool fits(const tw_statement *statement, const pattern *wanted, int tenso
         if ((found.integer -= part->plus) < 0) return false;
         if (part->divisor >= 0 && __builtin_mul_overflow(found.integer, values[part->divisor].integer, &found.integer))
             return false;
+        if (part->constant && found.integer != part->constant) return false;
         if (part->parameter < 0) continue;
         int least = 0, most = 0;
         ranks_of(statement->schema, values, part->parameter, &least, &most);
@@ -189,11 +191,11 @@ tw_status tw_shape_resolve(tw_statement *statement, int tensor) {
     const char *rest = rule->shape, *bound = statement->patterns[tensor];
     pattern wanted = parse(statement->schema, bound ? bound : next_pattern(statement, &rest));
     TW_TRY(check_divisors(statement, &wanted));
-    const tw_value one = tw_integer_value(1);
     tw_shape shape = {0};
     statement->shapes[tensor].rank = -1;
     for (const term *part = wanted.terms; part < wanted.terms + wanted.count; part++) {
-        const tw_value *value = part->parameter < 0 ? &one : &statement->values[part->parameter];
+        const tw_value unnamed = tw_integer_value(part->constant ? part->constant : 1);
+        const tw_value *value = part->parameter < 0 ? &unnamed : &statement->values[part->parameter];
         if (!value->is_set && !(bound && part->broadcasts)) return TW_OK;
         int64_t divisor = part->divisor < 0 ? 1 : statement->values[part->divisor].integer;
         for (int i = 0; i < (part->is_group ? value->count : 1); i++, shape.rank++) {

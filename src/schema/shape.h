@@ -5,6 +5,7 @@
  *     heads?  *batch?   the same, but it broadcasts as in NumPy: an extent may be 1, and leading axes may be missing
  *     sequences+1       an axis and a constant
  *     c/groups          an axis divided by a TW_INTEGER attribute
+ *     2                 that extent
  *     _slots            any extent
  *
  * Commas part the terms. Bars part several patterns, of which the first that fits applies. One that starts with

@@ -159,6 +159,23 @@ static void declare_operand(tw_buffer *buffer, const tw_tensor *tensor, const tw
         if (tensor->extents[axis] == subject->tensor.extents[axis]) buffer->variables[axis] = subject->variables[axis];
 }
 
+static tw_status declare_side_result(tw_buffer *buffer, const tw_operand *operand, const tw_buffer *subject,
+                                     const tw_tensor *result, tw_tensor *bound) {
+    tw_tensor given = operand->tensor;
+    TW_TRY(tw_tensor_check_output(operand->name, &given));
+    if (buffer->tensor.dtype)
+        return tw_fail(TW_INVALID_ARGUMENT, "%s is assigned, but a prologue reads it", operand->name);
+    if (!tw_dtype_is_float(given.dtype))
+        return tw_fail(TW_INVALID_ARGUMENT, "%s is assigned, but is %s and not floating", operand->name,
+                       tw_dtype_name(given.dtype));
+    if (tw_tensor_count(&given) != tw_tensor_count(result))
+        return tw_fail(TW_INVALID_ARGUMENT, "%s is assigned, so its shape %s must be that of %s, %s", operand->name,
+                       TW_SHAPE(&given), subject->name, TW_SHAPE(result));
+    declare_operand(buffer, bound, subject);
+    buffer->is_output = true, buffer->may_be_output = false;
+    return TW_OK;
+}
+
 tw_status tw_task_bind_expression(tw_task *task, int parameter, const tw_buffer *subject, int vector_axis,
                                   tw_bound_expression *bound) {
     const tw_statement *statement = task->statement;
@@ -168,11 +185,20 @@ tw_status tw_task_bind_expression(tw_task *task, int parameter, const tw_buffer 
     tw_status status = tw_expression_parse(task->arena, statement->values[parameter].text, attribute->subject, operands,
                                            count, &bound->expression);
     if (status != TW_OK) return tw_fail(status, "%s: %s", attribute->name, tw_last_error());
+    if (tw_side_result_count(bound->expression) && !attribute->may_assign)
+        return tw_fail(TW_INVALID_ARGUMENT, "%s: only the epilogue of a plain GEMM or a convolution may assign",
+                       attribute->name);
     bound->operands = TW_NEW(task->arena, tw_tensor, count);
     for (int i = 0; bound->operands && i < count; i++) {
-        if (!operands[i].tensor.dtype || !tw_expression_uses(bound->expression, i)) continue;
+        tw_buffer *buffer = &task->buffers[statement->schema->tensor_count + i];
+        const bool is_assigned = tw_expression_assigns(bound->expression, i);
+        if (!operands[i].tensor.dtype || !(is_assigned || tw_expression_uses(bound->expression, i))) continue;
         TW_TRY(broadcast(&operands[i], subject, vector_axis, &bound->operands[i]));
-        declare_operand(&task->buffers[statement->schema->tensor_count + i], &bound->operands[i], subject);
+        if (is_assigned)
+            TW_TRY(declare_side_result(buffer, &operands[i], subject, &task->buffers[attribute->tensor].tensor,
+                                       &bound->operands[i]));
+        else
+            declare_operand(buffer, &bound->operands[i], subject);
     }
     return task->arena->status;
 }

@@ -85,6 +85,41 @@ def test_a_bias_gradient_that_cannot_be_had_is_refused(keywords, message):
         tilewave.conv_filter_gradient(torch.ones(1, 2, 6), torch.ones(1, 4, 4), 3, **keywords)
 
 
+@pytest.mark.parametrize(
+    ("instance", "groups"),
+    [
+        (None, 1),
+        (None, 72),
+        ("128x128_pingpong", 1),
+        ("128x256_2x1", 1),
+        ("patch_128x128_pingpong", 1),
+        ("128x128_join", 1),
+    ],
+)
+def test_a_convolution_also_gives_its_channels_moments(target, instance, groups):
+    x, bias = target.integers(2, 13, 11, 72).movedim(-1, 1), target.integers(72)
+    w, moments = target.integers(72, 3, 3, 72 // groups).movedim(-1, 1), torch.empty(72, 2, device=x.device).T
+    keywords = {"padding": 1, "groups": groups, "epilogue": "acc + bias", "operands": {"bias": bias}}
+    with tilewave.plan_options(instance=None if target.device == "cpu" else instance):
+        y = wide(tilewave.conv(x, w, **keywords, moments=moments, device=target.device))
+    assert_exact(y, F.conv2d(wide(x), wide(w), wide(bias), padding=1, groups=groups).to(x.dtype).double())
+    torch.testing.assert_close(wide(moments), torch.stack([y, y * y]).sum((1, 3, 4)), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("instance", "groups"), [(None, 1), (None, 72), ("patch_128x128_pingpong", 1), ("plain_32x32_w2", 1)]
+)
+def test_an_epilogue_stores_a_side_result(target, instance, groups):
+    x, w = (target.integers(*shape).movedim(-1, 1) for shape in ((2, 13, 11, 72), (72, 3, 3, 72 // groups)))
+    before = torch.empty_like(x)
+    keywords = {"padding": 1, "groups": groups, "epilogue": "before = acc - 1; relu(before)", "device": target.device}
+    with tilewave.plan_options(instance=None if target.device == "cpu" else instance):
+        y = tilewave.conv(x, w, **keywords, operands={"before": before})
+    expected = F.conv2d(wide(x), wide(w), padding=1, groups=groups) - 1
+    assert_exact(before, expected)
+    assert_exact(y, expected.relu())
+
+
 @pytest.mark.parametrize("mode", ["replicate", "reflect", "circular"])
 def test_padding_modes(hardware, mode):
     x, w = hardware.integers(2, 8, 6, 5), hardware.integers(8, 8, 3, 3)

@@ -1,10 +1,11 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import strategies as st
 
 import tilewave
-from support import assert_exact, wide
+from support import Target, assert_exact, wide
 
 extents = st.sampled_from([33, 0, 1, 2, 7, 16, 64, 70, 130])
 
@@ -144,3 +145,58 @@ def test_an_output_that_overlaps_an_input_is_refused_and_kept():
     with pytest.raises(ValueError, match="out"):
         tilewave.gemm(a, torch.ones(4, 4), out=a)
     assert a.eq(1).all()
+
+
+def test_side_results_have_any_type_and_strides(target):
+    @target.check
+    def _(draw):
+        dtype = draw(st.sampled_from(target.dtypes))
+        a, b = (target.strided(draw, shape, dtype) for shape in draw_shapes(draw))
+        product = wide(a) @ wide(b)
+        first, second, c = (target.strided(draw, product.shape, each) for each in (dtype, torch.float32, dtype))
+        operands = {"second": second, "c": c, "first": first}
+        epilogue = "first = acc + c; second = 2 * first; max(second, acc)"
+        result = tilewave.gemm(a, b, epilogue=epilogue, operands=operands, device=target.device)
+        assert_exact(first, product + wide(c))
+        assert_exact(second, 2 * (product + wide(c)))
+        assert_exact(result, torch.maximum(2 * (product + wide(c)), product))
+
+
+@pytest.mark.parametrize("instance", ["128x256_2x1", "128x128_pingpong", "128x128_parts", "64x32_d256_swap_join"])
+@pytest.mark.parametrize("device", ["sim:sm90", "cuda"])
+def test_a_side_result_of_a_long_epilogue(device, instance):
+    target = Target.open(device)
+    a, b, bias = target.integers(700, 512), target.integers(264, 512).T, target.integers(264)
+    operands = {"bias": bias, "h": a.new_empty(700, 264)}
+    with tilewave.plan_options(instance=instance, max_sms=4):
+        result = tilewave.gemm(a, b, epilogue="h = acc + bias; gelu(h)", operands=operands, device=device)
+    assert_exact(operands["h"], wide(a) @ wide(b) + wide(bias))
+    torch.testing.assert_close(result.cpu(), F.gelu(wide(operands["h"])).half())
+
+
+def test_a_side_result_keeps_the_rows_of_no_group(target):
+    a, b, side = target.integers(50, 16), target.integers(2, 16, 24), target.integers(50, 24)
+    expected, offsets = wide(side), torch.tensor([3, 20, 41], dtype=torch.int32, device=a.device)
+    expected[3:20], expected[20:41] = wide(a[3:20]) @ wide(b[0]), wide(a[20:41]) @ wide(b[1])
+    tilewave.gemm(a, b, group_offsets=offsets, epilogue="s = acc; -s", operands={"s": side}, device=target.device)
+    assert_exact(side, expected)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "side", "message"),
+    [
+        ({"epilogue": "s = acc; s = acc; acc"}, torch.empty(2, 2), "assigned twice"),
+        ({"epilogue": "s = s + acc; acc"}, torch.empty(2, 2), "read before it is assigned"),
+        ({"epilogue": "s = acc"}, torch.empty(2, 2), "expected an operator or ';'"),
+        ({"epilogue": "acc = 1; s"}, torch.empty(2, 2), "no tensor operand"),
+        ({"epilogue": "s = acc; acc"}, torch.empty(2), "its shape"),
+        ({"epilogue": "s = acc; acc"}, torch.empty(2).expand(2, 2), "overlaps itself"),
+        ({"epilogue": "s = acc; acc"}, torch.empty(2, 2, dtype=torch.int32), "not floating"),
+        ({"epilogue": "s = acc; acc"}, np.broadcast_to(np.zeros((2, 2), "f"), (2, 2)), "read-only"),
+        ({"epilogue": "s = acc; acc", "prologue": "a * s"}, torch.empty(2, 2), "a prologue reads it"),
+        ({"prologue": "s = a; a"}, torch.empty(2, 2), "only the epilogue"),
+    ],
+)
+def test_a_bad_assignment_is_refused(keywords, side, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        tilewave.gemm(torch.ones(2, 2), torch.ones(2, 2), **keywords, operands={"s": side})

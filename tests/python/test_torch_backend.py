@@ -102,7 +102,7 @@ POINTWISE = {
     "prologue": (lambda x, w: conv((y := conv(x, w)) * y.mean((2, 3), keepdim=True).sigmoid(), w), "x * t0"),
     "prologue of a product": (lambda x, w: F.linear((x + 1).relu(), w[0, :, 0].repeat(1, 2)), "relu((a + 1.0))"),
     "work that Inductor does for nothing": (lambda x, w: (conv(x, w) * x.sigmoid()).cos(), None),
-    "used twice": (lambda x, w: ((y := conv(x, w) * 2).relu(), y), "acc * 2.0"),
+    "used twice": (lambda x, w: ((y := conv(x, w) * 2).relu(), y), "s0 = acc * 2.0; relu(s0)"),
     "no such function": (lambda x, w: F.gelu(conv(x, w).relu().cos()), "relu(acc)"),
     "zero times NaN": (lambda x, w: torch.add(conv(x, w), w[:, :1, :1, 0].sqrt(), alpha=0), None),
     "infinite bound": (lambda x, w: conv(x, w).clamp_min(-torch.inf), None),
@@ -157,6 +157,40 @@ def test_an_activations_gradient_joins_the_product_before_it(case):
     run, report = compiled(model)
     assert_same(gradients(model, x, run), gradients(model, x), 1e-12)
     assert fused in report.fused.get("2", ""), report
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up, self.down = nn.Linear(6, 8, bias=False), nn.Linear(6, 8, bias=False), nn.Linear(8, 6)
+
+    def forward(self, x):
+        return self.down(F.silu(self.gate(x)) * self.up(x))
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_epilogue_also_stores_what_training_needs(dynamic, hardware):
+    model = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Linear(8, 6), Gated()).to(hardware.home)
+    run, report = compiled(model, dynamic=dynamic)
+    x = torch.randn(3, 5, 6, device=hardware.home)
+    assert_same(gradients(model, x, run), gradients(model, x))
+    assert report.fused["0"] == "s0 = acc + bias; gelu(s0)"
+    assert "s0 = acc; " in report.fused["3.gate"]
+    assert "s0 = acc * " in report.fused["3.down"], report
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_batch_norm_has_its_statistics_from_the_convolution(dynamic, hardware, monkeypatch):
+    monkeypatch.setattr(_policy, "moments_loss", lambda *call: None)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model = nn.Sequential(Block(), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.SiLU()).to(hardware.home)
+    run, report = compiled(twin := copy.deepcopy(model), dynamic=dynamic)
+    x = torch.randn(3, 8, 12, 14, device=hardware.home)
+    assert_same(gradients(twin, x, run), gradients(model, x), 1e-3)
+    assert_same(twin.state_dict(), model.state_dict())
+    assert ["moments" in report.fused[name] for name in ("0.conv", "1")] == [True, True]
 
 
 @pytest.mark.usefixtures("takes_all")

@@ -14,6 +14,9 @@ from ._launch import Launcher
 
 _cudnn: Any = torch.backends.cudnn
 
+# Each function, and the schema's names for its inputs.
+INPUTS = {"gemm": ("a", "b")} | dict.fromkeys(("conv", "conv_transpose", "conv_filter_gradient"), ("x", "w"))
+
 
 class Call(NamedTuple):
     """`tilewave.<function>(*inputs, **keywords)`, whose result has `shape`. The tensors may be fake."""
@@ -130,18 +133,21 @@ def precision(function: str, x: Tensor) -> Literal["tf32"] | None:
 
 
 def launcher(
-    function: str, inputs: Sequence[Tensor], keywords: dict[str, Any], operands: dict[str, Tensor], out: Tensor
+    function: str,
+    inputs: Sequence[Tensor],
+    keywords: dict[str, Any],
+    operands: dict[str, Tensor],
+    results: dict[str, Tensor],
 ) -> Launcher:
+    """Beside `out`, the results may be `moments` and those that the epilogue assigns."""
     if function == "conv_transpose":  # with dynamic shapes, only the run knows what the rounding left out
         x, w = inputs
-        extra = tuple(a - b for a, b in zip(out.shape[2:], _least_size(x, w, **keywords), strict=True))
+        extra = tuple(a - b for a, b in zip(results["out"].shape[2:], _least_size(x, w, **keywords), strict=True))
         keywords = keywords | {"output_padding": extra}
-    names = ["a", "b", *operands, "out"] if "gate" in operands else []
-    if names:  # second weights, whose product the epilogue has by that name
-        operands = dict(operands)
-        keywords = keywords | {"gate": operands.pop("gate")}
-    keywords = keywords | {"operands": operands or None, "precision": precision(function, inputs[0]), "out": out}
-    return Launcher(getattr(tilewave, function), inputs, keywords, [out], names)
+    names, operands = [*INPUTS[function], *operands, *results], operands | results
+    keywords = keywords | {name: operands.pop(name) for name in ("out", "moments", "gate") if name in operands}
+    keywords |= {"operands": operands or None, "precision": precision(function, inputs[0])}
+    return Launcher(getattr(tilewave, function), inputs, keywords, list(results.values()), names)
 
 
 def circumstances(x: Tensor) -> tuple[Any, ...]:

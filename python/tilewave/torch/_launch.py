@@ -29,7 +29,7 @@ class Launcher:
     """Repeats `function(*inputs, **keywords)` on other tensors of the same signatures.
 
     `results` are the tensors that it writes. `names` are the schema's for the tensors that a call is given and then
-    for the results; without them, these are a product's two inputs, its operands and its result.
+    for the results.
     """
 
     def __init__(
@@ -38,12 +38,12 @@ class Launcher:
         inputs: Sequence[Any],
         keywords: dict[str, Any],
         results: Sequence[Tensor],
-        names: Sequence[str] = (),
+        names: Sequence[str],
     ) -> None:
         self.name = function.__name__
         self.key = operator, _, operands, *_ = _key_of(function, inputs, keywords)
         slots = [*operator.names, *operands]
-        self.places = bytes(map(slots.index, names) if names else [0, 1, *range(len(operator.names), len(slots)), 2])
+        self.places = bytes(map(slots.index, names))
         self.gpu = results[0].device.index if results[0].is_cuda else None
         self.allocate = _ALLOCATORS[results[0].device.type]
         self.results = [partial(self.allocate, tuple(each.shape), each.stride(), each.dtype) for each in results]

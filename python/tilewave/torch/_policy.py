@@ -174,6 +174,20 @@ def gate_loss(a: Tensor, b: Tensor) -> str | None:
     return "it has too few tiles, and cannot be split" if tiles < 128 else None
 
 
+def side_result_loss(out: Tensor) -> str | None:
+    """Why pointwise work whose input is stored anyway is faster after a product than in it, or None."""
+    return "it has not been measured on this card" if out.is_cuda and must_race(out.device) else None
+
+
+def moments_loss(out: Tensor, w: Tensor, groups: int) -> str | None:
+    """Why a batch norm had better read a convolution's result twice, or None."""
+    if not out.is_cuda or out.dtype.itemsize != 2 or must_race(out.device):
+        return "sums of squares are for 16 bits, on Hopper"
+    if groups > 1 or out.stride(1) != 1 or hint(w.shape[0]) % 8 or math.prod(map(hint, w.shape[1:])) < 64:
+        return "its kernel leaves them to reductions"
+    return "the cache holds it" if math.prod(map(hint, out.shape)) * 2 < 40e6 else None
+
+
 def layer_loss(what: str, x: Tensor, use: Use) -> str | None:
     """As `loss`, for a norm or a pooling."""
     microseconds = 2 * math.prod(map(hint, x.shape)) * x.dtype.itemsize / 2.5e6

@@ -43,6 +43,8 @@ static void TYPED(apply)(tw_operation operation, int64_t count, void *to, const 
     const VECTOR zero = {0};
     switch (operation) {
     case TW_OP_SUBJECT:
+    case TW_OP_RECALL:
+    case TW_OP_ASSIGN:
     case TW_OP_OPERAND:
     case TW_OP_NUMBER: EACH(A);
     case TW_OP_NEGATE: EACH(-A);

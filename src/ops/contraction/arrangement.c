@@ -56,9 +56,11 @@ static bool is_constant_along(const tw_geometry *tensor, tw_mode mode) {
 /* A tensor that a run's scalars may leave unused need have no address, and so gets no tensor map. */
 static void measure_epilogue(tw_arena *arena, tw_operands *operands) {
     const tw_contraction *contraction = &operands->contraction;
-    operands->epilogue_tensors = operands->held_tensors = operands->epilogue_bytes = 0;
+    operands->epilogue_tensors = operands->held_tensors = operands->epilogue_bytes = operands->side_bytes = 0;
     operands->boxable = -1;
     for (int i = 0; i < contraction->operand_count && arena->status == TW_OK; i++) {
+        if (tw_expression_assigns(contraction->epilogue, i))
+            operands->side_bytes += (int)tw_dtype_size(contraction->operands[i].dtype);
         if (!contraction->operands[i].view || !tw_expression_uses(contraction->epilogue, i)) continue;
         tw_geometry tensor;
         tw_geometry_of(arena, &contraction->operands[i], contraction->batch_axes, contraction->row_axes, &tensor);
@@ -277,8 +279,8 @@ const char *tw_arrange_atom(tw_arena *arena, const tw_instance_table *table, con
     if (!refusal) refusal = arrange_output(it, target);
     if (!refusal) refusal = tw_spend(it, target);
     if (refusal) return refusal;
-    if (it->sums > MOST_SUMS_BESIDE_TENSORS &&
-        (tw_cached_tensors(it) || it->sums + HELD_REGISTERS * operands->held_tensors > MOST_SUMS))
+    if (it->sums > MOST_SUMS_BESIDE_TENSORS && (tw_cached_tensors(it) || operands->side_bytes ||
+                                                it->sums + HELD_REGISTERS * operands->held_tensors > MOST_SUMS))
         return "its sums leave no registers for the epilogue's tensors";
     bool is_too_large =
         tw_arrangement_tiles(it, NULL) > most_tiles / (instance->splits_in_cluster ? TW_MOST_CLUSTER_BLOCKS : 1) ||

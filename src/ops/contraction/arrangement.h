@@ -31,6 +31,7 @@ typedef struct tw_operands {
     /* The epilogue's tensors, by the ways of kernels/tile/inbox.h. */
     int epilogue_tensors, held_tensors;
     int epilogue_bytes;   /* read for each output, from those that are not broadcast */
+    int side_bytes;       /* written for each output, to side results */
     int boxable;          /* the number among them of one that has the output's element size, or -1 */
     tw_geometry residual; /* that one's */
 } tw_operands;
@@ -121,6 +122,17 @@ double tw_arrangement_seconds(tw_arrangement *it, const tw_target *target, const
 double tw_wave_step_clocks(const tw_arrangement *it, const tw_target *target);
 
 tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program);
+
+/* ---- moments.c ---- */
+
+/* Of the workspace in which it adds up the contraction's moments; or 0 if there are none, or it leaves them. */
+int64_t tw_moments_bytes(const tw_arrangement *it);
+double tw_moments_seconds(const tw_arrangement *it, const tw_target *target);
+
+/* The launch before the product's, what the product reads, and the launch after. */
+tw_status tw_open_moments(const tw_arrangement *it, tw_program *program, tw_access *parts);
+void tw_bind_moments(tw_prelude *prelude, const tw_arrangement *it, tw_access parts, const tw_view *output);
+tw_status tw_close_moments(const tw_arrangement *it, const tw_access *parts, tw_program *program);
 
 /* ---- Shared by arrangement.c, lower.c and patch.c ---- */
 

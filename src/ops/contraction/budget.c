@@ -120,7 +120,7 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
 
     int spare = it->math_registers - tw_sum_registers(it) - LOOP_REGISTERS;
     if (it->product.promotes && it->b.columns > TW_PROMOTED_DEPTH) spare -= it->sums; /* a second group of terms */
-    if (tw_cached_tensors(it)) spare -= TENSOR_REGISTERS;
+    if (tw_cached_tensors(it) || operands->side_bytes || operands->contraction.moments.view) spare -= TENSOR_REGISTERS;
     int values = it->out.rows * it->out.columns / target->wave_size; /* of a thread, in one subtile */
     /* The loop cannot wait for a whole tensor's reads, and the epilogue reads in runs of 16 sums. */
     it->out.defers_sums = is_long && !operands->epilogue_bytes && values % 16 == 0 && spare >= values;

@@ -12,6 +12,8 @@
 #include "plan/operator.h"
 #include "view/access.h"
 
+enum { TW_MOMENTS = 2 }; /* the sum, and that of the squares */
+
 typedef struct tw_contraction {
     int batch_axes;                        /* may be zero */
     int row_axes, column_axes, depth_axes; /* at least one each */
@@ -31,6 +33,9 @@ typedef struct tw_contraction {
     bool is_filter_gradient;
     tw_access bias;
 
+    /* If it has a view, (moment, column), some instances add up what they store over the rows. There is one batch. */
+    tw_access moments;
+
     /* If not NULL, each valid element of `a` is replaced by this expression of it, rounded to a's type. An instance
      * that cannot do that must refuse. */
     const tw_expression *prologue;
@@ -49,6 +54,7 @@ typedef struct tw_contraction {
 int tw_contraction_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices);
 tw_status tw_contraction_lower(const tw_task *task, const tw_choice *choice, tw_program *program);
 tw_status tw_contraction_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
+bool tw_contraction_sums_moments(const tw_choice *choice);
 void tw_contraction_explain(const tw_task *task, tw_text *text);
 
 #endif

@@ -131,7 +131,7 @@ static double read_bytes(const tw_arrangement *it, const tw_costs *costs, const 
     double b = tw_distinct_bytes(&operands->b, variables) * (1 + costs->reread_share * log2((double)down));
     double outputs = tw_distinct_bytes(&operands->out, variables) / out->planned.element_bytes;
     return (a + b) * (1 + costs->shallow_read_share * CACHE_LINE / it->instance->depth_bytes) +
-           outputs * operands->epilogue_bytes;
+           outputs * (operands->epilogue_bytes + operands->side_bytes);
 }
 
 /* ---- Schedules. Each returns the clocks of a whole launch. ---- */
@@ -291,7 +291,9 @@ static void price_store(launch *run) {
     double moving = bytes / (out->by_tma ? costs->tma_store_rate : costs->lane_store_rate) +
                     bytes / out->box.slab_bytes * costs->store_line_clocks +
                     area / (out->rows * out->columns * it->ring.math_waves) * costs->subtile_clocks;
-    double reading = (area * it->operands->epilogue_bytes - it->boxes_residual * bytes) / costs->operand_rate;
+    double side_bytes = it->operands->side_bytes * (out->box.is_transposed ? 4.0 : 1); /* in parts of sectors */
+    double reading =
+        (area * (it->operands->epilogue_bytes + side_bytes) - it->boxes_residual * bytes) / costs->operand_rate;
     double computing = area * tw_expression_cost(it->operands->contraction.epilogue) / 128.0;
     double held = (double)out->deferred * out->rows * out->columns * it->math_waves / area;
     run->sum_bytes = area * (double)tw_dtype_size(it->atom.operands[TW_ATOM_D].dtype);

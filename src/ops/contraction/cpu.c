@@ -79,7 +79,8 @@ static void describe_side(const tw_task *task, cpu_plan *plan, side given, tw_cp
     if (!given.expression) return;
     expression->program = given.expression;
     for (int i = 0; i < contraction->operand_count; i++) {
-        if (!given.operands[i].view || !tw_expression_uses(given.expression, i)) continue;
+        const bool is_named = tw_expression_uses(given.expression, i) || tw_expression_assigns(given.expression, i);
+        if (!given.operands[i].view || !is_named) continue;
         tw_cpu_operand *tensor = TW_NEW(task->arena, tw_cpu_operand, 1);
         if (tensor) tw_operand_describe(task->arena, &given.operands[i], axes, axis_count, has_prologue, tensor);
         expression->tensors[i] = tensor;

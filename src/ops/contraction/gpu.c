@@ -9,8 +9,10 @@ static const tw_instance_table *const tables[] = {
     &tw_wgmma_instances,        &tw_wave_instances, &tw_uniform_instances, &tw_cdna_instances,
     &tw_cdna_uniform_instances, &tw_rdna_instances, &tw_tcgen05_instances};
 
-/* A variant is parts * KINDS + kind. */
-enum { KINDS = TW_COUNT(tables) };
+/* A variant is parts * KINDS + kind. A kind is a table, and counts on from their end if it sums the moments. */
+enum { TABLES = TW_COUNT(tables), KINDS = 2 * TABLES };
+
+bool tw_contraction_sums_moments(const tw_choice *choice) { return choice->variant % KINDS >= TABLES; }
 
 enum { MOST_SWAPPED_PIXELS = 4096 };
 
@@ -151,7 +153,7 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
     double copy_seconds = 0;
     int count = 0;
     tw_atom first_atom;
-    for (int t = 0; t < TW_COUNT(tables); t++) {
+    for (int t = 0; t < TABLES; t++) {
         for (int i = 0; i < tables[t]->count && count < TW_MAX_CHOICES; i++) {
             const tw_instance *instance = &tables[t]->instances[i];
             tw_arrangement arrangement;
@@ -178,6 +180,9 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
                 choice->workspace_bytes =
                     (size_t)tw_parts_bytes(&arrangement.operands->contraction, arrangement.schedule.parts);
             if (is_staged) choice->seconds += copy_seconds, choice->workspace_bytes += (size_t)output_bytes(plain);
+            if (!tw_moments_bytes(&arrangement)) continue;
+            choice->variant += TABLES, choice->seconds += tw_moments_seconds(&arrangement, target);
+            choice->workspace_bytes += (size_t)tw_moments_bytes(&arrangement);
         }
     }
     return count;
@@ -185,7 +190,7 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
 
 static tw_status lower_instance(forms *all, const tw_choice *choice, tw_program *program) {
     tw_arrangement arrangement;
-    int table = (int)(choice->variant % KINDS);
+    int table = (int)(choice->variant % TABLES);
     const char *refusal =
         is_offered(tables[table], choice->instance, all->contraction, program->target, &arrangement.atom)
             ? arrange(all, table, choice->instance, program->target, &arrangement)

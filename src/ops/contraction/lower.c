@@ -169,6 +169,8 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     const tw_contraction *contraction = &it->operands->contraction;
     tw_arena *arena = program->arena;
     bool has_patches = it->instance->loader == TW_PATCH;
+    tw_access moments = {0};
+    if (tw_moments_bytes(it)) TW_TRY(tw_open_moments(it, program, &moments));
     tw_builder *builder = tw_new_builder(program, 3);
     if (!builder) return arena->status;
     declare(builder, it);
@@ -189,6 +191,7 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     bind_expressions(&prelude, it);
     if (it->boxes_residual) bind_residual(&prelude, it, builder->tiles[2].spec);
     bind_gaps(&prelude, it, output);
+    if (moments.view) tw_bind_moments(&prelude, it, moments, output);
     if (has_patches) {
         bind_patching(&prelude, it);
     } else {
@@ -199,5 +202,6 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     if (contraction->segments.view) tw_bind_segments(&prelude, &it->schedule, &contraction->segments, extents);
     tw_schedule_spec schedule = it->schedule;
     schedule.barriers = builder->cluster_split_barriers;
-    return tw_prelude_close(&prelude, tw_bind_schedule(&prelude, &schedule, extents, steps_term(arena, it, b)));
+    TW_TRY(tw_prelude_close(&prelude, tw_bind_schedule(&prelude, &schedule, extents, steps_term(arena, it, b))));
+    return moments.view ? tw_close_moments(it, &moments, program) : TW_OK;
 }

@@ -129,8 +129,9 @@ static demand demand_of(const problem *it, const instance *row, const tw_costs *
 static double memory_clocks(const tw_operands *operands, const tw_target *target, const int64_t *variables) {
     const tw_costs *costs = target->costs;
     double written = tw_distinct_bytes(&operands->out, variables);
-    double read = tw_distinct_bytes(&operands->a, variables) + tw_distinct_bytes(&operands->b, variables) +
-                  written / operands->out.geometry.planned.element_bytes * operands->epilogue_bytes;
+    double read =
+        tw_distinct_bytes(&operands->a, variables) + tw_distinct_bytes(&operands->b, variables) +
+        written / operands->out.geometry.planned.element_bytes * (operands->epilogue_bytes + operands->side_bytes);
     if (written < (double)target->cache_bytes / 4) written *= costs->cached_write_share;
     return (read / costs->plain_read_speed_share + written / costs->plain_write_speed_share) * target->clock_hz /
            target->memory_bytes_per_second;

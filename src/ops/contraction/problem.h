@@ -52,7 +52,7 @@ extern const char *const tw_precisions[];
      TW_MEMBER(op, prologue_##a), .subject = #a, TW_SIDE_A}, \
     {.kind = TW_EXPRESSION, "prologue_" #b, "the same for " #b, TW_MEMBER(op, prologue_##b), .subject = #b, TW_SIDE_B}, \
     {.kind = TW_EXPRESSION, "epilogue", "an expression such as 'gelu(acc + bias)'", TW_MEMBER(op, epilogue), \
-     .subject = "acc", TW_SIDE_OUT}
+     .subject = "acc", TW_SIDE_OUT, .may_assign = true}
 /* clang-format on */
 
 /* Parts of the hooks of those names. `types` are the values of TW_PRODUCT_TYPES. */

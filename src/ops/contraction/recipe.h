@@ -73,8 +73,8 @@ tw_status tw_recipes_lower(const tw_task *task, const tw_choice *choice, tw_prog
 tw_status tw_recipes_prepare_cpu(const tw_task *task, int max_threads, tw_cpu_job *job);
 void tw_recipes_explain(const tw_task *task, tw_text *text);
 
-/* Whether the choice is of a kernel of direct.h. */
-bool tw_recipes_is_direct(const tw_choice *choice);
+/* Whether the choice's kernel gives the contraction's `bias` or `moments`. */
+bool tw_recipes_sums_channels(const tw_task *task, const tw_choice *choice);
 
 /* What the tw_contraction_ hooks take. */
 static inline tw_task tw_task_of_part(const tw_task *task, const tw_contraction *part) {

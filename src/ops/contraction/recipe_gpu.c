@@ -107,7 +107,10 @@ int tw_recipes_assess(const tw_task *task, const tw_target *target, const int64_
     return count;
 }
 
-bool tw_recipes_is_direct(const tw_choice *choice) { return choice->variant / RECIPES % 2; }
+bool tw_recipes_sums_channels(const tw_task *task, const tw_choice *choice) {
+    if (choice->variant / RECIPES % 2) return recipe_of(task, DIRECT)->parts->is_filter_gradient;
+    return tw_contraction_sums_moments(&(tw_choice){.variant = choice->variant / RECIPES / 2});
+}
 
 tw_status tw_recipes_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
     const tw_recipe *recipe = recipe_of(task, choice->variant % RECIPES);

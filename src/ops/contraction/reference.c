@@ -22,6 +22,7 @@ static tw_estimate apply_expression(const tw_sum *sum, int side, const int64_t *
     for (int i = 0; i < problem->operand_count; i++) {
         const tw_tensor *tensor = &problem->sides[side].operands[i];
         const void *data = sum->call->buffers[problem->first_operand + i];
+        if (tw_expression_assigns(problem->sides[side].expression, i)) continue;
         operands[i] =
             tensor->dtype ? tw_dtype_load(tensor->dtype, data, tw_offset_at(tensor, index)) : sum->call->scalars[i];
     }

@@ -1,5 +1,5 @@
 /* A convolution's recipes. */
-#include "ops/conv/bias.h"
+#include "ops/conv/channel_sums.h"
 #include "ops/conv/views.h"
 
 const tw_operator tw_conv_operator = {

@@ -7,8 +7,8 @@
 /* The axes of x and out. A filter has (K, C / groups) in the first two places. */
 enum { TW_AXIS_IMAGE, TW_AXIS_CHANNEL, TW_AXIS_SPATIAL };
 
-/* The buffer that follows the three sides. */
-enum { TW_CONV_BIAS_GRADIENT = TW_SIDE_COUNT };
+/* The buffers that follow the three sides. */
+enum { TW_CONV_BIAS_GRADIENT = TW_SIDE_COUNT, TW_CONV_MOMENTS };
 
 /* One spatial axis of the forward convolution, of which the other kinds are gradients: position o and tap t meet at
  * element o * stride + t * dilation - pad_low of the image. */
@@ -25,7 +25,7 @@ typedef struct tw_conv {
     int64_t groups;
     int spatial_rank;
     tw_conv_window windows[TW_MAX_SPATIAL_RANK];
-    tw_tensor bias_gradient; /* no dtype if there is none */
+    tw_tensor bias_gradient, moments; /* no dtype if absent */
 
     /* Where staging has made a row of taps the channels of x, a filter gradient is seen likewise: each of the `taps`
      * takes `pitch` of the channels. */
@@ -39,11 +39,17 @@ static inline int tw_filter_side(tw_conv_kind kind) {
     return kind == TW_CONV_FILTER_GRADIENT ? TW_SIDE_OUT : TW_SIDE_B;
 }
 
+/* A reduction over each channel's pixels, and where its input and its output lie. */
+typedef struct tw_channel_sum {
+    const tw_task *reduction;
+    tw_address addresses[2];
+} tw_channel_sum;
+
 /* A task's detail. */
 typedef struct tw_conv_detail {
     tw_recipes recipes;
     tw_conv conv;
-    const tw_task *bias_sum; /* the bias gradient as a reduction, or NULL */
+    tw_channel_sum sums[TW_MOMENTS + 1]; /* one without a reduction ends them */
 } tw_conv_detail;
 
 extern const tw_schema tw_conv_schema;

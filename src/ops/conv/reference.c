@@ -1,6 +1,6 @@
 /* What each kind of convolution means. It uses no views, so that it can judge them. */
 #include "ops/contraction/reference.h"
-#include "ops/conv/bias.h"
+#include "ops/conv/channel_sums.h"
 
 /* The element of the image that a position and a tap meet at, or -1 if that is a zero of the padding. */
 static int64_t source_of(const tw_conv *conv, const tw_conv_window *window, int64_t position, int64_t tap) {
@@ -70,6 +70,7 @@ static bool sum_element(const void *context, int64_t *out, tw_sum *sum) {
 
 tw_status tw_conv_sample(const tw_task *task, const tw_call *call, int result, tw_sample *samples, size_t count) {
     if (result == TW_CONV_BIAS_GRADIENT) return tw_conv_sample_bias(task, call, samples, count);
+    if (result == TW_CONV_MOMENTS) return tw_conv_sample_moments(task, call, samples, count);
     tw_conv conv = ((const tw_conv_detail *)task->detail)->conv;
     for (tw_conv_window *window = conv.windows; window < conv.windows + conv.spatial_rank; window++) {
         if (window->run_size) window->size = tw_term_evaluate(window->run_size, call->variables);

@@ -1,6 +1,6 @@
 /* What a convolution is, and how its command spells it. */
 #include "core/integer.h"
-#include "ops/conv/bias.h"
+#include "ops/conv/channel_sums.h"
 #include "ops/images.h"
 #include "schema/shape.h"
 
@@ -12,7 +12,7 @@
 enum {
     KIND, TYPES, N = TYPES + TW_PRODUCT_TYPE_COUNT, GROUPS, C, K, SIZE, FILTER, STRIDE, PAD, PAD_HIGH, DILATION,
     OUTPUT_PADDING, PADDING_MODE, LAYOUTS, OUT_SIZE = LAYOUTS + TW_SIDE_COUNT, MIN_SIZE, RUN_SIZES,
-    BIAS_GRADIENT = RUN_SIZES + TW_MAX_SPATIAL_RANK, EXPRESSIONS
+    BIAS_GRADIENT = RUN_SIZES + TW_MAX_SPATIAL_RANK, MOMENTS, EXPRESSIONS
 };
 /* clang-format on */
 
@@ -74,6 +74,7 @@ static const tw_parameter parameters[] = {
     {.kind = TW_AXIS, "size_1", TW_RANGE(conv, size[1], TW_VARIABLE_SIZE + 1)},
     {.kind = TW_AXIS, "size_2", TW_RANGE(conv, size[2], TW_VARIABLE_SIZE + 2)},
     [BIAS_GRADIENT] = {.kind = TW_SWITCH, "bias_gradient", "of a filter gradient: also sum w over its pixels"},
+    [MOMENTS] = {.kind = TW_SWITCH, "moments", "also sum out, and its squares, over each channel's pixels"},
     [EXPRESSIONS] = TW_PRODUCT_EXPRESSIONS(conv, x, w),
 };
 
@@ -87,6 +88,8 @@ static const tw_tensor_rule tensors[] = {
                      .is_output = true},
     [TW_CONV_BIAS_GRADIENT] = {TW_TENSOR(conv, bias_gradient), "out_dtype", "k", TW_FLOAT_TYPES, .is_optional = true,
                                .flag = "bias_gradient", .is_output = true},
+    [TW_CONV_MOMENTS] = {TW_TENSOR(conv, moments), "f32", "2, k", 1 << TW_F32, .is_optional = true, .flag = "moments",
+                         .is_output = true},
 };
 
 /* ---- Geometry ---- */
@@ -219,7 +222,7 @@ static tw_status prepare(const tw_statement *statement, tw_task *task) {
     for (int side = 0; side < TW_SIDE_COUNT; side++) vector_axes[side] = vector_axis(conv->kind, side);
     TW_TRY(tw_problem_open(task, given->precision, &conv->problem));
     TW_TRY(tw_problem_bind(&conv->problem, task, EXPRESSIONS, vector_axes));
-    TW_TRY(tw_conv_prepare_bias(given, task, detail));
+    TW_TRY(tw_conv_prepare_channel_sums(given, task, detail));
     tw_conv_recipes(*conv, &detail->recipes);
     task->detail = detail;
     return TW_OK;
@@ -291,6 +294,7 @@ static tw_status workload(tw_statement *statement, tw_workload *work) {
                       (double)tw_tensor_count(positions) / fmax((double)positions->extents[TW_AXIS_CHANNEL], 1);
     tw_product_workload(statement, products / fmax((double)tw_tensor_count(&problem->out), 1), work);
     work->fills[TW_CONV_BIAS_GRADIENT].cost = work->fills[TW_SIDE_OUT].cost;
+    work->fills[TW_CONV_MOMENTS].cost = products / fmax((double)problem->out.extents[TW_AXIS_CHANNEL], 1);
     for (int side = 0; side < TW_SIDE_COUNT; side++) work->fills[side].vector_axis = vector_axis(problem->kind, side);
     return TW_OK;
 }
@@ -299,7 +303,8 @@ const tw_schema tw_conv_schema = {
     TW_SCHEMA(conv, prologue_w, batch),
     TW_OPERANDS(conv),
     .help = "convolve in 1 to 3 dimensions",
-    .examples = (const char *const[]){"--n 2 --c 16 --k 32 --size 14x14 --filter 3x3 --pad 1", NULL},
+    .examples = (const char *const[]){"--n 2 --c 16 --k 32 --size 14x14 --filter 3x3 --pad 1",
+                                      "--n 2 --c 16 --k 24 --size 9x7 --filter 3x3 --moments", NULL},
     .derive = derive,
     .prepare = prepare,
     .op = &tw_conv_operator,

@@ -108,6 +108,13 @@ static tw_access bias_access(const tw_conv *conv) {
     return (tw_access){view, bias->dtype, {TW_CONV_BIAS_GRADIENT, 0}, bias->alignment};
 }
 
+static tw_access moments_access(const tw_conv *conv) {
+    const tw_tensor *moments = &conv->moments;
+    if (!moments->dtype || conv->groups > 1) return (tw_access){0};
+    return (tw_access){
+        tw_tensor_view(conv->problem.arena, moments, NULL), moments->dtype, {TW_CONV_MOMENTS, 0}, moments->alignment};
+}
+
 /* As if it had so many groups. */
 static void contract_windows(tw_conv conv, int64_t groups, tw_recipe *recipe) {
     tw_problem *problem = &conv.problem;
@@ -134,6 +141,7 @@ static void contract_windows(tw_conv conv, int64_t groups, tw_recipe *recipe) {
                       .depth_axes = is_forward ? window_axes : pixel_axes,
                       .is_filter_gradient = !is_forward,
                       .bias = bias_access(&conv),
+                      .moments = moments_access(&conv),
                   });
 }
 

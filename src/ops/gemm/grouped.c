@@ -2,12 +2,19 @@
  * first and the last do not move with G, and group g has only the rows offsets[g] to offsets[g + 1] - 1. */
 #include "ops/gemm/gemm.h"
 
+static const tw_view *in_groups(tw_arena *arena, const tw_view *result, tw_dtype offsets) {
+    return tw_segments(tw_freeze(result, 0, tw_term_constant(arena, 0)), 0, tw_extent(result, 0), TW_GROUP_OFFSETS,
+                       offsets);
+}
+
 void tw_limit_to_groups(const tw_problem *problem, tw_contraction *contraction) {
     tw_arena *arena = problem->arena;
     const tw_tensor *offsets = &problem->group_offsets;
-    const tw_view *out = contraction->out.view;
-    contraction->out.view = tw_segments(tw_freeze(out, 0, tw_term_constant(arena, 0)), 0, tw_extent(out, 0),
-                                        TW_GROUP_OFFSETS, offsets->dtype);
+    tw_access *operands = (tw_access *)contraction->operands; /* made for this contraction */
+    contraction->out.view = in_groups(arena, contraction->out.view, offsets->dtype);
+    for (int i = 0; operands && i < contraction->operand_count; i++)
+        if (tw_expression_assigns(contraction->epilogue, i))
+            operands[i].view = in_groups(arena, operands[i].view, offsets->dtype);
     contraction->segments =
         (tw_access){tw_tensor_view(arena, offsets, NULL), offsets->dtype, {TW_GROUP_OFFSETS, 0}, offsets->alignment};
 }

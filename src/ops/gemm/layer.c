@@ -12,6 +12,7 @@ tw_status tw_gemm_as_layer(const tw_task *task, tw_gemm *gemm) {
     const tw_side *a = &gemm->problem.sides[TW_SIDE_A], *b = &gemm->problem.sides[TW_SIDE_B];
     const bool has_groups = given->group_offsets.dtype && tw_dtype_size(given->a.dtype) == 2;
     if (!(has_groups || tw_dtype_is_fp8(given->a.dtype)) || given->out.dtype == TW_F64 ||
+        tw_side_result_count(gemm->problem.sides[TW_SIDE_OUT].expression) ||
         given->out.rank > TW_LINEAR_MOST_BATCH_AXES + 2 || n->min < n->max || k->min < k->max ||
         batch->min < batch->max || tw_side_is_awkward(a, a->tensor.rank - 1, -1) ||
         tw_side_is_awkward(b, b->tensor.rank - 2, b->tensor.rank - 1))

@@ -133,7 +133,7 @@ static void compute_tile(const tile *at) {
     }
     if (!tw_expression_is_identity(linear->epilogue))
         tw_cpu_evaluate(&job->epilogue, it->call, TW_F32, at->own->sums[0], at->rows * TW_PANEL, (char *)(at->own + 1),
-                        read_operand, at);
+                        read_operand, NULL, at);
     tw_matrix_copy(at->rows, at->channels, matrix_at(it, TW_LINEAR_OUT, at->batch, at->row, at->channel),
                    (tw_matrix){at->own->sums[0], TW_F32, TW_PANEL, 1});
 }

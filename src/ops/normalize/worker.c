@@ -52,7 +52,7 @@ static void evaluate(tw_worker *w, const tw_array_expression *arrays, const tw_c
     char *scratch = (char *)(w->scratch + j->plane_count * j->plane_floats + 3 * (j->line_floats + j->sum_floats));
     w->expression = arrays;
     tw_cpu_evaluate(expression, w->corner.call, TW_F32, own_plane(w, array).data, w->tile.rows * w->run->tiling->pitch,
-                    scratch, read_operand, w);
+                    scratch, read_operand, NULL, w);
 }
 
 /* What is broadcast is widened once, unless the plane must be whole. */

@@ -5,7 +5,8 @@
 2. `fold`, on each half, moves pointwise work into prologues and epilogues. It comes after the split, which decides the
    values that must be stored.
 3. `gate` makes one product of two that share their input, where one is in the other's epilogue.
-4. `gather` joins the tiny kernels that are left between ours.
+4. `sides` and `moments` give products further results: values that the backward pass needs, and a batch norm's sums.
+5. `gather` joins the tiny kernels that are left between ours.
 """
 
 import functools
@@ -23,7 +24,7 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
 
 from .._report import Entry
-from . import fold, fused, gate, gather, graphs, layers, take
+from . import fold, fused, gate, gather, graphs, layers, moments, sides, take
 from .expressions import WHOLE_FUNCTIONS
 from .graphs import emit, module_name
 
@@ -52,6 +53,8 @@ def _finish(module: GraphModule, entries: dict[Entry, None]) -> None:
         fold.rewrite(part.graph)
         for gone, product in gate.rewrite(part.graph).items():
             entries[Entry(module_name(gone), "product", fused.expressions(product), "")] = None
+        sides.rewrite(part.graph)
+        moments.rewrite(part.graph)
         for node in list(part.graph.nodes):
             if node.target in WHOLE_FUNCTIONS:  # no product took it in, and Inductor knows only its parts
                 function = functools.partial(node.target, **node.kwargs)

@@ -1,15 +1,27 @@
 """Moves the regions around each of our operators into its prologue and epilogue."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from .._calls import INPUTS
 from . import fused, regions
 from .expressions import constant, translate
-from .graphs import RESHAPES, are_equal, aten, axis_order, emit, erase_unused, inverse, results, users, value
+from .graphs import (
+    RESHAPES,
+    are_equal,
+    aten,
+    axis_order,
+    descendants,
+    emit,
+    erase_unused,
+    inverse,
+    results,
+    users,
+    value,
+)
 from .regions import Region
 from .take import NOTES, ROWS
 
@@ -33,7 +45,7 @@ def _affine_run(first: Node, region: Region) -> list[Node]:
     return run
 
 
-class _Writer:
+class Writer:
     """Writes regions as text, and gathers the operands that the text names."""
 
     def __init__(self, operands: dict[str, Tensor], tensors: dict[Node, Tensor]) -> None:
@@ -55,29 +67,37 @@ class _Writer:
             scale, shift = scale * operand if node.target is aten.mul.Tensor else scale, node.target(shift, operand)
         return f"({text} * {self.name(scale, axes)} + {self.name(shift, axes)})"
 
-    def write(self, region: Region, source: str) -> str:
-        texts = {region.source: source}
+    def write(self, region: Region, source: str, sides: dict[Node, str] | None = None) -> str:
+        """`sides` names the nodes that are stored besides the last."""
+        texts, statements = {region.source: source}, []
         names: dict[tuple[Node, tuple[int, ...]], str] = {}
-        for node in region.nodes:
-            axes, first = region.axes[node], node.all_input_nodes[0]
+        for node, axes in region.axes.items():
             if node in texts:
-                continue
-            if node.target is aten.permute.default:
-                texts[node] = texts[first]
+                pass
+            elif node.target is aten.permute.default:
+                texts[node] = texts[node.all_input_nodes[0]]
             elif len(run := _affine_run(node, region)) > 2:
-                texts |= dict.fromkeys(run, self.scale_and_shift(run, texts[first], axes))
+                texts |= dict.fromkeys(run, self.scale_and_shift(run, texts[node.all_input_nodes[0]], axes))
             else:
                 for operand in node.all_input_nodes:
                     if operand in self.tensors and operand not in region.axes and (operand, axes) not in names:
                         names[operand, axes] = self.name(self.tensors[operand], axes)
                 known = texts | {operand: name for (operand, along), name in names.items() if along == axes}
                 texts[node] = translate(node, known.__getitem__) or ""
-        return _bare(texts[region.last])
+            if sides and node in sides:
+                statements.append(f"{sides[node]} = {_bare(texts[node])}")
+                texts[node] = sides[node]
+        return "; ".join([*statements, _bare(texts[region.last])])
 
 
 def _bare(text: str) -> str:
     """`translate` puts every operation that starts with a parenthesis in a pair of them."""
     return text[1:-1] if text.startswith("(") else text
+
+
+def so_far(keywords: dict[str, Any]) -> str:
+    """A product's result, as a term."""
+    return f"({keywords['epilogue']})" if "epilogue" in keywords else "acc"
 
 
 def _unflattened(rows: Any, like: Tensor) -> Any:
@@ -107,10 +127,10 @@ def _fold(product: Node) -> None:
     def build(a: Tensor, b: Tensor, operands: list[Tensor], shape: Any, batch: Any, tensors: list[Tensor]) -> Tensor:
         keywords = fused.keywords_of(product)
         named = dict(zip(keywords.pop("operands"), operands, strict=True))
-        writer = _Writer(named, dict(zip(outside, tensors, strict=True)))
+        writer = Writer(named, dict(zip(outside, tensors, strict=True)))
         if before.nodes:
-            keywords["prologue"] = writer.write(before, fused.INPUT_NAMES[function])
-        text = writer.write(after, f"({keywords['epilogue']})" if "epilogue" in keywords else "acc")
+            keywords["prologue"] = writer.write(before, INPUTS[function][0])
+        text = writer.write(after, so_far(keywords))
         if text != "acc":
             keywords["epilogue"] = text
         if result is not product:
@@ -128,16 +148,6 @@ def _fold(product: Node) -> None:
     erase_unused(last)
 
 
-def _descendants(nodes: Iterable[Node], end: Node) -> list[Node]:
-    """These nodes and all that follow from them, up to `end`, in order."""
-    found, pending = set(), list(nodes)
-    for node in pending:
-        if node < end and node not in found:
-            found.add(node)
-            pending += node.users
-    return sorted(found)
-
-
 def _fold_norm(norm: Node) -> None:
     made = results(norm)
     if len(made.get(0, ())) != 1:
@@ -145,7 +155,7 @@ def _fold_norm(norm: Node) -> None:
     after = regions.epilogue(made.pop(0)[0])
     last, axes = after.last, after.axes[after.last]
     statistics = [node for nodes in made.values() for node in nodes]
-    moved = _descendants(statistics, last)  # the norm moves down to `last`, and these with it
+    moved = descendants(statistics, last)  # the norm moves down to `last`, and these with it
     is_free = not any(node.is_impure() or node in after.axes or node in after.operands for node in moved)
     if not after.nodes or not is_free or list(axes) != sorted(axes):
         return
@@ -153,7 +163,7 @@ def _fold_norm(norm: Node) -> None:
     def build(inputs: list[Tensor], tensors: list[Tensor], extents: Any) -> list[Tensor]:
         keywords, rest = fused.keywords_of(norm), iter(extents)
         operator, names, _, layouts = map(keywords.pop, ("operator", "inputs", "operands", "results"))
-        writer = _Writer({}, dict(zip(after.operands, tensors, strict=True)))
+        writer = Writer({}, dict(zip(after.operands, tensors, strict=True)))
         keywords["epilogue"] = writer.write(after, "acc")
         wanted = {
             name: fused.Result([next(rest) for _ in order], order, getattr(torch, dtype))

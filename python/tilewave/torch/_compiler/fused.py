@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from .. import _calls, _startup
+from .._calls import INPUTS
 from .._launch import SIGNATURES_KEPT, Launcher, named_launcher, signature
 from .._library import is_readable, readable
 from .graphs import axis_order, real, values
@@ -54,9 +55,6 @@ def _named(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Tensor]
 
 # ---- Products ----
 
-# Each function, and what a prologue calls its first input.
-INPUT_NAMES = {"gemm": "a", "conv": "x", "conv_transpose": "x", "conv_filter_gradient": "x"}
-
 
 class Arguments(NamedTuple):
     a: Any
@@ -75,7 +73,7 @@ def _new_product(a: Tensor, b: Tensor, operands: Any, keywords: str, shape: Any,
 def _product_launcher(tensors: Sequence[Tensor], function: str, text: str, *result: Any) -> Launcher:
     (a, b, *operands), keywords = tensors, dict(parse(text))
     named = _named(keywords.pop("operands"), operands)
-    return _calls.launcher(function, (a, b), keywords, named, _new_product(a, b, operands, text, *result))
+    return _calls.launcher(function, (a, b), keywords, named, {"out": _new_product(a, b, operands, text, *result)})
 
 
 def _define_product(function: str) -> Any:
@@ -86,7 +84,7 @@ def _define_product(function: str) -> Any:
     return _define(f"fused_{function}({arguments}) -> Tensor", run, _new_product)
 
 
-OPERATORS = {function: _define_product(function) for function in INPUT_NAMES}
+OPERATORS = {function: _define_product(function) for function in INPUTS}
 FUNCTIONS = {operator: function for function, operator in OPERATORS.items()}
 
 
@@ -99,7 +97,7 @@ def call(
     return out
 
 
-# ---- Any other operator, by the names in its schema ----
+# ---- Any other operator, or a product with several results, by the names in its schema ----
 
 
 class Result(NamedTuple):
@@ -128,6 +126,8 @@ def _layer_launcher(tensors: Sequence[Tensor], text: str, extents: Sequence[int]
     if operator == "pool_backward":
         keywords["size"] = tuple(made["out"].shape[2:])
     count = len(inputs)
+    if operator in INPUTS:
+        return _calls.launcher(operator, tensors[:count], keywords, _named(operands, tensors[count:]), made)
     return named_launcher(operator, _named(inputs, tensors[:count]), keywords, made, _named(operands, tensors[count:]))
 
 
@@ -165,7 +165,12 @@ def keywords_of(node: Node) -> dict[str, Any]:
 
 def expressions(node: Node) -> str:
     """For the report. A bias alone is part of the product."""
-    found = map(keywords_of(node).get, ("prologue", "epilogue"))
+    keywords = keywords_of(node)
+    found = (
+        keywords.get("prologue"),
+        keywords.get("epilogue"),
+        "moments" if "moments" in keywords.get("results", ()) else None,
+    )
     return " and ".join(text for text in found if text not in (None, "acc + bias"))
 
 

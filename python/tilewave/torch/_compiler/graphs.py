@@ -4,7 +4,7 @@ import contextlib
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -153,6 +153,16 @@ def erase_unused(node: Node) -> None:
     for source in sources:
         if not source._erased:
             erase_unused(source)
+
+
+def descendants(nodes: Iterable[Node], end: Node) -> list[Node]:
+    """These nodes and all that follow from them, up to `end`, in order."""
+    found, pending = set(), list(nodes)
+    for node in pending:
+        if node < end and node not in found:
+            found.add(node)
+            pending += node.users
+    return sorted(found)
 
 
 def results(node: Node) -> dict[int, list[Node]]:

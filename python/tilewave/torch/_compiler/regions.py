@@ -1,7 +1,7 @@
 """Finds the pointwise work that a product can take in, and that is cheaper there than in a kernel of Inductor's."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ _ANY_OPERAND = "operand"
 
 
 class Region(NamedTuple):
-    """Pointwise nodes that all follow from `source`. Only the last one's value is used outside."""
+    """Pointwise nodes that all follow from `source`. Unless it is `branching`, only the last is used outside."""
 
     source: Node
     axes: dict[Node, tuple[int, ...]]  # for the source, then each node in order: which of the source's axes it has
@@ -61,13 +61,14 @@ def without_widening(node: Any) -> Node:
 
 def _is_stored(node: Node) -> bool:
     """Whether it is in memory anyway. Otherwise taking it as an operand would add a pass over it."""
-    return not is_pointwise(base(node)) or _is_read_whole(base(node))
+    return not is_pointwise(base(node)) or is_read_whole(base(node))
 
 
-def _is_read_whole(node: Node) -> bool:
+def is_read_whole(node: Node, but_by: Collection[Node] = ()) -> bool:
     return any(
-        _is_read_whole(user) if is_view(user) or user.target in (*CASTS, aten.clone.default) else not is_pointwise(user)
+        is_read_whole(user) if is_view(user) or user.target in (*CASTS, aten.clone.default) else not is_pointwise(user)
         for user in users(node)
+        if user not in but_by
     )
 
 
@@ -126,13 +127,15 @@ def _with_operands(node: Node, axes: Collection[Node], model: Tensor) -> list[No
     return sorted(found)
 
 
-def _is_worth_storing(region: Region) -> bool:
+def is_storable(node: Node, region: Region) -> bool:
     """Not a cast to a wider type, which the kernel that reads the result can do for nothing."""
-    model, last = value(region.source), region.last
+    model = value(region.source)
     large = [value(without_widening(n)) for n in region.operands if not is_small(value(n), model)]
     widest = max(tensor.dtype.itemsize for tensor in (model, *large))
-    is_narrow = value(last).dtype.itemsize <= widest or all(user.op == "output" for user in users(last))
-    return is_narrow and value(last).dtype in DTYPES
+    is_narrow = value(node).dtype.itemsize <= widest or all(user.op == "output" for user in users(node))
+    # A copy in another order is not: kernels store fastest along their own innermost axis.
+    innermost = {region.axes[n][axis] for n in (region.source, node) for axis in _innermost(value(n))}
+    return is_narrow and value(node).dtype in DTYPES and len(innermost) <= 1
 
 
 def _has_side_effect_between(first: Node, last: Node) -> bool:
@@ -173,14 +176,33 @@ def epilogue(source: Node) -> Region:
         region = Region(source, dict(axes), texts[node])
         if len(region.operands) > _MOST_OPERANDS:
             break
-        # A copy in another order ends it: kernels store fastest along their own innermost axis.
-        innermost = [axes[n][axis] for n in (source, node) for axis in _innermost(value(n))]
-        is_closed = not pending and node is max(axes) and not is_permute and len(set(innermost)) <= 1
+        is_closed = not pending and node is max(axes) and not is_permute
         has_operand_work |= len(joining) > 1  # which would cost nothing in a kernel of Inductor's that runs anyway
-        if is_closed and _is_worth_storing(region) and not (has_operand_work and feeds_inductor(node)):
+        if is_closed and is_storable(node, region) and not (has_operand_work and feeds_inductor(node)):
             best = region
         pending |= set(users(node)) - axes.keys()
     return best
+
+
+def branching(source: Node) -> Iterator[Region]:
+    """Ever longer regions after `source`, of which any value may be used outside."""
+    axes, texts, pending = dict(Region.empty(source).axes), {source: "(acc + bias)"}, set(users(source))
+    while pending:
+        pending.remove(node := min(pending))
+        fits = is_pointwise(node) and _axes_of(node, axes, value(source))
+        joining = fits and _with_operands(node, axes, value(source))
+        if not joining or not _write(joining, texts):
+            continue
+        if _has_side_effect_between(min(joining[0], max(axes)), node):
+            return
+        axes |= dict.fromkeys(joining, axes[source])
+        region = Region(
+            source, dict(sorted(axes.items(), key=lambda item: (item[0] is not source, item[0]))), texts[node]
+        )
+        if len(region.operands) > _MOST_OPERANDS:
+            return
+        yield region
+        pending = {*pending, *users(node)} - axes.keys()
 
 
 def _innermost(tensor: Tensor) -> Sequence[int]:

@@ -22,7 +22,9 @@ def _kernel(call: Call, use: Use, bias: Tensor | None = None, **layout: Any) -> 
     def make() -> Launcher:
         out = torch.empty(call.shape, dtype=call.inputs[0].dtype, device=call.inputs[0].device, **layout)
         keywords = call.keywords if bias is None else call.keywords | {"epilogue": "acc + bias"}
-        return _calls.launcher(call.function, call.inputs, keywords, {} if bias is None else {"bias": bias}, out)
+        return _calls.launcher(
+            call.function, call.inputs, keywords, {} if bias is None else {"bias": bias}, {"out": out}
+        )
 
     return Kernel(_policy.loss(call, use), make)
 
