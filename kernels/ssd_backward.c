@@ -36,7 +36,9 @@ TW_DEVICE work work_of(const tw_args *args, tw_u32 item, int state_tile) {
     return w;
 }
 
+/* Rounds go to and fro, so that each starts with the strips that the cache still holds. */
 TW_DEVICE strip strip_of(const tw_args *args, work w, tw_u32 nth) {
+    if (STATE_TILES > 1 && w.state_tile % 2) nth = w.strips - 1 - nth;
     const int head = w.first_head + nth / CHANNEL_TILES, tile = nth % CHANNEL_TILES;
     const tw_index place = ((tw_index)w.c.number * args->heads + head) * CHANNEL_TILES + tile;
     const strip s = {head,
@@ -207,28 +209,35 @@ TW_DEVICE void write_terms(const tw_args *args, strip s, const tw_values *g, con
     }
 }
 
-/* dX sums over the state's tiles in DX_SO_FAR, where each thread meets only its own values. */
-TW_DEVICE void store_dx(const tw_args *args, work w, strip s, tw_values *dx) {
-    const int run = tw_least(U.run, DX_SO_FAR.vector);
+/* dX sums over the state's tiles in DX_SO_FAR, where each wave meets only its own rows. Entry i is the run that starts
+ * at value i. */
+TW_DEVICE int run_so_far(void) { return tw_least(U.run, DX_SO_FAR.vector); }
+
+TW_DEVICE void read_so_far(const tw_args *args, work w, strip s, const tw_values *dx, tw_bytes *earlier) {
     TW_UNROLL
-    for (int i = 0; i < tw_value_count(U) && STATE_TILES > 1; i += run) {
+    for (int i = 0; i < tw_value_count(U) && STATE_TILES > 1; i += run_so_far()) {
         const tw_cell cell = tw_value_cell(U, dx, i);
         const tw_place at = place_of(args, DX_SO_FAR, w.c.row, w.c.token + cell.row, s.head, s.channel + cell.column);
-        const tw_bytes earlier =
-            tw_read_global(at.at, run * DX_SO_FAR.bytes, at.valid && cell.row < w.c.tokens && w.state_tile > 0);
-        TW_UNROLL
-        for (int j = 0; j < run; j++) dx->at[i + j] += tw_unpack(DX_SO_FAR.dtype, earlier, j);
+        earlier[i] = tw_read_global(at.at, run_so_far() * DX_SO_FAR.bytes,
+                                    at.valid && cell.row < w.c.tokens && w.state_tile > 0);
     }
-    if (w.state_tile == STATE_TILES - 1)
-        tw_store(args, within_chunk(DX_TILE, w.c), U, dx, token_corner(w.c, args->heads, s.head, s.channel));
+}
+
+TW_DEVICE void store_dx(const tw_args *args, work w, strip s, const tw_bytes *earlier, tw_values *dx) {
+    const tw_point corner = token_corner(w.c, args->heads, s.head, s.channel);
+    TW_EACH(U, i)
+    if (STATE_TILES > 1) dx->at[i] += tw_unpack(DX_SO_FAR.dtype, earlier[i - i % run_so_far()], i % run_so_far());
+    if (SUMS_IN_DX || w.state_tile == STATE_TILES - 1)
+        tw_store(args, within_chunk(DX_TILE, w.c), U, dx, corner);
     else
-        tw_store(args, within_chunk(DX_SO_FAR_TILE, w.c), U, dx, token_corner(w.c, args->heads, s.head, s.channel));
+        tw_store(args, within_chunk(DX_SO_FAR_TILE, w.c), U, dx, corner);
 }
 
 TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles, work w, strip s,
                          const tw_values *overlaps, tw_values *z) {
     tw_values g, u, dy;
     tw_fragments weights;
+    tw_bytes earlier[TW_MOST_VALUES];
     tw_line steps, d;
     term_sums terms;
     tw_open_undefined(PAIRS, &g, MIX.first_wave + z->crew_wave);
@@ -247,6 +256,7 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
     fade_to_state(stage, s, unit * s.dy_unit, &u, &terms);
     tw_give(U, &u);
     tw_multiply_rounded(SPREAD, &u, &weights, tw_transposed(tw_in(DY_TILE, stage)), true);
+    read_so_far(args, w, s, &dy, earlier);
     write_terms(args, s, &g, &steps, &terms);
 
     TW_EACH_COLUMN(U, c) if (D_VARIES) d.at[c] = read_real(args, D, s.head, s.channel + tw_column_at(U, &dy, c), 0, 0);
@@ -258,7 +268,7 @@ TW_DEVICE void mix_strip(const tw_args *args, tw_cursor *strips, tw_shared tiles
         if (HAS_D && w.state_tile == 0)
             u.at[i] = tw_fma(d.at[D_VARIES ? tw_column_of(U, i) : 0] * s.dy_unit, dy.at[i], u.at[i]);
     }
-    store_dx(args, w, s, &u);
+    store_dx(args, w, s, earlier, &u);
 }
 
 TW_DEVICE void mix(const tw_args *args) {
@@ -277,6 +287,7 @@ TW_DEVICE void mix(const tw_args *args) {
         tw_put(PAIRS, &z, tw_in(Z_TILE, tw_enter(&sums)));
         tw_fence_async();
         tw_leave(&sums);
+        if (w.state_tile < STATE_TILES - 1) tw_finish_sends(DX_TILE);
     }
     tw_await_sends(DX_TILE, 0);
 }

@@ -65,7 +65,7 @@ def _new_results(schema: Schema, tensors: dict[str, Tensor], keywords: dict[str,
             problem[parameter.name] = spell(value) if spell else value
     wanted = [t.name for t in results_of(schema) if not t.is_optional or keywords.get(f"return_{t.name}")]
     described = schema.complete(problem, wanted)
-    known = {
+    known: dict[tuple[str | None, int], Any] = {
         (axis, index): size - plus
         for name, tensor in tensors.items()
         for (axis, index, plus), size in zip(described[name].axes[::-1], tensor.shape[::-1], strict=False)

@@ -2,6 +2,8 @@
 #include "core/integer.h"
 #include "ops/ssd/backward_gpu.h"
 
+#include <string.h>
+
 enum { MOST_ENTRIES = 16, MOVE_WAVES = 4, TABLE_BYTES = 2048, STORE_BYTES = 16 << 10 };
 
 void tw_ssd_bind_chunks(tw_prelude *prelude, const tw_ssd_backward_fit *fit) {
@@ -120,7 +122,7 @@ static void declare_crews(const tw_ssd_backward_fit *fit, tw_builder *builder) {
 
 static void declare_chunks(const tw_ssd_backward_fit *fit, tw_builder *builder) {
     const int chunk = fit->chunk, channels = fit->channels, columns = fit->columns;
-    const bool is_packed = fit->ssd->is_packed, is_tiled = fit->state_tiles > 1;
+    const bool is_packed = fit->ssd->is_packed;
     declare_crews(fit, builder);
     tw_add_sums(builder, (tw_kernel_sums){"PAIRS", "MIX", chunk, chunk, .joins_rows = true, .joins_columns = true});
     tw_add_sums(builder, (tw_kernel_sums){"U", "MIX", chunk, .columns = channels});
@@ -137,7 +139,7 @@ static void declare_chunks(const tw_ssd_backward_fit *fit, tw_builder *builder) 
         {{"STATES", .ring = "STRIPS", channels, columns, .count = 2}, geometry_of(fit, fit->states)},
         {{"TABLE", .ring = "STRIPS", 1, chunk, .count = fit->tables}, geometry_of(fit, fit->decays)},
         {{"Z_TILE", .ring = "HANDOVER", chunk, chunk, fit->ssd->dtype}, NULL},
-        {{"DX_TILE", .sums = "U", .is_clipped = is_packed, .is_direct = is_tiled}, input(fit, TW_SSD_DX)},
+        {{"DX_TILE", .sums = "U", .is_clipped = is_packed}, input(fit, TW_SSD_DX)},
         {{"DX_SO_FAR_TILE", .sums = "U", .is_clipped = is_packed, .is_direct = true}, geometry_of(fit, fit->dx_so_far)},
         {{"DB_TILE", .sums = "DB", .is_clipped = is_packed, .is_direct = true}, geometry_of(fit, fit->db_slabs)},
         {{"DC_TILE", .sums = "DB", .is_clipped = is_packed, .is_direct = true}, geometry_of(fit, fit->dc_slabs)},
@@ -153,7 +155,9 @@ static void declare_chunks(const tw_ssd_backward_fit *fit, tw_builder *builder) 
         {"PAIRS_INTO_B", "DB", "Z_TILE", "C_TILE^T"},
         {"PAIRS_INTO_C", "DB", "Z_TILE^T", "B_TILE^T"},
     };
-    for (int i = 0; i < TW_COUNT(tiles); i++) tw_add_tile(builder, tiles[i].tile, tiles[i].tensor);
+    for (int i = 0; i < TW_COUNT(tiles); i++)
+        tw_add_tile(builder, tiles[i].tile, tiles[i].tensor)->spec.evicts_first =
+            strcmp(tiles[i].tile.name, "STATES") == 0;
     for (int i = 0; i < TW_COUNT(products); i++) tw_add_product(builder, products[i]);
 }
 
@@ -181,6 +185,7 @@ tw_status tw_ssd_lower_pass(const tw_ssd_backward_fit *fit, int64_t first_slab, 
     tw_bind_constant(&prelude, "COLUMNS", fit->columns);
     tw_bind_constant(&prelude, "CHANNEL_TILES", fit->channel_tiles);
     tw_bind_constant(&prelude, "STATE_TILES", fit->state_tiles);
+    tw_bind_constant(&prelude, "SUMS_IN_DX", fit->dx_so_far.address.buffer == TW_SSD_DX);
     tw_bind_constant(&prelude, "HAS_DD", tw_ssd_has(ssd, TW_SSD_DD));
     tw_bind_constant(&prelude, "D_VARIES", tw_ssd_has(ssd, TW_SSD_D) && tw_ssd_tensor(ssd, TW_SSD_D)->strides[1]);
     tw_bind_argument(&prelude, "first_slab", TW_SLOT_I32, first_slab);
