@@ -45,6 +45,14 @@ def linear_layers(draw: Draw) -> Iterator[Row]:
                 yield {"name": name, "dtype": "bf16", "layout": "nt", "batch": 1, "m": m, "n": n, "k": k}
 
 
+def long_prompts(draw: Draw) -> Iterator[Row]:
+    """Also the products that are large enough to throttle the card."""
+    for row in linear_layers(draw):
+        m = draw.size(512, 16384, 1, 16, 128)
+        if m * int(str(row["n"])) * int(str(row["k"])) <= 5 * MOST_PRODUCTS and m * int(str(row["n"])) <= MOST_ELEMENTS:
+            yield row | {"m": m}
+
+
 def linear_gradients(draw: Draw) -> Iterator[Row]:
     """Of the input and of the weights, in turn."""
     for number, row in enumerate(linear_layers(draw)):
@@ -75,6 +83,7 @@ def spell(extents: tuple[int, ...]) -> str:
 OPERATORS: dict[str, Callable[[Draw], Iterator[Row]]] = {
     "gemm": gemms,
     "linear": linear_layers,
+    "prompt": long_prompts,
     "linear-gradient": linear_gradients,
     "conv": convolutions,
     "media": lambda draw: convolutions(draw, (0, 0.4, 0.6)),

@@ -35,6 +35,13 @@ FORM_FLAGS = {
     "filter-gradient": " --kind=filter_gradient",
     "fused": " --epilogue='relu(acc+bias+residual)'",
 }
+GEMM_FORM_FLAGS = {
+    "forward": "",
+    "fused": " --epilogue='gelu_tanh(acc+bias)'",
+    "residual": " --epilogue='acc+bias+other'",
+    "kept-gelu": " --epilogue='other=acc+bias;gelu(other)'",
+    "gelu-gradient": " --epilogue='acc*gelu_slope(other)'",
+}
 CALLS, FEW_CALLS, SLOW_SECONDS, ROUNDS = 10, 3, 50e-6, 3
 HOPELESS = 1.7  # times the best estimate
 ONE_TYPE = {"dtype": "bf16"}  # f16 runs alike, and would compile every kernel again
@@ -55,7 +62,8 @@ class Job:
 
     def flags(self) -> str:
         fields = " ".join(f"--{column}={value}" for column, value in self.row.items() if column != "name")
-        return f"{'gemm' if issubclass(self.family, Gemm) else 'conv'} {fields}{FORM_FLAGS[self.form]}"
+        is_gemm = issubclass(self.family, Gemm)
+        return f"gemm {fields}{GEMM_FORM_FLAGS[self.form]}" if is_gemm else f"conv {fields}{FORM_FLAGS[self.form]}"
 
 
 def compile_instance(job: Job, instance: str | None) -> tilewave.Plan:

@@ -3,7 +3,7 @@
 from .attention import AttentionBackward
 from .case import Case
 from .conv_forms import ChannelsFirst, DataGradient, FilterGradient, StoredWeights
-from .fused import ConvResidual, GemmBiasGelu
+from .fused import ConvMoments, ConvResidual, GemmBiasGelu, GemmGeluGradient, GemmKeptGelu, GemmResidual
 from .layers import Fp8Norm, FusedNorm, GatedNorm, NormBackward, PoolBackward
 from .ssd import SsdBackward, SsdEinsum
 
@@ -14,6 +14,10 @@ FORMS: dict[str, tuple[type[Case], ...]] = {
     "data-gradient": (DataGradient,),
     "filter-gradient": (FilterGradient,),
     "fused": (GemmBiasGelu, ConvResidual, FusedNorm, GatedNorm, Fp8Norm),
+    "residual": (GemmResidual,),
+    "kept-gelu": (GemmKeptGelu,),
+    "gelu-gradient": (GemmGeluGradient,),
+    "moments": (ConvMoments,),
     "backward": (NormBackward, PoolBackward, AttentionBackward, SsdBackward),
     "einsum": (SsdEinsum,),
 }

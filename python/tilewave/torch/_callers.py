@@ -9,13 +9,16 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import nn
 
 from ._eager import FUNCTIONS
 
 _LIBRARIES = {"torch", "tilewave", *sys.stdlib_module_names}
 _NAMES = {id(function): function.__name__ for function in FUNCTIONS}
-_TABLES = {"ALL_ATTENTION_FUNCTIONS": nn.functional.scaled_dot_product_attention}  # what transformers finds there
+TABLE = "ALL_ATTENTION_FUNCTIONS"  # of transformers
+_IN_TABLE = {"scaled_dot_product_attention", "softmax"}
 
 
 def _methods(kind: type, name: str) -> list[Any]:
@@ -27,7 +30,7 @@ def _named(kind: type, function: types.FunctionType, code: types.CodeType) -> It
     value: Any = None
     for step in dis.get_instructions(code):
         if step.opname == "LOAD_GLOBAL":
-            value = _TABLES.get(step.argval) or function.__globals__.get(step.argval)
+            value = F.scaled_dot_product_attention if step.argval == TABLE else function.__globals__.get(step.argval)
         elif step.opname == "LOAD_DEREF" and function.__closure__:
             value = inspect.getclosurevars(function).nonlocals.get(step.argval)
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
@@ -61,8 +64,28 @@ def _functions_called(kind: type) -> list[str]:
     return sorted(found)
 
 
+def _steps(function: Any) -> list[tuple[Any, dis.Instruction]]:
+    """Each global that the code loads, and the instruction after it."""
+    pairs = itertools.pairwise(dis.get_instructions(function))
+    return [(function.__globals__.get(step.argval), after) for step, after in pairs if step.opname == "LOAD_GLOBAL"]
+
+
+def can_be_copied(function: Any) -> bool:
+    """Whether it means the same with a view of its globals, in which stand-ins give the members of packages."""
+    if not isinstance(function, types.FunctionType):
+        return False
+    if inner := getattr(function, "__wrapped__", None):  # other decorators may compile what they wrap
+        return function.__globals__.get("__name__") == "transformers.utils.deprecation" and can_be_copied(inner)
+    for step in dis.get_instructions(function):
+        if isinstance(step.argval, types.CodeType) or step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            return False
+    stood_for = torch, nn, F, function.__globals__.get(TABLE, torch)
+    uses = {after.opname for value, after in _steps(function) if any(value is each for each in stood_for)}
+    return "globals" not in function.__code__.co_names and uses <= {"LOAD_ATTR", "LOAD_METHOD"}
+
+
 def calls_only_directly(module: object) -> bool:
-    """Whether its forward itself names them all, each as an attribute of a global that is torch.nn.functional."""
+    """Whether its forward itself names them all: as members of torch.F, or through the TABLE."""
     kind: type = type(module)
     return _calls_only_directly(kind)
 
@@ -70,15 +93,8 @@ def calls_only_directly(module: object) -> bool:
 @functools.cache
 def _calls_only_directly(kind: type) -> bool:
     forward = inspect.getattr_static(kind, "forward")
-    if not isinstance(forward, types.FunctionType) or "globals" in forward.__code__.co_names:
+    if not can_be_copied(forward):
         return False
-    steps = list(dis.get_instructions(forward))
-    has_inner_code = any(isinstance(step.argval, types.CodeType) for step in steps)
-    if has_inner_code or any(step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") for step in steps):
-        return False
-    direct = {
-        member.argval
-        for scope, member in itertools.pairwise(steps)
-        if scope.opname == "LOAD_GLOBAL" and forward.__globals__.get(scope.argval) is nn.functional
-    }
-    return direct.issuperset(_functions_called(kind))
+    forward = inspect.unwrap(forward)
+    direct = {after.argval for value, after in _steps(forward) if value is F}
+    return (direct | (_IN_TABLE if TABLE in forward.__code__.co_names else set())).issuperset(_functions_called(kind))

@@ -35,6 +35,7 @@ from ._eager import FUNCTIONS
 from ._eager.core import Outcome, take
 from ._eager.products import Convolution
 from ._library import is_eager
+from ._redirect import redirected
 
 SLOT = "_compiled_call_impl"
 _KEPT = "_tilewave_switch"  # copies and pickles drop the slot, but keep this attribute, which fills it again
@@ -61,7 +62,7 @@ _SHORTCUTS: dict[type, Callable[[Any, Tensor], Outcome | None]] = {
     nn.Conv2d: _conv(2, "conv2d"),
     nn.Conv3d: _conv(3, "conv3d"),
 }
-_STOCK_SCOPES = {id(vars(sys.modules[kind.__module__])) for kind in _SHORTCUTS}
+_STOCK_SCOPES = {id(vars(sys.modules[kind.__module__])) for kind in (*_SHORTCUTS, nn.Linear)}
 
 
 def _is_bound(method: Any, module: nn.Module) -> bool:
@@ -75,6 +76,16 @@ def _is_stock(method: Any, module: nn.Module) -> bool:
 def _shortcut(module: nn.Module, forward: Any, x: Tensor) -> Outcome | None:
     row = _SHORTCUTS.get(type(module))
     return row(module, x) if row and _is_stock(forward, module) else None
+
+
+def _linear(module: nn.Linear, x: Tensor) -> Tensor:
+    """Its forward, without `Module.__getattr__`. That saves about what the switch costs."""
+    parameters: Any = module._parameters
+    return (
+        F.linear(x, parameters["weight"], parameters["bias"])
+        if "bias" in parameters and "weight" in parameters
+        else module.forward(x)
+    )
 
 
 def _kind_of(x: Tensor) -> tuple[Any, ...]:
@@ -109,47 +120,6 @@ class _Mode(TorchFunctionMode):
         return outcome if self.switch.note(outcome) else function(*args, **kwargs)
 
 
-class _Functional:
-    """Stands for torch.nn.functional in one module's forward. It does what a mode does, for just those calls."""
-
-    def __init__(self, switch: "Switch") -> None:
-        self._switch = weakref.proxy(switch)
-
-    def __getattr__(self, name: str) -> Any:
-        theirs, switch = getattr(F, name), self._switch
-        if not (callable(theirs) and theirs in FUNCTIONS):
-            return theirs
-
-        def function(*args: Any, **kwargs: Any) -> Any:
-            now = getattr(F, name)
-            is_ours = now is theirs and not _is_torch_function_mode_enabled()
-            if is_ours and switch.note(outcome := FUNCTIONS[theirs](*args, **kwargs)):
-                return outcome
-            return now(*args, **kwargs)
-
-        setattr(self, name, function)
-        return function
-
-
-class _Scope(dict[str, Any]):
-    """A live view of a function's globals, in which torch.nn.functional is a `_Functional`."""
-
-    def __init__(self, home: dict[str, Any], functional: _Functional) -> None:
-        super().__init__({name: value for name, value in home.items() if name.startswith("__")})
-        self.home, self.functional = home, functional
-
-    def __missing__(self, name: str) -> Any:
-        value = self.home[name]
-        return self.functional if value is F else value
-
-
-def _redirected(forward: Any, switch: "Switch") -> Callable[..., Any]:
-    scope = _Scope(forward.__globals__, _Functional(switch))
-    copy = types.FunctionType(forward.__code__, scope, forward.__name__, forward.__defaults__, forward.__closure__)
-    copy.__kwdefaults__ = forward.__kwdefaults__
-    return copy
-
-
 def _own_call() -> Callable[..., Any]:
     """Dynamo keeps only a few graphs for a code object, so each model gets its own."""
 
@@ -170,7 +140,8 @@ class Switch:
         self.module, self.takes, self.fuses = weakref.ref(module), takes, fuses
         self.mode = _Mode(self) if takes else None
         self.forward = type(module).forward
-        self.redirected = _redirected(self.forward, self) if takes and calls_only_directly(module) else None
+        self.redirected = redirected(self.forward, self) if takes and calls_only_directly(module) else None
+        self.is_linear = type(module) is nn.Linear and _is_stock(module.forward, module)
         self.backend = Backend() if fuses else None
         self.compiled: Callable[..., Any] | None = None
         self.calls_taken, self.refusal = 0, ""
@@ -215,6 +186,15 @@ class Switch:
             return self.watch(module, args, kwargs)
         is_bare, forward, taken = not (_has_hooks(module) or _is_tracing()), module.forward, self.calls_taken
         if self.lost and self.lost == _kind_of(x):
+            if (
+                is_bare
+                and self.is_linear
+                and len(args) == 1
+                and not kwargs
+                and _is_bound(forward, module)
+                and forward.__func__ is self.forward
+            ):
+                return _linear(module, x)
             return (forward if is_bare else module._call_impl)(*args, **kwargs)
         if self.redirected and is_bare and _is_bound(forward, module) and forward.__func__ is self.forward:
             outcome = self.redirected(module, *args, **kwargs)

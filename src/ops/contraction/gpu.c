@@ -132,6 +132,12 @@ static int64_t steps_at(const tw_arrangement *it, const int64_t *variables) {
     return depth == deepest ? it->steps : 1 + (int64_t)((double)(it->steps - 1) * (double)depth / (double)deepest);
 }
 
+/* The launch that adds up parts also moves the epilogue's tensors, one element at a time. */
+static double late_epilogue_seconds(const tw_operands *plain, const tw_target *target) {
+    const double outputs = tw_distinct_bytes(&plain->out, NULL) / plain->out.geometry.planned.element_bytes;
+    return 2 * outputs * (plain->epilogue_bytes + plain->side_bytes) / target->memory_bytes_per_second;
+}
+
 /* With one kind of instruction and a whole depth, every tile adds a sum's terms alike. TMA rounds ties to tf32
  * otherwise than lanes do. */
 static const char *refuse_variance(const tw_arrangement *it, const tw_atom *usual) {
@@ -176,9 +182,11 @@ int tw_contraction_assess(const tw_task *task, const tw_target *target, const in
             choice->seconds = tw_arrangement_seconds(&arrangement, target, variables);
             choice->variant = arrangement.schedule.parts * KINDS + t;
             choice->workspace_bytes = (size_t)(tw_partials_bytes(&arrangement) + tw_counters_bytes(&arrangement));
-            if (instance->leaves_parts)
+            if (instance->leaves_parts) {
+                choice->seconds += late_epilogue_seconds(plain, target);
                 choice->workspace_bytes =
                     (size_t)tw_parts_bytes(&arrangement.operands->contraction, arrangement.schedule.parts);
+            }
             if (is_staged) choice->seconds += copy_seconds, choice->workspace_bytes += (size_t)output_bytes(plain);
             if (!tw_moments_bytes(&arrangement)) continue;
             choice->variant += TABLES, choice->seconds += tw_moments_seconds(&arrangement, target);
