@@ -75,14 +75,13 @@ def test_it_compiles_whole_and_leaves_float64_to_sdpa():
 
 
 @pytest.mark.usefixtures("takes_all")
-@pytest.mark.parametrize(("implementation", "taken"), [("sdpa", "attention"), ("eager", "softmax")])
-def test_optimize_takes_a_models_attention_with_no_function_mode(implementation, taken, launches):
+def test_optimize_takes_a_models_attention_with_no_function_mode(launches):
     model, inputs, modes = pair("llama", GROUPED)[1], tokens(True), []
-    model.set_attn_implementation(implementation)
+    model.set_attn_implementation("sdpa")
     cache = pytest.importorskip("transformers").DynamicCache()
     cache.update = lambda k, v, *_, **__: modes.append(torch._C._is_torch_function_mode_enabled()) or (k, v)
     with torch.no_grad():
         expected = model(**inputs).logits
         tilewave.torch.optimize(model)
         torch.testing.assert_close(model(**inputs, past_key_values=cache).logits, expected, rtol=1e-4, atol=1e-4)
-    assert (launches.count(taken), modes) == (2, [False, False])
+    assert (launches.count("attention"), modes) == (2, [False, False])

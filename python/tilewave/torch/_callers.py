@@ -75,7 +75,12 @@ def can_be_copied(function: Any) -> bool:
     if not isinstance(function, types.FunctionType):
         return False
     if inner := getattr(function, "__wrapped__", None):  # other decorators may compile what they wrap
-        return function.__globals__.get("__name__") == "transformers.utils.deprecation" and can_be_copied(inner)
+        is_known = str(function.__globals__.get("__name__")).partition(".")[0] in ("transformers", "kernels")
+        return (
+            is_known
+            and any(cell.cell_contents is inner for cell in function.__closure__ or ())
+            and can_be_copied(inner)
+        )
     for step in dis.get_instructions(function):
         if isinstance(step.argval, types.CodeType) or step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             return False
