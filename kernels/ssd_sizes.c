@@ -25,13 +25,23 @@ TW_DEVICE void size_gradients(const tw_args *args, chunk c, int head, float *siz
     }
 }
 
+TW_DEVICE float exponent_at(const tw_args *args, tw_point table, int token) {
+    return token < 0 ? 0 : read_real(args, DECAYS, table.batch, table.row, token, 0);
+}
+
 /* The largest factor from one token to a later one: over 1 only if a and some step have the same sign. */
 TW_DEVICE float growth_in(const tw_args *args, chunk c, int head) {
     const tw_point exponents = decays_corner(args, c, head, EXPONENTS);
+    const int own = tw_lane() * LANE_TOKENS;
     float least = 0, rise = 0;
+    bool rises = false;
     TW_UNROLL
+    for (int token = own; token < own + LANE_TOKENS; token++)
+        rises |= token < CHUNK && exponent_at(args, exponents, token) > exponent_at(args, exponents, token - 1);
+    if (!tw_wave_any(rises)) return 1;
+    TW_NO_UNROLL
     for (int token = 0; token < CHUNK; token++) {
-        const float exponent = read_real(args, DECAYS, exponents.batch, exponents.row, token, 0);
+        const float exponent = exponent_at(args, exponents, token);
         least = tw_minimum(least, exponent), rise = finite_larger(rise, exponent - least);
     }
     return tw_exp2(rise);

@@ -4,11 +4,19 @@
 
 #include "ssd/backward.h"
 
+enum { IN_FLIGHT = 4 };
+
+/* Some runs at a time, so that their reads overlap. Those past the chunk's end are not valid. */
 #define EACH_RUN(nth, c, width) \
-    for (tw_u32 nth = tw_lane(); nth < (tw_u32)(c.tokens * (width / RUN)); nth += TW_WAVE_SIZE)
+    TW_NO_UNROLL \
+    for (int first = 0; first < c.tokens * (width / RUN); first += IN_FLIGHT * TW_WAVE_SIZE) TW_UNROLL \
+    for (int turn = 0, nth = first + tw_lane(); turn < IN_FLIGHT; turn++, nth += TW_WAVE_SIZE)
 
 TW_DEVICE tw_place place_of_run(const tw_args *args, tw_view view, chunk c, int head, int width, tw_u32 nth) {
-    return place_of(args, view, c.row, c.token + nth / (width / RUN), head, nth % (width / RUN) * RUN);
+    const int token = nth / (width / RUN);
+    tw_place place = place_of(args, view, c.row, c.token + token, head, nth % (width / RUN) * RUN);
+    place.valid = place.valid && token < c.tokens;
+    return place;
 }
 
 /* dz is y times the slope. */

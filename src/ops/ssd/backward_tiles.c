@@ -68,7 +68,8 @@ static void declare_states(const tw_ssd_backward_fit *fit, int columns, tw_build
     tw_add_tile(builder, (tw_kernel_tile){"TABLE", .ring = "CHUNKS", 1, chunk, .count = 2},
                 geometry_of(fit, fit->decays));
     tw_add_tile(builder, (tw_kernel_tile){"STATES", .ring = "RESULTS", channels, columns, .is_sent = true},
-                geometry_of(fit, fit->states));
+                geometry_of(fit, fit->states))
+        ->spec.evicts_first = true;
     tw_add_product(builder, (tw_kernel_product){"UPDATE", "STATE", "X_TILE^T", "B_TILE^T"});
     tw_add_product(builder, (tw_kernel_product){"PULL", "STATE", "DY_TILE^T", "C_TILE^T"});
 }
