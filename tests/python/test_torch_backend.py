@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import tilewave
 import tilewave.torch as tw
 from tilewave.torch import _policy
+from tilewave.torch._launch import Launcher
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -177,7 +178,6 @@ def test_an_epilogue_also_stores_what_training_needs(dynamic, hardware):
     assert_same(gradients(model, x, run), gradients(model, x))
     assert report.fused["0"] == "s0 = acc + bias; gelu(s0)"
     assert "s0 = acc; " in report.fused["3.gate"]
-    assert "s0 = acc * " in report.fused["3.down"], report
 
 
 @pytest.mark.usefixtures("takes_all")
@@ -283,6 +283,20 @@ def test_attention_is_taken_by_both_routes(route, is_causal, hardware, launches)
     assert_same(gradients(model, x, run), gradients(stock, x), tolerance)
     assert [name for name in launches if name != "gemm"] == ["attention", "attention_backward"], report
     assert "attention" in report.switched[""]
+
+
+@pytest.mark.usefixtures("takes_all")
+@pytest.mark.parametrize("fill", [None, -65504])
+def test_a_mask_of_booleans_reaches_attention_as_such(fill, hardware, monkeypatch):
+    def attend(q, keeps):
+        mask = keeps if fill is None else torch.where(keeps, 0, fill).to(q.dtype)
+        return F.scaled_dot_product_attention(q, q, q, mask)
+
+    seen, launch = [], Launcher.__call__
+    monkeypatch.setattr(Launcher, "__call__", lambda self, *tensors: seen.append(tensors[3]) or launch(self, *tensors))
+    q, keeps = torch.randn(2, 2, 21, 64).to(hardware.home, hardware.dtypes[0]), torch.ones(21, 21).tril().bool()
+    assert_same(compiled(attend)[0](q, keeps := keeps.to(q.device)), attend(q, keeps), 2**-8 if q.is_cuda else 1e-4)
+    assert (seen[0].dtype is torch.bool) == (fill is None)
 
 
 def test_what_we_lose_stays_with_pytorch(launches):

@@ -1,5 +1,6 @@
 """The operators that scaled_dot_product_attention comes to, and their gradients, as our attention."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch.fx import Node
 
 from .. import _policy
 from . import fused
+from .expressions import constant
 from .graphs import RESHAPES, are_equal, aten, axis_order, results, value
 
 _KINDS = ("cudnn_attention", "flash_attention", "efficient_attention", "flash_attention_for_cpu")
@@ -55,9 +57,32 @@ def _repeated(node: Any) -> Node | None:
     return source if is_repeated and are_equal([view.shape[0], *view.shape[3:]], [batch, *rest]) else None
 
 
+def _as_booleans(mask: Node) -> Node:
+    """SDPA has made a mask of booleans additive, for cuDNN with -65504, which hides nothing from our survey."""
+    node: Any = mask
+    while node.target is aten.expand.default or _is_unpadding(node):
+        node = node.args[0] if node.target is aten.expand.default else node.args[0].args[0]
+    if node.target is not aten.where.self or constant(node.args[1]) != 0:
+        return mask
+    _, source = (node.meta.get("source_fn_stack") or [("", None)])[-1]
+    hides = constant(node.args[2]) == -math.inf or source is torch.nn.functional.scaled_dot_product_attention
+    return node.args[0] if hides else mask
+
+
+def _is_unpadding(node: Any) -> bool:
+    """Which aligns a mask's rows for one of ATen's kernels."""
+    if node.target is not aten.slice.Tensor or node.args[0].target is not aten.constant_pad_nd.default:
+        return False
+    source, padding = node.args[0].args[:2]
+    starts_alike = len(padding) == 2 and padding[0] == 0 and node.args[2:3] == (0,)
+    return starts_alike and are_equal(value(node).shape, value(source).shape)
+
+
 def inputs(node: Node, may_share_heads: bool) -> dict[str, Node]:
     given = _arguments(node)
     found = {name: given[name] for name in ("q", "k", "v", "mask", "out", "lse", "dout") if given.get(name)}
+    if "mask" in found:
+        found["mask"] = _as_booleans(found["mask"])
     k, v = _repeated(found["k"]), _repeated(found["v"])
     if may_share_heads and k and v and are_equal(value(k).shape[:3], value(v).shape[:3]):
         return found | {"k": k, "v": v}

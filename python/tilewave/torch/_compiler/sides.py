@@ -14,6 +14,7 @@ from .regions import Region
 from .take import NOTES
 
 _MOST_SIDES = 2
+_MOST_READS = 1  # TMA brings one whole tensor. With a second, the epilogue is slower than a kernel of its own
 
 
 def _stored(region: Region) -> list[Node]:
@@ -26,7 +27,14 @@ def _pays(region: Region) -> bool:
     is_whole = all(regions.is_read_whole(node, region.axes) and regions.is_storable(node, region) for node in stored)
     moved = descendants([user for node in stored for user in users(node) if user not in region.axes], region.last)
     is_free = not any(node.is_impure() or node in region.axes or node in region.operands for node in moved)
-    return 1 < len(stored) <= 1 + _MOST_SIDES and stored[-1] is region.last and is_whole and is_free
+    reads = sum(not regions.is_small(value(operand), value(region.source)) for operand in region.operands)
+    return (
+        reads <= _MOST_READS
+        and 1 < len(stored) <= 1 + _MOST_SIDES
+        and stored[-1] is region.last
+        and is_whole
+        and is_free
+    )
 
 
 def _read_through_rows(product: Node) -> None:
