@@ -122,8 +122,10 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
     if (it->product.promotes && it->b.columns > TW_PROMOTED_DEPTH) spare -= it->sums; /* a second group of terms */
     if (tw_cached_tensors(it) || operands->side_bytes || operands->contraction.moments.view) spare -= TENSOR_REGISTERS;
     int values = it->out.rows * it->out.columns / target->wave_size; /* of a thread, in one subtile */
-    /* The loop cannot wait for a whole tensor's reads, and the epilogue reads in runs of 16 sums. */
-    it->out.defers_sums = is_long && !operands->epilogue_bytes && values % 16 == 0 && spare >= values;
+    /* The loop cannot wait for a whole tensor's reads, and the epilogue reads in runs of 16 sums. Beside a
+     * split tile's parts, ptxas would spill them. */
+    it->out.defers_sums =
+        is_long && !instance->splits && !operands->epilogue_bytes && values % 16 == 0 && spare >= values;
     if (!it->out.defers_sums)
         spare -= operands->held_tensors * (int)tw_ceil_div(instance->columns, 2LL * target->wave_size);
     /* A held run takes whole registers, and may be only two values long, or one if it is transposed. */
