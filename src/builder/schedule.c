@@ -12,6 +12,12 @@ static int band_rows(const tw_schedule_spec *schedule, int chiplets) {
     return rows;
 }
 
+/* 1 or 0. */
+static tw_term exceeds(tw_arena *arena, tw_term a, tw_term b) {
+    const tw_term excess = tw_term_max(arena, tw_term_sub(arena, a, b), tw_term_constant(arena, 0));
+    return tw_term_min(arena, excess, tw_term_constant(arena, 1));
+}
+
 static void print_tiling(tw_text *text, const tw_schedule_spec *schedule, int chiplets) {
     const char *split = schedule->splits_in_cluster ? "TW_CLUSTER_SPLIT_K"
                         : schedule->leaves_parts    ? "TW_LEAVE_PARTS"
@@ -55,6 +61,12 @@ tw_term tw_bind_schedule(tw_prelude *prelude, const tw_schedule_spec *schedule, 
 
     tw_term band =
         tw_term_max(arena, one, tw_term_min(arena, row_tiles, tw_term_argument(arena, band_rows(schedule, chiplets))));
+    /* If a whole band is in flight anyway, neighbouring blocks should share the larger operand: a tall product goes row
+     * by row. */
+    tw_term is_tall = exceeds(arena, extents[TW_ROW], extents[TW_COLUMN]);
+    tw_term fits = exceeds(arena, tw_term_add(arena, clusters, one), tw_term_mul(arena, band, column_tiles));
+    band =
+        tw_term_max(arena, one, tw_term_mul(arena, band, tw_term_sub(arena, one, tw_term_mul(arena, is_tall, fits))));
     tw_term last_row = tw_term_sub(arena, tw_term_max(arena, row_tiles, one), one);
     tw_term last_band = tw_term_add(arena, tw_term_mod(arena, last_row, band), one);
 
