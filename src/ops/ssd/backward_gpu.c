@@ -185,13 +185,22 @@ static const char *choose_forward(const tw_task *task, const tw_target *target, 
 
 /* ---- Choosing ---- */
 
-/* Training must take no more memory than with mamba_ssm, which holds the states and their gradients both in f32 and in
- * x's type, for chunks of 256 tokens. So fewer passes than that allows are refused, as long as more can serve. */
-static void limit_workspace(const tw_ssd *ssd, tw_choice *choices) {
+/* What mamba_ssm holds at its peak, beside the gradients, for chunks of 256 tokens. Before it has dx, that is the
+ * states and their gradients, both in f32 and in x's type. Later it is two of those in f32, with C B^T and two forms of
+ * its gradient. */
+static double peers_bytes(const tw_ssd *ssd) {
+    enum { CHUNK = 256 };
     const double elements = (double)tw_tensor_count(tw_ssd_tensor(ssd, TW_SSD_X));
-    const double of_gate = tw_ssd_has(ssd, TW_SSD_Z) ? elements * (double)tw_dtype_size(ssd->dtype) : 0;
-    const double copies_bytes = 2 * (double)(sizeof(float) + tw_dtype_size(ssd->dtype));
-    const double limit = fmax(copies_bytes * elements * (double)ssd->state / 256 + of_gate, SMALL_WORKSPACE);
+    const double bytes = (double)tw_dtype_size(ssd->dtype), states = elements * (double)ssd->state / CHUNK;
+    const double overlaps = (double)tw_tensor_count(tw_ssd_tensor(ssd, TW_SSD_B)) / fmax((double)ssd->state, 1) * CHUNK;
+    const double early = 2 * states * (sizeof(float) + bytes) - elements * bytes;
+    const double late = (2 * states + 3 * overlaps) * sizeof(float);
+    return fmax(early, late) + (tw_ssd_has(ssd, TW_SSD_Z) ? elements * bytes : 0);
+}
+
+/* Training must take no more memory than that, so fewer passes than it allows are refused, if more can serve. */
+static void limit_workspace(const tw_ssd *ssd, tw_choice *choices) {
+    const double limit = fmax(peers_bytes(ssd), SMALL_WORKSPACE);
     size_t least = SIZE_MAX;
     for (int i = 0; i < TW_COUNT(instances); i++)
         if (!choices[i].refusal && choices[i].workspace_bytes < least) least = choices[i].workspace_bytes;
