@@ -131,6 +131,48 @@ def test_norms_and_pooling_give_pytorchs_values_strides_and_state(case, memory_f
     assert_same(*results)
 
 
+def llama_norm():
+    norm = pytest.importorskip("transformers.models.llama.modeling_llama").LlamaRMSNorm(64, eps=0.1)
+    nn.init.uniform_(norm.weight, 0.5, 1.5)
+    return norm
+
+
+def test_a_spelled_out_rms_norm_is_one_launch_and_its_input_may_change(hardware, launches):
+    stock = llama_norm().to(hardware.home, torch.bfloat16)
+    report = tw.optimize(switched := copy.deepcopy(stock))
+    x = torch.randn(2, 5, 64).to(hardware.home, torch.bfloat16).requires_grad_()
+
+    def step(model):
+        y = model(hidden := x * 2)
+        hidden += 1
+        return y, *torch.autograd.grad(y.float().sum(), [x, model.weight])
+
+    tilewave.precompile(step, switched)
+    launches.clear()
+    results = step(switched)
+    assert len(launches) == 2
+    assert report.switched == {"": "rms_norm"}
+    for result, expected in zip(results, step(stock), strict=True):
+        assert (result.dtype, result.stride()) == (expected.dtype, expected.stride())
+        assert (result - expected).float().norm() < 2**-7 * expected.float().norm()
+
+
+@pytest.mark.parametrize("change", ["types", "strides", "formula"])
+def test_a_norm_that_only_resembles_llamas_is_left(change, launches):
+    stock = llama_norm()
+
+    class Shifted(type(stock)):
+        def forward(self, x):
+            scale = torch.rsqrt(x.to(torch.float32).pow(2).mean(-1, keepdim=True)) + self.variance_epsilon
+            return self.weight * (x * scale).to(x.dtype)
+
+    stock, x = Shifted(64) if change == "formula" else stock, torch.randn(2, 5, 64)
+    x = {"types": x.bfloat16(), "strides": x.transpose(0, 1)}.get(change, x)
+    tw.optimize(switched := copy.deepcopy(stock))
+    torch.testing.assert_close(switched(x), stock(x), rtol=0, atol=0, check_stride=True)
+    assert not launches
+
+
 def test_padded_average_pooling_has_the_cpus_gradient(hardware):
     """On a GPU, PyTorch 2.11's own is wrong for channels-last images."""
     stock, switched = pair(lambda: nn.AvgPool2d((2, 3), padding=1, count_include_pad=False))

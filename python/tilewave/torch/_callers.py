@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ._eager import FUNCTIONS
+from ._eager.spelled import spells_rms_norm
 
 _LIBRARIES = {"torch", "tilewave", *sys.stdlib_module_names}
 _NAMES = {id(function): function.__name__ for function in FUNCTIONS}
@@ -45,13 +46,15 @@ def _named(kind: type, function: types.FunctionType, code: types.CodeType) -> It
 
 
 def functions_called(module: object) -> list[str]:
-    """Those of FUNCTIONS that a module's forward names, itself or through its methods and helpers."""
+    """Those of FUNCTIONS that a module's forward names, itself or through its methods and helpers, or spells out."""
     kind: type = type(module)
     return _functions_called(kind)
 
 
 @functools.cache
 def _functions_called(kind: type) -> list[str]:
+    if spells_rms_norm(getattr(kind, "forward", None)):
+        return ["rms_norm"]
     found, pending, seen = set(), _methods(kind, "forward")[:1], set()
     for value in pending:
         if id(value) in _NAMES:

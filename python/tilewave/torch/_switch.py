@@ -31,7 +31,7 @@ from torch.utils._device import DeviceContext
 
 from ._backend import Backend
 from ._callers import calls_only_directly
-from ._eager import FUNCTIONS
+from ._eager import FUNCTIONS, spelled
 from ._eager.core import Outcome, take
 from ._eager.products import Convolution
 from ._library import is_eager
@@ -71,11 +71,6 @@ def _is_bound(method: Any, module: nn.Module) -> bool:
 
 def _is_stock(method: Any, module: nn.Module) -> bool:
     return _is_bound(method, module) and id(getattr(method, "__globals__", None)) in _STOCK_SCOPES
-
-
-def _shortcut(module: nn.Module, forward: Any, x: Tensor) -> Outcome | None:
-    row = _SHORTCUTS.get(type(module))
-    return row(module, x) if row and _is_stock(forward, module) else None
 
 
 def _linear(module: nn.Linear, x: Tensor) -> Tensor:
@@ -142,6 +137,7 @@ class Switch:
         self.forward = type(module).forward
         self.redirected = redirected(self.forward, self) if takes and calls_only_directly(module) else None
         self.is_linear = type(module) is nn.Linear and _is_stock(module.forward, module)
+        self.is_spelled_norm = spelled.spells_rms_norm(self.forward)
         self.backend = Backend() if fuses else None
         self.compiled: Callable[..., Any] | None = None
         self.calls_taken, self.refusal = 0, ""
@@ -198,13 +194,19 @@ class Switch:
             return (forward if is_bare else module._call_impl)(*args, **kwargs)
         if self.redirected and is_bare and _is_bound(forward, module) and forward.__func__ is self.forward:
             outcome = self.redirected(module, *args, **kwargs)
-        elif is_bare and len(args) == 1 and not kwargs and (outcome := _shortcut(module, forward, x)) is not None:
+        elif is_bare and len(args) == 1 and not kwargs and (outcome := self.shortcut(module, forward, x)) is not None:
             outcome = outcome if self.note(outcome) else forward(x)
         else:
             outcome = self.watch(module, args, kwargs)
         if self.calls_taken == taken and (self.refusal.startswith(_LASTING) or not (taken or self.refusal)):
             self.lost = _kind_of(x)
         return outcome
+
+    def shortcut(self, module: nn.Module, forward: Any, x: Tensor) -> Outcome | None:
+        if self.is_spelled_norm and _is_bound(forward, module) and forward.__func__ is self.forward:
+            return spelled.rms_norm(module, x)
+        row = _SHORTCUTS.get(type(module))
+        return row(module, x) if row and _is_stock(forward, module) else None
 
     def watch(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         if not self.mode:
