@@ -109,6 +109,8 @@ TW_DEVICE void tw_begin_tile(const tw_args *args, tw_pipeline *pipeline, tw_work
     tw_prefetch_epilogue(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin, tw_inbox_of(pipeline));
     if (tw_fetching_step(work) < 0) tw_fetch_boxed(args, TW_PIPELINE_SUMS, &pipeline->values, work.origin);
     if (TW_PIPELINE_PRODUCT.reads_ahead) tw_start_ahead(TW_PIPELINE_PRODUCT, &pipeline->values, &pipeline->late);
+    /* Sums that left unconverted are copied for the next tile, which ptxas would do among its wgmma, and wait. */
+    if (TW_PIPELINE_OUT.view.bytes == 4) tw_pin_values(TW_PIPELINE_SUMS, pipeline->values.at);
     tw_take_turn(TW_PIPELINE_CREW, &pipeline->turn);
 }
 

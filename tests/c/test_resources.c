@@ -136,6 +136,10 @@ int main(int count, char **words) {
         const int every = count > 2 ? 5 : 3, share = count > 2 ? words[2][0] - '0' : 0;
         for (int i = (all - 1 + share) % every; i < all; i += every) jobs[job_count++] = jobs[i];
     }
+    problem widened = {"a GEMM with a result of 32 bits", .gemm = problems[0].gemm};
+    widened.gemm.out.dtype = TW_F32;
+    if (tw_has(&device->target, TW_HAS_WGMMA)) /* whose sums leave as they are */
+        jobs[job_count++] = (job){"128x256_2x1", &widened}, jobs[job_count++] = (job){"128x256_split", &widened};
     tw_run_in_parallel(job_count, compile_job, jobs);
     tw_arena_free(&arena);
     if (lacks_compiler) return check_skip("NVRTC is not installed");

@@ -7,6 +7,7 @@ enum { MOST_STAGES = 16, ENOUGH_STAGES = 4, MOST_BUFFERS = 4 };
 enum { SYSTEM_SHARED_BYTES = 1024 }; /* that each block costs besides its own */
 enum { LOOP_REGISTERS = 24 };        /* that the math waves' loop needs besides its sums */
 enum { TENSOR_REGISTERS = 32 };      /* and an epilogue whose lanes read global memory */
+enum { WIDE_RESULT_REGISTERS = 16 }; /* and results of 32 bits, and again for each way to split a tile */
 enum { LEAD_DEPTH_BYTES = 384 };     /* that a team multiplies in about the time of its store */
 enum { LONG_EPILOGUE = 8 };          /* instructions for each sum, as for an activation with an exponential */
 
@@ -121,6 +122,8 @@ static void hide_stores(tw_arrangement *it, const tw_target *target) {
     int spare = it->math_registers - tw_sum_registers(it) - LOOP_REGISTERS;
     if (it->product.promotes && it->b.columns > TW_PROMOTED_DEPTH) spare -= it->sums; /* a second group of terms */
     if (tw_cached_tensors(it) || operands->side_bytes || operands->contraction.moments.view) spare -= TENSOR_REGISTERS;
+    if (it->out.geometry->planned.element_bytes == 4)
+        spare -= WIDE_RESULT_REGISTERS * (1 + instance->splits + instance->is_stream_k);
     int values = it->out.rows * it->out.columns / target->wave_size; /* of a thread, in one subtile */
     /* The loop cannot wait for a whole tensor's reads, and the epilogue reads in runs of 16 sums. Beside a
      * split tile's parts, ptxas would spill them. */
