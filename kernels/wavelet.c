@@ -6,6 +6,16 @@
 #include "contraction/gaps.h"
 #include "contraction/steps.h"
 
+/* An operand that streams from memory starts to, while the kernel before this one ends. */
+TW_DEVICE void prefetch_first_steps(const tw_args *args, tw_work work) {
+    const int end = tw_least(work.end_step, work.first_step + PREFETCHED_STEPS);
+    TW_NO_UNROLL
+    for (int step = work.first_step; step < end; step++) {
+        if (args->streams_a) tw_prefetch(args, A, corner_of_a(args, work, step));
+        if (args->streams_b) tw_prefetch(args, B, corner_of_b(work, step));
+    }
+}
+
 TW_DEVICE void load_tiles(const tw_args *args) {
 #if TW_IN_LOCKSTEP
     if (tw_can_feed(A, tw_crew_threads(LOAD)) && tw_can_feed(B, tw_crew_threads(LOAD))) {
@@ -15,6 +25,8 @@ TW_DEVICE void load_tiles(const tw_args *args) {
 #endif
     tw_cursor ring = tw_producer(RING, LOAD);
     TW_EACH_WORK(args, LOAD, work) {
+        if (PREFETCHED_STEPS && work.round == 0 && tw_crew_thread(LOAD) < TW_WAVE_SIZE)
+            prefetch_first_steps(args, work);
         tw_begin_loads(work);
         /* A wave with no step in this tile could otherwise miss its end. */
         if (RING.load_turns && TILING.split == TW_CLUSTER_SPLIT_K) tw_crew_sync(LOAD);

@@ -301,7 +301,7 @@ TW_DEVICE void tw_box_load(tw_shared to, const tw_map *map, tw_shared barrier, i
     tw_box_load_im2col(to, map, barrier, rank, at, 0, multicast);
 }
 
-TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at) { (void)map, (void)rank, (void)at; }
+TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at, bool evicts_first) {}
 
 TW_DEVICE void tw_box_store(tw_shared from, const tw_map *map, int rank, const int *at, bool evicts_first) {
     const tw_sim_box box = {map, from, rank, at, 0, 0};

@@ -130,12 +130,13 @@ TW_DEVICE void tw_box_load_im2col(tw_shared to, const tw_map *map, tw_shared bar
     TW_BOX_LOAD(5, ".im2col", ", {%8, %9, %10}");
 }
 
-/* Into the last-level cache. */
-TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at) {
+/* Into the last-level cache, which is safe before tw_await_predecessor. */
+TW_DEVICE void tw_box_prefetch(const tw_map *map, int rank, const int *at, bool evicts_first) {
 #define TW_BOX_PREFETCH(axes) \
     if (rank == axes) \
-    asm volatile("cp.async.bulk.prefetch.tensor." #axes "d.L2.global [%1, " TW_AT_##axes "];" ::"r"(0), "l"(map), \
-                 "r"(0), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
+    asm volatile( \
+        "cp.async.bulk.prefetch.tensor." #axes "d.L2.global.L2::cache_hint [%1, " TW_AT_##axes "], %2;" ::"r"(0), \
+        "l"(map), "l"(tw_cache_policy(evicts_first)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]))
     TW_BOX_PREFETCH(1);
     TW_BOX_PREFETCH(2);
     TW_BOX_PREFETCH(3);

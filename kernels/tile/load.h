@@ -63,6 +63,12 @@ TW_DEVICE void tw_load_patches(const tw_args *args, tw_tile tile, tw_point origi
 }
 #endif
 
+/* Each block of a pair holds half the rows of a halved tile. */
+TW_DEVICE tw_point tw_own_corner(tw_tile tile, tw_point origin) {
+    if (tile.is_halved) origin.row += (int)((tw_u32)tw_block() % 2) * tile.layout.rows;
+    return origin;
+}
+
 /* Starts to load the tile whose corner is `origin` into the stage that the ring's loader has entered. */
 TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile tile, tw_point origin) {
     TW_DEMAND(cursor->loads, tw_load_needs_the_cursor_of_the_first_crew_on_the_route);
@@ -71,7 +77,7 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile til
     const tw_ring ring = cursor->ring;
     const tw_shared to = tw_stage_at(cursor) + tile.offset;
     const int threads = ring.load_waves * TW_WAVE_SIZE;
-    if (tile.is_halved) origin.row += (int)((tw_u32)tw_block() % 2) * tile.layout.rows;
+    origin = tw_own_corner(tile, origin);
     const tw_u32 thread = (tw_u32)tw_thread() % threads;
     if (TW_USES_GATHER && tile.mover == TW_BY_LANES) tw_gather(args, tile, origin, to, thread, threads);
 #if TW_HAS_TMA
@@ -82,15 +88,18 @@ TW_DEVICE void tw_load(const tw_args *args, const tw_cursor *cursor, tw_tile til
 #endif
 }
 
-/* Brings a tile that TMA will load into the last-level cache, for a ring that has too few stages to hide the memory's
- * latency. One whole wave calls it. */
+/* Brings this block's share of a tile that TMA will load into the last-level cache. One whole wave calls it, and may
+ * before tw_follow_predecessor. */
 TW_DEVICE void tw_prefetch(const tw_args *args, tw_tile tile, tw_point origin) {
 #if TW_HAS_TMA
     if (tile.mover != TW_BY_BOX || !tw_elect()) return;
+    const tw_share share = tw_share_of(tile);
+    origin = tw_own_corner(tile, origin);
     TW_UNROLL
-    for (int byte = 0; byte < tw_line_bytes(tile.layout); byte += tile.layout.swizzle) {
-        const tw_box box = tw_locate_box(args, tile.view, tw_along(tile.layout, origin, 0, byte));
-        tw_box_prefetch(box.map, tile.map_rank, box.at);
+    for (int ahead = 0; ahead < tw_line_bytes(tile.layout); ahead += share.byte_step) {
+        const tw_point corner = tw_along(tile.layout, origin, share.first_line, share.first_byte + ahead);
+        const tw_box box = tw_locate_box(args, tile.view, corner);
+        tw_box_prefetch(box.map, tile.map_rank, box.at, box.evicts_first);
     }
 #endif
 }

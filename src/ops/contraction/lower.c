@@ -195,6 +195,10 @@ tw_status tw_lower_arrangement(const tw_arrangement *it, tw_program *program) {
     if (has_patches) {
         bind_patching(&prelude, it);
     } else {
+        tw_bind_constant(&prelude, "PREFETCHED_STEPS",
+                         it->a.by_tma && it->b.by_tma && !contraction->segments.view ? 4 : 0);
+        tw_bind_slot(&prelude, "streams_a", TW_SLOT_I32, tw_term_argument(arena, it->a.evicts_first));
+        tw_bind_slot(&prelude, "streams_b", TW_SLOT_I32, tw_term_argument(arena, it->b.evicts_first));
         tw_bind_pointer(&prelude, "partials", tw_reserve_workspace(program, tw_partials_bytes(it)));
         tw_bind_pointer(&prelude, "counters", tw_reserve_workspace(program, tw_counters_bytes(it)));
     }
