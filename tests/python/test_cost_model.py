@@ -11,7 +11,14 @@ from cost_model import draw, fit, model
 PROBLEM = "gemm --dtype=bf16 --m=1024 --n=1024 --k=1024"
 
 # How much slower than the best recorded instance the choices are: in geometric mean, and at worst.
-LOSSES = {"conv": (0.026, 0.3), "linear": (0.019, 0.25), "fused": (0.022, 0.26), "gradient": (0.035, 0.2)}
+LOSSES = {
+    "conv": (0.026, 0.3),
+    "linear": (0.019, 0.25),
+    "fused": (0.022, 0.26),
+    "gradient": (0.032, 0.2),
+    "tables": (0.023, 0.2),
+    "types": (0.017, 0.25),
+}
 
 
 def timings_of(folder, times, problem=PROBLEM):
