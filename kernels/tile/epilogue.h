@@ -167,6 +167,7 @@ TW_DEVICE void tw_store_range(const tw_args *args, tw_tile out, tw_sums sums, co
 #define TW_COLLECT_TENSOR(t, view) tw_collect_tensor(out, sums, values, t, view, inbox, first, end, &batches[now][t]);
             TW_EACH_TENSOR(TW_COLLECT_TENSOR)
             tw_real sides[TW_SIDE_RESULTS + 1], side_batches[TW_SIDE_RESULTS + 1][TW_BATCH];
+            (void)side_batches;
             TW_UNROLL
             for (int i = 0; i < TW_BATCH; i++) {
                 if (first + i >= end) break;

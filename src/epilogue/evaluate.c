@@ -117,9 +117,8 @@ static tw_estimate narrowed(tw_estimate x, tw_dtype real) {
 
 tw_estimate tw_expression_estimate(const tw_expression *expression, tw_dtype real, tw_estimate subject,
                                    const double *operands) {
-    tw_estimate stack[TW_MAX_EXPRESSION_STACK], *top = stack;
+    tw_estimate stack[TW_MAX_EXPRESSION_STACK] = {{0}}, *top = stack;
     const tw_estimate *assigned[TW_MAX_OPERANDS] = {0};
-    stack[0] = subject;
     for (const tw_step *step = expression->steps; step < expression->steps + expression->step_count; step++) {
         top -= tw_operation_arity(step->operation);
         switch (step->operation) {
@@ -132,7 +131,7 @@ tw_estimate tw_expression_estimate(const tw_expression *expression, tw_dtype rea
         }
         top++;
     }
-    return top[-1];
+    return top > stack ? top[-1] : subject;
 }
 
 double tw_expression_evaluate(const tw_expression *expression, double subject, const double *operands) {

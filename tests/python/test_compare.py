@@ -49,9 +49,9 @@ def test_every_family_is_timed_and_checked(run):
 
 
 def test_each_form_is_its_own_family(run):
-    status, rows = run("conv.csv", "ssd.csv", "--forms", *FORMS)
+    status, rows = run("conv.csv", "gemm.csv", "ssd.csv", "--only", "line,small,scan", "--forms", *FORMS)
     assert status == 0
-    assert len({row["family"] for row in rows}) == len(FORMS) + 1  # two are forward
+    assert len({row["family"] for row in rows}) == len(FORMS) + 3  # three are forward, and two fused
 
 
 def test_a_wrong_or_failing_row_is_reported_and_the_rest_go_on(run, monkeypatch, capsys):

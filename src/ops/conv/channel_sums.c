@@ -8,8 +8,7 @@
 #include <float.h>
 #include <math.h>
 
-#define EACH_SUM(sum, task) \
-    for (const tw_channel_sum *sum = ((const tw_conv_detail *)(task)->detail)->sums; sum->reduction; sum++)
+static const tw_channel_sum *sums_of(const tw_task *task) { return ((const tw_conv_detail *)task->detail)->sums; }
 
 static tw_call call_of(const tw_channel_sum *sum, const tw_call *call) {
     tw_call own = *call;
@@ -103,7 +102,7 @@ static tw_choice cheapest_reduction(const tw_task *reduction, const tw_target *t
 
 int tw_conv_assess(const tw_task *task, const tw_target *target, const int64_t *variables, tw_choice *choices) {
     int count = tw_recipes_assess(task, target, variables, choices);
-    EACH_SUM(sum, task) {
+    for (const tw_channel_sum *sum = sums_of(task); sum->reduction; sum++) {
         const tw_choice own = cheapest_reduction(sum->reduction, target);
         for (tw_choice *choice = choices; choice < choices + count; choice++)
             if (!tw_recipes_sums_channels(task, choice))
@@ -129,7 +128,8 @@ static tw_status lower_sum(const tw_channel_sum *sum, tw_program *program) {
 
 tw_status tw_conv_lower(const tw_task *task, const tw_choice *choice, tw_program *program) {
     TW_TRY(tw_recipes_lower(task, choice, program));
-    EACH_SUM(sum, task) if (!tw_recipes_sums_channels(task, choice)) TW_TRY(lower_sum(sum, program));
+    for (const tw_channel_sum *sum = sums_of(task); sum->reduction; sum++)
+        if (!tw_recipes_sums_channels(task, choice)) TW_TRY(lower_sum(sum, program));
     return TW_OK;
 }
 
