@@ -44,7 +44,6 @@ GEMM_FORM_FLAGS = {
 }
 CALLS, FEW_CALLS, SLOW_SECONDS, ROUNDS = 10, 3, 50e-6, 3
 HOPELESS = 1.7  # times the best estimate
-ONE_TYPE = {"dtype": "bf16"}  # f16 runs alike, and would compile every kernel again
 ALIGNMENT = 256  # elements
 AGREEMENT = 2  # two right results lie within this many error bounds of each other
 
@@ -115,6 +114,11 @@ def time_instances(job: Job, clock: CudaClock) -> Iterator[str]:
             print(f"{job.flags()}: {instance} and {job.instances[0]} differ by {error:.2g}", file=sys.stderr)
 
 
+def in_bf16(row: dict[str, str]) -> dict[str, str]:
+    """f16 runs alike, and would compile every kernel again."""
+    return row | {"dtype": "bf16"} if row["dtype"] == "f16" else row
+
+
 def read_jobs(tables: list[str]) -> list[Job]:
     """The tables' rows alternate, so that a run that is cut short has some of each."""
     lists = []
@@ -123,7 +127,7 @@ def read_jobs(tables: list[str]) -> list[Job]:
         form = form or "forward"
         cases = in_forms(read_cases([Path(path)], "cpu", None, None), [form])
         lists.append(
-            [((i + 0.5) / len(cases), Job(c.path, form, c.row | ONE_TYPE, type(c))) for i, c in enumerate(cases)]
+            [((i + 0.5) / len(cases), Job(c.path, form, in_bf16(c.row), type(c))) for i, c in enumerate(cases)]
         )
     return [job for _, job in sorted(itertools.chain(*lists), key=lambda item: item[0])]
 
