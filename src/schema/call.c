@@ -90,14 +90,15 @@ static tw_status reference(const tw_task *task, const tw_call *call, int result,
         if (samples[i].index < 0 || samples[i].index >= tw_tensor_count(&written))
             return tw_fail(TW_INVALID_ARGUMENT, "samples[%zu].index is %lld, which lies outside %s, of shape %s", i,
                            (long long)samples[i].index, output->name, TW_SHAPE(&written));
-    for (int i = 0; i < task->buffer_count; i++) {
+    const tw_schema *schema = task->statement->schema;
+    for (int i = 0; i < task->buffer_count; i++) { /* the schema's tensors, and then the expressions' operands */
         const tw_buffer *buffer = &task->buffers[i];
         tw_tensor read = tw_buffer_tensor(buffer, call->variables);
-        bool is_read = !buffer->is_output || task->statement->schema->tensors[i].is_updated;
+        bool is_read = !buffer->is_output || i >= schema->tensor_count || schema->tensors[i].is_updated;
         if (is_read && read.dtype && tw_tensor_count(&read) && !call->buffers[i])
             return tw_fail(TW_INVALID_ARGUMENT, "%s is NULL", buffer->name);
     }
-    return task->statement->schema->reference(task, call, result, samples, count);
+    return schema->reference(task, call, result, samples, count);
 }
 
 tw_status tw_schema_reference(const tw_schema *schema, const void *problem, const void *args, int result,
