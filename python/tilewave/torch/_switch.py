@@ -181,20 +181,15 @@ class Switch:
         if not self.takes or type(x) is not Tensor or x.is_nested:
             return self.watch(module, args, kwargs)
         is_bare, forward, taken = not (_has_hooks(module) or _is_tracing()), module.forward, self.calls_taken
+        is_unpatched = is_bare and _is_bound(forward, module) and forward.__func__ is self.forward
+        takes_only_x = len(args) == 1 and not kwargs
         if self.lost and self.lost == _kind_of(x):
-            if (
-                is_bare
-                and self.is_linear
-                and len(args) == 1
-                and not kwargs
-                and _is_bound(forward, module)
-                and forward.__func__ is self.forward
-            ):
+            if self.is_linear and is_unpatched and takes_only_x:
                 return _linear(module, x)
             return (forward if is_bare else module._call_impl)(*args, **kwargs)
-        if self.redirected and is_bare and _is_bound(forward, module) and forward.__func__ is self.forward:
+        if self.redirected and is_unpatched:
             outcome = self.redirected(module, *args, **kwargs)
-        elif is_bare and len(args) == 1 and not kwargs and (outcome := self.shortcut(module, forward, x)) is not None:
+        elif is_bare and takes_only_x and (outcome := self.shortcut(module, forward, x, is_unpatched)) is not None:
             outcome = outcome if self.note(outcome) else forward(x)
         else:
             outcome = self.watch(module, args, kwargs)
@@ -202,8 +197,8 @@ class Switch:
             self.lost = _kind_of(x)
         return outcome
 
-    def shortcut(self, module: nn.Module, forward: Any, x: Tensor) -> Outcome | None:
-        if self.is_spelled_norm and _is_bound(forward, module) and forward.__func__ is self.forward:
+    def shortcut(self, module: nn.Module, forward: Any, x: Tensor, is_unpatched: bool) -> Outcome | None:
+        if self.is_spelled_norm and is_unpatched:
             return spelled.rms_norm(module, x)
         row = _SHORTCUTS.get(type(module))
         return row(module, x) if row and _is_stock(forward, module) else None
